@@ -1,0 +1,137 @@
+/** @file
+ * Actions: declaring what a kernel, a library call or the CPU reads and writes; and waiting. */
+#ifndef GPUBUF_ACTION_H
+#define GPUBUF_ACTION_H
+
+#include <gpubuf/types.h>
+
+/** The elements that an action uses of one buffer. Overlapping operands of an action alias. */
+typedef struct gpubuf_operand {
+    gpubuf_buffer *buffer; /**< Of the context's runtime. */
+    gpubuf_mode mode;      /**< GPUBUF_WRITE promises to overwrite all that is declared. */
+    uint32_t flags;        /**< Zero. */
+    size_t offset;         /**< The first element. */
+    size_t length;         /**< Elements in a row; may be GPUBUF_TO_END unless it is a tile. */
+    size_t rows;           /**< Above 1: a tile of `rows` runs of `length` elements. */
+    size_t row_stride;     /**< For a tile: elements from row to row, at least `length`. */
+    void *pointer;        /**< Out: the element at `offset`, until the action ends; NULL if none. */
+    size_t pitch;         /**< Out: elements from row to row at `pointer`. Not always row_stride. */
+    uint64_t reserved[2]; /**< Zero. */
+} gpubuf_operand;
+
+/** An operand for `rows` runs of `length` elements, `row_stride` apart. */
+static inline gpubuf_operand gpubuf_tile(gpubuf_buffer *buffer, gpubuf_mode mode, size_t offset,
+                                         size_t length, size_t rows, size_t row_stride)
+{
+    gpubuf_operand operand = {buffer, mode, 0, offset, length, rows, row_stride, NULL, 0, {0, 0}};
+    if (rows == 0) {
+        operand.length = 0;
+    }
+    return operand;
+}
+
+/** An operand for `length` elements from `offset` on. */
+static inline gpubuf_operand gpubuf_range(gpubuf_buffer *buffer, gpubuf_mode mode, size_t offset,
+                                          size_t length)
+{
+    return gpubuf_tile(buffer, mode, offset, length, 1, 0);
+}
+
+/** An operand that reads the whole buffer. */
+static inline gpubuf_operand gpubuf_reads(gpubuf_buffer *buffer)
+{
+    return gpubuf_range(buffer, GPUBUF_READ, 0, GPUBUF_TO_END);
+}
+
+/** An operand that overwrites the whole buffer without reading it. */
+static inline gpubuf_operand gpubuf_writes(gpubuf_buffer *buffer)
+{
+    return gpubuf_range(buffer, GPUBUF_WRITE, 0, GPUBUF_TO_END);
+}
+
+/** An operand that reads and writes the whole buffer. */
+static inline gpubuf_operand gpubuf_updates(gpubuf_buffer *buffer)
+{
+    return gpubuf_range(buffer, GPUBUF_READ_WRITE, 0, GPUBUF_TO_END);
+}
+
+/** Flags of gpubuf_prepare_action_with(). */
+enum {
+    GPUBUF_ACTION_TRY = 1,       /**< Fail as busy instead of waiting for another action to end. */
+    GPUBUF_ACTION_ALL_WRITE = 2, /**< Every GPUBUF_READ operand counts as GPUBUF_READ_WRITE. */
+};
+
+/**
+ * Opens an action: gives every operand a pointer on the context's side, or fails and holds none.
+ *
+ * On a device, stale bytes are queued and the context's stream is ordered after conflicting work;
+ * launch on that stream, then register. On a host context it blocks until the CPU may go ahead.
+ *
+ * The action holds its ranges until it ends. A prepare that conflicts with them waits, unless its
+ * own thread holds an action, when it is GPUBUF_ERROR_BUSY. A nested prepare on the same context
+ * may use an open action's ranges, in modes that the open action has. `operands` is not used
+ * after the call returns.
+ */
+GPUBUF_API gpubuf_status gpubuf_prepare_action(gpubuf_context *context, gpubuf_operand *operands,
+                                               size_t count, gpubuf_action **out);
+
+/**
+ * The general form. `flags` are GPUBUF_ACTION_ flags. `label`, unless NULL, names the action in
+ * errors and timelines, and must last until the action ends.
+ */
+GPUBUF_API gpubuf_status gpubuf_prepare_action_with(gpubuf_context *context,
+                                                    gpubuf_operand *operands, size_t count,
+                                                    uint32_t flags, const char *label,
+                                                    gpubuf_action **out);
+
+/** gpubuf_prepare_action() with GPUBUF_ACTION_TRY. A host context still waits for the device. */
+GPUBUF_API gpubuf_status gpubuf_try_prepare_action(gpubuf_context *context,
+                                                   gpubuf_operand *operands, size_t count,
+                                                   gpubuf_action **out);
+
+/** gpubuf_prepare_action() with GPUBUF_ACTION_ALL_WRITE. */
+GPUBUF_API gpubuf_status gpubuf_prepare_action_all_write(gpubuf_context *context,
+                                                         gpubuf_operand *operands, size_t count,
+                                                         gpubuf_action **out);
+
+/**
+ * Ends an action whose work is queued, or done: its writes become the contents. Open actions end
+ * in any order. The action has ended whatever the status, but for GPUBUF_ERROR_CAPTURING and
+ * GPUBUF_ERROR_INVALID.
+ */
+GPUBUF_API gpubuf_status gpubuf_register_action(gpubuf_action *action);
+
+/**
+ * gpubuf_register_action() of an action that wrote every operand. If one was prepared only for
+ * reading it is GPUBUF_ERROR_INVALID, since others may be reading it too.
+ */
+GPUBUF_API gpubuf_status gpubuf_register_action_all_write(gpubuf_action *action);
+
+/** Ends an action that wrote nothing. It may have queued reads. */
+GPUBUF_API gpubuf_status gpubuf_cancel_action(gpubuf_action *action);
+
+/** Blocks until the operands may be used from outside the stream, as CUDA-aware MPI does. */
+GPUBUF_API gpubuf_status gpubuf_wait_till_ready(gpubuf_action *action);
+
+/**
+ * Starts what preparing these operands would do, and holds nothing. Operands that an open action
+ * is writing are skipped. It does not block, even on a host context, except for pageable memory
+ * and when memory is short.
+ */
+GPUBUF_API gpubuf_status gpubuf_prefetch(gpubuf_context *context, const gpubuf_operand *operands,
+                                         size_t count);
+
+/** Makes the host side current. Blocks. */
+GPUBUF_API gpubuf_status gpubuf_synchronize_to_host(gpubuf_buffer *buffer);
+
+/** Makes the context's device current, ahead of what its stream does next. */
+GPUBUF_API gpubuf_status gpubuf_synchronize_to_device(gpubuf_buffer *buffer,
+                                                      gpubuf_context *context);
+
+/** Blocks until every registered write to the buffer, and every transfer, has finished. */
+GPUBUF_API gpubuf_status gpubuf_wait_till_finished(gpubuf_buffer *buffer);
+
+/** Blocks until every registered read and write of the buffer has finished. */
+GPUBUF_API gpubuf_status gpubuf_wait_till_released(gpubuf_buffer *buffer);
+
+#endif

@@ -1,0 +1,183 @@
+/** @file
+ * Buffers: making them, copying in and out, and controlling each side by hand. */
+#ifndef GPUBUF_BUFFER_H
+#define GPUBUF_BUFFER_H
+
+#include <gpubuf/types.h>
+
+/** Flags of gpubuf_wrap_options. */
+enum {
+    GPUBUF_WRAP_READ_ONLY = 1,   /**< Every write to the buffer is refused. */
+    GPUBUF_WRAP_PAGE_LOCKED = 2, /**< The host memory is page-locked: transfers need no staging. */
+};
+
+/** The rarer choices for wrapped memory. Zero is each field's default. */
+typedef struct gpubuf_wrap_options {
+    uint32_t size;  /**< sizeof(gpubuf_wrap_options). */
+    uint32_t flags; /**< GPUBUF_WRAP_ flags. */
+    /** Called once, when gpubuf is done with the memory; never if wrapping fails. May be NULL. */
+    void (*release)(void *user, void *data);
+    void *user; /**< Passed to `release`. */
+} gpubuf_wrap_options;
+
+/** Makes a buffer of `length` elements. Neither side is allocated until it is used. */
+GPUBUF_API gpubuf_status gpubuf_buffer_create(gpubuf_runtime *runtime, size_t length,
+                                              size_t element_size, gpubuf_buffer **out);
+
+/**
+ * Makes a buffer whose host side, and first contents, is the caller's memory, such as a mapped
+ * file. Until the last release, touch that memory only inside host actions.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_wrap_host(gpubuf_runtime *runtime, void *data, size_t length,
+                                                 size_t element_size, gpubuf_buffer **out);
+
+/**
+ * The general form: wraps memory of the context's device, or of the host for a host context.
+ * Work now queued on the context's stream counts as writing it. `options` may be NULL.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_wrap(gpubuf_context *context, void *data, size_t length,
+                                            size_t element_size, const gpubuf_wrap_options *options,
+                                            gpubuf_buffer **out);
+
+/** Makes a buffer of part of another. It shares the bytes and their state, and keeps them alive. */
+GPUBUF_API gpubuf_status gpubuf_buffer_view(gpubuf_buffer *buffer, size_t offset, size_t length,
+                                            gpubuf_buffer **out);
+
+/** Adds a reference, which needs a release of its own. */
+GPUBUF_API gpubuf_status gpubuf_buffer_retain(gpubuf_buffer *buffer);
+
+/**
+ * Drops a reference; work may be in flight, and an open action keeps the bytes until it ends.
+ *
+ * The last release of wrapped memory writes back and blocks, so that the caller may free it
+ * (gpubuf_buffer_discard() skips the write-back). If that fails, the reference is kept, except
+ * after GPUBUF_ERROR_DEVICE_FAULT, when nothing is left to save.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer);
+
+/** Its number of elements. */
+GPUBUF_API size_t gpubuf_buffer_length(const gpubuf_buffer *buffer);
+
+/** The bytes in one element. */
+GPUBUF_API size_t gpubuf_buffer_element_size(const gpubuf_buffer *buffer);
+
+/** The runtime that it belongs to. */
+GPUBUF_API gpubuf_runtime *gpubuf_buffer_runtime(const gpubuf_buffer *buffer);
+
+/** Where its bytes are kept. Wrapped memory is GPUBUF_MEMORY_MIRRORED whenever there is a GPU. */
+GPUBUF_API gpubuf_memory_kind gpubuf_buffer_memory_kind(const gpubuf_buffer *buffer);
+
+/** Whether it wraps memory with GPUBUF_WRAP_READ_ONLY. */
+GPUBUF_API bool gpubuf_buffer_is_read_only(const gpubuf_buffer *buffer);
+
+/** Names it and all its views in errors and timelines. Call it before other threads use them. */
+GPUBUF_API gpubuf_status gpubuf_buffer_set_label(gpubuf_buffer *buffer, const char *label);
+
+/** Its label, or "". Valid until the label changes or the buffer is released. */
+GPUBUF_API const char *gpubuf_buffer_label(const gpubuf_buffer *buffer);
+
+/**
+ * Writes `length` elements, `stride` apart from `offset` on, from packed memory at `from`, which
+ * is not touched after the call returns. It is a host action, so it blocks for conflicting work.
+ */
+GPUBUF_API gpubuf_status gpubuf_set_data(gpubuf_buffer *buffer, const void *from, size_t offset,
+                                         size_t stride, size_t length);
+
+/** The reverse of gpubuf_set_data(). Blocks until the elements are at `to`. */
+GPUBUF_API gpubuf_status gpubuf_get_data(gpubuf_buffer *buffer, void *to, size_t offset,
+                                         size_t stride, size_t length);
+
+/**
+ * Sets the whole buffer from memory of the context's side. Device memory is read on the context's
+ * stream and must last until then; host memory is not touched after the call returns.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_set(gpubuf_buffer *buffer, gpubuf_context *context,
+                                           const void *from);
+
+/** Sets every element to the one at `element`, as an action on the context. */
+GPUBUF_API gpubuf_status gpubuf_buffer_fill(gpubuf_buffer *buffer, gpubuf_context *context,
+                                            const void *element);
+
+/** Copies a buffer of the same size in bytes, as an action on the context. They may overlap. */
+GPUBUF_API gpubuf_status gpubuf_buffer_copy(gpubuf_buffer *buffer, gpubuf_context *context,
+                                            gpubuf_buffer *from);
+
+/** Makes the contents unspecified, so that they are never moved or written back. */
+GPUBUF_API gpubuf_status gpubuf_buffer_discard(gpubuf_buffer *buffer);
+
+/** The host side as it is, stale or not; NULL if it has none yet. Moves and fixes nothing. */
+GPUBUF_API gpubuf_status gpubuf_buffer_peek_host(gpubuf_buffer *buffer, void **out);
+
+/**
+ * Makes the caller's memory the host side and the contents, as if wrapped; `options` may be NULL.
+ * Memory wrapped before is written back and let go. Blocks. The buffer must span all its bytes,
+ * with no open action or fixed address (GPUBUF_ERROR_BUSY), and no other thread may be using it.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_replace_host(gpubuf_buffer *buffer, void *data,
+                                                    const gpubuf_wrap_options *options);
+
+/** Makes the host side current from `offset` on. Blocks. */
+GPUBUF_API gpubuf_status gpubuf_buffer_copy_to_host(gpubuf_buffer *buffer, size_t offset);
+
+/** Allocates the context's side for `length` elements, `stride` apart. Moves nothing. */
+GPUBUF_API gpubuf_status gpubuf_buffer_alloc_device(gpubuf_buffer *buffer, gpubuf_context *context,
+                                                    size_t offset, size_t stride, size_t length);
+
+/** Makes those elements current on the context's device, ahead of what its stream does next. */
+GPUBUF_API gpubuf_status gpubuf_buffer_upload(gpubuf_buffer *buffer, gpubuf_context *context,
+                                              size_t offset, size_t stride, size_t length);
+
+/** gpubuf_buffer_upload() of every element from `offset` on. */
+GPUBUF_API gpubuf_status gpubuf_buffer_upload_from(gpubuf_buffer *buffer, gpubuf_context *context,
+                                                   size_t offset);
+
+/**
+ * Frees every copy on the context's device that holds part of the range, after saving to the host
+ * what only it holds. `length` may be GPUBUF_TO_END. `freed`, unless NULL, says whether there was
+ * any; memory that both sides share, and wrapped memory, is never freed. GPUBUF_ERROR_BUSY if such
+ * a copy is in an open action or fixed.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_free_device(gpubuf_buffer *buffer, gpubuf_context *context,
+                                                   size_t offset, size_t length, bool *freed);
+
+/**
+ * Makes the context's side current and fixes it: it keeps the address given in `out` (which may
+ * be NULL) and is never spilled, until gpubuf_buffer_unfix() has been called as often, or the
+ * handle's last release. Blocks for a host context.
+ *
+ * The address may be used as `mode` says, on the context's stream or by the CPU. While a writable
+ * one is out, its side counts as written again at every use from elsewhere, and what is written
+ * elsewhere is copied to it; a second writable one on another side is GPUBUF_ERROR_BUSY. After an
+ * action elsewhere, wait before using the address again: gpubuf_synchronize_to_device() on a
+ * device; gpubuf_synchronize_to_host(), and gpubuf_wait_till_released() to write, on the host.
+ *
+ * With GPUBUF_FIX_ONLY for `mode`, it just keeps the copy in place for actions and graphs.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_fix(gpubuf_buffer *buffer, gpubuf_context *context,
+                                           gpubuf_mode mode, void **out);
+
+/** For gpubuf_buffer_fix(): the address is used only inside actions. */
+#define GPUBUF_FIX_ONLY ((gpubuf_mode)0)
+
+/** Undoes this handle's latest fix on the context's side, the address calls below included. */
+GPUBUF_API gpubuf_status gpubuf_buffer_unfix(gpubuf_buffer *buffer, gpubuf_context *context);
+
+/** gpubuf_buffer_fix() on this thread's default host context. */
+GPUBUF_API gpubuf_status gpubuf_buffer_host_pointer(gpubuf_buffer *buffer, gpubuf_mode mode,
+                                                    void **out);
+
+/** gpubuf_buffer_fix() on a context that must not be a host context. */
+GPUBUF_API gpubuf_status gpubuf_buffer_device_pointer(gpubuf_buffer *buffer,
+                                                      gpubuf_context *context, gpubuf_mode mode,
+                                                      void **out);
+
+/** gpubuf_buffer_host_pointer() as an integer. */
+GPUBUF_API gpubuf_status gpubuf_buffer_host_address(gpubuf_buffer *buffer, gpubuf_mode mode,
+                                                    uintptr_t *out);
+
+/** gpubuf_buffer_device_pointer() as an integer. */
+GPUBUF_API gpubuf_status gpubuf_buffer_device_address(gpubuf_buffer *buffer,
+                                                      gpubuf_context *context, gpubuf_mode mode,
+                                                      uintptr_t *out);
+
+#endif

@@ -1,0 +1,72 @@
+/** @file
+ * Opening a runtime; its errors, log, counters and event pool. */
+#ifndef GPUBUF_RUNTIME_H
+#define GPUBUF_RUNTIME_H
+
+#include <gpubuf/types.h>
+
+/** The release of the library that is loaded, as "major.minor.patch". */
+GPUBUF_API const char *gpubuf_version(void);
+
+/** The status as it is spelt in C, such as "GPUBUF_ERROR_BUSY". Never NULL. */
+GPUBUF_API const char *gpubuf_status_name(gpubuf_status status);
+
+/** The cause of this thread's last failure, and what to do. Valid until its next gpubuf call. */
+GPUBUF_API const char *gpubuf_last_error(void);
+
+/** Receives one message, without a newline, on any thread. It must not call gpubuf. */
+typedef void gpubuf_logger(void *user, gpubuf_log_level level, const char *message);
+
+/** Replaces the logger of the whole process. NULL restores the default, standard error. */
+GPUBUF_API void gpubuf_set_logger(gpubuf_logger *logger, void *user);
+
+/**
+ * Reads the configuration, loads its plugins and starts the driver.
+ *
+ * @param path      The configuration file, or NULL to search for gpubuf.ini.
+ * @param overrides NULL, or a list like `{"pool.upstream=host", NULL}`, which wins over the rest.
+ * @param out       Receives the runtime; end it with gpubuf_close().
+ */
+GPUBUF_API gpubuf_status gpubuf_open(const char *path, const char *const *overrides,
+                                     gpubuf_runtime **out);
+
+/**
+ * Gives up the runtime. Live buffers and contexts keep it working until the last is released;
+ * that last call blocks until queued work has finished, and frees all memory.
+ */
+GPUBUF_API gpubuf_status gpubuf_close(gpubuf_runtime *runtime);
+
+/** False when the "device" is the CPU: run the CPU path on the pointers that actions give. */
+GPUBUF_API bool gpubuf_has_device(const gpubuf_runtime *runtime);
+
+/** How many devices contexts can be made on. Without a GPU it is 1: the CPU. */
+GPUBUF_API int gpubuf_device_count(const gpubuf_runtime *runtime);
+
+/**
+ * One counter by name, such as "bytes_to_device", summed over the devices. "bytes_to_device.1" is
+ * that of device 1 alone. An unknown name is GPUBUF_ERROR_INVALID.
+ */
+GPUBUF_API gpubuf_status gpubuf_stat(gpubuf_runtime *runtime, const char *name, uint64_t *out);
+
+/** Shows `visit` every counter once, summed over the devices. */
+GPUBUF_API gpubuf_status gpubuf_stat_each(gpubuf_runtime *runtime, gpubuf_stat_visitor *visit,
+                                          void *user);
+
+/** Gives cached free memory back to the driver. Blocks for work that is pending on that memory. */
+GPUBUF_API gpubuf_status gpubuf_trim(gpubuf_runtime *runtime);
+
+/** The pool of events that orders this runtime's streams. It lives as long as the runtime. */
+GPUBUF_API gpubuf_status gpubuf_events_provider(gpubuf_runtime *runtime, gpubuf_events **out);
+
+/** Lends an event of `device`, without timing. GPUBUF_ERROR_NO_DEVICE without a GPU. */
+GPUBUF_API gpubuf_status gpubuf_events_acquire(gpubuf_events *events, int device,
+                                               gpubuf_event *out);
+
+/** Takes back a lent event, which may still be pending. */
+GPUBUF_API gpubuf_status gpubuf_events_release(gpubuf_events *events, gpubuf_event event);
+
+/** How many events the pool has made, and how often it has used one again instead. */
+GPUBUF_API gpubuf_status gpubuf_events_counts(gpubuf_events *events, uint64_t *created,
+                                              uint64_t *reused);
+
+#endif
