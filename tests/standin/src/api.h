@@ -1,0 +1,19 @@
+/* The exported driver API: cuda.h, plus the older signatures that its macros hide. */
+#ifndef STANDIN_API_H
+#define STANDIN_API_H
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+
+#undef cuMemAdvise
+#undef cuMemPrefetchAsync
+#undef cuMemcpyBatchAsync
+
+CUresult cuMemAdvise(CUdeviceptr address, size_t bytes, CUmem_advise advice, CUdevice device);
+CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t bytes, CUdevice device, CUstream stream);
+CUresult cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                            CUmemcpyAttributes *attributes, size_t *starts, size_t attribute_count,
+                            size_t *failed, CUstream stream);
+#pragma GCC visibility pop
+
+#endif

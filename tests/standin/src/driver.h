@@ -1,0 +1,151 @@
+/* What every entry point shares: the lock, devices, handles, counters and violations.
+   One lock guards all of the stand-in; it is dropped only to wait and to run a host function. */
+#ifndef STANDIN_DRIVER_H
+#define STANDIN_DRIVER_H
+
+#include "../standin.h"
+#include "api.h"
+#include "heap.h"
+#include "spans.h"
+
+enum {
+    CONTEXT_STACK_DEPTH = 64,
+    MESSAGE_BYTES = 512
+};
+
+/* A device, which is also its own primary context. */
+struct CUctx_st {
+    size_t used_bytes, foreign_bytes;
+    size_t retains;
+    unsigned enabled_peers; /* a bit for each device */
+    CUresult fault;
+    struct stream *legacy;
+    uint64_t resets;
+};
+
+struct thread {
+    uint64_t driver_resets; /* the rest is stale unless this is the driver's count */
+    CUcontext contexts[CONTEXT_STACK_DEPTH];
+    size_t depth;
+    CUstream own_streams[STANDIN_MAX_DEVICES];
+    uint64_t own_stream_resets[STANDIN_MAX_DEVICES];
+    CUstreamCaptureMode capture_mode;
+    const char *call; /* the entry point that it is in */
+};
+
+extern struct driver {
+    standin_settings settings;
+    bool initialized, forked;
+    struct CUctx_st devices[STANDIN_MAX_DEVICES];
+    standin_resources live;
+    standin_traffic traffic;
+    uint64_t host_waits;
+    uint64_t random;
+
+    uint64_t fail_countdown;
+    const struct function *fail_only;
+    const char *failed_call;
+    bool fail_allocations;
+
+    bool count_violations;
+    uint64_t violations;
+    char last_violation[MESSAGE_BYTES];
+} driver;
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        const CUresult tried = (call);                                                             \
+        if (tried != CUDA_SUCCESS)                                                                 \
+            return tried;                                                                          \
+    } while (0)
+
+#define REQUIRE(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
+
+/* entry.c */
+enum call_traits {
+    PLAIN = 0,
+    BEFORE_INIT = 1,
+    NEVER_FAILS = 2,
+    NEEDS_CONTEXT = 4,
+    ALLOCATES = 8,
+    UNSAFE_IN_CAPTURE = 16,
+    SUCCEEDS_AFTER_FORK = 32,
+};
+
+/* Holds the lock until the enclosing function returns. */
+#define LOCKED                                                                                     \
+    __attribute__((cleanup(driver_leave), unused)) const bool locked = driver_lock(__func__)
+
+/* Opens an entry point: locks, counts the call, and returns from it if it must fail. */
+#define ENTER(traits)                                                                              \
+    static struct function *self;                                                                  \
+    REQUIRE(!in_callback || ((traits)&NEVER_FAILS), NOT_PERMITTED);                                \
+    LOCKED;                                                                                        \
+    TRY(driver_admit(&self, traits))
+
+extern _Thread_local bool in_callback;
+bool driver_lock(const char *call);
+void driver_leave(const bool *locked);
+CUresult driver_admit(struct function **self, unsigned traits);
+void driver_restart(const standin_settings *settings);
+/* Drops the lock until driver_wake, or for a moment: a stream may be watching plain memory. */
+void driver_sleep(void);
+void driver_wake(void);
+void driver_call_unlocked(CUhostFn function, void *argument);
+struct thread *this_thread(void);
+uint64_t random_below(uint64_t bound);
+__attribute__((format(printf, 1, 2))) void violation(const char *format, ...);
+
+/* settings.c */
+standin_settings settings_from_environment(void);
+bool settings_count_violations(void);
+
+/* symbols.c */
+struct function {
+    const char *name;
+    int version;
+    void (*address)(void);
+    uint64_t calls;
+};
+/* The first version of the function, which keeps the count; a _v2 suffix is ignored. */
+struct function *function_named(const char *name);
+uint64_t functions_total_calls(void);
+void functions_reset_calls(void);
+
+/* context.c */
+CUresult context_current(CUcontext *out);
+CUresult context_check(CUcontext context);
+CUresult device_check(CUdevice device);
+bool devices_are_peers(CUdevice device, CUdevice peer);
+
+static inline CUdevice device_of(CUcontext context)
+{
+    return (CUdevice)(context - driver.devices);
+}
+
+/* handles.c: numbers that stand for objects, so that a stale or wild one is recognised. */
+enum handle_kind {
+    HANDLE_STREAM,
+    HANDLE_EVENT,
+    HANDLE_GRAPH,
+    HANDLE_EXEC,
+    HANDLE_MEMORY,
+    HANDLE_KINDS
+};
+void *handle_open(enum handle_kind kind, void *object);
+/* NULL if the handle is not open. */
+void *handle_find(enum handle_kind kind, const void *handle);
+/* The same, but a handle that is neither open nor NULL is a violation. */
+void *handle_use(enum handle_kind kind, const void *handle);
+void handle_close(enum handle_kind kind, const void *handle);
+/* Iterates over open objects; start with *cursor = 0. */
+void *handle_next(enum handle_kind kind, size_t *cursor);
+void handles_reset(void);
+
+/* Device addresses and handles are integers in the API and pointers in the controls. */
+static inline void *as_pointer(uintptr_t address)
+{
+    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+#endif

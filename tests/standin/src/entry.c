@@ -1,0 +1,178 @@
+/* The way into and out of every call: locking, counting, injected failures and thread state. */
+#include "region.h"
+#include "stream.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+struct driver driver;
+_Thread_local bool in_callback;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static pthread_once_t loaded = PTHREAD_ONCE_INIT;
+static pthread_key_t thread_exit_key;
+static uint64_t resets;
+static _Thread_local struct thread thread;
+static _Thread_local bool holds_lock;
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void after_fork_in_parent(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void after_fork_in_child(void)
+{
+    driver.forked = driver.initialized;
+    pthread_cond_init(&progress, NULL);
+    pthread_mutex_unlock(&lock);
+}
+
+static void thread_exits(void *unused)
+{
+    (void)unused;
+    pthread_mutex_lock(&lock);
+    if (thread.driver_resets == resets)
+        streams_drop_own(&thread);
+    pthread_mutex_unlock(&lock);
+}
+
+static void load(void)
+{
+    if (pthread_key_create(&thread_exit_key, thread_exits) != 0 ||
+        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
+        fatal("loading", "cannot register thread and fork handlers");
+    driver_restart(NULL);
+}
+
+void driver_restart(const standin_settings *settings)
+{
+    driver = (struct driver){
+        .settings = settings ? *settings : settings_from_environment(),
+        .count_violations = settings_count_violations(),
+    };
+    if (driver.settings.device_count < 0 || driver.settings.device_count > STANDIN_MAX_DEVICES)
+        fatal("reset", "device_count is out of range");
+    driver.random = scramble(driver.settings.seed);
+    resets++;
+    functions_reset_calls();
+    handles_reset();
+    queue_reset();
+    captures_reset();
+    regions_reset();
+    vmm_reset();
+    noise_reset();
+    heap_reset();
+}
+
+struct thread *this_thread(void)
+{
+    return &thread;
+}
+
+bool driver_lock(const char *call)
+{
+    if (holds_lock)
+        fatal(call, "a test kernel may not call the driver or its controls");
+    pthread_once(&loaded, load);
+    pthread_mutex_lock(&lock);
+    holds_lock = true;
+    if (thread.driver_resets != resets) {
+        thread = (struct thread){.driver_resets = resets};
+        pthread_setspecific(thread_exit_key, &thread);
+    }
+    thread.call = call;
+    return true;
+}
+
+void driver_leave(const bool *locked)
+{
+    (void)locked;
+    queue_relieve();
+    holds_lock = false;
+    pthread_mutex_unlock(&lock);
+}
+
+static bool is_chosen_to_fail(const struct function *function)
+{
+    if (!driver.fail_countdown || (driver.fail_only && driver.fail_only != function) ||
+        --driver.fail_countdown)
+        return false;
+    driver.failed_call = function->name;
+    return true;
+}
+
+CUresult driver_admit(struct function **self, unsigned traits)
+{
+    if (!*self)
+        *self = function_named(thread.call);
+    (*self)->calls++;
+    thread.call = (*self)->name;
+    if (traits & NEVER_FAILS)
+        return CUDA_SUCCESS;
+    if (is_chosen_to_fail(*self))
+        return traits & ALLOCATES ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
+    REQUIRE(!driver.forked || (traits & SUCCEEDS_AFTER_FORK), NOT_INITIALIZED);
+    REQUIRE(driver.initialized || (traits & BEFORE_INIT), NOT_INITIALIZED);
+    CUcontext context = NULL;
+    if (traits & NEEDS_CONTEXT)
+        TRY(context_current(&context));
+    return traits & UNSAFE_IN_CAPTURE ? captures_permit_unsafe_call() : CUDA_SUCCESS;
+}
+
+void driver_sleep(void)
+{
+    enum {
+        SECOND = 1000000000,
+        MOMENT = SECOND / 1000
+    };
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += (until.tv_nsec + MOMENT) / SECOND;
+    until.tv_nsec = (until.tv_nsec + MOMENT) % SECOND;
+    pthread_cond_timedwait(&progress, &lock, &until);
+}
+
+void driver_wake(void)
+{
+    pthread_cond_broadcast(&progress);
+}
+
+void driver_call_unlocked(CUhostFn function, void *argument)
+{
+    const char *call = thread.call;
+    holds_lock = false;
+    pthread_mutex_unlock(&lock);
+    function(argument);
+    driver_lock(call);
+    driver_wake();
+}
+
+uint64_t random_below(uint64_t bound)
+{
+    driver.random += 0x9e3779b97f4a7c15U;
+    return scramble(driver.random) % bound;
+}
+
+void violation(const char *format, ...)
+{
+    char cause[MESSAGE_BYTES - 128];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    (void)snprintf(driver.last_violation, sizeof driver.last_violation,
+                   "%.64s: %s (seed %" PRIu64 ")", thread.call, cause, driver.settings.seed);
+    driver.violations++;
+    if (!driver.count_violations)
+        fatal("violation", driver.last_violation);
+}

@@ -1,0 +1,118 @@
+/* Fills fresh memory with noise, without paying for pages that nobody touches. */
+#include "region.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    PAGE = 4096,
+    SMALL_BLOCK = 256 << 10,
+    MIN_TILE = 4 << 20,
+    MAX_TILES = 1024
+};
+
+static struct {
+    uint64_t words[2 * PAGE / sizeof(uint64_t)];
+    uint64_t draws;
+    int file; /* large host blocks are private mappings of this file, over and over */
+    size_t file_bytes;
+} noise;
+
+/* A page of noise. It does not use random_below, so that sizes do not change the schedule. */
+static const uint8_t *draw(void)
+{
+    if (!noise.draws)
+        for (size_t i = 0; i < sizeof noise.words / sizeof *noise.words; i++)
+            noise.words[i] = scramble(scramble(driver.settings.seed) + i + 1);
+    return (const uint8_t *)noise.words + scramble(++noise.draws) % PAGE;
+}
+
+static size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static size_t bitmap_bytes(const struct freshness *freshness)
+{
+    return freshness->bytes / PAGE / 8 + 1;
+}
+
+void noise_on_first_use(struct freshness *freshness, uint8_t *base, size_t offset, size_t bytes,
+                        bool overwrites)
+{
+    if (!freshness->used)
+        freshness->used = heap_alloc_zeroed(bitmap_bytes(freshness));
+    for (size_t page = offset / PAGE; page * PAGE < offset + bytes; page++) {
+        const uint8_t bit = (uint8_t)(1U << page % 8);
+        if (freshness->used[page / 8] & bit)
+            continue;
+        freshness->used[page / 8] |= bit;
+        const size_t start = page * PAGE;
+        const size_t size = smaller(PAGE, freshness->bytes - start);
+        if (!overwrites || start < offset || start + size > offset + bytes)
+            memcpy(base + start, draw(), size);
+    }
+}
+
+void freshness_clear(struct freshness *freshness)
+{
+    heap_free(freshness->used, bitmap_bytes(freshness));
+    freshness->used = NULL;
+}
+
+static void extend_file(size_t bytes)
+{
+    if (!noise.file_bytes)
+        noise.file = memfd_create("standin-noise", MFD_CLOEXEC);
+    for (; noise.file_bytes < bytes; noise.file_bytes += PAGE)
+        if (write(noise.file, draw(), PAGE) != PAGE)
+            fatal("memfd", "cannot write the noise file");
+}
+
+static void *alloc_large(size_t bytes)
+{
+    size_t tile = MIN_TILE;
+    while (bytes / tile > MAX_TILES)
+        tile *= 2;
+    extend_file(smaller(tile, bytes));
+    uint8_t *block = heap_map(bytes, PROT_NONE);
+    for (size_t at = 0; block && at < bytes; at += tile) {
+        if (mmap(block + at, smaller(tile, bytes - at), PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, noise.file, 0) == MAP_FAILED) {
+            heap_unmap(block);
+            return NULL;
+        }
+    }
+    return block;
+}
+
+static size_t padded(size_t bytes)
+{
+    return bytes < ALLOCATION_ALIGNMENT ? ALLOCATION_ALIGNMENT : bytes;
+}
+
+void *noise_alloc(size_t bytes)
+{
+    if (bytes > SMALL_BLOCK)
+        return alloc_large(bytes);
+    uint8_t *block = heap_alloc(padded(bytes));
+    for (size_t at = 0; at < bytes; at += PAGE)
+        memcpy(block + at, draw(), smaller(PAGE, bytes - at));
+    return block;
+}
+
+void noise_free(void *block, size_t bytes)
+{
+    if (bytes > SMALL_BLOCK)
+        heap_unmap(block);
+    else
+        heap_free(block, padded(bytes));
+}
+
+void noise_reset(void)
+{
+    if (noise.file_bytes)
+        close(noise.file);
+    memset(&noise, 0, sizeof noise);
+}

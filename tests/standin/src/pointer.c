@@ -1,0 +1,163 @@
+/* Questions about pointers, and hints about managed memory. */
+#include "region.h"
+#include "stream.h"
+
+#include <string.h>
+
+#define ANSWER(type, value) (memcpy(out, &(type){(type)(value)}, sizeof(type)), CUDA_SUCCESS)
+
+static CUmemorytype memory_type(const struct region *region)
+{
+    return region_is_host(region) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+}
+
+/* Memory that the driver does not know (a NULL region) gets each attribute's default. */
+static CUresult describe(void *out, CUpointer_attribute attribute, const struct region *region,
+                         CUdeviceptr address)
+{
+    REQUIRE(out, INVALID_VALUE);
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return ANSWER(CUcontext, region && region->kind != REGION_MAPPING ? region->context : NULL);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return ANSWER(unsigned, region ? memory_type(region) : 0);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return ANSWER(CUdeviceptr, region ? address : 0);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return ANSWER(uintptr_t, is_device_address(address) ? 0 : address);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        return ANSWER(unsigned, region && region->kind == REGION_MANAGED);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return ANSWER(int, region ? device_of(region->context) : CU_DEVICE_INVALID);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return ANSWER(CUdeviceptr, region ? region->span.start : 0);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return ANSWER(size_t, region ? region_whole(region).bytes : 0);
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    ENTER(PLAIN);
+    const struct region *region = region_at(address);
+    REQUIRE(region, INVALID_VALUE);
+    REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || !is_device_address(address),
+            INVALID_VALUE);
+    return describe(out, attribute, region, address);
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **out,
+                                CUdeviceptr address)
+{
+    ENTER(PLAIN);
+    REQUIRE(count && attributes && out, INVALID_VALUE);
+    for (unsigned i = 0; i < count; i++)
+        TRY(describe(out[i], attributes[i], region_at(address), address));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *out, void *host, unsigned flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    const struct region *region = region_at((uintptr_t)host);
+    REQUIRE(out && !flags && region && region_is_host(region), INVALID_VALUE);
+    *out = (uintptr_t)host;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address)
+{
+    ENTER(NEEDS_CONTEXT);
+    const struct region *region = region_at(address);
+    REQUIRE(out && region && region->kind == REGION_DEVICE && !region->stream_ordered,
+            INVALID_VALUE);
+    *out = (CUipcMemHandle){{0}};
+    memcpy(out->reserved, &region->span.start, sizeof region->span.start);
+    return CUDA_SUCCESS;
+}
+
+static CUmemLocation location_of(CUdevice device)
+{
+    return (CUmemLocation){.type = device == CU_DEVICE_CPU ? CU_MEM_LOCATION_TYPE_HOST
+                                                           : CU_MEM_LOCATION_TYPE_DEVICE,
+                           .id = device};
+}
+
+static CUresult check_location(CUmemLocation location)
+{
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        return device_check(location.id);
+    REQUIRE(location.type >= CU_MEM_LOCATION_TYPE_HOST &&
+                location.type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT,
+            INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_managed(CUdeviceptr address, size_t bytes)
+{
+    const struct region *region = region_at(address);
+    REQUIRE(region && region->kind == REGION_MANAGED && bytes &&
+                bytes <= region->span.end - address,
+            INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+static CUresult prefetch(CUdeviceptr address, size_t bytes, CUmemLocation location, CUstream handle)
+{
+    struct stream *stream = NULL;
+    TRY(stream_find_uncaptured(handle, &stream));
+    TRY(check_managed(address, bytes));
+    TRY(check_location(location));
+    /* It has no mode: moving pages conflicts with no access. */
+    const standin_range range = {.address = as_pointer(address), .bytes = bytes};
+    struct op *op = op_create(OP_BUILT_IN, &range, 1, 0);
+    op->traffic = &driver.traffic.prefetched;
+    return stream_submit(stream, op);
+}
+
+CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t bytes, CUdevice device, CUstream stream)
+{
+    ENTER(PLAIN);
+    return prefetch(address, bytes, location_of(device), stream);
+}
+
+CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t bytes, CUmemLocation location,
+                               unsigned flags, CUstream stream)
+{
+    ENTER(PLAIN);
+    REQUIRE(!flags, INVALID_VALUE);
+    return prefetch(address, bytes, location, stream);
+}
+
+static CUresult advise(CUdeviceptr address, size_t bytes, CUmem_advise advice,
+                       CUmemLocation location)
+{
+    TRY(check_managed(address, bytes));
+    switch (advice) {
+    case CU_MEM_ADVISE_SET_READ_MOSTLY:
+    case CU_MEM_ADVISE_UNSET_READ_MOSTLY:
+    case CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION:
+        return CUDA_SUCCESS;
+    case CU_MEM_ADVISE_SET_PREFERRED_LOCATION:
+    case CU_MEM_ADVISE_SET_ACCESSED_BY:
+    case CU_MEM_ADVISE_UNSET_ACCESSED_BY:
+        return check_location(location);
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult cuMemAdvise(CUdeviceptr address, size_t bytes, CUmem_advise advice, CUdevice device)
+{
+    ENTER(NEEDS_CONTEXT);
+    return advise(address, bytes, advice, location_of(device));
+}
+
+CUresult cuMemAdvise_v2(CUdeviceptr address, size_t bytes, CUmem_advise advice,
+                        CUmemLocation location)
+{
+    ENTER(NEEDS_CONTEXT);
+    return advise(address, bytes, advice, location);
+}

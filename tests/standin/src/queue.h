@@ -1,0 +1,146 @@
+/* Queued work and its order. A lane is the queue behind one stream or graph branch; its n-th
+   operation has epoch n. Order is decided when work is queued, by vector clocks; the work itself
+   runs only when the host asks for its result. */
+#ifndef STANDIN_QUEUE_H
+#define STANDIN_QUEUE_H
+
+#include "driver.h"
+
+#include <sys/queue.h>
+
+/* For each lane, the last epoch that comes before some point. */
+struct clock {
+    uint64_t *epochs;
+    size_t size;
+};
+
+/* A point in one lane, with all that comes before it. */
+struct mark {
+    size_t lane;
+    struct clock clock;
+};
+
+/* One lane's latest read, or latest write, of each byte that the host has not waited for. */
+struct history {
+    struct span *spans;
+    TAILQ_HEAD(, access) by_age;
+};
+
+struct lane {
+    size_t index;
+    CUcontext context;
+    CUstream handle; /* for messages, and to release a stall after the stream is destroyed */
+    STAILQ_HEAD(, op) ops;
+    size_t queued_bytes;
+    struct clock clock;
+    uint64_t issued, done;
+    uint64_t observed;    /* the host knows that this much has run */
+    uint64_t released;    /* stalls up to here have ended */
+    uint64_t last_access; /* the newest epoch in the histories */
+    struct history reads, writes;
+    bool blocking; /* the legacy stream waits for it */
+    bool retired, in_host_function;
+};
+
+enum op_kind {
+    OP_BUILT_IN,
+    OP_KERNEL,
+    OP_HOST_FUNCTION,
+    OP_WAIT,
+    OP_WAIT_VALUE,
+    OP_STALL
+};
+
+/* One allocation: this header, the ranges, then the payload. */
+struct op {
+    STAILQ_ENTRY(op) link;
+    enum op_kind kind;
+    const char *name;
+    size_t bytes;
+    size_t batch_position; /* this many operations before it are unordered with it */
+    unsigned pageable;     /* a bit for each range that is ordinary host memory */
+    uint64_t *traffic;     /* the counter that its first range adds to */
+    void (*run)(struct op *op, void *const *data);
+    union {
+        struct {
+            size_t lane;
+            uint64_t epoch;
+        } wait;
+        struct {
+            uint32_t value, flags;
+        } watch;
+        struct {
+            uint32_t value, bytes;
+        } fill;
+        struct {
+            standin_kernel *function;
+            void *argument;
+            bool copied;
+        } kernel;
+        struct {
+            CUhostFn function;
+            void *argument;
+        } host;
+        struct {
+            CUevent event;
+            uint64_t serial;
+        } stamp;
+        CUdeviceptr freed;
+        CUcontext faulted;
+    };
+    size_t range_count;
+    standin_range ranges[];
+};
+
+static inline bool op_is_pageable(const struct op *op, size_t range)
+{
+    return op->pageable && (op->pageable >> range & 1);
+}
+
+/* clock.c */
+uint64_t clock_at(const struct clock *clock, size_t lane);
+void clock_raise(struct clock *clock, size_t lane, uint64_t epoch);
+void clock_join(struct clock *clock, const struct clock *other);
+void clock_clear(struct clock *clock);
+void mark_set(struct mark *mark, size_t lane, const struct clock *clock);
+
+/* queue.c */
+struct op *op_create(enum op_kind kind, const standin_range *ranges, size_t count, size_t payload);
+struct op *op_clone(const struct op *op);
+void *op_payload(struct op *op);
+void op_destroy(struct op *op);
+
+struct lane *lane_open(CUcontext context, CUstream handle);
+/* NULL past the last lane. */
+struct lane *lane_at(size_t index);
+/* Takes the operation, and checks its ranges for races. */
+void lane_push(struct lane *lane, struct op *op);
+void lane_wait(struct lane *lane, size_t other, const struct clock *clock);
+void queue_reset(void);
+
+/* schedule.c */
+/* Runs what can run of the work before `target`; true if none is left. */
+bool queue_advance(const struct clock *target);
+/* Blocks until that work has run, and orders the host after it. */
+void queue_wait(const struct clock *target);
+/* The same without the ordering. */
+void queue_finish(const struct clock *target);
+/* A query: true, with the host ordered after the work, if it has run. */
+bool queue_poll(const struct clock *target);
+/* Joins the clocks of one context's lanes, or for NULL of all. */
+void queue_everything(CUcontext context, struct clock *out);
+void queue_wait_for_context(CUcontext context);
+/* A lane has grown deep: queue_relieve, at the end of the call, runs it. */
+void queue_mark_deep(struct lane *lane);
+void queue_relieve(void);
+
+/* race.c */
+/* Checks and records the accesses of the lane's newest operation. */
+void race_record(struct lane *lane, const struct op *op);
+/* Checks an access that happens now on the host, or next on `lane`; `verb` is for the message. */
+void race_check(const struct lane *lane, const standin_range *range, const char *verb);
+/* Drops the history of memory that is going away. */
+void race_forget(const standin_range *range);
+void race_prune(struct lane *lane);
+
+#endif
