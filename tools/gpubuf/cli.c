@@ -1,0 +1,224 @@
+/* Parses a subcommand's words, prints its help, and words the command's errors. */
+#include "tools/gpubuf/cli.h"
+
+#include "common/compiler.h"
+#include "tools/gpubuf/progress.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const cli_flag config_flag = {"config", "FILE",
+                                     "read FILE instead of searching for gpubuf.ini"};
+static const cli_flag set_flag = {"set", "SECTION.KEY=VALUE",
+                                  "override one setting; may be repeated"};
+static const cli_flag json_flag = {"json", NULL, "print one JSON object"};
+static const cli_flag help_flag = {"help", NULL, "print this help"};
+
+enum {
+    SHARED_FLAGS = 4
+};
+
+/* Every flag that a command accepts. */
+typedef struct flag_list {
+    const cli_flag *flags[CLI_MAX_FLAGS + SHARED_FLAGS];
+    size_t count;
+} flag_list;
+
+static flag_list flags_of(const cli_command *command)
+{
+    flag_list list = {0};
+    for (size_t i = 0; i < CLI_MAX_FLAGS && command->flags[i].name; i++) {
+        list.flags[list.count++] = &command->flags[i];
+    }
+    if (command->takes_config) {
+        list.flags[list.count++] = &config_flag;
+        list.flags[list.count++] = &set_flag;
+    }
+    if (command->takes_json) {
+        list.flags[list.count++] = &json_flag;
+    }
+    list.flags[list.count++] = &help_flag;
+    return list;
+}
+
+__attribute__((format(printf, 1, 0))) static void complain(const char *format, va_list values)
+{
+    progress_clear();
+    fputs("gpubuf: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+}
+
+int cli_fail(const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    complain(format, values);
+    va_end(values);
+    return EXIT_FAILURE;
+}
+
+int cli_misuse(const cli_command *command, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    complain(format, values);
+    va_end(values);
+    fprintf(stderr, "Try 'gpubuf %s%s--help'.\n", command ? command->name : "", command ? " " : "");
+    return EXIT_USAGE;
+}
+
+static void print_help(const cli_command *command)
+{
+    enum {
+        HELP_COLUMN = 27
+    };
+    printf("Usage: gpubuf %s [OPTION]...%s%s\n%s.\n\n", command->name, command->operand ? " " : "",
+           command->operand ? command->operand : "", command->summary);
+    if (command->details) {
+        printf("%s\n", command->details);
+    }
+    const flag_list list = flags_of(command);
+    for (size_t i = 0; i < list.count; i++) {
+        const cli_flag *flag = list.flags[i];
+        const int width = printf("  --%s %s", flag->name, flag->value ? flag->value : "");
+        printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", flag->help);
+    }
+    printf("\nExit status: 0 on success, 1 on failure, 2 for a wrong command line.\n");
+}
+
+/* The flag that "--name" or "--name=value" names, or NULL. */
+static const cli_flag *find_flag(const cli_command *command, const char *word)
+{
+    if (strcmp(word, "-h") == 0) {
+        return &help_flag;
+    }
+    if (strncmp(word, "--", 2) != 0) {
+        return NULL;
+    }
+    const size_t length = strcspn(word + 2, "=");
+    const flag_list list = flags_of(command);
+    for (size_t i = 0; i < list.count; i++) {
+        const char *name = list.flags[i]->name;
+        if (strlen(name) == length && strncmp(word + 2, name, length) == 0) {
+            return list.flags[i];
+        }
+    }
+    return NULL;
+}
+
+static size_t length_of(const char *const *list)
+{
+    size_t length = 0;
+    while (list && list[length]) {
+        length++;
+    }
+    return length;
+}
+
+static void store_flag(cli_arguments *arguments, const cli_flag *flag, const char *value)
+{
+    if (flag == &config_flag) {
+        arguments->config = value;
+    } else if (flag == &set_flag) {
+        arguments->overrides[length_of(arguments->overrides)] = value;
+    } else if (flag == &json_flag) {
+        arguments->json = true;
+    } else {
+        arguments->values[flag - arguments->command->flags] = value;
+    }
+}
+
+enum {
+    KEEP_GOING = -1 /* in place of an exit status */
+};
+
+/* Takes the flag at words[*at], and its value. */
+static int take_flag(cli_arguments *arguments, int count, char *const *words, int *at)
+{
+    const cli_command *command = arguments->command;
+    const char *word = words[*at];
+    const cli_flag *flag = find_flag(command, word);
+    if (!flag) {
+        return cli_misuse(command, "%s has no option '%s'", command->name, word);
+    }
+    if (flag == &help_flag) {
+        print_help(command);
+        return EXIT_SUCCESS;
+    }
+    const char *equals = strchr(word, '=');
+    if (!flag->value && equals) {
+        return cli_misuse(command, "--%s takes no value", flag->name);
+    }
+    const char *value = "";
+    if (equals) {
+        value = equals + 1;
+    } else if (flag->value && *at + 1 < count) {
+        value = words[++*at];
+    }
+    if (flag->value && !*value) {
+        return cli_misuse(command, "--%s needs %s", flag->name, flag->value);
+    }
+    if (flag == &set_flag && arguments->overrides[CLI_MAX_OVERRIDES - 1]) {
+        return cli_misuse(command, "--set may be given at most %d times", CLI_MAX_OVERRIDES);
+    }
+    store_flag(arguments, flag, value);
+    return KEEP_GOING;
+}
+
+static int parse(cli_arguments *arguments, int count, char *const *words)
+{
+    const cli_command *command = arguments->command;
+    bool flags_ended = false;
+    for (int at = 0; at < count; at++) {
+        const char *word = words[at];
+        if (!flags_ended && strcmp(word, "--") == 0) {
+            flags_ended = true;
+        } else if (!flags_ended && word[0] == '-' && word[1]) {
+            const int status = take_flag(arguments, count, words, &at);
+            if (status != KEEP_GOING) {
+                return status;
+            }
+        } else if (command->operand && !arguments->operand) {
+            arguments->operand = word;
+        } else {
+            return cli_misuse(command, "%s did not expect '%s'", command->name, word);
+        }
+    }
+    if (command->operand && !arguments->operand) {
+        return cli_misuse(command, "%s needs %s", command->name, command->operand);
+    }
+    return KEEP_GOING;
+}
+
+int cli_run(const cli_command *command, int count, char *const *words)
+{
+    cli_arguments arguments = {.command = command};
+    const int status = parse(&arguments, count, words);
+    return status == KEEP_GOING ? command->run(&arguments) : status;
+}
+
+const char *cli_value(const cli_arguments *arguments, const char *name)
+{
+    const cli_flag *flags = arguments->command->flags;
+    for (size_t i = 0; i < CLI_MAX_FLAGS && flags[i].name; i++) {
+        if (strcmp(flags[i].name, name) == 0) {
+            return arguments->values[i];
+        }
+    }
+    return NULL;
+}
+
+gpubuf_status cli_open(const cli_arguments *arguments, const char *const *extra,
+                       gpubuf_runtime **out)
+{
+    const size_t given = length_of(arguments->overrides);
+    const size_t added = min_size(length_of(extra), CLI_MAX_OVERRIDES);
+    const char *all[2 * CLI_MAX_OVERRIDES + 1];
+    for (size_t i = 0; i < given + added; i++) {
+        all[i] = i < given ? arguments->overrides[i] : extra[i - given];
+    }
+    all[given + added] = NULL;
+    return gpubuf_open(arguments->config, all, out);
+}

@@ -1,0 +1,61 @@
+/* What a subcommand declares, and what it is given: flags, operands, exit codes and errors. */
+#ifndef TOOLS_CLI_H
+#define TOOLS_CLI_H
+
+#include <gpubuf/runtime.h>
+
+#include <stdio.h>
+
+enum {
+    EXIT_USAGE = 2, /* beside EXIT_SUCCESS and EXIT_FAILURE */
+    CLI_MAX_FLAGS = 8,
+    CLI_MAX_OVERRIDES = 256,
+};
+
+/* A flag of one command. A NULL name ends the list. */
+typedef struct cli_flag {
+    const char *name;  /* without its dashes */
+    const char *value; /* what the help calls its value, or NULL if it takes none */
+    const char *help;
+} cli_flag;
+
+typedef struct cli_arguments cli_arguments;
+
+typedef struct cli_command {
+    const char *name;
+    const char *operand; /* what the help calls its one operand, or NULL if it takes none */
+    const char *summary; /* one line, for `gpubuf --help` */
+    const char *details; /* NULL, or paragraphs for its own help, ending with a newline */
+    bool takes_config;   /* --config and --set */
+    bool takes_json;     /* --json */
+    cli_flag flags[CLI_MAX_FLAGS];
+    int (*run)(const cli_arguments *arguments); /* returns the exit status */
+} cli_command;
+
+struct cli_arguments {
+    const cli_command *command;
+    const char *operand;
+    const char *config;                           /* NULL: search */
+    const char *overrides[CLI_MAX_OVERRIDES + 1]; /* each --set, then NULL */
+    bool json;
+    const char *values[CLI_MAX_FLAGS]; /* read them with cli_value */
+};
+
+/* Parses the words after the command's name, and runs it or prints its help. */
+int cli_run(const cli_command *command, int count, char *const *words);
+
+/* The value of one of the command's own flags: "" if it takes none, NULL if it was not given. */
+const char *cli_value(const cli_arguments *arguments, const char *name);
+
+/* Prints "gpubuf: ..." on standard error, and returns EXIT_FAILURE. */
+int cli_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Likewise, pointing to the help of `command` (NULL: the general one), and returns EXIT_USAGE. */
+int cli_misuse(const cli_command *command, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* gpubuf_open with --config and --set, then `extra`, which wins: NULL, or a list ended by NULL. */
+gpubuf_status cli_open(const cli_arguments *arguments, const char *const *extra,
+                       gpubuf_runtime **out);
+
+#endif

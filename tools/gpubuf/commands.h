@@ -1,0 +1,7 @@
+/* The subcommands. Each is defined in the file or folder of its name, and listed in main.c. */
+#ifndef TOOLS_COMMANDS_H
+#define TOOLS_COMMANDS_H
+
+#include "tools/gpubuf/cli.h"
+
+#endif
