@@ -1,0 +1,152 @@
+/* Fills and copies words on a context's stream, or on the CPU. */
+#include "tests/support/kernels.h"
+
+#include "tests/support/driver.h"
+#include "tests/support/require.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef unsigned long long device_address;
+
+enum {
+    WORD = sizeof(uint32_t),
+    LAST_SPECIAL_STREAM = 2, /* NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD */
+};
+
+/* The special streams belong to whichever device is current. */
+static gpubuf_stream launch_stream(gpubuf_context *context)
+{
+    gpubuf_stream stream = gpubuf_context_stream(context);
+    if ((uintptr_t)stream <= LAST_SPECIAL_STREAM) {
+        REQUIRE_OK(gpubuf_context_make_current(context));
+    }
+    return stream;
+}
+
+/* Lets the stand-in's race detector see what the CPU does. */
+static void declare_cpu_access(gpubuf_context *context, const void *address, size_t words,
+                               standin_mode mode)
+{
+    if (gpubuf_has_device(gpubuf_context_runtime(context)) && standin()) {
+        standin()->cpu_access(
+            (standin_range){.address = address, .bytes = words * WORD, .mode = mode});
+    }
+}
+
+void kernel_fill(gpubuf_context *context, void *to, uint32_t value, size_t words)
+{
+    if (words == 0) {
+        return;
+    }
+    if (runs_on_gpu(context)) {
+        const int result =
+            DRIVER_CALL(cuMemsetD32Async, (device_address, unsigned, size_t, gpubuf_stream),
+                        (uintptr_t)to, value, words, launch_stream(context));
+        REQUIRE(result == 0, "cuMemsetD32Async gave %d", result);
+        return;
+    }
+    declare_cpu_access(context, to, words, STANDIN_WRITE);
+    uint32_t *word = to;
+    for (size_t i = 0; i < words; i++) {
+        word[i] = value;
+    }
+}
+
+void kernel_copy(gpubuf_context *context, void *to, const void *from, size_t words)
+{
+    if (words == 0) {
+        return;
+    }
+    if (runs_on_gpu(context)) {
+        const int result =
+            DRIVER_CALL(cuMemcpyDtoDAsync, (device_address, device_address, size_t, gpubuf_stream),
+                        (uintptr_t)to, (uintptr_t)from, words * WORD, launch_stream(context));
+        REQUIRE(result == 0, "cuMemcpyDtoDAsync gave %d", result);
+        return;
+    }
+    declare_cpu_access(context, from, words, STANDIN_READ);
+    declare_cpu_access(context, to, words, STANDIN_WRITE);
+    memcpy(to, from, words * WORD);
+}
+
+void fetch_words(gpubuf_context *context, uint32_t *to, const void *from, size_t words)
+{
+    if (!runs_on_gpu(context)) {
+        kernel_copy(context, to, from, words);
+        return;
+    }
+    gpubuf_stream stream = launch_stream(context);
+    int result = DRIVER_CALL(cuMemcpyDtoHAsync, (void *, device_address, size_t, gpubuf_stream), to,
+                             (uintptr_t)from, words * WORD, stream);
+    REQUIRE(result == 0, "cuMemcpyDtoHAsync gave %d", result);
+    result = DRIVER_CALL(cuStreamSynchronize, (gpubuf_stream), stream);
+    REQUIRE(result == 0, "cuStreamSynchronize gave %d", result);
+}
+
+static uint32_t *new_array(size_t words)
+{
+    uint32_t *array = calloc(words + 1, WORD);
+    REQUIRE(array, "no memory for %zu words", words);
+    return array;
+}
+
+static void require_all_then_free(uint32_t *array, uint32_t value, size_t words)
+{
+    for (size_t i = 0; i < words; i++) {
+        REQUIRE(array[i] == value, "word %zu of %zu is %#x, not %#x", i, words, array[i], value);
+    }
+    free(array);
+}
+
+void require_block_holds(gpubuf_context *context, const void *block, uint32_t value, size_t words)
+{
+    uint32_t *array = new_array(words);
+    fetch_words(context, array, block, words);
+    require_all_then_free(array, value, words);
+}
+
+gpubuf_buffer *new_words(gpubuf_runtime *runtime, size_t words)
+{
+    gpubuf_buffer *buffer = NULL;
+    REQUIRE_OK(gpubuf_buffer_create(runtime, words, WORD, &buffer));
+    return buffer;
+}
+
+static size_t words_in(const gpubuf_buffer *buffer)
+{
+    return gpubuf_buffer_length(buffer) * gpubuf_buffer_element_size(buffer) / WORD;
+}
+
+void action_fill(gpubuf_context *context, gpubuf_buffer *buffer, uint32_t value)
+{
+    gpubuf_operand operand = gpubuf_writes(buffer);
+    gpubuf_action *action = NULL;
+    REQUIRE_OK(gpubuf_prepare_action(context, &operand, 1, &action));
+    kernel_fill(context, operand.pointer, value, words_in(buffer));
+    REQUIRE_OK(gpubuf_register_action(action));
+}
+
+void action_copy(gpubuf_context *context, gpubuf_buffer *to, gpubuf_buffer *from)
+{
+    gpubuf_operand operands[] = {gpubuf_writes(to), gpubuf_reads(from)};
+    gpubuf_action *action = NULL;
+    REQUIRE(words_in(to) == words_in(from), "the buffers differ in size");
+    REQUIRE_OK(gpubuf_prepare_action(context, operands, 2, &action));
+    kernel_copy(context, operands[0].pointer, operands[1].pointer, words_in(to));
+    REQUIRE_OK(gpubuf_register_action(action));
+}
+
+void action_touch(gpubuf_context *context, gpubuf_operand operand)
+{
+    gpubuf_action *action = NULL;
+    REQUIRE_OK(gpubuf_prepare_action(context, &operand, 1, &action));
+    REQUIRE_OK(gpubuf_register_action(action));
+}
+
+void require_buffer_holds(gpubuf_buffer *buffer, uint32_t value)
+{
+    uint32_t *array = new_array(words_in(buffer));
+    REQUIRE_OK(gpubuf_get_data(buffer, array, 0, 1, gpubuf_buffer_length(buffer)));
+    require_all_then_free(array, value, words_in(buffer));
+}

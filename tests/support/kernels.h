@@ -1,0 +1,31 @@
+/* "Kernels" and whole actions on 32-bit words, for any context: the driver's memset and copy on a
+   GPU, the CPU elsewhere. All abort on failure. */
+#ifndef TESTS_SUPPORT_KERNELS_H
+#define TESTS_SUPPORT_KERNELS_H
+
+#include <gpubuf/gpubuf.h>
+
+/* On pointers of the context's side, from an action or gpubuf_malloc(). One driver call each. */
+void kernel_fill(gpubuf_context *context, void *to, uint32_t value, size_t words);
+void kernel_copy(gpubuf_context *context, void *to, const void *from, size_t words);
+
+/* Waits for the context's stream, then fetches words from a pointer of its side. */
+void fetch_words(gpubuf_context *context, uint32_t *to, const void *from, size_t words);
+
+/* Requires every one of those words to be `value`. */
+void require_block_holds(gpubuf_context *context, const void *block, uint32_t value, size_t words);
+
+/* A new buffer of 32-bit elements. */
+gpubuf_buffer *new_words(gpubuf_runtime *runtime, size_t words);
+
+/* One action each, on whole buffers of equal size; use views for parts. */
+void action_fill(gpubuf_context *context, gpubuf_buffer *buffer, uint32_t value);
+void action_copy(gpubuf_context *context, gpubuf_buffer *to, gpubuf_buffer *from);
+
+/* Prepares and registers one operand, and launches nothing. */
+void action_touch(gpubuf_context *context, gpubuf_operand operand);
+
+/* Requires every word to be `value`, reading with gpubuf_get_data(). */
+void require_buffer_holds(gpubuf_buffer *buffer, uint32_t value);
+
+#endif

@@ -1,0 +1,92 @@
+/* Everything that a Criterion test needs. Link it with $(SUPPORT_LIBS).
+
+       TEST_ON(ALL_STACKS, buffers, a_fill_is_read_back)
+       {
+           gpubuf_runtime *runtime = open_stack(stack, NULL);
+           ...
+           close_without_leaks(runtime);
+       }
+
+   makes buffers::a_fill_is_read_back_on_host_async and so on, each given `stack`. Those that need
+   a GPU are skipped where there is none. */
+#ifndef TESTS_SUPPORT_SUPPORT_H
+#define TESTS_SUPPORT_SUPPORT_H
+
+#include "tests/support/driver.h"
+#include "tests/support/kernels.h"
+#include "tests/support/random.h"
+#include "tests/support/require.h"
+#include "tests/support/stacks.h"
+
+#include <criterion/criterion.h>
+
+#include <string.h>
+
+/* Seconds, for every test: Criterion lets an overrun pass when timeouts are mixed. */
+#define TEST_TIMEOUT 120
+
+/* A test that runs once. */
+#define TEST(suite, name) Test(suite, name, .timeout = TEST_TIMEOUT)
+
+/* A test that runs on each stack of one set below, with the async flow; or with each flow. */
+#define TEST_ON(stacks, suite, name)                                                               \
+    STACK_TEST_BODY(suite, name);                                                                  \
+    stacks(STACK_TEST, suite, name, async) STACK_TEST_BODY(suite, name)
+#define TEST_FLOWS_ON(stacks, suite, name)                                                         \
+    STACK_TEST_BODY(suite, name);                                                                  \
+    stacks(STACK_TEST, suite, name, async) stacks(STACK_TEST, suite, name, sync)                   \
+        stacks(STACK_TEST, suite, name, check) STACK_TEST_BODY(suite, name)
+
+/* clang-format off */
+#define DEFAULT_STACK(each, ...)   each(pool, __VA_ARGS__)
+#define CPU_STACKS(each, ...)      each(host, __VA_ARGS__) each(pool_host, __VA_ARGS__)
+#define SHARED_STACKS(each, ...)   each(zero_copy, __VA_ARGS__) each(unified, __VA_ARGS__)
+#define GPU_POOL_STACKS(each, ...) each(pool, __VA_ARGS__) each(slabs, __VA_ARGS__)
+#define POOL_STACKS(each, ...)     each(pool_host, __VA_ARGS__) GPU_POOL_STACKS(each, __VA_ARGS__)
+#define MIRRORED_STACKS(each, ...) each(pinned, __VA_ARGS__) GPU_POOL_STACKS(each, __VA_ARGS__)
+#define GPU_STACKS(each, ...)      MIRRORED_STACKS(each, __VA_ARGS__) SHARED_STACKS(each, __VA_ARGS__)
+#define ALL_STACKS(each, ...)      CPU_STACKS(each, __VA_ARGS__) GPU_STACKS(each, __VA_ARGS__)
+/* clang-format on */
+
+#define STACK_TEST_BODY(suite, name) static void suite##_##name(const test_stack *stack)
+#define STACK_TEST(id, suite, name, flow)                                                          \
+    TEST(suite, name##_on_##id##_##flow)                                                           \
+    {                                                                                              \
+        const test_stack chosen = stack_of(STACK_##id, FLOW_##flow);                               \
+        skip_unless(stack_can_run(&chosen), "needs a GPU or the stand-in driver");                 \
+        suite##_##name(&chosen);                                                                   \
+    }
+
+static inline void skip_unless(bool possible, const char *reason)
+{
+    if (!possible) {
+        cr_skip_test("%s", reason);
+    }
+}
+
+/* The stand-in's controls; skips the test with a real driver, or none. */
+static inline const standin_controls *standin_or_skip(void)
+{
+    skip_unless(standin() != NULL, "needs the stand-in driver");
+    return standin();
+}
+
+/* These end the test, printing gpubuf_last_error(). Use REQUIRE in other threads and children. */
+#define ASSERT_OK(call) assert_status_at(__FILE__, __LINE__, #call, (call), GPUBUF_OK, "")
+#define ASSERT_STATUS(call, expected)                                                              \
+    assert_status_at(__FILE__, __LINE__, #call, (call), (expected), "")
+/* The call fails with that status, and its message contains `text`. */
+#define ASSERT_ERROR(call, expected, text)                                                         \
+    assert_status_at(__FILE__, __LINE__, #call, (call), (expected), (text))
+
+static inline void assert_status_at(const char *file, int line, const char *call,
+                                    gpubuf_status status, gpubuf_status expected, const char *text)
+{
+    const char *cause = status == GPUBUF_OK ? "" : gpubuf_last_error();
+    if (status != expected || !strstr(cause, text)) {
+        cr_assert_fail("%s:%d: %s gave %s \"%s\", not %s \"%s\"", file, line, call,
+                       gpubuf_status_name(status), cause, gpubuf_status_name(expected), text);
+    }
+}
+
+#endif
