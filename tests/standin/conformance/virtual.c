@@ -1,0 +1,59 @@
+/* Virtual memory management. */
+#include "../fixture.h"
+
+SUITE(virtual_memory, open_device);
+
+Test(virtual_memory, sizes_are_whole_granules)
+{
+    const CUmemAllocationProp properties = memory_on(0);
+    CUmemGenericAllocationHandle handle = 0;
+    size_t granule = 0;
+    OK(cu.MemGetAllocationGranularity(&granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    cr_assert_eq(granule, GRANULE);
+    ANSWERS(cu.MemCreate(&handle, MIB, &properties, 0), INVALID_VALUE);
+}
+
+Test(virtual_memory, a_handle_is_mapped_and_unmapped_whole)
+{
+    const CUmemGenericAllocationHandle handle = new_handle(2 * GRANULE);
+    const CUdeviceptr base = reserve(4 * GRANULE);
+    CUipcMemHandle shared;
+    ANSWERS(cu.MemMap(base, GRANULE, 0, handle, 0), NOT_SUPPORTED);
+    ANSWERS(cu.MemMap(base, GRANULE, GRANULE, handle, 0), NOT_SUPPORTED);
+    OK(cu.MemMap(base, 2 * GRANULE, 0, handle, 0));
+    ANSWERS(cu.MemMap(base, 2 * GRANULE, 0, handle, 0), INVALID_VALUE);
+    OK(allow_access(base, 2 * GRANULE, 0));
+    ANSWERS(cu.MemUnmap(base, GRANULE), INVALID_VALUE);
+    ANSWERS(cu.IpcGetMemHandle(&shared, base), INVALID_VALUE);
+    ANSWERS(cu.MemAddressFree(base, 4 * GRANULE), INVALID_VALUE);
+    OK(cu.MemUnmap(base, 2 * GRANULE));
+    OK(cu.MemAddressFree(base, 4 * GRANULE));
+    OK(cu.MemRelease(handle));
+}
+
+Test(virtual_memory, copies_and_unmaps_span_adjacent_mappings)
+{
+    const CUdeviceptr base = reserve(2 * GRANULE);
+    const uint32_t words[] = {1, 2};
+    map_new(base, GRANULE);
+    map_new(base + GRANULE, GRANULE);
+    OK(cu.MemcpyHtoDAsync(base + GRANULE - 4, words, sizeof words, s));
+    cr_assert(word_at(base + GRANULE - 4) == 1 && word_at(base + GRANULE) == 2);
+    OK(cu.MemUnmap(base, 2 * GRANULE));
+    OK(cu.MemAddressFree(base, 2 * GRANULE));
+}
+
+Test(virtual_memory, bytes_belong_to_the_handle)
+{
+    const CUmemGenericAllocationHandle handle = new_handle(GRANULE);
+    const CUdeviceptr base = reserve(3 * GRANULE);
+    OK(cu.MemMap(base, GRANULE, 0, handle, 0));
+    OK(cu.MemMap(base + GRANULE, GRANULE, 0, handle, 0));
+    OK(allow_access(base, 2 * GRANULE, 0));
+    OK(cu.MemsetD32Async(base + 8, 42, 1, s));
+    cr_assert_eq(word_at(base + GRANULE + 8), 42);
+    OK(cu.MemUnmap(base, 2 * GRANULE));
+    OK(cu.MemMap(base + 2 * GRANULE, GRANULE, 0, handle, 0));
+    OK(allow_access(base + 2 * GRANULE, GRANULE, 0));
+    cr_assert_eq(word_at(base + 2 * GRANULE + 8), 42);
+}

@@ -1,0 +1,221 @@
+/* Loads the driver as the plugins do, and makes the objects that tests need. */
+#include "fixture.h"
+
+#include <pthread.h>
+#include <string.h>
+
+struct driver_functions cu;
+const standin_controls *standin;
+CUcontext context;
+CUstream s, s2;
+
+static uint32_t *gate;
+
+static const char *name_of(CUresult result)
+{
+    const char *name = NULL;
+    return cu.GetErrorName(result, &name) == CUDA_SUCCESS ? name : "an unknown code";
+}
+
+void expect_result(CUresult got, CUresult wanted, const char *call, const char *file, int line)
+{
+    /* A passing assertion costs a message to the runner, and some tests make a million calls. */
+    if (got != wanted)
+        cr_assert_fail("%s:%d: %s gave %s, not %s", file, line, call, name_of(got),
+                       name_of(wanted));
+}
+
+void (*driver_function(const char *name, int version))(void)
+{
+    void *address = NULL;
+    void (*function)(void) = NULL;
+    if (cu.GetProcAddress(name, &address, version, CU_GET_PROC_ADDRESS_DEFAULT, NULL) ==
+        CUDA_SUCCESS)
+        memcpy(&function, &address, sizeof function);
+    return function;
+}
+
+static void (*required(const char *name, int version))(void)
+{
+    void (*function)(void) = driver_function(name, version);
+    if (!function)
+        cr_assert_fail("the driver lacks %s at version %d", name, version);
+    return function;
+}
+
+void load_driver(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *entry = library ? dlsym(library, "cuGetProcAddress_v2") : NULL;
+    if (!entry)
+        cr_skip_test("no CUDA driver of version 12.0 or later");
+    memcpy(&cu.GetProcAddress, &entry, sizeof entry);
+#define RESOLVE(name, version) cu.name = (PFN_cu##name##_v##version)required("cu" #name, version);
+    DRIVER_FUNCTIONS(RESOLVE)
+    standin = standin_find();
+}
+
+void open_device(void)
+{
+    load_driver();
+    const CUresult started = cu.Init(0);
+    if (started == CUDA_ERROR_NO_DEVICE)
+        cr_skip_test("no GPU");
+    OK(started);
+    OK(cu.DevicePrimaryCtxRetain(&context, 0));
+    OK(cu.CtxSetCurrent(context));
+    s = new_stream(CU_STREAM_NON_BLOCKING);
+    s2 = new_stream(CU_STREAM_NON_BLOCKING);
+    gate = NULL;
+}
+
+void open_standin(void)
+{
+    standin = standin_find();
+    if (!standin)
+        cr_skip_test("needs the stand-in driver's controls");
+    else
+        reopen_standin(standin->settings());
+}
+
+void reopen_standin(standin_settings settings)
+{
+    standin->reset(&settings);
+    standin->count_violations(true);
+    open_device();
+}
+
+CUdeviceptr device_memory(size_t bytes)
+{
+    CUdeviceptr address = 0;
+    OK(cu.MemAlloc(&address, bytes));
+    return address;
+}
+
+void *locked_memory(size_t bytes)
+{
+    void *block = NULL;
+    OK(cu.MemHostAlloc(&block, bytes, CU_MEMHOSTALLOC_DEVICEMAP));
+    return block;
+}
+
+CUdeviceptr managed_memory(size_t bytes)
+{
+    CUdeviceptr address = 0;
+    OK(cu.MemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL));
+    return address;
+}
+
+CUstream new_stream(unsigned flags)
+{
+    CUstream stream = NULL;
+    OK(cu.StreamCreate(&stream, flags));
+    return stream;
+}
+
+CUevent new_event(void)
+{
+    CUevent event = NULL;
+    OK(cu.EventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    return event;
+}
+
+CUevent recorded_on(CUstream stream)
+{
+    CUevent event = new_event();
+    OK(cu.EventRecord(event, stream));
+    return event;
+}
+
+uint32_t word_at(CUdeviceptr address)
+{
+    uint32_t word = 0;
+    OK(cu.CtxSynchronize());
+    OK(cu.MemcpyDtoH(&word, address, sizeof word));
+    return word;
+}
+
+void *pointer_to(CUdeviceptr address)
+{
+    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+CUmemAllocationProp memory_on(CUdevice device)
+{
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
+}
+
+CUmemGenericAllocationHandle new_handle(size_t bytes)
+{
+    const CUmemAllocationProp properties = memory_on(0);
+    CUmemGenericAllocationHandle handle = 0;
+    OK(cu.MemCreate(&handle, bytes, &properties, 0));
+    return handle;
+}
+
+CUdeviceptr reserve(size_t bytes)
+{
+    CUdeviceptr address = 0;
+    OK(cu.MemAddressReserve(&address, bytes, 0, 0, 0));
+    return address;
+}
+
+CUresult allow_access(CUdeviceptr address, size_t bytes, CUdevice device)
+{
+    const CUmemAccessDesc access = {.location = memory_on(device).location,
+                                    .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return cu.MemSetAccess(address, bytes, &access, 1);
+}
+
+void map_new(CUdeviceptr address, size_t bytes)
+{
+    const CUmemGenericAllocationHandle handle = new_handle(bytes);
+    OK(cu.MemMap(address, bytes, 0, handle, 0));
+    OK(allow_access(address, bytes, 0));
+    OK(cu.MemRelease(handle));
+}
+
+void close_gate(CUstream stream)
+{
+    if (!gate)
+        gate = locked_memory(sizeof *gate);
+    __atomic_store_n(gate, 0, __ATOMIC_RELEASE);
+    OK(cu.StreamWaitValue32(stream, (uintptr_t)gate, 1, CU_STREAM_WAIT_VALUE_EQ));
+}
+
+void open_gate(void)
+{
+    __atomic_store_n(gate, 1, __ATOMIC_RELEASE);
+}
+
+struct errand {
+    CUresult (*function)(void);
+    CUresult result;
+};
+
+static void *run_errand(void *argument)
+{
+    struct errand *errand = argument;
+    errand->result = errand->function();
+    return NULL;
+}
+
+CUresult on_new_thread(CUresult (*function)(void))
+{
+    struct errand errand = {.function = function};
+    pthread_t thread;
+    cr_assert_eq(pthread_create(&thread, NULL, run_errand, &errand), 0);
+    pthread_join(thread, NULL);
+    return errand.result;
+}
+
+CUgraphExec finish_graph(void)
+{
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    OK(cu.StreamEndCapture(s, &graph));
+    OK(cu.GraphInstantiateWithFlags(&executable, graph, 0));
+    OK(cu.GraphDestroy(graph));
+    return executable;
+}
