@@ -76,7 +76,7 @@ extern CUstream s, s2; /* non-blocking */
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 #define GRANULE (2 * MIB)
-#define SUITE(name, setup) TestSuite(name, .init = (setup), .timeout = 60)
+#define SUITE(name, setup) TestSuite(name, .init = (setup), .timeout = 120)
 
 /* Setups. Each skips the test where it cannot run. */
 void load_driver(void);

@@ -152,7 +152,7 @@ Test(races, detection_agrees_with_a_model_byte_for_byte)
             cr_assert_fail("step %d", step);
         if (rand_r(&seed) % 4 == 0) {
             OK(cu.StreamSynchronize(streams[stream]));
-            memset(model[stream], 0, MODEL_BYTES);
+            memset(model[stream], 0, sizeof model[stream]);
         }
     }
     cr_assert(standin->violations() > 2000 && standin->violations() < 18000);
