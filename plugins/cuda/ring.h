@@ -1,0 +1,50 @@
+/* The page-locked slots through which pageable memory moves, shared by all threads and devices. */
+#ifndef CUDA_RING_H
+#define CUDA_RING_H
+
+#include "plugins/cuda/crew.h"
+#include "plugins/cuda/instance.h"
+
+enum {
+    RING_SLOTS = 16,
+    /* The most that one stream has at a time, so that a stalled one leaves slots to others. */
+    RING_SHARE = RING_SLOTS / 2,
+    SLOT_PARTS = 256
+};
+
+typedef struct cuda_ring cuda_ring;
+
+/* Between ring_take() and ring_give(), all of it is its taker's. */
+typedef struct ring_slot {
+    size_t position; /* in the ring */
+    gpubuf_block memory;
+    CUevent event; /* of `device` */
+    int device;
+    crew_job job;
+    gpubuf_move cpu_parts[SLOT_PARTS];    /* between the pageable memory and the slot */
+    gpubuf_move device_parts[SLOT_PARTS]; /* between the slot and the device */
+} ring_slot;
+
+/* Who asks for a slot. The thread has entered `device`. */
+typedef struct ring_user {
+    int device;
+    unsigned long long stream_id;
+    size_t slots_held;
+} ring_user;
+
+/* Takes no page-locked memory and starts no thread. */
+gpubuf_status ring_create(cuda_instance *cuda, cuda_ring **out);
+void ring_destroy(cuda_ring *ring);
+crew *ring_crew(cuda_ring *ring);
+/* The size of each slot; zero if the settings leave no room for a ring. */
+size_t ring_slot_bytes(const cuda_ring *ring);
+
+/*
+ * An idle slot, or NULL if none can be had. Only a user that holds none waits, and only for work
+ * of its own stream, which its transfer must follow anyway.
+ */
+ring_slot *ring_take(cuda_ring *ring, ring_user *user);
+/* With `in_flight`, the slot is in use until its event's latest record is reached. */
+void ring_give(cuda_ring *ring, ring_user *user, ring_slot *slot, bool in_flight);
+
+#endif

@@ -1,0 +1,9 @@
+/* The pinned strategy of a build without CUDA: it only says so. */
+#include "plugins/cuda/absent.h"
+#include "plugins/strategy/pinned/head.h"
+
+const gpubuf_strategy *gpubuf_strategy_entry(void)
+{
+    static const gpubuf_strategy table = {.plugin = {PINNED_HEAD, .init = cuda_absent_init}};
+    return &table;
+}

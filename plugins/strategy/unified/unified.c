@@ -1,0 +1,213 @@
+/* The unified strategy: managed memory, kept within what the GPU has free, moved by prefetch. */
+#include "plugins/cuda/instance.h"
+#include "plugins/cuda/operations.h"
+#include "plugins/strategy/unified/head.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/*
+ * Managed memory takes no device memory until it is touched, so the driver's figure of free bytes
+ * may or may not include our blocks. They are counted against the most that it has shown since
+ * there were none.
+ */
+typedef struct budget {
+    size_t live, room;
+} budget;
+
+typedef struct unified {
+    cuda_instance cuda;
+    bool oversubscribe;
+    pthread_mutex_t lock; /* protects the budgets */
+    budget *budgets;      /* one for each device; a block's cookie is the one that it counts in */
+} unified;
+
+/* Without it, the CPU may not touch any managed memory while any kernel runs. */
+static gpubuf_status require_concurrent_access(const cuda_instance *cuda)
+{
+    gpubuf_status status = GPUBUF_OK;
+    for (int device = 0; !status && device < cuda->driver.device_count; device++) {
+        int concurrent = 0;
+        status =
+            CUDA_CALL(cuda, DeviceGetAttribute, &concurrent,
+                      CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, cuda->devices[device].handle);
+        if (!status && !concurrent) {
+            status = cuda->services->fail(GPUBUF_ERROR_UNSUPPORTED,
+                                          "device %d lacks concurrent managed access, which the "
+                                          "unified strategy needs; use pinned",
+                                          device);
+        }
+    }
+    return status;
+}
+
+static void unified_fini(void *self)
+{
+    unified *state = self;
+    cuda_instance_fini(&state->cuda);
+    free(state->budgets);
+    free(state);
+}
+
+static gpubuf_status unified_init(const gpubuf_services *services, void **self)
+{
+    unified *state = malloc(sizeof(*state));
+    if (!state) {
+        return services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for the unified strategy");
+    }
+    *state = (unified){.oversubscribe = services->option(services, "oversubscribe")->number,
+                       .lock = PTHREAD_MUTEX_INITIALIZER};
+    gpubuf_status status = cuda_instance_init(&state->cuda, services);
+    if (status) {
+        free(state);
+        return status;
+    }
+    state->budgets = calloc((size_t)state->cuda.driver.device_count, sizeof(budget));
+    status = state->budgets ? require_concurrent_access(&state->cuda)
+                            : services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for budgets");
+    if (status) {
+        unified_fini(state);
+        return status;
+    }
+    *self = state;
+    return GPUBUF_OK;
+}
+
+static gpubuf_status charge(unified *state, int device, size_t bytes)
+{
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    const gpubuf_status status = CUDA_CALL(&state->cuda, MemGetInfo, &free_bytes, &total_bytes);
+    if (status) {
+        return status;
+    }
+    budget *account = &state->budgets[device];
+    pthread_mutex_lock(&state->lock);
+    account->room = account->live ? max_size(account->room, free_bytes) : free_bytes;
+    const size_t available = min_size(free_bytes, account->room - account->live);
+    account->live += bytes <= available ? bytes : 0;
+    pthread_mutex_unlock(&state->lock);
+    if (bytes > available) {
+        return state->cuda.services->fail(
+            GPUBUF_ERROR_OUT_OF_MEMORY,
+            "%zu bytes of managed memory exceed the %zu that device %d has free; set "
+            "unified.oversubscribe = true to let the driver page them",
+            bytes, available, device);
+    }
+    return GPUBUF_OK;
+}
+
+static void refund(unified *state, const gpubuf_block *block)
+{
+    budget *account = block->cookie;
+    if (account) {
+        pthread_mutex_lock(&state->lock);
+        account->live -= block->bytes;
+        pthread_mutex_unlock(&state->lock);
+    }
+}
+
+static gpubuf_status alloc_managed(unified *state, int device, gpubuf_block *block)
+{
+    if (!state->oversubscribe) {
+        const gpubuf_status status = charge(state, device, block->bytes);
+        if (status) {
+            return status;
+        }
+        block->cookie = &state->budgets[device];
+    }
+    CUdeviceptr address = 0;
+    const gpubuf_status status = CUDA_CALL(&state->cuda, MemAllocManaged, &address,
+                                           max_size(block->bytes, 1), CU_MEM_ATTACH_GLOBAL);
+    if (status) {
+        refund(state, block);
+    }
+    block->pointer = driver_pointer(address);
+    return status;
+}
+
+static gpubuf_status unified_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,
+                                   gpubuf_fence_set *pending)
+{
+    (void)pending;
+    unified *state = self;
+    cuda_scope scope;
+    gpubuf_status status = cuda_enter(&state->cuda, request->place, &scope);
+    if (status) {
+        return status;
+    }
+    gpubuf_block block = {.bytes = request->bytes,
+                          .place = request->place,
+                          .access = GPUBUF_BLOCK_HOST | GPUBUF_BLOCK_DEVICE};
+    status = alloc_managed(state, scope.device, &block);
+    cuda_leave(&state->cuda, &scope);
+    if (!status) {
+        *out = block;
+    }
+    return status;
+}
+
+static void unified_free(void *self, const gpubuf_block *block, uint32_t lane,
+                         const gpubuf_fence *fences, size_t count)
+{
+    (void)lane, (void)fences, (void)count;
+    unified *state = self;
+    cuda_scope scope;
+    if (cuda_enter_quietly(&state->cuda, block->place, &scope)) {
+        (void)CUDA_TRY_TWICE(&state->cuda, MemFree, driver_address(block->pointer));
+        cuda_leave(&state->cuda, &scope);
+        refund(state, block);
+    }
+}
+
+static gpubuf_status unified_describe(void *self, gpubuf_strategy_info *info)
+{
+    return cuda_describe(self, GPUBUF_MEMORY_MANAGED, info);
+}
+
+static gpubuf_status prefetch_rows(const cuda_instance *cuda, CUstream stream, CUdevice target,
+                                   gpubuf_move move)
+{
+    /* Gaps smaller than a page hold no page of their own. */
+    if (move.rows > 1 && move.to_pitch - move.bytes < (size_t)sysconf(_SC_PAGESIZE)) {
+        move.bytes += (move.rows - 1) * move.to_pitch;
+        move.rows = 1;
+    }
+    gpubuf_status status = GPUBUF_OK;
+    for (size_t row = 0; !status && row < move.rows; row++) {
+        status = CUDA_CALL(cuda, MemPrefetchAsync, driver_address(move.to) + row * move.to_pitch,
+                           move.bytes, target, stream);
+    }
+    return status;
+}
+
+static gpubuf_status unified_prefetch(void *self, gpubuf_queue queue, int place,
+                                      const gpubuf_move *moves, size_t count)
+{
+    cuda_instance *cuda = self;
+    cuda_scope scope;
+    gpubuf_status status = cuda_enter(cuda, queue.device, &scope);
+    if (status) {
+        return status;
+    }
+    const CUdevice target = place == GPUBUF_HOST ? CU_DEVICE_CPU : cuda->devices[place].handle;
+    for (size_t i = 0; !status && i < count; i++) {
+        status = prefetch_rows(cuda, queue.stream, target, moves[i]);
+    }
+    cuda_leave(cuda, &scope);
+    return status;
+}
+
+const gpubuf_strategy *gpubuf_strategy_entry(void)
+{
+    static const gpubuf_strategy table = {
+        .plugin = {UNIFIED_HEAD, .init = unified_init, .fini = unified_fini, .stats = cuda_stats},
+        .alloc = unified_alloc,
+        .free = unified_free,
+        .describe = unified_describe,
+        .describe_place = cuda_describe_place,
+        .prefetch = unified_prefetch,
+        CUDA_SHARED_OPERATIONS,
+    };
+    return &table;
+}
