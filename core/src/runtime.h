@@ -25,6 +25,10 @@ struct gpubuf_runtime {
     gpubuf_events *events;
     struct timelines *timelines;
     struct handles *handles;
+    gpubuf_log_level log_level;
+    atomic_bool closed; /* the opener's reference is gone */
+    struct plan *plan;  /* the settings, and the plugins that they name */
+    struct meter *meter;
 };
 
 /* Counts the forks that led to this process. */

@@ -4,8 +4,15 @@
 
 #include <gpubuf/types.h>
 
+enum {
+    ERROR_BYTES = 1024
+};
+
 /* Sets the text and returns `status`. The arguments may point into the text that it replaces. */
 __attribute__((cold, format(printf, 2, 3))) gpubuf_status fail(gpubuf_status status,
                                                                const char *format, ...);
+
+/* GPUBUF_ERROR_SYSTEM, for a failed malloc. */
+__attribute__((cold)) gpubuf_status fail_no_heap(void);
 
 #endif

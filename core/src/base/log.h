@@ -3,9 +3,17 @@
 #define CORE_BASE_LOG_H
 
 #include <gpubuf/types.h>
+#include <stdarg.h>
 
 /* Sends one line, if the runtime's log_level lets it through. */
 __attribute__((format(printf, 3, 4))) void
 log_message(const gpubuf_runtime *runtime, gpubuf_log_level level, const char *format, ...);
+
+__attribute__((format(printf, 3, 0))) void log_message_list(const gpubuf_runtime *runtime,
+                                                            gpubuf_log_level level,
+                                                            const char *format, va_list arguments);
+
+/* Frees the logger's lock in a new child, where its holder may no longer exist. */
+void log_after_fork(void);
 
 #endif

@@ -1,0 +1,185 @@
+/* The effective values of one section: defaults, then the file, variables and overrides. */
+#include "config/section.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "config/sources.h"
+#include "config/value.h"
+
+#include <gpubuf/runtime.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    VARIABLE_BYTES = sizeof "GPUBUF__" + (size_t)2 * MAX_NAME_BYTES
+};
+
+static struct setting *find_setting(const struct section *section, const char *key)
+{
+    for (size_t i = 0; i < section->count; i++) {
+        if (strcmp(section->settings[i].option.key, key) == 0) {
+            return &section->settings[i];
+        }
+    }
+    return NULL;
+}
+
+const gpubuf_value *section_value(const struct section *section, const char *key)
+{
+    const struct setting *setting = find_setting(section, key);
+    return setting ? &setting->value : NULL;
+}
+
+static bool is_path(const gpubuf_option *option, const char *text)
+{
+    return option->type == GPUBUF_OPTION_PLUGIN && text[strcspn(text, "/#")] == '/';
+}
+
+/* An entry's text as its key's type reads it. NULL if the heap is full. */
+static const char *text_for(struct entries *entries, const struct entry *entry,
+                            const gpubuf_option *option)
+{
+    if (!entry->from_file || option->type == GPUBUF_OPTION_TEXT ||
+        option->type == GPUBUF_OPTION_OUTPUT) {
+        return entry->text;
+    }
+    if (!is_path(option, entry->text)) {
+        const size_t length = strcspn(entry->text, entry->quoted ? "" : "#");
+        char *text = arena_print(&entries->arena, "%.*s", (int)length, entry->text);
+        return text ? trim(text) : NULL;
+    }
+    /* Code is named from the file's folder, so that the working directory cannot choose it. */
+    const char *slash = strrchr(entries->file, '/');
+    const int folder = slash && *entry->text != '/' ? (int)(slash + 1 - entries->file) : 0;
+    return arena_print(&entries->arena, "%.*s%s", folder, entries->file, entry->text);
+}
+
+static gpubuf_status assign(struct entries *entries, struct setting *setting,
+                            const struct entry *entry)
+{
+    const gpubuf_option *option = &setting->option;
+    const char *text = text_for(entries, entry, option);
+    gpubuf_value value;
+    const gpubuf_status status =
+        text ? value_parse(&entries->arena, option, text, &value) : GPUBUF_ERROR_SYSTEM;
+    if (status != GPUBUF_OK) {
+        return fail(status, "%s: %s: %s", entry->origin, option->key, gpubuf_last_error());
+    }
+    const bool names_code = option->type == GPUBUF_OPTION_PLUGIN && strchr(value.text, '/');
+    const bool names_output = option->type == GPUBUF_OPTION_OUTPUT && value.keyword < 0;
+    if (entry->from_file && entries->restricted && (names_code || names_output)) {
+        return fail(GPUBUF_ERROR_CONFIG,
+                    "%s: %s: a file found in the working directory may not name %s; if you trust "
+                    "it, set GPUBUF_CONFIG=%s",
+                    entry->origin, option->key, names_code ? "code by path" : "a file to write",
+                    entries->file);
+    }
+    value.origin = entry->origin;
+    setting->value = value;
+    return GPUBUF_OK;
+}
+
+static gpubuf_status fail_unknown_key(const struct section *section, const struct entry *entry)
+{
+    struct suggestion suggestion = {.wrong = entry->key};
+    char keys[ERROR_BYTES / 2] = "";
+    for (size_t i = 0; i < section->count; i++) {
+        const char *key = section->settings[i].option.key;
+        suggestion_consider(&suggestion, key);
+        const size_t used = strlen(keys);
+        (void)snprintf(keys + used, sizeof keys - used, "%s%s", i ? ", " : "; its keys are ", key);
+    }
+    return fail(GPUBUF_ERROR_CONFIG, "%s: unknown key '%s' in [%s]%s", entry->origin, entry->key,
+                section->name, suggestion.text[0] ? suggestion.text : keys);
+}
+
+static gpubuf_status apply_entries(struct entries *entries, const struct section *section,
+                                   bool from_file)
+{
+    gpubuf_status status = GPUBUF_OK;
+    for (const struct entry *at = entries->first; at && status == GPUBUF_OK; at = at->next) {
+        if (at->key && at->from_file == from_file && strcmp(at->section, section->name) == 0) {
+            struct setting *setting = find_setting(section, at->key);
+            status = setting ? assign(entries, setting, at) : fail_unknown_key(section, at);
+        }
+    }
+    return status;
+}
+
+static void name_variable(const char *section, const char *key, char out[VARIABLE_BYTES])
+{
+    const bool core = strcmp(section, CORE_SECTION) == 0;
+    (void)snprintf(out, VARIABLE_BYTES, "GPUBUF_%s%s%s", core ? "" : section, core ? "" : "_", key);
+    for (; *out; out++) {
+        if (*out >= 'a' && *out <= 'z') {
+            *out = (char)(*out - 'a' + 'A');
+        } else if (*out == '-') {
+            *out = '_';
+        }
+    }
+}
+
+static gpubuf_status apply_variable(struct entries *entries, const char *section,
+                                    struct setting *setting)
+{
+    char name[VARIABLE_BYTES];
+    name_variable(section, setting->option.key, name);
+    const char *value = environment(name);
+    if (!value) {
+        return GPUBUF_OK;
+    }
+    char *text = arena_copy(&entries->arena, value);
+    const char *origin = arena_print(&entries->arena, "$%s", name);
+    if (!text || !origin) {
+        return GPUBUF_ERROR_SYSTEM;
+    }
+    const struct entry entry = {.text = trim(text), .origin = origin};
+    const gpubuf_status status = entry_check_text(origin, setting->option.key, entry.text);
+    return status == GPUBUF_OK ? assign(entries, setting, &entry) : status;
+}
+
+static gpubuf_status apply_defaults(struct entries *entries, const struct section *section)
+{
+    for (size_t i = 0; i < section->count; i++) {
+        struct setting *setting = &section->settings[i];
+        const struct entry entry = {.text = setting->option.default_value, .origin = "default"};
+        const gpubuf_status status = assign(entries, setting, &entry);
+        if (status != GPUBUF_OK) {
+            return fail(status == GPUBUF_ERROR_CONFIG ? GPUBUF_ERROR_PLUGIN : status,
+                        "plugin '%s': %s", section->name, gpubuf_last_error());
+        }
+    }
+    return GPUBUF_OK;
+}
+
+gpubuf_status section_resolve(struct entries *entries, const char *name,
+                              const gpubuf_option *upstream, const gpubuf_option *options,
+                              struct section *out)
+{
+    const size_t first = upstream != NULL;
+    struct section section = {.name = name, .count = first};
+    while (options && options[section.count - first].key) {
+        section.count++;
+    }
+    section.settings = arena_alloc(&entries->arena, section.count * sizeof *section.settings);
+    if (!section.settings) {
+        return GPUBUF_ERROR_SYSTEM;
+    }
+    for (size_t i = 0; i < section.count; i++) {
+        section.settings[i].option = i < first ? *upstream : options[i - first];
+    }
+    gpubuf_status status = apply_defaults(entries, &section);
+    if (status == GPUBUF_OK) {
+        status = apply_entries(entries, &section, true);
+    }
+    for (size_t i = 0; i < section.count && status == GPUBUF_OK; i++) {
+        status = apply_variable(entries, name, &section.settings[i]);
+    }
+    if (status == GPUBUF_OK) {
+        status = apply_entries(entries, &section, false);
+    }
+    if (status == GPUBUF_OK) {
+        *out = section;
+    }
+    return status;
+}

@@ -1,0 +1,28 @@
+/* The effective values of one section: defaults, then the file, variables and overrides. */
+#ifndef CORE_CONFIG_SECTION_H
+#define CORE_CONFIG_SECTION_H
+
+#include "config/entries.h"
+
+#include <gpubuf/plugin.h>
+
+struct setting {
+    gpubuf_option option;
+    gpubuf_value value;
+};
+
+struct section {
+    const char *name;
+    struct setting *settings;
+    size_t count;
+};
+
+/* Gives `out` the keys of `upstream`, if that is not NULL, and of `options`, and their values. */
+gpubuf_status section_resolve(struct entries *entries, const char *name,
+                              const gpubuf_option *upstream, const gpubuf_option *options,
+                              struct section *out);
+
+/* NULL if it has no such key. */
+const gpubuf_value *section_value(const struct section *section, const char *key);
+
+#endif

@@ -1,0 +1,197 @@
+/* Finding plugins' files, and loading one. */
+#include "loader/find.h"
+
+#include "base/error.h"
+#include "config/sources.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const char anchor = 1; /* any address in this library */
+
+/* The folder `gpubuf` beside this library. */
+static bool own_folder(char out[PATH_MAX])
+{
+    Dl_info library;
+    struct link_map *map = NULL;
+    if (!dladdr1(&anchor, &library, (void **)&map, RTLD_DL_LINKMAP) || !*map->l_name) {
+        return false;
+    }
+    /* The dynamic loader's own record survives a chdir, which a relative dli_fname does not. */
+    char origin[PATH_MAX];
+    return dlinfo(map, RTLD_DI_ORIGIN, origin) == 0 &&
+           snprintf(out, PATH_MAX, "%s/gpubuf", origin) < PATH_MAX;
+}
+
+struct folders {
+    const char *listed; /* what is left of $GPUBUF_PLUGIN_PATH */
+    bool done;
+    char current[PATH_MAX];
+};
+
+static void folders_start(struct folders *folders)
+{
+    const char *listed = environment("GPUBUF_PLUGIN_PATH");
+    folders->listed = listed ? listed : "";
+    folders->done = false;
+}
+
+/* An empty element is skipped: it must not mean the working directory. */
+static bool folders_next(struct folders *folders)
+{
+    while (*folders->listed) {
+        const char *folder = folders->listed;
+        const size_t length = strcspn(folder, ":");
+        folders->listed += length + (folder[length] == ':');
+        if (length > 0 && length < PATH_MAX) {
+            *(char *)mempcpy(folders->current, folder, length) = '\0';
+            return true;
+        }
+    }
+    const bool was_done = folders->done;
+    folders->done = true;
+    return !was_done && own_folder(folders->current);
+}
+
+bool find_plugin(gpubuf_plugin_kind kind, const char *name, char path[PATH_MAX])
+{
+    struct stat facts;
+    if (strchr(name, '/')) {
+        return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX && stat(path, &facts) == 0;
+    }
+    struct folders folders;
+    for (folders_start(&folders); is_name(name) && folders_next(&folders);) {
+        if (snprintf(path, PATH_MAX, "%s/%s-%s.so", folders.current, kind_name(kind), name) <
+                PATH_MAX &&
+            stat(path, &facts) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void visit_file(gpubuf_plugin_kind kind, const char *file, name_visitor *visit, void *user)
+{
+    const size_t prefix = strlen(kind_name(kind));
+    const char *suffix = strrchr(file, '.');
+    if (strncmp(file, kind_name(kind), prefix) != 0 || file[prefix] != '-' || !suffix ||
+        strcmp(suffix, ".so") != 0) {
+        return;
+    }
+    char name[NAME_MAX + 1];
+    file += prefix + 1;
+    (void)snprintf(name, sizeof name, "%.*s", (int)(suffix - file), file);
+    if (is_name(name)) {
+        visit(user, name);
+    }
+}
+
+void find_each(gpubuf_plugin_kind kind, name_visitor *visit, void *user)
+{
+    struct folders folders;
+    for (folders_start(&folders); folders_next(&folders);) {
+        DIR *folder = opendir(folders.current);
+        if (!folder) {
+            continue;
+        }
+        for (const struct dirent *file; (file = readdir(folder));) {
+            visit_file(kind, file->d_name, visit, user);
+        }
+        closedir(folder);
+    }
+}
+
+static void suggest_name(void *user, const char *name)
+{
+    suggestion_consider(user, name);
+}
+
+void suggest_plugins(gpubuf_plugin_kind kind, struct suggestion *suggestion)
+{
+    find_each(kind, suggest_name, suggestion);
+}
+
+static gpubuf_plugin_kind other_kind(gpubuf_plugin_kind kind)
+{
+    return kind == GPUBUF_PLUGIN_FLOW ? GPUBUF_PLUGIN_STRATEGY : GPUBUF_PLUGIN_FLOW;
+}
+
+gpubuf_status fail_not_found(gpubuf_plugin_kind kind, const char *name)
+{
+    const char *what = kind_name(kind);
+    if (strchr(name, '/')) {
+        return fail(GPUBUF_ERROR_PLUGIN, "no %s at '%s': no such file", what, name);
+    }
+    char path[PATH_MAX];
+    if (find_plugin(other_kind(kind), name, path)) {
+        return fail(GPUBUF_ERROR_PLUGIN, "'%s' is a %s, not a %s", name,
+                    kind_name(other_kind(kind)), what);
+    }
+    struct suggestion suggestion = {.wrong = name};
+    suggest_plugins(kind, &suggestion);
+    if (suggestion.text[0]) {
+        return fail(GPUBUF_ERROR_PLUGIN, "no %s is named '%s'%s", what, name, suggestion.text);
+    }
+    if (strchr(name, '.')) {
+        return fail(GPUBUF_ERROR_PLUGIN, "no %s is named '%s'; a path needs a slash, as in ./%s",
+                    what, name, name);
+    }
+    return fail(GPUBUF_ERROR_PLUGIN,
+                "no %s is named '%s': %s-%s.so is not in $GPUBUF_PLUGIN_PATH or %s; `gpubuf info` "
+                "lists the plugins",
+                what, name, what, name, own_folder(path) ? path : "beside the library");
+}
+
+static void *find_entry(void *library, gpubuf_plugin_kind kind)
+{
+    return dlsym(library,
+                 kind == GPUBUF_PLUGIN_STRATEGY ? "gpubuf_strategy_entry" : "gpubuf_flow_entry");
+}
+
+static gpubuf_status adopt_library(gpubuf_plugin_kind kind, void *library, union table *out)
+{
+    const union {
+        void *symbol;
+        const gpubuf_strategy *(*strategy)(void);
+        const gpubuf_flow *(*flow)(void);
+    } entry = {find_entry(library, kind)};
+    if (!entry.symbol && find_entry(library, other_kind(kind))) {
+        return fail(GPUBUF_ERROR_PLUGIN, "it is a %s, not a %s", kind_name(other_kind(kind)),
+                    kind_name(kind));
+    }
+    if (!entry.symbol) {
+        return fail(GPUBUF_ERROR_PLUGIN,
+                    "it is not a gpubuf plugin: it does not export gpubuf_%s_entry",
+                    kind_name(kind));
+    }
+    const void *theirs = kind == GPUBUF_PLUGIN_STRATEGY ? (const void *)entry.strategy()
+                                                        : (const void *)entry.flow();
+    return table_adopt(kind, theirs, out);
+}
+
+/* A plugin that loads stays loaded: threads and exit handlers may still point into it. */
+gpubuf_status load_plugin(gpubuf_plugin_kind kind, const char *path, union table *out)
+{
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode)) {
+        return fail(GPUBUF_ERROR_PLUGIN, "%s is %s, not a plugin", path,
+                    S_ISDIR(facts.st_mode) ? "a directory" : "a special file");
+    }
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        const char *cause = dlerror();
+        return fail(GPUBUF_ERROR_PLUGIN, "cannot load the %s: %s", kind_name(kind),
+                    cause ? cause : path);
+    }
+    const gpubuf_status status = adopt_library(kind, library, out);
+    if (status != GPUBUF_OK) {
+        dlclose(library);
+        return fail(status, "%s: %s", path, gpubuf_last_error());
+    }
+    return GPUBUF_OK;
+}

@@ -1,0 +1,234 @@
+/* The meter: a layer of the strategy stack that counts and limits memory beneath any cache. */
+#include "loader/meter.h"
+
+#include "base/error.h"
+#include "loader/plan.h"
+#include "order/order.h"
+#include "runtime.h"
+
+struct account {
+    const gpubuf_value *setting; /* NULL if the place has no limit */
+    atomic_size_t share;         /* the bytes in its percentage; zero until they are needed */
+    atomic_size_t charged; /* `reserved` and the requests under way; read under a limit only */
+    atomic_size_t reserved;
+    atomic_size_t peak;
+};
+
+struct meter {
+    const gpubuf_runtime *runtime;
+    const gpubuf_strategy_stack *below;
+    bool keeps_fences;
+    int device_count;
+    struct flat_stack flat;
+    struct account accounts[]; /* the host's, then each device's */
+};
+
+static struct account *account_of(struct meter *meter, int place)
+{
+    return &meter->accounts[place - GPUBUF_HOST];
+}
+
+static bool is_place(const struct meter *meter, int place)
+{
+    return place >= GPUBUF_HOST && place < meter->device_count;
+}
+
+/* A percentage is worked out late, since asking about a device may start it. */
+static gpubuf_status find_limit(struct meter *meter, int place, size_t *out)
+{
+    struct account *account = account_of(meter, place);
+    const gpubuf_value *setting = account->setting;
+    if (!setting || setting->fraction <= 0) {
+        *out = setting ? setting->number : SIZE_MAX;
+        return GPUBUF_OK;
+    }
+    if (!atomic_load(&account->share)) {
+        gpubuf_place_info info = {.size = sizeof info};
+        const gpubuf_status status =
+            GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, &info);
+        if (status != GPUBUF_OK) {
+            return status;
+        }
+        const double share = (double)info.total_bytes * setting->fraction;
+        atomic_store(&account->share,
+                     share < (double)info.total_bytes ? (size_t)share : info.total_bytes);
+    }
+    *out = atomic_load(&account->share);
+    return GPUBUF_OK;
+}
+
+size_t meter_limit(struct meter *meter, int place)
+{
+    size_t limit = SIZE_MAX;
+    return is_place(meter, place) && find_limit(meter, place, &limit) == GPUBUF_OK ? limit
+                                                                                   : SIZE_MAX;
+}
+
+static gpubuf_status refuse(const gpubuf_value *setting, int place, size_t bytes, size_t charged)
+{
+    if (place == GPUBUF_HOST) {
+        return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
+                    "out of page-locked memory: %zu bytes on top of %zu would pass "
+                    "host_limit = %s (%s)",
+                    bytes, charged, setting->text, setting->origin);
+    }
+    return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
+                "out of memory on device %d: %zu bytes on top of %zu would pass "
+                "device_limit = %s (%s)",
+                place, bytes, charged, setting->text, setting->origin);
+}
+
+/* Comes before the request, so that threads cannot pass the limit together. */
+static gpubuf_status charge(struct meter *meter, int place, size_t bytes)
+{
+    if (!is_place(meter, place)) {
+        return fail(GPUBUF_ERROR_INVALID, "memory was asked of device %d, of %d", place,
+                    meter->device_count);
+    }
+    size_t limit = 0;
+    const gpubuf_status status = find_limit(meter, place, &limit);
+    struct account *account = account_of(meter, place);
+    if (status != GPUBUF_OK || !account->setting) {
+        return status;
+    }
+    size_t charged = atomic_load(&account->charged);
+    do {
+        if (bytes > limit - charged) {
+            return refuse(account->setting, place, bytes, charged);
+        }
+    } while (!atomic_compare_exchange_weak(&account->charged, &charged, charged + bytes));
+    return GPUBUF_OK;
+}
+
+static void note_reserved(const struct meter *meter, int place, size_t reserved)
+{
+    const gpubuf_note note = {
+        .kind = GPUBUF_NOTE_RESERVED, .place = place, .other_place = place, .bytes = reserved};
+    runtime_note(meter->runtime, &note);
+}
+
+/* Ends a charged request whose result is `status`. */
+static gpubuf_status settle(struct meter *meter, int place, size_t bytes, gpubuf_status status)
+{
+    struct account *account = account_of(meter, place);
+    if (status != GPUBUF_OK) {
+        atomic_fetch_sub(&account->charged, bytes);
+    } else if (bytes) {
+        const size_t reserved = atomic_fetch_add(&account->reserved, bytes) + bytes;
+        size_t peak = atomic_load(&account->peak);
+        while (peak < reserved && !atomic_compare_exchange_weak(&account->peak, &peak, reserved)) {
+        }
+        note_reserved(meter, place, reserved);
+    }
+    return status;
+}
+
+static void refund(struct meter *meter, int place, size_t bytes)
+{
+    if (bytes) {
+        struct account *account = account_of(meter, place);
+        const size_t reserved = atomic_fetch_sub(&account->reserved, bytes) - bytes;
+        atomic_fetch_sub(&account->charged, bytes);
+        note_reserved(meter, place, reserved);
+    }
+}
+
+static gpubuf_status meter_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,
+                                 gpubuf_fence_set *pending)
+{
+    struct meter *meter = self;
+    const gpubuf_status status = charge(meter, request->place, request->bytes);
+    if (status != GPUBUF_OK) {
+        return status;
+    }
+    return settle(meter, request->place, request->bytes,
+                  GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending));
+}
+
+static void meter_free(void *self, const gpubuf_block *block, uint32_t lane,
+                       const gpubuf_fence *fences, size_t count)
+{
+    struct meter *meter = self;
+    const gpubuf_block freed = *block;
+    if (!meter->keeps_fences) {
+        for (size_t i = 0; i < count && freed.bytes; i++) {
+            (void)fence_wait(fences[i]); /* after a fault, the work will never run */
+        }
+        count = 0;
+    }
+    GPUBUF_STRATEGY_CALL(meter->below, free, block, lane, fences, count);
+    refund(meter, freed.place, freed.bytes);
+}
+
+static gpubuf_status meter_map(void *self, int place, void *address, size_t bytes,
+                               size_t chunk_bytes)
+{
+    struct meter *meter = self;
+    const gpubuf_status status = charge(meter, place, bytes);
+    if (status != GPUBUF_OK) {
+        return status;
+    }
+    return settle(meter, place, bytes,
+                  GPUBUF_STRATEGY_CALL(meter->below, map, place, address, bytes, chunk_bytes));
+}
+
+static void meter_unmap(void *self, int place, void *address, size_t bytes)
+{
+    struct meter *meter = self;
+    GPUBUF_STRATEGY_CALL(meter->below, unmap, place, address, bytes);
+    refund(meter, place, bytes);
+}
+
+static const gpubuf_value *limit_setting(const gpubuf_runtime *runtime, const char *key)
+{
+    const gpubuf_value *setting = section_value(&runtime->plan->core, key);
+    return setting->keyword < 0 ? setting : NULL;
+}
+
+#define TAKE_OVER(meter, operation)                                                                \
+    ((meter)->flat.strategy.ops.operation = meter_##operation,                                     \
+     (meter)->flat.selves[GPUBUF_SLOT(gpubuf_strategy, operation)] = (meter))
+
+gpubuf_status meter_open(gpubuf_runtime *runtime, const struct flat_stack *below,
+                         const gpubuf_strategy_info *info, bool keeps_fences,
+                         const struct flat_stack **out)
+{
+    const size_t places = (size_t)info->device_count + 1;
+    struct meter *meter =
+        arena_alloc(&runtime->plan->entries.arena, sizeof *meter + places * sizeof(struct account));
+    if (!meter) {
+        return GPUBUF_ERROR_SYSTEM;
+    }
+    meter->runtime = runtime;
+    meter->below = &below->strategy;
+    meter->keeps_fences = keeps_fences;
+    meter->device_count = info->device_count;
+    if (info->kind != GPUBUF_MEMORY_HOST) {
+        account_of(meter, GPUBUF_HOST)->setting = limit_setting(runtime, "host_limit");
+    }
+    for (int device = 0; device < info->device_count; device++) {
+        account_of(meter, device)->setting = limit_setting(runtime, "device_limit");
+    }
+    meter->flat = *below;
+    meter->flat.owners = meter->flat.selves;
+    TAKE_OVER(meter, alloc);
+    TAKE_OVER(meter, free);
+    if (below->strategy.ops.map) {
+        TAKE_OVER(meter, map);
+        TAKE_OVER(meter, unmap);
+    }
+    runtime->meter = meter;
+    *out = &meter->flat;
+    return GPUBUF_OK;
+}
+
+void meter_stats(struct meter *meter, int place, gpubuf_stat_visitor *visit, void *user)
+{
+    if (!is_place(meter, place)) {
+        return;
+    }
+    const struct account *account = account_of(meter, place);
+    const bool host = place == GPUBUF_HOST;
+    visit(user, host ? "host_reserved" : "device_reserved", atomic_load(&account->reserved));
+    visit(user, host ? "host_reserved_peak" : "device_reserved_peak", atomic_load(&account->peak));
+}

@@ -1,0 +1,258 @@
+/* From a configuration to the plugins that it names, loaded and checked but not started. */
+#include "loader/plan.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "config/sources.h"
+#include "loader/find.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const gpubuf_option core_options[] = {
+    {"strategy",
+     GPUBUF_OPTION_PLUGIN,
+     "pool",
+     "Where bytes live: a strategy's name or path.",
+     NULL,
+     {0}},
+    {"flow", GPUBUF_OPTION_PLUGIN, "async", "When bytes move: a flow's name or path.", NULL, {0}},
+    {"fallback",
+     GPUBUF_OPTION_PLUGIN,
+     "host",
+     "The strategy that replaces the bottom one when there is no driver or GPU.",
+     "none",
+     {0}},
+    {"device",
+     GPUBUF_OPTION_COUNT,
+     "0",
+     "The default device; local_rank follows the launcher's rank on this machine.",
+     "local_rank",
+     {0}},
+    {"device_limit",
+     GPUBUF_OPTION_LIMIT,
+     "none",
+     "The most memory to take on each device: a size, or a percentage of its total.",
+     "none",
+     {0}},
+    {"host_limit",
+     GPUBUF_OPTION_LIMIT,
+     "none",
+     "The most host memory to page-lock: a size, or a percentage of the machine's.",
+     "none",
+     {0}},
+    /* In the order of gpubuf_log_level. */
+    {"log_level",
+     GPUBUF_OPTION_KEYWORD,
+     "warning",
+     "The least important messages that are logged.",
+     "none|error|warning|info|debug",
+     {0}},
+    {0},
+};
+
+static const struct layer *find_layer(const struct chain *chain, const char *name)
+{
+    for (size_t i = 0; i < chain->count; i++) {
+        if (strcmp(chain->layers[i]->table.plugin.name, name) == 0) {
+            return chain->layers[i];
+        }
+    }
+    return NULL;
+}
+
+static gpubuf_status check_fits(const struct plan *plan, const struct chain *chain,
+                                const struct layer *layer)
+{
+    const char *name = layer->table.plugin.name;
+    if (find_layer(chain, name)) {
+        char cycle[GPUBUF_MAX_LAYERS * (MAX_NAME_BYTES + sizeof " -> ")] = "";
+        for (size_t i = 0; i < chain->count; i++) {
+            const size_t used = strlen(cycle);
+            (void)snprintf(cycle + used, sizeof cycle - used, "%s -> ",
+                           chain->layers[i]->table.plugin.name);
+        }
+        return fail(GPUBUF_ERROR_CONFIG, "the upstreams form a cycle: %s%s", cycle, name);
+    }
+    if (find_layer(&plan->strategies, name) || find_layer(&plan->flows, name)) {
+        return fail(GPUBUF_ERROR_PLUGIN, "a strategy and a flow cannot both be named '%s'", name);
+    }
+    if (chain->count == GPUBUF_MAX_LAYERS) {
+        return fail(GPUBUF_ERROR_CONFIG, "'%s' is past the limit of %d plugins in a stack", name,
+                    GPUBUF_MAX_LAYERS);
+    }
+    return GPUBUF_OK;
+}
+
+static gpubuf_status load_layer(struct plan *plan, const char *name, struct layer *layer)
+{
+    char path[PATH_MAX];
+    if (find_plugin(layer->kind, name, path)) {
+        layer->path = arena_copy(&plan->entries.arena, path);
+        return layer->path ? load_plugin(layer->kind, path, &layer->table) : GPUBUF_ERROR_SYSTEM;
+    }
+    return fail_not_found(layer->kind, name);
+}
+
+static gpubuf_status resolve_layer(struct plan *plan, struct layer *layer)
+{
+    const gpubuf_plugin *plugin = &layer->table.plugin;
+    const gpubuf_option upstream = {.key = "upstream",
+                                    .type = GPUBUF_OPTION_PLUGIN,
+                                    .default_value = plugin->upstream,
+                                    .help =
+                                        "The plugin that this one stacks on: a name or a path."};
+    return section_resolve(&plan->entries, plugin->name, plugin->upstream ? &upstream : NULL,
+                           plugin->options, &layer->section);
+}
+
+/* Appends the plugin that `named` names, and all its upstreams. */
+static gpubuf_status extend_chain(struct plan *plan, gpubuf_plugin_kind kind,
+                                  const gpubuf_value *named)
+{
+    struct chain *chain = kind == GPUBUF_PLUGIN_STRATEGY ? &plan->strategies : &plan->flows;
+    while (named) {
+        struct layer *layer = arena_alloc(&plan->entries.arena, sizeof *layer);
+        if (!layer) {
+            return GPUBUF_ERROR_SYSTEM;
+        }
+        layer->kind = kind;
+        layer->origin = named->origin;
+        gpubuf_status status = load_layer(plan, named->text, layer);
+        if (status == GPUBUF_OK) {
+            status = check_fits(plan, chain, layer);
+        }
+        if (status != GPUBUF_OK) {
+            return fail(status, "%s: %s", named->origin, gpubuf_last_error());
+        }
+        status = resolve_layer(plan, layer);
+        if (status != GPUBUF_OK) {
+            return status;
+        }
+        chain->layers[chain->count++] = layer;
+        named = layer->table.plugin.upstream ? section_value(&layer->section, "upstream") : NULL;
+    }
+    return GPUBUF_OK;
+}
+
+static bool is_known_section(const struct plan *plan, const char *name)
+{
+    char path[PATH_MAX];
+    return strcmp(name, CORE_SECTION) == 0 || find_layer(&plan->strategies, name) ||
+           find_layer(&plan->flows, name) ||
+           (is_name(name) && (find_plugin(GPUBUF_PLUGIN_STRATEGY, name, path) ||
+                              find_plugin(GPUBUF_PLUGIN_FLOW, name, path)));
+}
+
+static void suggest_layers(const struct chain *chain, struct suggestion *suggestion)
+{
+    for (size_t i = 0; i < chain->count; i++) {
+        suggestion_consider(suggestion, chain->layers[i]->table.plugin.name);
+    }
+}
+
+/* A file may speak of a plugin that this machine lacks, unless that looks like a slip. */
+static gpubuf_status check_sections(const struct plan *plan)
+{
+    for (const struct entry *at = plan->entries.first; at; at = at->next) {
+        if ((at->from_file && at->key) || is_known_section(plan, at->section)) {
+            continue;
+        }
+        struct suggestion suggestion = {.wrong = at->section};
+        suggestion_consider(&suggestion, CORE_SECTION);
+        suggest_layers(&plan->strategies, &suggestion);
+        suggest_layers(&plan->flows, &suggestion);
+        suggest_plugins(GPUBUF_PLUGIN_STRATEGY, &suggestion);
+        suggest_plugins(GPUBUF_PLUGIN_FLOW, &suggestion);
+        if (suggestion.text[0] || !at->from_file || !is_name(at->section)) {
+            return fail(GPUBUF_ERROR_CONFIG, "%s: unknown section [%s]%s", at->origin, at->section,
+                        suggestion.text);
+        }
+    }
+    return GPUBUF_OK;
+}
+
+void plan_warn(const struct plan *plan, const gpubuf_runtime *runtime)
+{
+    for (const struct entry *at = plan->entries.first; at; at = at->next) {
+        if (!at->key && !is_known_section(plan, at->section)) {
+            log_message(runtime, GPUBUF_LOG_WARNING,
+                        "%s: [%s] is ignored: no plugin of that name is installed", at->origin,
+                        at->section);
+        }
+    }
+}
+
+/* A misspelt fallback should show at once, not on the first machine with no GPU. */
+static gpubuf_status check_fallback(const gpubuf_value *fallback)
+{
+    char path[PATH_MAX];
+    if (fallback->keyword >= 0 || find_plugin(GPUBUF_PLUGIN_STRATEGY, fallback->text, path)) {
+        return GPUBUF_OK;
+    }
+    struct suggestion suggestion = {.wrong = fallback->text};
+    suggestion_consider(&suggestion, "none");
+    const gpubuf_status status = suggestion.text[0]
+                                     ? fail(GPUBUF_ERROR_PLUGIN, "no strategy is named '%s'%s",
+                                            fallback->text, suggestion.text)
+                                     : fail_not_found(GPUBUF_PLUGIN_STRATEGY, fallback->text);
+    return fail(status, "%s: fallback: %s", fallback->origin, gpubuf_last_error());
+}
+
+static gpubuf_status fill_plan(struct plan *plan, const char *path, const char *const *overrides)
+{
+    const struct section *core = &plan->core;
+    gpubuf_status status = sources_read(&plan->entries, path, overrides);
+    if (status == GPUBUF_OK) {
+        status = section_resolve(&plan->entries, CORE_SECTION, NULL, core_options, &plan->core);
+    }
+    if (status == GPUBUF_OK) {
+        status = extend_chain(plan, GPUBUF_PLUGIN_STRATEGY, section_value(core, "strategy"));
+    }
+    if (status == GPUBUF_OK) {
+        status = extend_chain(plan, GPUBUF_PLUGIN_FLOW, section_value(core, "flow"));
+    }
+    if (status == GPUBUF_OK) {
+        status = check_fallback(section_value(core, "fallback"));
+    }
+    return status == GPUBUF_OK ? check_sections(plan) : status;
+}
+
+gpubuf_status plan_make(const char *path, const char *const *overrides, struct plan **out)
+{
+    struct plan *plan = calloc(1, sizeof *plan);
+    if (!plan) {
+        return fail_no_heap();
+    }
+    const gpubuf_status status = fill_plan(plan, path, overrides);
+    if (status != GPUBUF_OK) {
+        plan_free(plan);
+        return status;
+    }
+    *out = plan;
+    return GPUBUF_OK;
+}
+
+gpubuf_status plan_fall_back(struct plan *plan)
+{
+    const gpubuf_value *fallback = section_value(&plan->core, "fallback");
+    if (fallback->keyword >= 0) {
+        return fail(GPUBUF_ERROR_NO_DEVICE, "%s; `fallback = host` would run on the CPU (%s: none)",
+                    gpubuf_last_error(), fallback->origin);
+    }
+    plan->fallback_reason = arena_copy(&plan->entries.arena, gpubuf_last_error());
+    if (!plan->fallback_reason) {
+        return GPUBUF_ERROR_SYSTEM;
+    }
+    plan->strategies.count--;
+    return extend_chain(plan, GPUBUF_PLUGIN_STRATEGY, fallback);
+}
+
+void plan_free(struct plan *plan)
+{
+    if (plan) {
+        arena_free(&plan->entries.arena);
+        free(plan);
+    }
+}
