@@ -1,0 +1,41 @@
+AC_PREREQ([2.69])
+AC_INIT([gpubuf], [0.1.0])
+AC_CONFIG_SRCDIR([core/exports.map])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability -Wno-override])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AC_PROG_LN_S
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+
+GPUBUF_COMPILER_FLAGS
+GPUBUF_RELATIVE_PATHS
+
+dnl Required.
+PKG_CHECK_MODULES([INIH], [inih], [], [AC_MSG_ERROR([inih is missing (Debian: libinih-dev)])])
+PKG_CHECK_MODULES([ZLIB], [zlib], [], [AC_MSG_ERROR([zlib is missing (Debian: zlib1g-dev)])])
+
+dnl Optional.
+GPUBUF_CUDA
+GPUBUF_PACKAGE([CRITERION], [criterion], [most tests], [libcriterion-dev])
+GPUBUF_PACKAGE([OPENBLAS], [openblas], [OpenBLAS in the examples], [libopenblas-dev])
+GPUBUF_MPI
+
+AC_CHECK_HEADER([dlpack/dlpack.h], [have_dlpack=yes], [have_dlpack=no], [/* alone */])
+GPUBUF_FEATURE([DLPACK], [$have_dlpack], [DLPack], [no dlpack/dlpack.h (Debian: libdlpack-dev)])
+
+AC_LANG_PUSH([C++])
+AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <stdexcept>]])], [have_cxx=yes], [have_cxx=no])
+AC_LANG_POP([C++])
+GPUBUF_FEATURE([CXX], [$have_cxx], [the parts in C++], [no C++ compiler (Debian: g++)])
+
+AM_PATH_PYTHON([3.9], [have_python=yes], [have_python=no])
+GPUBUF_FEATURE([PYTHON], [$have_python], [tests in Python], [no Python 3.9 (Debian: python3)])
+
+AC_CONFIG_FILES([Makefile core/gpubuf-core.pc])
+AC_OUTPUT
+GPUBUF_SUMMARY
