@@ -1,0 +1,68 @@
+/* Free blocks by size: two levels of bitmaps find a fit in constant time. */
+#ifndef POOL_BINS_H
+#define POOL_BINS_H
+
+#include "plugins/strategy/pool/block.h"
+
+enum {
+    BIN_COLUMN_BITS = 6, /* sizes in one bin differ by under one part in 64 */
+    BIN_COLUMNS = 1 << BIN_COLUMN_BITS,
+    BIN_ROWS = 36, /* a row for each power of two, up to twice MAX_BLOCK_BYTES */
+};
+
+#define MAX_BLOCK_BYTES ((size_t)1 << 47)
+
+typedef struct bins {
+    uint64_t rows;              /* which words of `columns` are not zero */
+    uint64_t columns[BIN_ROWS]; /* which of `heads` are not NULL */
+    block *heads[BIN_ROWS * BIN_COLUMNS];
+} bins;
+
+/* A size as a small floating-point number, so that larger sizes never have lower bins. */
+static FAST_PATH size_t bin_of(size_t size)
+{
+    const size_t units = size / GPUBUF_ALIGNMENT;
+    const size_t exponent =
+        (63U ^ (unsigned)__builtin_clzll(units | BIN_COLUMNS)) - BIN_COLUMN_BITS;
+    return exponent * BIN_COLUMNS + (units >> exponent);
+}
+
+static FAST_PATH void bins_insert(bins *self, block *added)
+{
+    const size_t bin = bin_of(added->size);
+    added->bin = (uint16_t)bin;
+    block_push(&self->heads[bin], added);
+    self->columns[bin / BIN_COLUMNS] |= UINT64_C(1) << bin % BIN_COLUMNS;
+    self->rows |= UINT64_C(1) << bin / BIN_COLUMNS;
+}
+
+static FAST_PATH void bins_remove(bins *self, const block *removed)
+{
+    const size_t bin = removed->bin;
+    block_unlink(removed);
+    if (!self->heads[bin]) {
+        self->columns[bin / BIN_COLUMNS] ^= UINT64_C(1) << bin % BIN_COLUMNS;
+        if (!self->columns[bin / BIN_COLUMNS]) {
+            self->rows ^= UINT64_C(1) << bin / BIN_COLUMNS;
+        }
+    }
+}
+
+/* A block of the lowest bin above `bin` that has one, or NULL. */
+static FAST_PATH block *bins_first_above(const bins *self, size_t bin)
+{
+    const uint64_t above = ~UINT64_C(1);
+    size_t row = bin / BIN_COLUMNS;
+    uint64_t columns = self->columns[row] & above << bin % BIN_COLUMNS;
+    if (!columns) {
+        const uint64_t rows = self->rows & above << row;
+        if (!rows) {
+            return NULL;
+        }
+        row = (unsigned)__builtin_ctzll(rows);
+        columns = self->columns[row];
+    }
+    return self->heads[row * BIN_COLUMNS + (unsigned)__builtin_ctzll(columns)];
+}
+
+#endif

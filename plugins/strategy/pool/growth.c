@@ -1,0 +1,74 @@
+/* Finds a block in one heap, growing it if need be: where, and by how much. */
+#include "plugins/strategy/pool/growth.h"
+
+#include "plugins/strategy/pool/deferred.h"
+#include "plugins/strategy/pool/release.h"
+#include "plugins/strategy/pool/slabs.h"
+
+enum {
+    SEARCH_PATIENCE = 16,
+    /* A heap grows by at least this part of its size, so that driver calls stay few. */
+    RANGE_STEP_DIVISOR = 128,
+    SLAB_STEP_DIVISOR = 16,
+};
+
+#define MAX_SLAB_STEP (64 * MIB)
+#define LEAST_IDLE_SLAB_ALLOWANCE (64 * MIB)
+
+static gpubuf_status grow_in_place(heap *owner, size_t size, size_t allowed, block **out)
+{
+    window planned = ranges_plan(owner, size);
+    if (!planned.hole && round_up(size, owner->source->granule) <= allowed) {
+        const gpubuf_status status = ranges_add(owner, size);
+        if (status != GPUBUF_OK) {
+            return status;
+        }
+        planned = ranges_plan(owner, size);
+    }
+    if (!planned.hole || planned.cost > allowed) {
+        return GPUBUF_ERROR_OUT_OF_MEMORY;
+    }
+    const size_t step = min_size(heap_backed(owner) / RANGE_STEP_DIVISOR, owner->source->chunk);
+    const size_t bytes = min_size(max_size(planned.cost, step), allowed);
+    return ranges_fill(owner, &planned, bytes - planned.cost, out);
+}
+
+/* Slabs cannot merge, so ever larger requests would leave a trail of slabs too small for them. */
+static void drop_surplus_slabs(heap *owner, size_t size)
+{
+    const size_t used = heap_backed(owner) - owner->free_bytes + size;
+    owner->peak_used = max_size(owner->peak_used, used);
+    const size_t allowance = max_size(LEAST_IDLE_SLAB_ALLOWANCE, 2 * owner->peak_used);
+    const size_t grown = heap_backed(owner) + size;
+    if (grown > allowance) {
+        release_from(owner, &(release_job){.mode = RELEASE_IDLE, .wanted = grown - allowance});
+    }
+}
+
+static gpubuf_status grow_by_slab(heap *owner, size_t size, size_t allowed, block **out)
+{
+    if (size > allowed) {
+        return GPUBUF_ERROR_OUT_OF_MEMORY;
+    }
+    drop_surplus_slabs(owner, size);
+    const size_t step = min_size(heap_backed(owner) / SLAB_STEP_DIVISOR, MAX_SLAB_STEP);
+    const size_t bytes = round_up(max_size(size, step), owner->source->slab_unit);
+    return slabs_add(owner, min_size(bytes, round_down(allowed, GPUBUF_ALIGNMENT)), out);
+}
+
+gpubuf_status growth_obtain(heap *owner, size_t size, size_t allowed, block **out)
+{
+    if (!heap_stock_records(owner)) {
+        return source_out_of_heap(owner->source);
+    }
+    *out = heap_search(owner, size, SEARCH_PATIENCE);
+    if (!*out) {
+        *out = deferred_find(owner, size);
+    }
+    if (*out) {
+        return GPUBUF_OK;
+    }
+    allowed = min_size(allowed, source_room(owner->source));
+    return owner->source->granule ? grow_in_place(owner, size, allowed, out)
+                                  : grow_by_slab(owner, size, allowed, out);
+}

@@ -1,0 +1,55 @@
+/* A heap's memory as slabs: plain blocks of the upstream's, taken and given back whole. */
+#include "plugins/strategy/pool/slabs.h"
+
+#include <stdlib.h>
+
+gpubuf_status slabs_add(heap *owner, size_t bytes, block **out)
+{
+    const gpubuf_services *services = owner->source->services;
+    region *const slab = malloc(sizeof *slab);
+    if (!slab) {
+        return source_out_of_heap(owner->source);
+    }
+    const gpubuf_request request = {.bytes = bytes, .place = owner->source->place};
+    gpubuf_block upstream;
+    gpubuf_fence_set pending = {0};
+    const gpubuf_status status =
+        GPUBUF_STRATEGY_CALL(services->strategy, alloc, &request, &upstream, &pending);
+    if (status != GPUBUF_OK) {
+        free(slab);
+        return status;
+    }
+    heap_count_growth(owner, bytes);
+    owner->least_piece = min_size(owner->least_piece, bytes);
+    block *const whole = heap_add_region(owner, &owner->slabs, slab, &upstream);
+    block_add_fences(services, whole, gpubuf_fences(&pending), pending.count);
+    services->fences_clear(&pending);
+    *out = heap_insert(owner, whole);
+    return GPUBUF_OK;
+}
+
+static void give_back(heap *owner, region *slab)
+{
+    GPUBUF_STRATEGY_CALL(owner->source->services->strategy, free, &slab->upstream, 0, NULL, 0);
+    heap_count_release(owner, slab->upstream.bytes);
+    free(slab);
+}
+
+void slabs_remove(heap *owner, block *freed)
+{
+    region *const slab = region_of_edge(freed->below);
+    owner->free_bytes -= freed->size;
+    heap_unlist(owner, freed);
+    heap_retire(owner, freed);
+    block_unlink(&slab->edge);
+    give_back(owner, slab);
+}
+
+void slabs_destroy(heap *owner)
+{
+    while (owner->slabs) {
+        region *const slab = region_of_edge(owner->slabs);
+        owner->slabs = slab->edge.next;
+        give_back(owner, slab);
+    }
+}

@@ -1,0 +1,45 @@
+/* What the heaps of one place share: the upstream, the limit, and the count of what they took. */
+#ifndef POOL_SOURCE_H
+#define POOL_SOURCE_H
+
+#include <gpubuf/strategy.h>
+#include <stdatomic.h>
+
+#define MIB ((size_t)1 << 20)
+
+typedef struct source {
+    const gpubuf_services *services;
+    int place;
+    size_t limit;    /* the most that can be taken, or SIZE_MAX */
+    size_t capacity; /* the limit, or else the size of the place: policies scale with it */
+    size_t granule;  /* of map and unmap; zero where memory comes in slabs */
+    size_t chunk;    /* the largest piece to map, a multiple of `granule` */
+    size_t slab_unit;
+    atomic_size_t taken; /* bytes of the upstream's */
+    atomic_uint_least64_t grows, releases, pressures, waits;
+} source;
+
+/* What the limit still allows. */
+static inline size_t source_room(const source *self)
+{
+    const size_t taken = atomic_load_explicit(&self->taken, memory_order_relaxed);
+    return taken < self->limit ? self->limit - taken : 0;
+}
+
+static inline gpubuf_status source_out_of_heap(const source *self)
+{
+    return self->services->fail(GPUBUF_ERROR_SYSTEM,
+                                "no heap memory is left for the pool's records");
+}
+
+static inline size_t round_down(size_t value, size_t unit)
+{
+    return value - value % unit;
+}
+
+static inline size_t round_up(size_t value, size_t unit)
+{
+    return round_down(value + unit - 1, unit);
+}
+
+#endif
