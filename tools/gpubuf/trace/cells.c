@@ -1,0 +1,99 @@
+/* What the cells of a trace mean. */
+#include "tools/gpubuf/trace/cells.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define DIGITS "0123456789"
+
+enum {
+    GROUP_DIGITS = 3
+};
+
+const char *cell_action(const char *text, trace_action *out)
+{
+    static const char *const names[] = {
+        [ACTION_ALLOCATE] = "allocate",
+        [ACTION_FREE] = "free",
+        [ACTION_FAILURE] = "allocate failure",
+    };
+    for (trace_action action = ACTION_ALLOCATE; action <= ACTION_FAILURE; action++) {
+        if (strcasecmp(text, names[action]) == 0) {
+            *out = action;
+            return NULL;
+        }
+    }
+    return "is not 'allocate', 'free' or 'allocate failure'";
+}
+
+const char *cell_handle(const char *text, uint64_t *out)
+{
+    if (strcasecmp(text, "(nil)") == 0) {
+        *out = 0;
+        return NULL;
+    }
+    const char *digits = strncasecmp(text, "0x", 2) == 0 ? text + 2 : text;
+    const char *end = digits + strspn(digits, DIGITS "abcdefABCDEF");
+    /* A spreadsheet may have taken a small one for a number, and given it decimals. */
+    const bool has_zeros = (*end == '.' || *end == ',') && !end[1 + strspn(end + 1, "0")];
+    if (end == digits || (*end && !has_zeros)) {
+        return "is not a hexadecimal number";
+    }
+    errno = 0;
+    *out = strtoull(digits, NULL, 16);
+    return errno ? "has more than 64 bits" : NULL;
+}
+
+static bool append_digits(const char **text, size_t count, uint64_t *value)
+{
+    for (; count; count--, ++*text) {
+        if (__builtin_mul_overflow(*value, 10, value) ||
+            __builtin_add_overflow(*value, **text - '0', value)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The mark between groups, if `text` is what follows the first. Twice, even a decimal mark is one.
+ */
+static char group_mark(const char *text, char decimal_mark)
+{
+    if (!*text || !strchr(",.' ", *text) || strspn(text + 1, DIGITS) != GROUP_DIGITS) {
+        return '\0';
+    }
+    return (char)(*text != decimal_mark || text[1 + GROUP_DIGITS] ? *text : '\0');
+}
+
+const char *cell_size(const char *text, char decimal_mark, uint64_t *out)
+{
+    text += *text == '+';
+    const size_t leading = strspn(text, DIGITS);
+    if (!leading) {
+        return "is not a whole number of bytes";
+    }
+    const bool may_have_groups = leading <= GROUP_DIGITS && *text != '0';
+    *out = 0;
+    bool fits = append_digits(&text, leading, out);
+    const char mark = (char)(may_have_groups ? group_mark(text, decimal_mark) : '\0');
+    while (fits && mark && *text == mark && strspn(text + 1, DIGITS) == GROUP_DIGITS) {
+        text++;
+        fits = append_digits(&text, GROUP_DIGITS, out);
+    }
+    if (!fits) {
+        return "has more than 64 bits";
+    }
+    if (strpbrk(text, "eE")) {
+        return "has an exponent, and may have lost digits; save it as a whole number";
+    }
+    if ((*text == '.' || *text == ',') && *text != mark) {
+        if (may_have_groups && !mark && strlen(text + 1) == GROUP_DIGITS) {
+            return "could have a fraction or a group of thousands; save it as plain digits";
+        }
+        text += 1 + strspn(text + 1, "0");
+    }
+    return *text ? "is not a whole number of bytes" : NULL;
+}

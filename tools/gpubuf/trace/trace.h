@@ -1,0 +1,53 @@
+/* An allocation log, read into a list of events. docs/traces.md gives the format. */
+#ifndef TOOLS_TRACE_TRACE_H
+#define TOOLS_TRACE_TRACE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    TRACE_MAX_ROWS = 50000000,
+    TRACE_MAX_ROW_BYTES = 65536,
+    TRACE_MAX_TITLE_ROWS = 1000,
+    TRACE_MAX_STREAMS = 4096,
+    TRACE_ERROR_BYTES = 512,
+};
+
+#define TRACE_MAX_TEXT_BYTES (UINT64_C(4) << 30)
+#define TRACE_MAX_LIVE_BYTES (UINT64_C(1) << 60)
+
+typedef struct trace_event {
+    uint64_t bytes;  /* of a free too */
+    uint32_t row;    /* in the file, from 1 */
+    uint32_t slot;   /* names the block while it is live; below `slot_count` */
+    uint16_t stream; /* from 0, in order of appearance */
+    bool is_free;
+} trace_event;
+
+/* Every free is of a live block. Some blocks may be live at the end. */
+typedef struct trace {
+    trace_event *events;
+    size_t event_count;
+    size_t slot_count;
+    size_t stream_count;
+    uint64_t peak_live_bytes;
+    size_t failed_allocations; /* rows left out */
+    size_t unknown_frees;      /* rows left out */
+    size_t missing_frees;      /* events added, where a live pointer was allocated again */
+} trace;
+
+/* Why a trace was refused. It names the row, but not the file. */
+typedef struct trace_error {
+    char text[TRACE_ERROR_BYTES];
+} trace_error;
+
+/* Reads a file, plain or gzip; "-" is standard input. On failure there is nothing to free. */
+bool trace_read(const char *path, trace *out, trace_error *error);
+
+/* Likewise from a descriptor, which it closes. */
+bool trace_read_descriptor(int descriptor, trace *out, trace_error *error);
+
+void trace_free(trace *self);
+
+#endif
