@@ -57,7 +57,7 @@ dist_man_MANS =
 TESTS =
 CUDA_TESTS =
 BUILT_SOURCES =
-EXTRA_DIST =
+EXTRA_DIST = tools/install-packages tools/packages tools/quickstart
 CLEANFILES =
 DISTCLEANFILES =
 ## Folders for `make clean` to remove.
@@ -123,6 +123,11 @@ SUFFIXES = .cu
 NVCC_DEPFILES = $(wildcard $(patsubst %.cu,%.cu.d,$(filter %.cu,$(SOURCES))))
 -include $(NVCC_DEPFILES)
 CLEANFILES += $(NVCC_DEPFILES)
+
+## For .ci/lint.
+.PHONY: print-lint-flags
+print-lint-flags:
+	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) -std=c11 $(WARN_FLAGS) $(WARN_CFLAGS)
 
 clean-local:
 	rm -rf $(CLEAN_DIRS)

@@ -1,5 +1,12 @@
 AC_PREREQ([2.69])
 AC_INIT([gpubuf], [0.1.0])
+
+dnl Autoconf clears core dumps with `rm -f core ...`, which trips over our folder of that name.
+rm() {
+    test "$1 $2" = "-f core" && shift 2 && set x -f "$[]@" && shift
+    command rm "$[]@"
+}
+
 AC_CONFIG_SRCDIR([core/exports.map])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Ends `make check`: shows the logs of what failed, then the totals.
-# Usage: summary.sh BUILT_WITH_CUDA 'CUDA_TEST_SOURCE...' RESULT_FILE...
+# Usage: summary.sh BUILT_WITH_CUDA 'CUDA_TESTS' RESULT_FILE...
 set -eu
 
 built_with_cuda=$1 cuda_sources=$2
@@ -10,7 +10,7 @@ shift 2
 tests_in() {
     case $1 in
     *.sh | *.py) echo 1 ;;
-    *) grep -Ec '^((Parameterized)?Test|Theory|int main)\(' "$1" || [ $? = 1 ] ;;
+    *) grep -Ec '^((Parameterized)?Test|TEST[A-Z_]*|Theory|int main)\(' "$1" || [ $? = 1 ] ;;
     esac
 }
 

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Sourced by each step: moves to the top of the tree, and prints the step's time when it ends.
+set -euo pipefail
+
+step=$(basename "$0")
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+jobs=$(nproc)
+venv=$top/build-ci/venv
+cd "$top"
+PATH=$venv/bin:$PATH
+
+trap 'echo "== $step: exit status $? after $SECONDS s"' EXIT
+
+# enter_build NAME [CONFIGURE_OPTION...]: configures build-ci/NAME and moves into it.
+enter_build() {
+    [[ -x configure ]] || autoreconf -i
+    mkdir -p "build-ci/$1"
+    cd "build-ci/$1"
+    shift
+    [[ -f Makefile ]] || "$top/configure" --quiet --enable-werror NVCCFLAGS= "$@"
+}
+
+build() {
+    make -s -j"$jobs" "$@"
+}
