@@ -137,7 +137,7 @@ uint32_t word_at(CUdeviceptr address)
 
 void *pointer_to(CUdeviceptr address)
 {
-    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+    return (void *)(uintptr_t)address;
 }
 
 CUmemAllocationProp memory_on(CUdevice device)

@@ -10,17 +10,15 @@
 
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(CtxEnablePeerAccess, 4000)                                                                   \
-    X(CtxGetCurrent, 4000) X(CtxGetDevice, 2000) X(CtxPopCurrent, 4000) X(CtxPushCurrent, 4000) X( \
-        CtxSetCurrent, 4000) X(CtxSynchronize, 2000) X(DeviceCanAccessPeer, 4000)                  \
-        X(DeviceGet, 2000) X(DeviceGetAttribute, 2000) X(DeviceGetCount, 2000) X(                  \
-            DevicePrimaryCtxRelease, 11000) X(DevicePrimaryCtxRetain,                              \
-                                              7000) X(DriverGetVersion, 2020) X(EventCreate, 2000) \
+    X(CtxGetCurrent, 4000)                                                                         \
+    X(CtxGetDevice, 2000) X(CtxPopCurrent, 4000) X(CtxPushCurrent, 4000) X(CtxSetCurrent, 4000) X( \
+        CtxSynchronize, 2000) X(DeviceCanAccessPeer, 4000) X(DeviceGet, 2000)                      \
+        X(DeviceGetAttribute, 2000) X(DeviceGetCount, 2000) X(DevicePrimaryCtxRelease, 11000) X(   \
+            DevicePrimaryCtxRetain, 7000) X(DriverGetVersion, 2020) X(EventCreate, 2000)           \
             X(EventDestroy, 4000) X(EventElapsedTime, 2000) X(EventQuery, 2000) X(                 \
                 EventRecord, 2000) X(EventSynchronize, 2000) X(GetErrorName, 6000)                 \
                 X(GraphDestroy, 10000) X(GraphExecDestroy, 10000) X(                               \
-                    GraphInstantiateWithFlags,                                                     \
-                    11040) X(GraphLaunch,                                                          \
-                             10000) X(Init, 2000)                                                  \
+                    GraphInstantiateWithFlags, 11040) X(GraphLaunch, 10000) X(Init, 2000)          \
                     X(IpcGetMemHandle, 4010) X(LaunchHostFunc, 10000) X(MemAddressFree, 10020) X(  \
                         MemAddressReserve,                                                         \
                         10020) X(MemAdvise,                                                        \
@@ -35,9 +33,9 @@
                                 MemHostRegister, 6050) X(MemHostUnregister, 4000)                  \
                                 X(MemMap, 10020) X(MemPrefetchAsync, 8000) X(MemRelease, 10020) X( \
                                     MemSetAccess,                                                  \
-                                    10020) X(MemUnmap,                                             \
-                                             10020) X(Memcpy2DAsync, 3020)                         \
-                                    X(Memcpy3DPeerAsync, 4000) X(MemcpyAsync, 4000)                \
+                                    10020) X(MemUnmap, 10020)                                      \
+                                    X(Memcpy2DAsync, 3020) X(Memcpy3DPeerAsync,                    \
+                                                             4000) X(MemcpyAsync, 4000)            \
                                         X(MemcpyDtoDAsync, 3020) X(MemcpyDtoH, 3020) X(            \
                                             MemcpyDtoHAsync, 3020) X(MemcpyHtoD, 3020)             \
                                             X(MemcpyHtoDAsync, 3020) X(MemcpyPeerAsync, 4000) X(   \
@@ -76,7 +74,9 @@ extern CUstream s, s2; /* non-blocking */
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 #define GRANULE (2 * MIB)
-#define SUITE(name, setup) TestSuite(name, .init = (setup), .timeout = 120)
+/* The same number of seconds as in every other test program. */
+#define TEST_TIMEOUT 120
+#define SUITE(name, setup) TestSuite(name, .init = (setup), .timeout = TEST_TIMEOUT)
 
 /* Setups. Each skips the test where it cannot run. */
 void load_driver(void);

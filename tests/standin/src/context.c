@@ -18,7 +18,7 @@ static CUcontext top_of_stack(void)
 
 static CUresult check_alive(CUcontext context)
 {
-    REQUIRE(is_context(context), INVALID_CONTEXT);
+    REQUIRE(context && is_context(context), INVALID_CONTEXT);
     REQUIRE(context->retains, CONTEXT_IS_DESTROYED);
     return CUDA_SUCCESS;
 }

@@ -145,7 +145,7 @@ void handles_reset(void);
 /* Device addresses and handles are integers in the API and pointers in the controls. */
 static inline void *as_pointer(uintptr_t address)
 {
-    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+    return (void *)address;
 }
 
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 /* Compiles only if the function has the type that the toolkit gives to that version. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a type cannot be parenthesised
 #define CHECKED(type, function) _Generic(&(function), type : (void (*)(void))(function))
 #define ROW(name, version)                                                                         \
     {                                                                                              \
