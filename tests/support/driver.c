@@ -165,6 +165,12 @@ void delay(gpubuf_context *context)
     }
 }
 
+bool driver_call_frees(const char *name)
+{
+    return strstr(name, "Free") || strstr(name, "Destroy") || strstr(name, "Release") ||
+           strstr(name, "Unmap") || strstr(name, "Unregister");
+}
+
 void require_driver_holds_nothing(void)
 {
     if (!standin()) {

@@ -39,6 +39,9 @@ void resume(gpubuf_context *context);
 /* Makes what is queued next run late, though the host may wait for it. The stand-in always does. */
 void delay(gpubuf_context *context);
 
+/* Whether the driver function gives something back: if it fails, the caller cannot avoid a leak. */
+bool driver_call_frees(const char *name);
+
 /* Aborts if the stand-in holds memory, streams, events or graphs. */
 void require_driver_holds_nothing(void);
 

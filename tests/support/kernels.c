@@ -3,6 +3,7 @@
 
 #include "tests/support/driver.h"
 #include "tests/support/require.h"
+#include "tests/support/stacks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,6 @@
 typedef unsigned long long device_address;
 
 enum {
-    WORD = sizeof(uint32_t),
     LAST_SPECIAL_STREAM = 2, /* NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD */
 };
 
@@ -25,12 +25,10 @@ static gpubuf_stream launch_stream(gpubuf_context *context)
 }
 
 /* Lets the stand-in's race detector see what the CPU does. */
-static void declare_cpu_access(gpubuf_context *context, const void *address, size_t words,
-                               standin_mode mode)
+static void declare_cpu_access(gpubuf_context *context, standin_range range)
 {
     if (gpubuf_has_device(gpubuf_context_runtime(context)) && standin()) {
-        standin()->cpu_access(
-            (standin_range){.address = address, .bytes = words * WORD, .mode = mode});
+        standin()->cpu_access(range);
     }
 }
 
@@ -46,7 +44,8 @@ void kernel_fill(gpubuf_context *context, void *to, uint32_t value, size_t words
         REQUIRE(result == 0, "cuMemsetD32Async gave %d", result);
         return;
     }
-    declare_cpu_access(context, to, words, STANDIN_WRITE);
+    declare_cpu_access(
+        context, (standin_range){.address = to, .bytes = words * WORD, .mode = STANDIN_WRITE});
     uint32_t *word = to;
     for (size_t i = 0; i < words; i++) {
         word[i] = value;
@@ -65,9 +64,46 @@ void kernel_copy(gpubuf_context *context, void *to, const void *from, size_t wor
         REQUIRE(result == 0, "cuMemcpyDtoDAsync gave %d", result);
         return;
     }
-    declare_cpu_access(context, from, words, STANDIN_READ);
-    declare_cpu_access(context, to, words, STANDIN_WRITE);
-    memcpy(to, from, words * WORD);
+    kernel_move(context, (gpubuf_move){.to = to, .from = from, .bytes = words * WORD, .rows = 1});
+}
+
+static void move_rows(void *const *data, void *argument)
+{
+    const gpubuf_move *move = argument;
+    for (size_t row = 0; row < move->rows; row++) {
+        memcpy((char *)data[0] + row * move->to_pitch,
+               (const char *)data[1] + row * move->from_pitch, move->bytes);
+    }
+}
+
+static void move_rows_by_driver(gpubuf_stream stream, const gpubuf_move *move)
+{
+    for (size_t row = 0; row < move->rows; row++) {
+        const int result =
+            DRIVER_CALL(cuMemcpyAsync, (device_address, device_address, size_t, gpubuf_stream),
+                        (uintptr_t)move->to + row * move->to_pitch,
+                        (uintptr_t)move->from + row * move->from_pitch, move->bytes, stream);
+        REQUIRE(result == 0, "cuMemcpyAsync gave %d", result);
+    }
+}
+
+void kernel_move(gpubuf_context *context, gpubuf_move move)
+{
+    const standin_range ranges[] = {
+        {move.to, move.bytes, STANDIN_WRITE, move.rows, move.to_pitch},
+        {move.from, move.bytes, STANDIN_READ, move.rows, move.from_pitch},
+    };
+    if (!runs_on_gpu(context)) {
+        declare_cpu_access(context, ranges[0]);
+        declare_cpu_access(context, ranges[1]);
+        move_rows((void *const[]){move.to, (void *)(uintptr_t)move.from}, &move);
+    } else if (standin()) {
+        const int result =
+            standin()->launch(launch_stream(context), move_rows, &move, sizeof move, ranges, 2);
+        REQUIRE(result == 0, "the launch gave %d", result);
+    } else {
+        move_rows_by_driver(launch_stream(context), &move);
+    }
 }
 
 void fetch_words(gpubuf_context *context, uint32_t *to, const void *from, size_t words)

@@ -4,10 +4,15 @@
 #define TESTS_SUPPORT_KERNELS_H
 
 #include <gpubuf/gpubuf.h>
+#include <gpubuf/strategy.h>
 
 /* On pointers of the context's side, from an action or gpubuf_malloc(). One driver call each. */
 void kernel_fill(gpubuf_context *context, void *to, uint32_t value, size_t words);
 void kernel_copy(gpubuf_context *context, void *to, const void *from, size_t words);
+
+/* Copies rows of any bytes. On the stand-in it is a launch, which is never counted or failed as a
+   driver call, and which checks that the context's device can reach both sides. */
+void kernel_move(gpubuf_context *context, gpubuf_move move);
 
 /* Waits for the context's stream, then fetches words from a pointer of its side. */
 void fetch_words(gpubuf_context *context, uint32_t *to, const void *from, size_t words);

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Any `state` is a good seed. */
 static inline uint64_t random_next(uint64_t *state)
@@ -30,6 +31,14 @@ static inline size_t random_between(uint64_t *state, size_t low, size_t high)
 static inline bool random_one_in(uint64_t *state, size_t odds)
 {
     return random_below(state, odds) == 0;
+}
+
+static inline void random_fill(uint64_t *state, uint8_t *to, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += sizeof(uint64_t)) {
+        const uint64_t noise = random_next(state);
+        memcpy(to + at, &noise, bytes - at < sizeof noise ? bytes - at : sizeof noise);
+    }
 }
 
 #endif

@@ -16,4 +16,7 @@ __attribute__((noreturn, format(printf, 3, 4))) void fail_at(const char *file, i
 void require_status_at(const char *file, int line, const char *call, gpubuf_status status,
                        gpubuf_status expected);
 
+/* Sets a line to print should the process abort, crash or get SIGALRM: how to repeat the run. */
+__attribute__((format(printf, 1, 2))) void tell_on_failure(const char *format, ...);
+
 #endif

@@ -6,6 +6,7 @@
 #include "tests/support/require.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum {
     MAX_SETTINGS = 24
@@ -43,6 +44,16 @@ test_stack stack_of(stack_id stack, flow_id flow)
     test_stack chosen = stacks[stack];
     chosen.flow = flow;
     return chosen;
+}
+
+test_stack stack_named(const char *name)
+{
+    size_t found = 0;
+    while (found < STACK_COUNT && strcmp(stacks[found].name, name) != 0) {
+        found++;
+    }
+    REQUIRE(found < STACK_COUNT, "there is no stack '%s'", name);
+    return stacks[found];
 }
 
 const char *flow_name(flow_id flow)

@@ -4,6 +4,7 @@
 
 #include <gpubuf/gpubuf.h>
 
+#define WORD sizeof(uint32_t)
 #define KIB ((size_t)1 << 10U)
 #define MIB ((size_t)1 << 20U)
 #define GIB ((size_t)1 << 30U)
@@ -35,6 +36,8 @@ typedef struct {
 } test_stack;
 
 test_stack stack_of(stack_id stack, flow_id flow);
+/* With the async flow. Aborts if there is no such stack. */
+test_stack stack_named(const char *name);
 const char *flow_name(flow_id flow);
 
 static inline bool stack_has_gpu(const test_stack *stack)

@@ -14,6 +14,7 @@
 
 #include "tests/support/driver.h"
 #include "tests/support/kernels.h"
+#include "tests/support/process.h"
 #include "tests/support/random.h"
 #include "tests/support/require.h"
 #include "tests/support/stacks.h"

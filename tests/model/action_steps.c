@@ -1,0 +1,192 @@
+/* Steps that prepare, run and end actions. */
+#include "tests/model/steps.h"
+
+static placed_region placed(const part *what)
+{
+    const size_t pitch = what->operand.pitch * what->storage->element_size;
+    return (placed_region){&what->storage->shadow, what->region, what->operand.pointer,
+                           what->region.rows > 1 ? pitch : what->region.bytes};
+}
+
+/* The first elements of the first rows. */
+static void shrink(world *self, part *what)
+{
+    what->operand.length = random_between(&self->random, 1, what->operand.length);
+    what->operand.rows = what->region.rows = random_between(&self->random, 1, what->region.rows);
+    what->region.bytes = what->operand.length * what->storage->element_size;
+}
+
+/* Operand by operand, so a later one that overlaps an earlier one must see its writes. An update
+   changes only some bytes, and must keep the rest. */
+static void run_kernel(world *self, const open_action *open)
+{
+    gpubuf_context *context = open->lane->context;
+    for (size_t i = 0; i < open->count; i++) {
+        part what = open->parts[i];
+        if (what.operand.mode & GPUBUF_READ) {
+            tape_read(self->tape, context, placed(&what));
+            shrink(self, &what);
+        }
+        if ((what.operand.mode & GPUBUF_WRITE) && !open->will_cancel) {
+            tape_write(self->tape, context, placed(&what), &self->random);
+        }
+    }
+}
+
+static void expect_action(world *self, const open_action *open)
+{
+    const int place = open->lane->place;
+    for (size_t i = 0; i < open->count; i++) {
+        const part *what = &open->parts[i];
+        what->storage->used_since_raw = true;
+        self->step_inexact |= what->storage->inexact;
+        if (what->operand.mode & GPUBUF_READ) {
+            expect_read(self, what, place);
+        }
+        self->totals->windows += self->program->memory != MEMORY_AMPLE && place != GPUBUF_HOST &&
+                                 what->storage->shadow.bytes > ROOM_BYTES;
+    }
+    for (size_t i = 0; i < open->count; i++) {
+        if ((open->parts[i].operand.mode & GPUBUF_WRITE) && !open->will_cancel) {
+            expect_write(self, &open->parts[i], place);
+        }
+    }
+}
+
+static gpubuf_status prepare(world *self, open_action *open)
+{
+    gpubuf_operand operands[MAX_OPERANDS];
+    for (size_t i = 0; i < open->count; i++) {
+        narrate_part(self, open->will_cancel ? "prepare to cancel" : "prepare", open->lane,
+                     &open->parts[i]);
+        operands[i] = open->parts[i].operand;
+    }
+    const gpubuf_status status =
+        gpubuf_prepare_action(open->lane->context, operands, open->count, &open->action);
+    for (size_t i = 0; i < open->count; i++) {
+        open->parts[i].operand = operands[i];
+    }
+    return status;
+}
+
+static bool begin_action(world *self, open_action *open)
+{
+    if (!ATTEMPT(self, prepare(self, open))) {
+        return false;
+    }
+    expect_action(self, open);
+    run_kernel(self, open);
+    for (size_t i = 0; i < open->count; i++) {
+        open->parts[i].storage->open_uses++;
+    }
+    self->totals->actions++;
+    return true;
+}
+
+void end_action(open_action *open)
+{
+    REQUIRE_OK(open->will_cancel ? gpubuf_cancel_action(open->action)
+                                 : gpubuf_register_action(open->action));
+    open->action = NULL;
+    for (size_t i = 0; i < open->count; i++) {
+        storage *bytes = open->parts[i].storage;
+        bytes->used_since_raw = true;
+        bytes->open_uses--;
+        forget_if_unused(bytes);
+    }
+}
+
+/* Operands that alias share one window, which may have to be their whole span. */
+static bool needs_wide_window(const open_action *open, const part *added)
+{
+    for (size_t i = 0; i < open->count; i++) {
+        const part *other = &open->parts[i];
+        if (other->storage == added->storage &&
+            max_size(region_span(other->region), region_span(added->region)) > MAX_PART_BYTES) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether it meets an action of its own context, and so might count as nested. */
+static bool may_nest(const world *self, const lane *where, const part *what)
+{
+    for (size_t i = 0; i < OPEN_ACTIONS; i++) {
+        if (self->open[i].lane == where && conflicts_with(&self->open[i], what)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool begin_random_action(world *self, open_action *slot)
+{
+    open_action open = {.lane = choose_lane(self), .will_cancel = random_one_in(&self->random, 10)};
+    bool held = false;
+    for (size_t wanted = random_between(&self->random, 1, MAX_OPERANDS); wanted > 0; wanted--) {
+        part what;
+        if (choose_part(self, NULL, SHAPE_ANY, choose_mode(self), &what) &&
+            !may_nest(self, open.lane, &what)) {
+            held |= is_held(self, &what);
+            self->step_may_not_fit |= needs_wide_window(&open, &what);
+            open.parts[open.count++] = what;
+        }
+    }
+    if (held) {
+        REQUIRE_STATUS(prepare(self, &open), GPUBUF_ERROR_BUSY);
+        return false;
+    }
+    if (!begin_action(self, &open)) {
+        return false;
+    }
+    *slot = open;
+    return true;
+}
+
+void step_action(world *self)
+{
+    open_action open;
+    if (begin_random_action(self, &open)) {
+        end_action(&open);
+    }
+}
+
+static open_action *choose_slot(world *self)
+{
+    return &self->open[random_below(&self->random, OPEN_ACTIONS)];
+}
+
+void step_open_action(world *self)
+{
+    open_action *slot = choose_slot(self);
+    if (!slot->action && begin_random_action(self, slot)) {
+        narrate(self, "  stays open as action %td", slot - self->open);
+    }
+}
+
+void step_end_action(world *self)
+{
+    open_action *slot = choose_slot(self);
+    if (slot->action) {
+        narrate(self, "end action %td", slot - self->open);
+        end_action(slot);
+    }
+}
+
+void step_nested_action(world *self)
+{
+    const open_action *outer = choose_slot(self);
+    if (!outer->action || outer->count == 0) {
+        return;
+    }
+    open_action inner = {.lane = outer->lane, .will_cancel = outer->will_cancel, .count = 1};
+    part *what = &inner.parts[0];
+    *what = outer->parts[random_below(&self->random, outer->count)];
+    what->operand.mode &= choose_mode(self);
+    shrink(self, what);
+    if (what->operand.mode && what->operand.buffer && begin_action(self, &inner)) {
+        narrate(self, "  was nested in action %td", outer - self->open);
+        end_action(&inner);
+    }
+}

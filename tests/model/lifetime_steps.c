@@ -1,0 +1,248 @@
+/* Steps that make and release buffers, views, wrapped memory and contexts, with work in flight. */
+#include "tests/model/steps.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static handle *free_slot(world *self)
+{
+    handle *slot = &self->handles[random_below(&self->random, HANDLES)];
+    return slot->buffer ? NULL : slot;
+}
+
+/* Under a tight limit, some buffers fill most of the room and some exceed it. */
+static size_t choose_bytes(world *self)
+{
+    const size_t kind = random_below(&self->random, self->program->memory == MEMORY_AMPLE ? 24 : 6);
+    if (kind == 0) {
+        return random_between(&self->random, ROOM_BYTES + 64, (size_t)3 * ROOM_BYTES);
+    }
+    if (kind < 4) {
+        return random_between(&self->random, MAX_PART_BYTES, ROOM_BYTES / 2);
+    }
+    return random_between(&self->random, 1, random_one_in(&self->random, 2) ? 64 : MAX_PART_BYTES);
+}
+
+static handle new_handle(world *self, size_t most_bytes)
+{
+    static const size_t sizes[] = {1, 2, 3, 4, 4, 8, 12};
+    storage *bytes = calloc(1, sizeof *bytes);
+    REQUIRE(bytes, "no memory for the model");
+    bytes->element_size = sizes[random_below(&self->random, COUNT_OF(sizes))];
+    const size_t length =
+        max_size(1, min_size(choose_bytes(self), most_bytes) / bytes->element_size);
+    bytes->row_stride = random_between(&self->random, 2, length / 16 + 2);
+    bytes->handles = 1;
+    shadow_init(&bytes->shadow, length * bytes->element_size);
+    narrate(self, "new buffer %p: %zu elements of %zu bytes", (void *)bytes, length,
+            bytes->element_size);
+    return (handle){.storage = bytes, .length = length};
+}
+
+void forget_if_unused(storage *bytes)
+{
+    if (bytes->handles == 0 && bytes->open_uses == 0) {
+        shadow_free(&bytes->shadow);
+        free(bytes);
+    }
+}
+
+void step_create(world *self)
+{
+    handle *slot = free_slot(self);
+    if (slot) {
+        *slot = new_handle(self, SIZE_MAX);
+        REQUIRE_OK(gpubuf_buffer_create(self->runtime, slot->length, slot->storage->element_size,
+                                        &slot->buffer));
+    }
+}
+
+static part whole(storage *bytes)
+{
+    return (part){.storage = bytes, .region = contiguous(0, bytes->shadow.bytes)};
+}
+
+static uint8_t *new_host_memory(world *self, size_t bytes)
+{
+    uint8_t *memory = malloc(bytes);
+    REQUIRE(memory, "no memory to wrap");
+    random_fill(&self->random, memory, bytes);
+    return memory;
+}
+
+static void expect_wrapped(storage *bytes, uint8_t *memory, lane *where)
+{
+    bytes->wrapped = memory;
+    bytes->wrapped_at = where;
+    shadow_write_at(&bytes->shadow, whole(bytes).region, where->place);
+    if (where->place == GPUBUF_HOST) {
+        shadow_store(&bytes->shadow, whole(bytes).region, memory);
+    }
+}
+
+static placed_region wrapped_region(storage *bytes)
+{
+    return (placed_region){&bytes->shadow, whole(bytes).region, bytes->wrapped,
+                           bytes->shadow.bytes};
+}
+
+void step_wrap(world *self)
+{
+    handle *slot = free_slot(self);
+    lane *where = random_one_in(&self->random, 3) ? choose_device_lane(self) : &self->lanes[0];
+    const bool on_host = where->place == GPUBUF_HOST;
+    void *memory = NULL;
+    if (!slot ||
+        (!on_host && !ATTEMPT(self, gpubuf_malloc(where->context, MAX_PART_BYTES, &memory)))) {
+        return;
+    }
+    *slot = new_handle(self, on_host ? SIZE_MAX : MAX_PART_BYTES);
+    storage *bytes = slot->storage;
+    bytes->read_only = random_one_in(&self->random, 6);
+    narrate(self, "  wraps memory of place %d%s", where->place,
+            bytes->read_only ? ", read-only" : "");
+    expect_wrapped(bytes, on_host ? new_host_memory(self, bytes->shadow.bytes) : memory, where);
+    if (!on_host) {
+        tape_write(self->tape, where->context, wrapped_region(bytes), &self->random);
+    }
+    const gpubuf_wrap_options options = {.size = sizeof options,
+                                         .flags = bytes->read_only ? GPUBUF_WRAP_READ_ONLY : 0};
+    REQUIRE_OK(gpubuf_buffer_wrap(where->context, bytes->wrapped, slot->length, bytes->element_size,
+                                  &options, &slot->buffer));
+}
+
+/* The library has let wrapped memory go: it must hold the contents, and be ours to free. */
+static void take_back_wrapped(world *self, storage *bytes)
+{
+    const part all = whole(bytes);
+    const lane *where = bytes->wrapped_at;
+    expect_read(self, &all, where->place);
+    if (where->place == GPUBUF_HOST) {
+        shadow_require(&bytes->shadow, all.region, bytes->wrapped);
+        memset(bytes->wrapped, 0, bytes->shadow.bytes);
+        free(bytes->wrapped);
+    } else {
+        tape_read(self->tape, where->context, wrapped_region(bytes));
+        REQUIRE_OK(gpubuf_free(where->context, bytes->wrapped));
+    }
+}
+
+void step_view(world *self)
+{
+    handle *slot = free_slot(self);
+    part what;
+    if (slot && choose_part(self, NULL, SHAPE_RANGE, GPUBUF_READ, &what)) {
+        *slot = (handle){.buffer = view_of(&what),
+                         .storage = what.storage,
+                         .offset = what.region.offset / what.storage->element_size,
+                         .length = what.operand.length};
+        what.storage->handles++;
+    }
+}
+
+static void hide_from_open_actions(world *self, const gpubuf_buffer *released)
+{
+    for (size_t i = 0; i < OPEN_ACTIONS; i++) {
+        for (size_t j = 0; j < self->open[i].count; j++) {
+            gpubuf_operand *operand = &self->open[i].parts[j].operand;
+            operand->buffer = operand->buffer == released ? NULL : operand->buffer;
+        }
+    }
+}
+
+void release_handle(world *self, handle *slot)
+{
+    storage *bytes = slot->storage;
+    narrate(self, "release a handle of %p, one of %d", (void *)bytes, bytes->handles);
+    REQUIRE_OK(gpubuf_buffer_release(slot->buffer));
+    hide_from_open_actions(self, slot->buffer);
+    self->step_inexact |= bytes->inexact;
+    bytes->fixed &= !slot->fixed_at;
+    *slot = (handle){0};
+    if (--bytes->handles == 0 && bytes->wrapped) {
+        take_back_wrapped(self, bytes);
+    }
+    forget_if_unused(bytes);
+}
+
+void step_release(world *self)
+{
+    handle *slot = choose_handle(self);
+    if (slot && !(slot->storage->wrapped && slot->storage->open_uses)) {
+        release_handle(self, slot);
+    }
+}
+
+void step_replace_host(world *self)
+{
+    const handle *of = choose_handle(self);
+    storage *bytes = of ? of->storage : NULL;
+    if (!bytes || of->length * bytes->element_size != bytes->shadow.bytes || bytes->open_uses ||
+        bytes->fixed) {
+        return;
+    }
+    narrate(self, "replace_host %p", (void *)bytes);
+    uint8_t *memory = new_host_memory(self, bytes->shadow.bytes);
+    if (!ATTEMPT(self, gpubuf_buffer_replace_host(of->buffer, memory, NULL))) {
+        free(memory);
+        return;
+    }
+    if (bytes->wrapped) {
+        take_back_wrapped(self, bytes);
+    }
+    expect_wrapped(bytes, memory, &self->lanes[0]);
+    bytes->read_only = false;
+}
+
+void open_lane(world *self, lane *slot)
+{
+    gpubuf_context_options options = {.size = sizeof options};
+    const bool on_gpu = slot->place != GPUBUF_HOST && gpubuf_has_device(self->runtime);
+    const size_t kind = on_gpu ? random_below(&self->random, 8) : SIZE_MAX;
+    if (kind <= 1) {
+        options.flags = GPUBUF_CONTEXT_BORROW_STREAM;
+    } else if (kind == 2) {
+        options.flags = GPUBUF_CONTEXT_RECORD_AT_ONCE;
+    }
+    /* Kind 1 is the legacy stream. */
+    if (kind == 0) {
+        gpubuf_context *maker = new_context(self->runtime, slot->place);
+        options.stream = new_stream(maker);
+        REQUIRE_OK(gpubuf_context_release(maker));
+    }
+    slot->borrowed = options.stream;
+    narrate(self, "lane %td: flags %u, stream %p", slot - self->lanes, options.flags,
+            (void *)options.stream);
+    REQUIRE_OK(gpubuf_context_create_with(self->runtime, slot->place, &options, &slot->context));
+}
+
+void close_lane(lane *slot)
+{
+    REQUIRE_OK(gpubuf_context_release(slot->context));
+    if (slot->borrowed) {
+        destroy_stream(slot->borrowed);
+    }
+}
+
+void step_replace_context(world *self)
+{
+    lane *slot = choose_lane(self);
+    for (size_t i = 0; i < OPEN_ACTIONS; i++) {
+        if (self->open[i].action && self->open[i].lane == slot) {
+            return;
+        }
+    }
+    for (size_t i = 0; i < HANDLES; i++) {
+        if (self->handles[i].fixed_at == slot) {
+            unfix_handle(self, &self->handles[i]);
+        }
+    }
+    close_lane(slot);
+    open_lane(self, slot);
+    /* Its blocks stay valid, but the new stream is not ordered after the old one. */
+    for (size_t i = 0; i < BLOCKS; i++) {
+        if (self->blocks[i].lane == slot) {
+            self->blocks[i].lane = NULL;
+        }
+    }
+}

@@ -1,0 +1,119 @@
+/* Seeded random programs must agree with plain arrays, byte for byte. The environment may set:
+
+     MODEL_SEED      the first program's seed, which is also that of the stand-in's schedule
+     MODEL_PROGRAMS  how many programs each test runs, with consecutive seeds
+     MODEL_STEPS     the length of each
+     MODEL_VERBOSE   1 prints each test's totals, and 2 every step */
+#include "tests/model/program.h"
+#include "tests/support/support.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    DEFAULT_PROGRAMS = 6,
+    DEFAULT_STEPS = 250,
+    LIVELOCK_SECONDS = TEST_TIMEOUT / 2,
+};
+
+static program_totals run_programs(program plan)
+{
+    const uint64_t first_seed = number_from_environment("MODEL_SEED", 1);
+    const uint64_t count = number_from_environment("MODEL_PROGRAMS", DEFAULT_PROGRAMS);
+    const uint64_t verbosity = number_from_environment("MODEL_VERBOSE", 0);
+    plan.steps = number_from_environment("MODEL_STEPS", DEFAULT_STEPS);
+    plan.verbose = verbosity > 1;
+    skip_unless(plan.devices == 1 || use_devices(plan.devices, plan.peers), "needs more GPUs");
+
+    program_totals totals = {0};
+    for (plan.seed = first_seed; plan.seed - first_seed < count; plan.seed++) {
+        tell_on_failure(
+            "to repeat: MODEL_SEED=%ju MODEL_STEPS=%zu MODEL_PROGRAMS=1 MODEL_VERBOSE=2 "
+            "tests/model/model_test --filter model/%s",
+            (uintmax_t)plan.seed, plan.steps, criterion_current_test->name);
+        alarm(LIVELOCK_SECONDS);
+        run_program(&plan, &totals);
+    }
+    if (verbosity) {
+        (void)fprintf(stderr,
+                      "%s: %ju steps, %ju actions, %ju refusals, %ju bytes counted, %ju spills, "
+                      "%ju windows\n",
+                      criterion_current_test->name, (uintmax_t)totals.steps,
+                      (uintmax_t)totals.actions, (uintmax_t)totals.refusals,
+                      (uintmax_t)totals.exact_bytes, (uintmax_t)totals.spills,
+                      (uintmax_t)totals.windows);
+    }
+    cr_assert_gt(totals.actions, totals.steps / 8, "too few steps did anything");
+    return totals;
+}
+
+static void run_with_ample_memory(program plan)
+{
+    const program_totals totals = run_programs(plan);
+    cr_assert_eq(totals.refusals, 0);
+    if (stack_is_mirrored(&plan.stack) && plan.stack.flow != FLOW_check) {
+        cr_assert_gt(totals.exact_bytes, 0);
+    }
+}
+
+static void run_short_of_memory(program plan)
+{
+    const program_totals totals = run_programs(plan);
+    cr_assert_gt(totals.spills, 0);
+    cr_assert_gt(totals.windows, 0);
+}
+
+TEST_FLOWS_ON(ALL_STACKS, model, one_device)
+{
+    run_with_ample_memory((program){.stack = *stack, .devices = 1});
+}
+
+TEST_ON(GPU_STACKS, model, four_peers)
+{
+    standin_or_skip();
+    run_with_ample_memory((program){.stack = *stack, .devices = 4, .peers = true});
+}
+
+TEST_ON(GPU_STACKS, model, four_devices_without_peer_access)
+{
+    standin_or_skip();
+    run_with_ample_memory((program){.stack = *stack, .devices = 4});
+}
+
+TEST_FLOWS_ON(MIRRORED_STACKS, model, tight_limit)
+{
+    run_short_of_memory((program){.stack = *stack, .devices = 1, .memory = MEMORY_LIMITED});
+}
+
+TEST_ON(MIRRORED_STACKS, model, tight_limit_with_four_peers)
+{
+    run_short_of_memory(
+        (program){.stack = *stack, .devices = 4, .peers = true, .memory = MEMORY_LIMITED});
+}
+
+TEST_ON(MIRRORED_STACKS, model, tight_limit_without_peer_access)
+{
+    run_short_of_memory((program){.stack = *stack, .devices = 4, .memory = MEMORY_LIMITED});
+}
+
+TEST_ON(MIRRORED_STACKS, model, memory_taken_by_another_program)
+{
+    standin_or_skip();
+    run_short_of_memory(
+        (program){.stack = *stack, .devices = 2, .peers = true, .memory = MEMORY_TAKEN});
+}
+
+TEST_ON(GPU_STACKS, model, failing_driver)
+{
+    standin_or_skip();
+    const program plan = {.stack = *stack, .devices = 2, .peers = true, .driver_faults = true};
+    cr_assert_gt(run_programs(plan).refusals, 0);
+}
+
+TEST_ON(MIRRORED_STACKS, model, failing_driver_under_a_tight_limit)
+{
+    standin_or_skip();
+    run_short_of_memory(
+        (program){.stack = *stack, .devices = 2, .memory = MEMORY_LIMITED, .driver_faults = true});
+}

@@ -1,0 +1,222 @@
+/* Sets a random program up, takes its steps, checks each, and takes it down. */
+#include "tests/model/steps.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    void (*take)(world *self);
+    size_t weight;
+    bool optional; /* left out of half the programs, so that the rest meet more often */
+} step_kind;
+
+static const step_kind step_kinds[] = {
+    {step_action, 60, false},
+    {step_create, 8, false},
+    {step_release, 4, false},
+    {step_end_action, 12, false},
+    {step_unfix, 2, false},
+    {step_use_address, 6, false},
+    {step_nested_action, 4, false},
+    {step_open_action, 6, true},
+    {step_set_data, 8, true},
+    {step_get_data, 6, true},
+    {step_set_or_fill, 5, true},
+    {step_copy, 6, true},
+    {step_discard, 2, true},
+    {step_make_current, 8, true},
+    {step_free_device, 3, true},
+    {step_wait, 3, true},
+    {step_wrap, 4, true},
+    {step_view, 4, true},
+    {step_replace_host, 1, true},
+    {step_replace_context, 2, true},
+    {step_fix, 4, true},
+    {step_block, 8, true},
+};
+
+/* A pool takes memory in chunks of 2 MiB; ballast then leaves ROOM_BYTES of the one chunk. */
+static size_t device_limit(const program *self)
+{
+    return self->stack.pooled ? 2 * MIB : ROOM_BYTES;
+}
+
+static void open_runtime(world *self)
+{
+    const program *plan = self->program;
+    if (stack_has_gpu(&plan->stack) && standin()) {
+        standin_settings settings = standin()->settings();
+        settings.seed = plan->seed;
+        settings.device_count = plan->devices;
+        settings.peer_access = plan->peers;
+        standin()->reset(&settings);
+    }
+    char limit[64];
+    (void)snprintf(limit, sizeof limit, "gpubuf.device_limit=%zu", device_limit(plan));
+    const char *settings[] = {
+        limit, random_one_in(&self->random, 3) ? "gpubuf.host_limit=64KiB" : NULL, NULL};
+    self->runtime = open_stack(&plan->stack, plan->memory == MEMORY_LIMITED ? settings : NULL);
+    for (int device = 0; plan->memory == MEMORY_TAKEN && device < plan->devices; device++) {
+        standin()->take_memory(device, standin()->settings().device_bytes - device_limit(plan));
+    }
+}
+
+static void set_up(world *self, void **ballast)
+{
+    const program *plan = self->program;
+    open_runtime(self);
+    self->tape = tape_open(self->runtime);
+    for (int i = 0; i < LANES; i++) {
+        self->lanes[i].place = i == 0 ? GPUBUF_HOST : (i - 1) % plan->devices;
+        open_lane(self, &self->lanes[i]);
+    }
+    for (int device = 0; plan->memory != MEMORY_AMPLE && device < plan->devices; device++) {
+        REQUIRE_OK(gpubuf_malloc(self->lanes[device + 1].context, device_limit(plan) - ROOM_BYTES,
+                                 &ballast[device]));
+    }
+}
+
+static traffic traffic_so_far(gpubuf_runtime *runtime)
+{
+    return (traffic){counter(runtime, "bytes_to_device"), counter(runtime, "bytes_to_host"),
+                     counter(runtime, "bytes_between_devices")};
+}
+
+static bool counts_bind(const program *self)
+{
+    return stack_is_mirrored(&self->stack) && self->stack.flow != FLOW_check &&
+           self->memory == MEMORY_AMPLE && !self->driver_faults;
+}
+
+static void check_traffic(world *self, traffic before)
+{
+    const traffic now = traffic_so_far(self->runtime);
+    const traffic moved = {now.to_device - before.to_device, now.to_host - before.to_host,
+                           now.between_devices - before.between_devices};
+    const traffic stale = self->expected;
+    REQUIRE(moved.to_device == stale.to_device && moved.to_host == stale.to_host &&
+                moved.between_devices == stale.between_devices,
+            "moved %ju bytes up, %ju down and %ju across, but %ju, %ju and %ju were stale",
+            (uintmax_t)moved.to_device, (uintmax_t)moved.to_host, (uintmax_t)moved.between_devices,
+            (uintmax_t)stale.to_device, (uintmax_t)stale.to_host, (uintmax_t)stale.between_devices);
+    self->totals->exact_bytes += moved.to_device + moved.to_host + moved.between_devices;
+}
+
+static void take_step(world *self, void (*take)(world *))
+{
+    tape_begin_step(self->tape, self->step);
+    self->expected = (traffic){0};
+    self->step_inexact = !counts_bind(self->program);
+    self->step_may_not_fit = false;
+    const traffic before = self->step_inexact ? self->expected : traffic_so_far(self->runtime);
+    take(self);
+    if (!self->step_inexact) {
+        check_traffic(self, before);
+    }
+    self->step++;
+    self->totals->steps++;
+}
+
+static void take_random_steps(world *self)
+{
+    size_t bounds[COUNT_OF(step_kinds)];
+    size_t total = 0;
+    for (size_t i = 0; i < COUNT_OF(step_kinds); i++) {
+        total +=
+            step_kinds[i].optional && random_one_in(&self->random, 2) ? 0 : step_kinds[i].weight;
+        bounds[i] = total;
+    }
+    take_step(self, step_create);
+    while (self->step < self->program->steps) {
+        const size_t drawn = random_below(&self->random, total);
+        size_t kind = 0;
+        while (drawn >= bounds[kind]) {
+            kind++;
+        }
+        take_step(self, step_kinds[kind].take);
+    }
+}
+
+static void check_contents(world *self, handle *of)
+{
+    const size_t size = of->storage->element_size;
+    const part all = {.storage = of->storage,
+                      .region = contiguous(of->offset * size, of->length * size)};
+    if (may_read(self, &all)) {
+        uint8_t *contents = malloc(all.region.bytes);
+        REQUIRE(contents, "no memory for the contents");
+        narrate(self, "read all of %p", (void *)of->storage);
+        REQUIRE_OK(gpubuf_get_data(of->buffer, contents, 0, 1, of->length));
+        shadow_require(&of->storage->shadow, all.region, contents);
+        free(contents);
+    }
+}
+
+static void release_everything(world *self)
+{
+    for (size_t i = 0; i < OPEN_ACTIONS; i++) {
+        if (self->open[i].action) {
+            end_action(&self->open[i]);
+        }
+    }
+    for (size_t i = 0; i < HANDLES; i++) {
+        if (self->handles[i].buffer) {
+            check_contents(self, &self->handles[i]);
+            release_handle(self, &self->handles[i]);
+        }
+    }
+    for (size_t i = 0; i < BLOCKS; i++) {
+        if (self->blocks[i].pointer) {
+            free_block(self, &self->blocks[i], choose_lane(self));
+        }
+    }
+    self->step_inexact = true;
+}
+
+static void check_limit(const world *self)
+{
+    const program *plan = self->program;
+    for (int device = 0; device < plan->devices; device++) {
+        const uint64_t peak = device_counter(self->runtime, "device_reserved_peak", device);
+        REQUIRE(peak <= device_limit(plan), "device %d reserved %ju bytes", device,
+                (uintmax_t)peak);
+    }
+    const size_t peak = standin() ? standin()->resources().device_peak : 0;
+    REQUIRE(self->leak_forced || peak <= device_limit(plan) * (size_t)plan->devices,
+            "the driver gave out %zu bytes", peak);
+}
+
+static void take_down(world *self, void *const *ballast)
+{
+    take_step(self, release_everything);
+    for (int device = 0; device < self->program->devices; device++) {
+        REQUIRE_OK(gpubuf_free(self->lanes[1].context, ballast[device]));
+    }
+    for (size_t i = 0; i < LANES; i++) {
+        close_lane(&self->lanes[i]);
+    }
+    tape_close(self->tape);
+    if (self->program->memory == MEMORY_LIMITED) {
+        check_limit(self);
+    }
+    self->totals->spills += counter(self->runtime, "spills");
+    if (self->leak_forced) {
+        REQUIRE_OK(gpubuf_close(self->runtime));
+    } else {
+        close_without_leaks(self->runtime);
+    }
+}
+
+void run_program(const program *self, program_totals *totals)
+{
+    /* Each stack and flow gets other programs from the same seeds. */
+    uint64_t mixer = self->seed;
+    for (const char *letter = self->stack.name; *letter; letter++) {
+        mixer = random_next(&mixer) + (uint64_t)*letter + (uint64_t)self->stack.flow;
+    }
+    world state = {.program = self, .totals = totals, .random = mixer};
+    void *ballast[LANES] = {NULL};
+    set_up(&state, ballast);
+    take_random_steps(&state);
+    take_down(&state, ballast);
+}

@@ -1,0 +1,35 @@
+/* Runs one seeded random program against the library and the model; aborts where they differ. */
+#ifndef TESTS_MODEL_PROGRAM_H
+#define TESTS_MODEL_PROGRAM_H
+
+#include "tests/support/stacks.h"
+
+typedef enum {
+    MEMORY_AMPLE,
+    MEMORY_LIMITED, /* by device_limit, and sometimes host_limit */
+    MEMORY_TAKEN,   /* by another program; needs the stand-in */
+} memory_supply;
+
+typedef struct {
+    test_stack stack;
+    int devices;
+    bool peers;
+    memory_supply memory;
+    bool driver_faults; /* needs the stand-in */
+    uint64_t seed;
+    size_t steps;
+    bool verbose;
+} program;
+
+typedef struct {
+    uint64_t steps;
+    uint64_t actions;     /* that succeeded, copies in and out included */
+    uint64_t refusals;    /* for want of room, or after a planted fault */
+    uint64_t exact_bytes; /* moved in steps whose counts were checked */
+    uint64_t spills;
+    uint64_t windows; /* actions on a device with a buffer that could not fit whole */
+} program_totals;
+
+void run_program(const program *self, program_totals *totals);
+
+#endif

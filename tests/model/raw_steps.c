@@ -1,0 +1,151 @@
+/* Steps that use memory outside actions: fixed addresses, and blocks of the bare allocator. */
+#include "tests/model/steps.h"
+
+static part all_of(const handle *of, gpubuf_mode mode)
+{
+    const size_t size = of->storage->element_size;
+    return (part){of->storage, gpubuf_range(of->buffer, mode, 0, of->length),
+                  contiguous(of->offset * size, of->length * size)};
+}
+
+void step_fix(world *self)
+{
+    handle *of = choose_handle(self);
+    if (!of || of->storage->fixed || of->storage->open_uses) {
+        return;
+    }
+    const gpubuf_mode mode =
+        (gpubuf_mode)random_below(&self->random, of->storage->read_only ? 2 : 4);
+    const part what = all_of(of, mode);
+    lane *where = choose_lane(self);
+    if (what.region.bytes > MAX_PART_BYTES || !may_read(self, &what)) {
+        return;
+    }
+    narrate_part(self, "fix", where, &what);
+    if (ATTEMPT(self, gpubuf_buffer_fix(of->buffer, where->context, mode, &of->fixed_address))) {
+        of->fixed_at = where;
+        of->fixed_mode = mode;
+        of->storage->fixed = of->storage->inexact = self->step_inexact = true;
+        of->storage->used_since_raw = false;
+        if (mode == GPUBUF_WRITE) {
+            tape_write(self->tape, where->context,
+                       (placed_region){&of->storage->shadow, what.region, of->fixed_address,
+                                       what.region.bytes},
+                       &self->random);
+        }
+    }
+}
+
+static handle *choose_fixed(world *self)
+{
+    const size_t first = random_below(&self->random, HANDLES);
+    for (size_t i = 0; i < HANDLES; i++) {
+        handle *slot = &self->handles[(first + i) % HANDLES];
+        if (slot->fixed_at) {
+            self->step_inexact = true;
+            return slot;
+        }
+    }
+    return NULL;
+}
+
+/* Exactly what gpubuf_buffer_fix() asks for after an action elsewhere. */
+static bool wait_for_address(world *self, const handle *of, bool to_write)
+{
+    if (of->fixed_at->place != GPUBUF_HOST) {
+        return ATTEMPT(self, gpubuf_synchronize_to_device(of->buffer, of->fixed_at->context));
+    }
+    return ATTEMPT(self, gpubuf_synchronize_to_host(of->buffer)) &&
+           (!to_write || ATTEMPT(self, gpubuf_wait_till_released(of->buffer)));
+}
+
+static void require_same_address(world *self, const handle *of)
+{
+    part what = all_of(of, GPUBUF_READ);
+    gpubuf_action *action = NULL;
+    if (ATTEMPT(self, gpubuf_prepare_action(of->fixed_at->context, &what.operand, 1, &action))) {
+        REQUIRE(what.operand.pointer == of->fixed_address, "a fixed copy has moved");
+        REQUIRE_OK(gpubuf_register_action(action));
+    }
+}
+
+void step_use_address(world *self)
+{
+    handle *of = choose_fixed(self);
+    if (!of || of->storage->open_uses) {
+        return;
+    }
+    const part what = all_of(of, of->fixed_mode & choose_mode(self));
+    const bool writes = what.operand.mode & GPUBUF_WRITE;
+    narrate_part(self, "use the address", of->fixed_at, &what);
+    if (!what.operand.mode) {
+        require_same_address(self, of);
+        return;
+    }
+    if (of->storage->used_since_raw && !wait_for_address(self, of, writes)) {
+        return;
+    }
+    of->storage->used_since_raw &= !writes;
+    const placed_region raw = {&of->storage->shadow, what.region, of->fixed_address,
+                               what.region.bytes};
+    if (what.operand.mode & GPUBUF_READ) {
+        tape_read(self->tape, of->fixed_at->context, raw);
+    }
+    if (writes) {
+        tape_write(self->tape, of->fixed_at->context, raw, &self->random);
+    }
+}
+
+void unfix_handle(world *self, handle *slot)
+{
+    narrate(self, "unfix %p", (void *)slot->storage);
+    REQUIRE_OK(gpubuf_buffer_unfix(slot->buffer, slot->fixed_at->context));
+    slot->fixed_at = NULL;
+    slot->storage->fixed = false;
+    self->step_inexact = true;
+}
+
+void step_unfix(world *self)
+{
+    handle *of = choose_fixed(self);
+    if (of) {
+        unfix_handle(self, of);
+    }
+}
+
+static placed_region block_region(block *slot)
+{
+    return (placed_region){&slot->shadow, contiguous(0, slot->shadow.bytes), slot->pointer,
+                           slot->shadow.bytes};
+}
+
+void free_block(world *self, block *slot, const lane *through)
+{
+    narrate(self, "free %p through lane %td", slot->pointer, through - self->lanes);
+    if (slot->lane) {
+        tape_read(self->tape, slot->lane->context, block_region(slot));
+    }
+    REQUIRE_OK(gpubuf_free(through->context, slot->pointer));
+    shadow_free(&slot->shadow);
+    *slot = (block){0};
+}
+
+void step_block(world *self)
+{
+    block *slot = &self->blocks[random_below(&self->random, BLOCKS)];
+    lane *where = choose_lane(self);
+    if (slot->pointer) {
+        free_block(self, slot, slot->lane && random_one_in(&self->random, 2) ? slot->lane : where);
+        return;
+    }
+    const size_t bytes = random_between(&self->random, 1, MAX_PART_BYTES);
+    /* Page-locked blocks are refused at host_limit. */
+    self->step_may_not_fit = where->place == GPUBUF_HOST;
+    if (ATTEMPT(self, gpubuf_malloc(where->context, bytes, &slot->pointer))) {
+        narrate(self, "malloc %p, %zu bytes, on lane %td", slot->pointer, bytes,
+                where - self->lanes);
+        slot->lane = where;
+        shadow_init(&slot->shadow, bytes);
+        tape_write(self->tape, where->context, block_region(slot), &self->random);
+    }
+}

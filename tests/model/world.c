@@ -1,0 +1,152 @@
+/* What every step shares: telling the model of a use, and judging a call's status. */
+#include "tests/model/world.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* A move of this many rows, with gaps no wider, may be widened to its span. */
+enum {
+    WIDENED_ROWS = 1024,
+    WIDENED_GAP = 64,
+};
+
+void narrate(const world *self, const char *format, ...)
+{
+    if (!self->program->verbose) {
+        return;
+    }
+    char line[256];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    (void)fprintf(stderr, "%5zu %s\n", self->step, line);
+}
+
+void narrate_part(const world *self, const char *call, const lane *where, const part *what)
+{
+    static const char *const modes[] = {"fix", "read", "write", "update"};
+    narrate(self, "%s on lane %td (place %d): %s %p+%zu, %zu bytes x %zu rows, %zu apart", call,
+            where - self->lanes, where->place, modes[what->operand.mode], (void *)what->storage,
+            what->region.offset, what->region.bytes, what->region.rows, what->region.stride);
+}
+
+bool conflicts_with(const open_action *open, const part *what)
+{
+    for (size_t i = 0; open->action && i < open->count; i++) {
+        const part *held = &open->parts[i];
+        if (held->storage == what->storage &&
+            ((held->operand.mode | what->operand.mode) & GPUBUF_WRITE) &&
+            regions_overlap(held->region, what->region)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool is_held(const world *self, const part *what)
+{
+    for (size_t i = 0; i < OPEN_ACTIONS; i++) {
+        if (conflicts_with(&self->open[i], what)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The check flow refuses a read of bytes that were never written. */
+bool may_read(const world *self, const part *what)
+{
+    return self->program->stack.flow != FLOW_check ||
+           shadow_is_known(&what->storage->shadow, what->region);
+}
+
+static void note_use(world *self, storage *bytes)
+{
+    bytes->used_since_raw = true;
+    self->step_inexact |= bytes->inexact;
+}
+
+void expect_read(world *self, const part *what, int place)
+{
+    const gpubuf_region region = what->region;
+    what->storage->inexact |=
+        region.rows >= WIDENED_ROWS && region.stride - region.bytes <= WIDENED_GAP;
+    note_use(self, what->storage);
+    shadow_read_at(&what->storage->shadow, region, place, self->program->peers, &self->expected);
+}
+
+void expect_write(world *self, const part *what, int place)
+{
+    storage *bytes = what->storage;
+    note_use(self, bytes);
+    shadow_write_at(&bytes->shadow, what->region, place);
+    if (region_size(what->region) == bytes->shadow.bytes && !bytes->fixed && !bytes->open_uses) {
+        bytes->inexact = false;
+    }
+}
+
+gpubuf_buffer *view_of(const part *what)
+{
+    gpubuf_buffer *view = NULL;
+    REQUIRE_OK(gpubuf_buffer_view(what->operand.buffer, what->operand.offset, what->operand.length,
+                                  &view));
+    return view;
+}
+
+void arm_fault(world *self)
+{
+    if (self->program->driver_faults) {
+        standin()->fail_call(random_below(&self->random, 16));
+    }
+}
+
+static bool disarm_fault(world *self)
+{
+    if (!self->program->driver_faults) {
+        return false;
+    }
+    const char *failed = standin()->failed_call();
+    if (failed) {
+        narrate(self, "  %s was made to fail", failed);
+        self->leak_forced |= driver_call_frees(failed);
+    }
+    standin()->fail_call(0);
+    return failed != NULL;
+}
+
+static bool holds_device_memory(const world *self)
+{
+    bool holds = false;
+    for (size_t i = 0; i < OPEN_ACTIONS; i++) {
+        holds |= self->open[i].action != NULL;
+    }
+    for (size_t i = 0; i < BLOCKS; i++) {
+        holds |= self->blocks[i].pointer != NULL;
+    }
+    for (size_t i = 0; i < HANDLES; i++) {
+        const handle *slot = &self->handles[i];
+        holds |= slot->buffer &&
+                 (slot->fixed_at ||
+                  (slot->storage->wrapped && slot->storage->wrapped_at->place != GPUBUF_HOST));
+    }
+    return holds;
+}
+
+bool judge(world *self, const char *call, gpubuf_status status)
+{
+    const bool planted = disarm_fault(self);
+    if (status == GPUBUF_OK) {
+        return true;
+    }
+    const bool crowded = self->program->memory != MEMORY_AMPLE &&
+                         (self->step_may_not_fit || self->leak_forced || holds_device_memory(self));
+    const bool excused = (status == GPUBUF_ERROR_OUT_OF_MEMORY && (planted || crowded)) ||
+                         (status == GPUBUF_ERROR_DRIVER && planted) ||
+                         (status == GPUBUF_ERROR_BUSY && crowded);
+    REQUIRE(excused && *gpubuf_last_error(), "%s gave %s: %s", call, gpubuf_status_name(status),
+            gpubuf_last_error());
+    narrate(self, "  refused: %s", gpubuf_last_error());
+    self->totals->refusals++;
+    return false;
+}

@@ -1,0 +1,126 @@
+/* The state of one random program: what it holds of the library, beside what the model expects. */
+#ifndef TESTS_MODEL_WORLD_H
+#define TESTS_MODEL_WORLD_H
+
+#include "common/compiler.h"
+#include "tests/model/program.h"
+#include "tests/model/tape.h"
+#include "tests/support/driver.h"
+#include "tests/support/random.h"
+#include "tests/support/require.h"
+
+enum {
+    LANES = 6, /* lane 0 is the host */
+    HANDLES = 10,
+    OPEN_ACTIONS = 3,
+    BLOCKS = 4,
+    MAX_OPERANDS = 3,
+    MAX_PART_BYTES = 8192,
+    ROOM_BYTES = 64 * 1024, /* what a tight limit leaves: enough for any one action */
+};
+
+/* A context. It may be replaced, always by one of the same place. */
+typedef struct {
+    gpubuf_context *context;
+    int place;
+    gpubuf_stream borrowed;
+} lane;
+
+/* The bytes that a buffer and its views share. */
+typedef struct {
+    shadow shadow;
+    size_t element_size;
+    size_t row_stride; /* of most of its tiles, so that they meet as in a matrix */
+    int handles;
+    int open_uses;
+    uint8_t *wrapped;
+    lane *wrapped_at;
+    bool read_only;
+    bool fixed;
+    bool used_since_raw; /* so its raw address needs a wait */
+    bool inexact;        /* the promises leave open where its bytes are current */
+} storage;
+
+typedef struct {
+    gpubuf_buffer *buffer; /* NULL in a free slot */
+    storage *storage;
+    size_t offset, length; /* elements of the storage */
+    lane *fixed_at;
+    gpubuf_mode fixed_mode;
+    void *fixed_address;
+} handle;
+
+/* Some elements of a handle, and what is done with them. */
+typedef struct {
+    storage *storage;
+    gpubuf_operand operand;
+    gpubuf_region region; /* the same in bytes of the storage */
+} part;
+
+typedef struct {
+    gpubuf_action *action; /* NULL in a free slot */
+    lane *lane;
+    bool will_cancel;
+    size_t count;
+    part parts[MAX_OPERANDS];
+} open_action;
+
+/* Memory from gpubuf_malloc(). */
+typedef struct {
+    void *pointer; /* NULL in a free slot */
+    lane *lane;
+    shadow shadow;
+} block;
+
+typedef struct {
+    const program *program;
+    program_totals *totals;
+    uint64_t random;
+    size_t step;
+    gpubuf_runtime *runtime;
+    tape *tape;
+    lane lanes[LANES];
+    handle handles[HANDLES];
+    open_action open[OPEN_ACTIONS];
+    block blocks[BLOCKS];
+    traffic expected;  /* of this step */
+    bool step_inexact; /* `expected` does not bind */
+    bool step_may_not_fit;
+    bool leak_forced; /* a call that frees was made to fail */
+} world;
+
+typedef enum {
+    SHAPE_RANGE,
+    SHAPE_STRIDED,
+    SHAPE_ANY,
+} part_shape;
+
+/* choose.c */
+lane *choose_lane(world *self);
+lane *choose_device_lane(world *self);
+handle *choose_handle(world *self); /* NULL if there is none */
+gpubuf_mode choose_mode(world *self);
+/* A random part of `of`, or of any handle for NULL. Its mode is `mode`, or where that would be
+   misuse another. False if there is none. */
+bool choose_part(world *self, handle *of, part_shape shape, gpubuf_mode mode, part *out);
+/* The same in exactly that mode, and clear of every open action. */
+bool choose_free_part(world *self, part_shape shape, gpubuf_mode mode, part *out);
+
+/* world.c */
+__attribute__((format(printf, 2, 3))) void narrate(const world *self, const char *format, ...);
+void narrate_part(const world *self, const char *call, const lane *where, const part *what);
+bool conflicts_with(const open_action *open, const part *what);
+bool is_held(const world *self, const part *what);
+bool may_read(const world *self, const part *what);
+/* Tells the model of a use that succeeded: first every read of an action, then every write. */
+void expect_read(world *self, const part *what, int place);
+void expect_write(world *self, const part *what, int place);
+/* A view of a contiguous part, to be released by the caller. */
+gpubuf_buffer *view_of(const part *what);
+
+/* Makes the call, and tells whether it succeeded. Aborts if it fails without a good reason. */
+#define ATTEMPT(self, call) (arm_fault(self), judge((self), #call, (call)))
+void arm_fault(world *self);
+bool judge(world *self, const char *call, gpubuf_status status);
+
+#endif

@@ -1,0 +1,79 @@
+/* The driver refuses, the device faults, or another device is current. */
+#include "tests/scenario/scene.h"
+
+TEST_FLOWS_ON(GPU_STACKS, device, every_release_succeeds_when_no_allocation_does)
+{
+    const standin_controls *driver = standin_or_skip();
+    const scene s = open_scene(stack, NULL);
+    static uint32_t callers[WORDS];
+    gpubuf_buffer *wrapped = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap_host(s.runtime, callers, WORDS, WORD, &wrapped));
+    action_fill(s.on[0], wrapped, 4);
+    gpubuf_buffer *on_device = new_filled(s.on[1], 1);
+    gpubuf_buffer *view = new_view(on_device, 1, 1);
+    void *block = new_block(s.on[2], MIB);
+    void *scratch = NULL;
+    ASSERT_OK(gpubuf_context_scratch(s.on[3], GPUBUF_SCRATCH_REDUCTION, &scratch));
+
+    driver->fail_allocations(true);
+    void *refused = NULL;
+    ASSERT_STATUS(gpubuf_malloc(s.on[0], GIB, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
+    ASSERT_OK(gpubuf_buffer_release(wrapped));
+    require_block_holds(s.host, callers, 4, WORDS);
+    ASSERT_OK(gpubuf_buffer_release(on_device));
+    ASSERT_OK(gpubuf_buffer_release(view));
+    ASSERT_OK(gpubuf_free(s.on[2], block));
+    close_scene(&s);
+}
+
+static void *current_context(void)
+{
+    void *current = NULL;
+    cr_assert_eq(DRIVER_CALL(cuCtxGetCurrent, (void **), &current), 0);
+    return current;
+}
+
+TEST_ON(GPU_STACKS, device, another_current_device_is_no_obstacle_and_stays_current)
+{
+    skip_unless(use_devices(2, true), "needs two GPUs");
+    const scene s = open_scene(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(s.on[0], 9);
+    gpubuf_context *second = new_context(s.runtime, 1);
+    ASSERT_OK(gpubuf_context_make_current(second));
+    const void *made_current = current_context();
+    cr_assert_not_null(made_current);
+
+    require_buffer_holds(buffer, 9);
+    cr_assert_eq(current_context(), made_current);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    ASSERT_OK(gpubuf_trim(s.runtime));
+    cr_assert_eq(current_context(), made_current);
+    ASSERT_OK(gpubuf_context_release(second));
+    close_scene(&s);
+    cr_assert_eq(current_context(), made_current);
+}
+
+TEST_ON(GPU_STACKS, device, a_kernel_fault_is_reported_and_kept_and_releases_complete)
+{
+    const standin_controls *driver = standin_or_skip();
+    const scene s = open_scene(stack, NULL);
+    gpubuf_buffer *buffer = new_words(s.runtime, WORDS);
+    void *block = new_block(s.on[0], MIB);
+    gpubuf_operand written = gpubuf_writes(buffer);
+    gpubuf_action *action = NULL;
+    ASSERT_OK(gpubuf_prepare_action(s.on[0], &written, 1, &action));
+    cr_assert_eq(driver->fault(gpubuf_context_stream(s.on[0])), 0);
+    ASSERT_OK(gpubuf_register_action(action));
+
+    ASSERT_ERROR(gpubuf_wait_till_finished(buffer), GPUBUF_ERROR_DEVICE_FAULT, "LAUNCH_FAILED");
+    for (int reading = 0; reading < 2; reading++) {
+        const char *message = NULL;
+        cr_assert_eq(gpubuf_context_error(s.on[0], &message), GPUBUF_ERROR_DEVICE_FAULT);
+        cr_assert(message && *message);
+    }
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    ASSERT_OK(gpubuf_free(s.on[0], block));
+    release_contexts(&s);
+    cr_assert_eq(counter(s.runtime, "buffers_live") + counter(s.runtime, "blocks_live"), 0);
+    ASSERT_OK(gpubuf_close(s.runtime));
+}

@@ -1,0 +1,60 @@
+/* Starts threads, measures the heap and reads numbers. */
+#include "tests/support/process.h"
+
+#include "tests/support/require.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+pthread_t start_thread(thread_body *body, void *argument)
+{
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, body, argument) == 0, "cannot start a thread");
+    return thread;
+}
+
+void join_thread(pthread_t thread)
+{
+    REQUIRE(pthread_join(thread, NULL) == 0, "cannot join a thread");
+}
+
+void run_threads(size_t count, thread_body *body, void *argument)
+{
+    pthread_t *threads = calloc(count, sizeof *threads);
+    REQUIRE(threads, "no memory for %zu threads", count);
+    for (size_t i = 0; i < count; i++) {
+        threads[i] = start_thread(body, argument);
+    }
+    for (size_t i = 0; i < count; i++) {
+        join_thread(threads[i]);
+    }
+    free(threads);
+}
+
+size_t heap_bytes(void)
+{
+    void *symbol = dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes");
+    if (symbol) {
+        size_t (*sanitizer_bytes)(void) = NULL;
+        memcpy((void *)&sanitizer_bytes, (const void *)&symbol, sizeof symbol);
+        return sanitizer_bytes();
+    }
+    const struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+uint64_t parse_number(const char *text)
+{
+    char *end = NULL;
+    const uint64_t number = strtoull(text, &end, 10);
+    REQUIRE(*text >= '0' && *text <= '9' && !*end, "'%s' is not a whole number", text);
+    return number;
+}
+
+uint64_t number_from_environment(const char *name, uint64_t otherwise)
+{
+    const char *text = getenv(name);
+    return text ? parse_number(text) : otherwise;
+}

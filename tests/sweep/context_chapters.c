@@ -1,0 +1,147 @@
+/* The chapters of the tour that use contexts, the bare allocator and the runtime. */
+#include "tests/sweep/tour.h"
+
+#include <string.h>
+
+/* An action on the context that depends on the last one of this kind. */
+static void use(tour *self, gpubuf_context *context)
+{
+    const size_t to = ++self->next_value % TRACKED;
+    const size_t from = (to + TRACKED - 1) % TRACKED;
+    copy_operand(self, context, gpubuf_range(self->buffers[to].buffer, GPUBUF_WRITE, 1, WORDS / 2),
+                 gpubuf_range(self->buffers[from].buffer, GPUBUF_READ, 0, WORDS / 2));
+}
+
+static void use_and_release(tour *self, gpubuf_context *context)
+{
+    use(self, context);
+    RELEASE(self, gpubuf_context_release(context));
+}
+
+void tour_contexts(tour *self)
+{
+    gpubuf_context *made = NULL;
+    const gpubuf_context_options options = {.size = sizeof options,
+                                            .flags = GPUBUF_CONTEXT_RECORD_AT_ONCE};
+    STEP_INTO(self, &made, 1, gpubuf_context_create_with(self->runtime, 0, &options, &made));
+    use_and_release(self, made);
+    STEP_INTO(self, &made, 1, gpubuf_context_default(self->runtime, GPUBUF_DEFAULT_DEVICE, &made));
+    use_and_release(self, made);
+    STEP_INTO(self, &made, 1, gpubuf_context_copy(self->first, &made));
+    use_and_release(self, made);
+    STEP_INTO(self, &made, 1, gpubuf_context_move(self->first, &made));
+    use_and_release(self, made);
+    use(self, self->first);
+    if (gpubuf_has_device(self->runtime)) {
+        STEP_INTO(
+            self, &made, 1,
+            gpubuf_context_borrow(self->runtime, 0, gpubuf_context_stream(self->first), &made));
+        use_and_release(self, made);
+    }
+
+    const char *message = NULL;
+    STEP(self, gpubuf_context_set_error(self->first, GPUBUF_ERROR_RANGE, "the caller's own"));
+    REQUIRE(gpubuf_context_error(self->first, &message) == GPUBUF_ERROR_RANGE && *message,
+            "the error record is lost");
+    STEP(self, gpubuf_context_clear_error(self->first));
+}
+
+void tour_scratch(tour *self)
+{
+    void *scratch = NULL;
+    STEP_INTO(self, &scratch, 1,
+              gpubuf_context_scratch(self->first, GPUBUF_SCRATCH_SCALAR, &scratch));
+    STEP_INTO(self, &scratch, 1,
+              gpubuf_context_scratch(self->first, GPUBUF_SCRATCH_REDUCTION, &scratch));
+    REQUIRE(gpubuf_context_is_initialized(self->first), "the context has no scratch");
+    STEP(self, gpubuf_context_set_owns_scratch(self->first, GPUBUF_SCRATCH_REDUCTION, false));
+    STEP(self, gpubuf_context_reset(self->first));
+    STEP(self, gpubuf_context_set_scratch(self->first, GPUBUF_SCRATCH_ALLOCATION, scratch));
+    STEP(self, gpubuf_context_set_owns_scratch(self->first, GPUBUF_SCRATCH_ALLOCATION, true));
+    REQUIRE(gpubuf_context_owns_scratch(self->first, GPUBUF_SCRATCH_ALLOCATION),
+            "the context does not own it");
+}
+
+void tour_streams(tour *self)
+{
+    gpubuf_stream special = NULL;
+    STEP(self, gpubuf_context_make_current(self->first));
+    STEP_INTO(self, &special, 1, gpubuf_context_special_stream(self->first, &special));
+    STEP(self, gpubuf_begin_transfer(self->first));
+    STEP(self, gpubuf_commit_transfer(self->first));
+
+    gpubuf_operand operands[] = {gpubuf_updates(self->buffers[2].buffer),
+                                 gpubuf_reads(self->buffers[0].buffer)};
+    gpubuf_action *outer = open_action(self, self->first, operands, 2);
+    STEP(self, gpubuf_context_begin_capture(self->first));
+    copy_operand(self, self->first, operands[0], operands[1]);
+    STEP(self, gpubuf_context_end_capture(self->first));
+    END(self, gpubuf_register_action(outer));
+    STEP(self, gpubuf_context_synchronize(self->first));
+}
+
+/* Passes the contents of x to z through a block. */
+static void relay_through(tour *self, gpubuf_context *context, void *block)
+{
+    const tracked *x = &self->buffers[0];
+    tracked *z = &self->buffers[2];
+    gpubuf_operand operands[] = {{.pointer = block, .length = WORDS, .rows = 1},
+                                 gpubuf_reads(x->buffer)};
+    gpubuf_action *action = open_action(self, context, &operands[1], 1);
+    launch_copy(self, context, operands);
+    END(self, gpubuf_register_action(action));
+    STEP(self, gpubuf_buffer_set(z->buffer, context, block));
+    memcpy(z->words, x->words, sizeof z->words);
+}
+
+void tour_allocator(tour *self)
+{
+    gpubuf_context *const contexts[] = {self->first, self->second, self->host};
+    for (size_t i = 0; i < COUNT_OF(contexts); i++) {
+        void *large = NULL;
+        void *aligned = NULL;
+        STEP_INTO(self, &large, 1, gpubuf_malloc(contexts[i], 3 * MIB, &large));
+        STEP_INTO(self, &aligned, 1, gpubuf_malloc_aligned(contexts[i], KIB, 4 * KIB, &aligned));
+        relay_through(self, contexts[i], large);
+        RELEASE(self, gpubuf_free(contexts[i], large));
+        RELEASE(self, gpubuf_free_after(contexts[i], aligned, contexts, 2));
+    }
+    STEP(self, gpubuf_trim(self->runtime));
+}
+
+static void count_counter(void *user, const char *name, uint64_t value)
+{
+    (void)name;
+    (void)value;
+    ++*(size_t *)user;
+}
+
+static void check_getters(const tour *self)
+{
+    const gpubuf_buffer *x = self->buffers[0].buffer;
+    REQUIRE(gpubuf_buffer_length(x) == WORDS && gpubuf_buffer_element_size(x) == WORD &&
+                gpubuf_buffer_runtime(x) == gpubuf_context_runtime(self->first) &&
+                gpubuf_buffer_memory_kind(x) == self->stack.kind &&
+                !gpubuf_buffer_is_read_only(x) &&
+                gpubuf_context_device(self->host) == GPUBUF_HOST && *gpubuf_version(),
+            "a getter is wrong");
+}
+
+void tour_runtime(tour *self)
+{
+    size_t counters = 0;
+    gpubuf_set_logger(NULL, NULL);
+    STEP(self, gpubuf_stat_each(self->runtime, count_counter, &counters));
+    REQUIRE(counters > 0, "no counter was shown");
+    check_getters(self);
+
+    gpubuf_events *events = NULL;
+    gpubuf_event event = NULL;
+    uint64_t made[2] = {0};
+    STEP_INTO(self, &events, 1, gpubuf_events_provider(self->runtime, &events));
+    if (gpubuf_has_device(self->runtime)) {
+        STEP_INTO(self, &event, 1, gpubuf_events_acquire(events, 0, &event));
+        RELEASE(self, gpubuf_events_release(events, event));
+    }
+    STEP_INTO(self, made, 2, gpubuf_events_counts(events, &made[0], &made[1]));
+}

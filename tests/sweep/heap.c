@@ -1,0 +1,230 @@
+/* Replaces the allocation functions for the whole process, and tells callers apart by address. */
+#include "tests/sweep/heap.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* The loader allocates before a sanitizer has started, so nothing here may be instrumented, and
+   the real functions are reached by their second names rather than looked up. */
+#define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+#define REPLACES EARLY __attribute__((visibility("default"), noinline))
+#define CALLER __builtin_return_address(0)
+#define REAL(name) (sanitizer_##name ? sanitizer_##name : libc_##name)
+#define DECLARE_REAL(name, libc_symbol)                                                            \
+    extern __typeof__(name) libc_##name __asm__(libc_symbol);                                      \
+    extern __typeof__(name) sanitizer_##name __asm__("__interceptor_" #name) __attribute__((weak))
+
+DECLARE_REAL(malloc, "__libc_malloc");
+DECLARE_REAL(calloc, "__libc_calloc");
+DECLARE_REAL(realloc, "__libc_realloc");
+DECLARE_REAL(free, "__libc_free");
+DECLARE_REAL(aligned_alloc, "__libc_memalign");
+DECLARE_REAL(mmap, "__mmap");
+DECLARE_REAL(munmap, "__munmap");
+
+enum {
+    MAX_BLOCKS = 8192
+};
+
+static atomic_bool watching; /* from the first arming on */
+static atomic_uint_fast64_t countdown;
+static const char *_Atomic failed;
+static atomic_size_t mapped_bytes;
+
+/* The lock guards the list of blocks. */
+static atomic_flag lock = ATOMIC_FLAG_INIT;
+static void *blocks[MAX_BLOCKS];
+static size_t block_count;
+
+void heap_fail(uint64_t nth)
+{
+    watching = true;
+    failed = NULL;
+    countdown = nth;
+}
+
+const char *heap_failed(void)
+{
+    return failed;
+}
+
+heap_holdings heap_held(void)
+{
+    return (heap_holdings){block_count, mapped_bytes};
+}
+
+EARLY static bool is_gpubuf(const void *caller)
+{
+    Dl_info object;
+    if (!watching || !dladdr(caller, &object)) {
+        return false;
+    }
+    const char *slash = strrchr(object.dli_fname, '/');
+    const char *name = slash ? slash + 1 : object.dli_fname;
+    return strstr(name, "libgpubuf") == name || strstr(name, "strategy-") == name ||
+           strstr(name, "flow-") == name;
+}
+
+EARLY static bool must_fail(bool ours, const char *function)
+{
+    if (!ours || countdown == 0 || --countdown > 0) {
+        return false;
+    }
+    failed = function;
+    errno = ENOMEM;
+    return true;
+}
+
+/* Takes `gone` off the list and puts `made` on it; either may be NULL. */
+EARLY static void swap_block(const void *gone, void *made)
+{
+    while (atomic_flag_test_and_set(&lock)) {
+    }
+    for (size_t i = block_count; gone && i-- > 0;) {
+        if (blocks[i] == gone) {
+            blocks[i] = blocks[--block_count];
+            break;
+        }
+    }
+    if (made && block_count < MAX_BLOCKS) {
+        blocks[block_count++] = made;
+    }
+    atomic_flag_clear(&lock);
+}
+
+EARLY static void *noted(bool ours, void *block)
+{
+    if (ours) {
+        swap_block(NULL, block);
+    }
+    return block;
+}
+
+EARLY static void *allocate(const void *caller, const char *function, size_t bytes)
+{
+    const bool ours = is_gpubuf(caller);
+    return must_fail(ours, function) ? NULL : noted(ours, REAL(malloc)(bytes));
+}
+
+EARLY static void *allocate_aligned(const void *caller, size_t alignment, size_t bytes)
+{
+    const bool ours = is_gpubuf(caller);
+    const size_t rounded = (bytes + alignment - 1) / alignment * alignment;
+    return must_fail(ours, "aligned_alloc") ? NULL
+                                            : noted(ours, REAL(aligned_alloc)(alignment, rounded));
+}
+
+EARLY static void *reallocate(const void *caller, void *block, size_t bytes)
+{
+    const bool ours = is_gpubuf(caller);
+    void *moved = must_fail(ours, "realloc") ? NULL : REAL(realloc)(block, bytes);
+    if (moved) {
+        swap_block(block, ours ? moved : NULL);
+    }
+    return moved;
+}
+
+EARLY static char *duplicate(const void *caller, const char *text, size_t most)
+{
+    size_t length = 0;
+    while (length < most && text[length]) {
+        length++;
+    }
+    char *copy = allocate(caller, "strdup", length + 1);
+    if (copy) {
+        memcpy(copy, text, length);
+        copy[length] = '\0';
+    }
+    return copy;
+}
+
+EARLY static size_t whole_pages(size_t bytes)
+{
+    const size_t page = (size_t)getpagesize();
+    return (bytes + page - 1) / page * page;
+}
+
+/* The C library's own declarations use reserved names for these parameters. */
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+REPLACES void *malloc(size_t bytes)
+{
+    return allocate(CALLER, "malloc", bytes);
+}
+
+REPLACES void *calloc(size_t count, size_t size)
+{
+    const bool ours = is_gpubuf(CALLER);
+    return must_fail(ours, "calloc") ? NULL : noted(ours, REAL(calloc)(count, size));
+}
+
+REPLACES void *realloc(void *block, size_t bytes)
+{
+    return reallocate(CALLER, block, bytes);
+}
+
+REPLACES void *reallocarray(void *block, size_t count, size_t size)
+{
+    size_t bytes = 0;
+    return __builtin_mul_overflow(count, size, &bytes) ? NULL : reallocate(CALLER, block, bytes);
+}
+
+REPLACES void *aligned_alloc(size_t alignment, size_t bytes)
+{
+    return allocate_aligned(CALLER, alignment, bytes);
+}
+
+REPLACES int posix_memalign(void **out, size_t alignment, size_t bytes)
+{
+    void *block = allocate_aligned(CALLER, alignment, bytes);
+    if (!block) {
+        return ENOMEM;
+    }
+    *out = block;
+    return 0;
+}
+
+REPLACES char *strdup(const char *text)
+{
+    return duplicate(CALLER, text, SIZE_MAX);
+}
+
+REPLACES char *strndup(const char *text, size_t most)
+{
+    return duplicate(CALLER, text, most);
+}
+
+REPLACES void free(void *block)
+{
+    swap_block(block, NULL);
+    REAL(free)(block);
+}
+
+/* A fixed mapping replaces addresses that are counted already. */
+REPLACES void *mmap(void *address, size_t bytes, int protection, int flags, int file, off_t offset)
+{
+    const bool ours = is_gpubuf(CALLER);
+    void *mapping = must_fail(ours, "mmap")
+                        ? MAP_FAILED
+                        : REAL(mmap)(address, bytes, protection, flags, file, offset);
+    if (ours && mapping != MAP_FAILED && !(flags & MAP_FIXED)) {
+        mapped_bytes += whole_pages(bytes);
+    }
+    return mapping;
+}
+
+REPLACES int munmap(void *address, size_t bytes)
+{
+    if (is_gpubuf(CALLER)) {
+        mapped_bytes -= whole_pages(bytes);
+    }
+    return REAL(munmap)(address, bytes);
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

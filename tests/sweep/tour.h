@@ -1,0 +1,82 @@
+/* A tour makes calls, one of which meets a planted fault. That call either absorbs the fault, or
+   fails with a clear error, changes nothing, and succeeds when it is made again. */
+#ifndef TESTS_SWEEP_TOUR_H
+#define TESTS_SWEEP_TOUR_H
+
+#include "common/compiler.h"
+#include "tests/support/driver.h"
+#include "tests/support/require.h"
+#include "tests/support/stacks.h"
+
+enum {
+    WORDS = 256,
+    TRACKED = 3,
+};
+
+typedef enum {
+    FAULT_DRIVER,
+    FAULT_HEAP,
+} fault_kind;
+
+/* A buffer of WORDS words, and what it must hold. */
+typedef struct {
+    gpubuf_buffer *buffer; /* NULL until all of it has been written */
+    uint32_t words[WORDS];
+} tracked;
+
+typedef struct {
+    test_stack stack;
+    const char *const *settings;
+    fault_kind fault;
+    bool fault_met;
+    gpubuf_runtime *runtime;
+    gpubuf_context *host, *first, *second; /* `second` is on the last device */
+    tracked buffers[TRACKED];
+    int open_actions; /* while there are any, contents cannot be read */
+    uint32_t next_value;
+    unsigned char saved_output[4 * sizeof(gpubuf_operand)];
+} tour;
+
+typedef void tour_chapter(tour *self);
+
+/* The name of the call that has been failed, or NULL. */
+const char *fault_that_fired(fault_kind fault);
+
+#define STEP(self, call) (void)(must_repeat((self), #call, (call)) && (REQUIRE_OK(call), true))
+/* A step whose failure must leave the `count` objects at `outputs` as they were. */
+#define STEP_INTO(self, outputs, count, call)                                                      \
+    (save_output((self), (outputs), (count) * sizeof *(outputs)),                                  \
+     STEP((self), output_checked((self), (outputs), (count) * sizeof *(outputs), (call))))
+/* A step that may not fail for want of heap. */
+#define RELEASE(self, call) STEP((self), needs_no_heap((self), #call, (call)))
+/* Ends an action, which ends whatever the status. */
+#define END(self, call) ended((self), #call, (call))
+
+bool must_repeat(tour *self, const char *call, gpubuf_status status);
+void save_output(tour *self, const void *output, size_t bytes);
+gpubuf_status output_checked(const tour *self, const void *output, size_t bytes,
+                             gpubuf_status status);
+gpubuf_status needs_no_heap(const tour *self, const char *call, gpubuf_status status);
+void ended(tour *self, const char *call, gpubuf_status status);
+
+/* Opens the runtime, makes the contexts and gives the buffers contents on both sides. */
+void begin_tour(tour *self);
+/* Checks the contents, releases everything and closes the runtime. */
+void end_tour(tour *self);
+
+void check_contents(tour *self);
+/* Fills words with values that were never used before. */
+void make_up_words(tour *self, uint32_t *words, size_t count);
+gpubuf_action *open_action(tour *self, gpubuf_context *context, gpubuf_operand *operands,
+                           size_t count);
+/* The kernel of an action that writes operands[0] from operands[1], which has the same shape. */
+void launch_copy(tour *self, gpubuf_context *context, const gpubuf_operand *operands);
+/* A whole action of that kind. */
+void copy_operand(tour *self, gpubuf_context *context, gpubuf_operand to, gpubuf_operand from);
+
+/* buffer_chapters.c */
+tour_chapter tour_actions, tour_copies, tour_sides, tour_wrapping, tour_addresses, tour_windows;
+/* context_chapters.c */
+tour_chapter tour_contexts, tour_scratch, tour_streams, tour_allocator, tour_runtime;
+
+#endif
