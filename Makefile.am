@@ -93,6 +93,7 @@ include tests/scenario/local.am
 include tests/model/local.am
 include tests/stress/local.am
 include tests/sweep/local.am
+include tests/scaling/local.am
 include tests/mutation/local.am
 include tests/cli/local.am
 include tests/bench/local.am
