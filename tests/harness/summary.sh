@@ -15,7 +15,10 @@ tests_in() {
 }
 
 for results; do
-    if grep -q FAIL "$results"; then
+    if [ ! -f "$results" ]; then
+        echo "${results%.trs} is not a test of this build." >&2
+        exit 2
+    elif grep -q FAIL "$results"; then
         printf '\n---- %s ----\n' "${results%.trs}.log"
         tail -n 100 "${results%.trs}.log"
     fi
