@@ -63,7 +63,7 @@ static void choose_rows(uint64_t *random, const handle *of, size_t most, bool st
     out->length = strided ? 1 : min_size(out->length, random_between(random, 1, out->row_stride));
     const size_t fitting = (of->length - out->offset - out->length) / out->row_stride + 1;
     const size_t wanted = random_one_in(random, 24) ? FINE_ROWS : random_between(random, 1, 24);
-    out->rows = min_size(min_size(wanted, fitting), most / out->length);
+    out->rows = min_size(min_size(wanted, fitting), most / max_size(out->length, 1));
 }
 
 bool choose_part(world *self, handle *of, part_shape shape, gpubuf_mode mode, part *out)
