@@ -2,7 +2,10 @@
 #include "fixture.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 struct driver_functions cu;
 const standin_controls *standin;
@@ -208,6 +211,26 @@ CUresult on_new_thread(CUresult (*function)(void))
     cr_assert_eq(pthread_create(&thread, NULL, run_errand, &errand), 0);
     pthread_join(thread, NULL);
     return errand.result;
+}
+
+void expect_abort(void (*function)(void), const char *cause)
+{
+    int ends[2];
+    cr_assert_eq(pipe(ends), 0);
+    const pid_t child = fork();
+    if (child == 0) {
+        dup2(ends[1], STDERR_FILENO);
+        function();
+        _exit(0);
+    }
+    close(ends[1]);
+    int status = 0;
+    char message[512] = {0};
+    cr_assert_eq(waitpid(child, &status, 0), child);
+    cr_assert(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+    cr_assert(read(ends[0], message, sizeof message - 1) > 0 && strstr(message, cause), "%s",
+              message);
+    close(ends[0]);
 }
 
 CUgraphExec finish_graph(void)

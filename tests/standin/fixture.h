@@ -8,56 +8,84 @@
 #include <criterion/criterion.h>
 #include <cudaTypedefs.h>
 
-#define DRIVER_FUNCTIONS(X)                                                                        \
-    X(CtxEnablePeerAccess, 4000)                                                                   \
-    X(CtxGetCurrent, 4000)                                                                         \
-    X(CtxGetDevice, 2000) X(CtxPopCurrent, 4000) X(CtxPushCurrent, 4000) X(CtxSetCurrent, 4000) X( \
-        CtxSynchronize, 2000) X(DeviceCanAccessPeer, 4000) X(DeviceGet, 2000)                      \
-        X(DeviceGetAttribute, 2000) X(DeviceGetCount, 2000) X(DevicePrimaryCtxRelease, 11000) X(   \
-            DevicePrimaryCtxRetain, 7000) X(DriverGetVersion, 2020) X(EventCreate, 2000)           \
-            X(EventDestroy, 4000) X(EventElapsedTime, 2000) X(EventQuery, 2000) X(                 \
-                EventRecord, 2000) X(EventSynchronize, 2000) X(GetErrorName, 6000)                 \
-                X(GraphDestroy, 10000) X(GraphExecDestroy, 10000) X(                               \
-                    GraphInstantiateWithFlags, 11040) X(GraphLaunch, 10000) X(Init, 2000)          \
-                    X(IpcGetMemHandle, 4010) X(LaunchHostFunc, 10000) X(MemAddressFree, 10020) X(  \
-                        MemAddressReserve,                                                         \
-                        10020) X(MemAdvise,                                                        \
-                                 8000) X(MemAlloc,                                                 \
-                                         3020) X(MemAllocAsync, 11020)                             \
-                        X(MemAllocManaged, 6000) X(MemCreate, 10020) X(MemFree, 3020) X(           \
-                            MemFreeAsync,                                                          \
-                            11020) X(MemFreeHost,                                                  \
-                                     2000) X(MemGetAllocationGranularity, 10020) X(MemGetInfo,     \
-                                                                                   3020)           \
-                            X(MemHostAlloc, 2020) X(MemHostGetDevicePointer, 3020) X(              \
-                                MemHostRegister, 6050) X(MemHostUnregister, 4000)                  \
-                                X(MemMap, 10020) X(MemPrefetchAsync, 8000) X(MemRelease, 10020) X( \
-                                    MemSetAccess,                                                  \
-                                    10020) X(MemUnmap, 10020)                                      \
-                                    X(Memcpy2DAsync, 3020) X(Memcpy3DPeerAsync,                    \
-                                                             4000) X(MemcpyAsync, 4000)            \
-                                        X(MemcpyDtoDAsync, 3020) X(MemcpyDtoH, 3020) X(            \
-                                            MemcpyDtoHAsync, 3020) X(MemcpyHtoD, 3020)             \
-                                            X(MemcpyHtoDAsync, 3020) X(MemcpyPeerAsync, 4000) X(   \
-                                                MemsetD2D16Async,                                  \
-                                                3020) X(MemsetD32Async, 3020)                      \
-                                                X(MemsetD8Async, 3020) X(                          \
-                                                    PointerGetAttribute,                           \
-                                                    4000) X(PointerGetAttributes, 7000)            \
-                                                    X(StreamBeginCapture,                          \
-                                                      10010) X(StreamCreate,                       \
-                                                               2000) X(StreamDestroy,              \
-                                                                       4000) X(StreamEndCapture,   \
-                                                                               10000)              \
-                                                        X(StreamGetCtx, 9020) X(                   \
-                                                            StreamGetId,                           \
-                                                            12000) X(StreamIsCapturing,            \
-                                                                     10000) X(StreamQuery, 2000)   \
-                                                            X(StreamSynchronize, 2000) X(          \
-                                                                StreamWaitEvent,                   \
-                                                                3020) X(StreamWaitValue32, 11070)  \
-                                                                X(ThreadExchangeStreamCaptureMode, \
-                                                                  10010)
+// clang-format off
+#define DRIVER_FUNCTIONS(X) \
+    X(CtxEnablePeerAccess, 4000) \
+    X(CtxGetCurrent, 4000) \
+    X(CtxGetDevice, 2000) \
+    X(CtxPopCurrent, 4000) \
+    X(CtxPushCurrent, 4000) \
+    X(CtxSetCurrent, 4000) \
+    X(CtxSynchronize, 2000) \
+    X(DeviceCanAccessPeer, 4000) \
+    X(DeviceGet, 2000) \
+    X(DeviceGetAttribute, 2000) \
+    X(DeviceGetCount, 2000) \
+    X(DevicePrimaryCtxRelease, 11000) \
+    X(DevicePrimaryCtxRetain, 7000) \
+    X(DriverGetVersion, 2020) \
+    X(EventCreate, 2000) \
+    X(EventDestroy, 4000) \
+    X(EventElapsedTime, 2000) \
+    X(EventQuery, 2000) \
+    X(EventRecord, 2000) \
+    X(EventSynchronize, 2000) \
+    X(GetErrorName, 6000) \
+    X(GraphDestroy, 10000) \
+    X(GraphExecDestroy, 10000) \
+    X(GraphInstantiateWithFlags, 11040) \
+    X(GraphLaunch, 10000) \
+    X(Init, 2000) \
+    X(IpcGetMemHandle, 4010) \
+    X(LaunchHostFunc, 10000) \
+    X(MemAddressFree, 10020) \
+    X(MemAddressReserve, 10020) \
+    X(MemAdvise, 8000) \
+    X(MemAlloc, 3020) \
+    X(MemAllocAsync, 11020) \
+    X(MemAllocManaged, 6000) \
+    X(MemCreate, 10020) \
+    X(MemFree, 3020) \
+    X(MemFreeAsync, 11020) \
+    X(MemFreeHost, 2000) \
+    X(MemGetAllocationGranularity, 10020) \
+    X(MemGetInfo, 3020) \
+    X(MemHostAlloc, 2020) \
+    X(MemHostGetDevicePointer, 3020) \
+    X(MemHostRegister, 6050) \
+    X(MemHostUnregister, 4000) \
+    X(MemMap, 10020) \
+    X(MemPrefetchAsync, 8000) \
+    X(MemRelease, 10020) \
+    X(MemSetAccess, 10020) \
+    X(MemUnmap, 10020) \
+    X(Memcpy2DAsync, 3020) \
+    X(Memcpy3DPeerAsync, 4000) \
+    X(MemcpyAsync, 4000) \
+    X(MemcpyDtoDAsync, 3020) \
+    X(MemcpyDtoH, 3020) \
+    X(MemcpyDtoHAsync, 3020) \
+    X(MemcpyHtoD, 3020) \
+    X(MemcpyHtoDAsync, 3020) \
+    X(MemcpyPeerAsync, 4000) \
+    X(MemsetD2D16Async, 3020) \
+    X(MemsetD32Async, 3020) \
+    X(MemsetD8Async, 3020) \
+    X(PointerGetAttribute, 4000) \
+    X(PointerGetAttributes, 7000) \
+    X(StreamBeginCapture, 10010) \
+    X(StreamCreate, 2000) \
+    X(StreamDestroy, 4000) \
+    X(StreamEndCapture, 10000) \
+    X(StreamGetCtx, 9020) \
+    X(StreamGetId, 12000) \
+    X(StreamIsCapturing, 10000) \
+    X(StreamQuery, 2000) \
+    X(StreamSynchronize, 2000) \
+    X(StreamWaitEvent, 3020) \
+    X(StreamWaitValue32, 11070) \
+    X(ThreadExchangeStreamCaptureMode, 10010)
+// clang-format on
 
 extern struct driver_functions {
     PFN_cuGetProcAddress_v12000 GetProcAddress;
@@ -115,6 +143,9 @@ void close_gate(CUstream stream);
 void open_gate(void);
 /* Runs the function on a new thread and returns its result. */
 CUresult on_new_thread(CUresult (*function)(void));
+/* The function, run in a child, must print `cause` and abort. Criterion's own .signal would fail
+   a test that is skipped. */
+void expect_abort(void (*function)(void), const char *cause);
 
 /* Ends the capture on `s` and returns its graph, ready to launch. */
 CUgraphExec finish_graph(void);

@@ -110,8 +110,10 @@ Test(allocation, prefetch_keeps_managed_bytes_and_refuses_others)
     OK(cu.MemPrefetchAsync(address, MIB, 0, s));
     OK(cu.MemsetD32Async(address + 4, 12, 1, s));
     OK(cu.MemPrefetchAsync(address, MIB, CU_DEVICE_CPU, s));
+#if CUDA_VERSION >= 13000
     if (FUNCTION(cuMemPrefetchAsync, 12020))
         OK(FUNCTION(cuMemPrefetchAsync, 12020)(address, MIB, memory_on(0).location, 0, s));
+#endif
     OK(cu.StreamSynchronize(s));
     cr_assert(words[0] == 11 && words[1] == 12);
     ANSWERS(cu.MemPrefetchAsync(device_memory(MIB), MIB, 0, s), INVALID_VALUE);

@@ -110,6 +110,7 @@ Test(copies, peer_copies_work_within_one_device)
     expect_text(to, "a.c.e.ga");
 }
 
+#if CUDA_VERSION >= 13000
 Test(copies, batches_at_both_versions)
 {
     if (!FUNCTION(cuCtxGetDevice, 13000))
@@ -131,3 +132,4 @@ Test(copies, batches_at_both_versions)
     order.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_INVALID;
     ANSWERS(batch(to, from, sizes, 1, &order, &start, 1, s), INVALID_VALUE);
 }
+#endif

@@ -66,6 +66,7 @@ Test(startup, a_missing_function_is_success_with_null)
     cr_assert(!address && status == CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT);
 }
 
+#if CUDA_VERSION >= 13000
 Test(startup, the_requested_version_picks_the_signature)
 {
     static const struct {
@@ -89,6 +90,7 @@ Test(startup, the_requested_version_picks_the_signature)
     OK(FUNCTION(cuCtxSynchronize, 13000)(context));
     cr_assert_eq(device, 0);
 }
+#endif
 
 Test(startup, contexts_form_a_stack)
 {

@@ -1,9 +1,7 @@
 /* Each control of standin.h does what it says. */
 #include "../fixture.h"
 
-#include <signal.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 SUITE(controls, open_standin);
 
@@ -22,10 +20,14 @@ Test(controls, counters)
     cr_assert(standin->host_waits() == 1 && standin->pending() == 0);
 }
 
-Test(controls, a_misspelt_name_aborts, .signal = SIGABRT)
+static void misspell(void)
 {
-    close(STDERR_FILENO);
     standin->calls("cuMemAloc");
+}
+
+Test(controls, a_misspelt_name_aborts)
+{
+    expect_abort(misspell, "cuMemAloc: no such function");
 }
 
 Test(controls, leaks_outlive_the_context)
@@ -182,9 +184,13 @@ Test(controls, the_environment_makes_an_older_driver)
     ANSWERS(cu.Init(0), NO_DEVICE);
 }
 
-Test(controls, a_bad_setting_aborts, .signal = SIGABRT)
+static void read_environment(void)
 {
-    close(STDERR_FILENO);
-    setenv("GPUBUF_STANDIN_MEMORY", "3 potatoes", 1);
     standin->reset(NULL);
+}
+
+Test(controls, a_bad_setting_aborts)
+{
+    setenv("GPUBUF_STANDIN_MEMORY", "3 potatoes", 1);
+    expect_abort(read_environment, "GPUBUF_STANDIN_MEMORY");
 }

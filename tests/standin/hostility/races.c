@@ -1,10 +1,8 @@
 /* The stand-in catches missing waits, and only those. */
 #include "../fixture.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 SUITE(races, open_standin);
 
@@ -47,11 +45,18 @@ Test(races, a_missing_stream_wait_gives_a_report_and_wrong_bytes)
     expect_violations(1, "no order after the write by cuMemsetD32Async");
 }
 
-Test(races, a_violation_aborts_by_default, .signal = SIGABRT)
+static CUdeviceptr doomed;
+
+static void violate(void)
 {
     standin->count_violations(false);
-    close(STDERR_FILENO);
-    write_then_read_elsewhere(false);
+    standin->cpu_access(bytes_at(doomed, 1, STANDIN_READ));
+}
+
+Test(races, a_violation_aborts_unless_counted)
+{
+    doomed = device_memory(1);
+    expect_abort(violate, "the CPU touches device memory");
 }
 
 Test(races, a_race_is_reported_even_when_the_bytes_are_right)
@@ -173,11 +178,13 @@ Test(races, copies_may_not_overlap_themselves)
     expect_violations(0, "");
     OK(cu.MemcpyDtoDAsync(base, base + 7, 8, s));
     expect_violations(1, "race");
+#if CUDA_VERSION >= 13000
     CUmemcpyAttributes order = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
     OK(FUNCTION(cuMemcpyBatchAsync, 13000)((CUdeviceptr[]){base, base + 16},
                                            (CUdeviceptr[]){base + 8, base}, (size_t[]){4, 4}, 2,
                                            &order, &(size_t){0}, 1, s));
     expect_violations(1, "cuMemcpyBatchAsync");
+#endif
 }
 
 Test(races, memory_may_not_go_while_work_is_pending)

@@ -11,9 +11,11 @@
 
 CUresult cuMemAdvise(CUdeviceptr address, size_t bytes, CUmem_advise advice, CUdevice device);
 CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t bytes, CUdevice device, CUstream stream);
+#if CUDA_VERSION >= 13000
 CUresult cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
                             CUmemcpyAttributes *attributes, size_t *starts, size_t attribute_count,
                             size_t *failed, CUstream stream);
+#endif
 #pragma GCC visibility pop
 
 #endif

@@ -143,11 +143,13 @@ CUresult cuCtxGetDevice(CUdevice *out)
     return get_device(out, top_of_stack());
 }
 
+#if CUDA_VERSION >= 13000
 CUresult cuCtxGetDevice_v2(CUdevice *out, CUcontext context)
 {
     ENTER(PLAIN);
     return get_device(out, context ? context : top_of_stack());
 }
+#endif
 
 static CUresult synchronize(CUcontext context)
 {
@@ -165,11 +167,13 @@ CUresult cuCtxSynchronize(void)
     return synchronize(top_of_stack());
 }
 
+#if CUDA_VERSION >= 13000
 CUresult cuCtxSynchronize_v2(CUcontext context)
 {
     ENTER(UNSAFE_IN_CAPTURE);
     return synchronize(context ? context : top_of_stack());
 }
+#endif
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
 {

@@ -140,6 +140,7 @@ CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *shape, CUstream stream)
     return CUDA_SUCCESS;
 }
 
+#if CUDA_VERSION >= 13000
 struct batch {
     const CUdeviceptr *to, *from;
     const size_t *sizes;
@@ -208,3 +209,4 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes
     const struct batch batch = {to, from, sizes, count, attributes, starts, attribute_count};
     return copy_batch(&batch, &(size_t){0}, stream);
 }
+#endif

@@ -78,21 +78,9 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address)
     return CUDA_SUCCESS;
 }
 
-static CUmemLocation location_of(CUdevice device)
+static CUresult check_place(CUdevice device)
 {
-    return (CUmemLocation){.type = device == CU_DEVICE_CPU ? CU_MEM_LOCATION_TYPE_HOST
-                                                           : CU_MEM_LOCATION_TYPE_DEVICE,
-                           .id = device};
-}
-
-static CUresult check_location(CUmemLocation location)
-{
-    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-        return device_check(location.id);
-    REQUIRE(location.type >= CU_MEM_LOCATION_TYPE_HOST &&
-                location.type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT,
-            INVALID_VALUE);
-    return CUDA_SUCCESS;
+    return device == CU_DEVICE_CPU ? CUDA_SUCCESS : device_check(device);
 }
 
 static CUresult check_managed(CUdeviceptr address, size_t bytes)
@@ -104,12 +92,12 @@ static CUresult check_managed(CUdeviceptr address, size_t bytes)
     return CUDA_SUCCESS;
 }
 
-static CUresult prefetch(CUdeviceptr address, size_t bytes, CUmemLocation location, CUstream handle)
+static CUresult prefetch(CUdeviceptr address, size_t bytes, CUdevice device, CUstream handle)
 {
     struct stream *stream = NULL;
     TRY(stream_find_uncaptured(handle, &stream));
     TRY(check_managed(address, bytes));
-    TRY(check_location(location));
+    TRY(check_place(device));
     /* It has no mode: moving pages conflicts with no access. */
     const standin_range range = {.address = as_pointer(address), .bytes = bytes};
     struct op *op = op_create(OP_BUILT_IN, &range, 1, 0);
@@ -120,19 +108,10 @@ static CUresult prefetch(CUdeviceptr address, size_t bytes, CUmemLocation locati
 CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t bytes, CUdevice device, CUstream stream)
 {
     ENTER(PLAIN);
-    return prefetch(address, bytes, location_of(device), stream);
+    return prefetch(address, bytes, device, stream);
 }
 
-CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t bytes, CUmemLocation location,
-                               unsigned flags, CUstream stream)
-{
-    ENTER(PLAIN);
-    REQUIRE(!flags, INVALID_VALUE);
-    return prefetch(address, bytes, location, stream);
-}
-
-static CUresult advise(CUdeviceptr address, size_t bytes, CUmem_advise advice,
-                       CUmemLocation location)
+static CUresult advise(CUdeviceptr address, size_t bytes, CUmem_advise advice, CUdevice device)
 {
     TRY(check_managed(address, bytes));
     switch (advice) {
@@ -143,7 +122,7 @@ static CUresult advise(CUdeviceptr address, size_t bytes, CUmem_advise advice,
     case CU_MEM_ADVISE_SET_PREFERRED_LOCATION:
     case CU_MEM_ADVISE_SET_ACCESSED_BY:
     case CU_MEM_ADVISE_UNSET_ACCESSED_BY:
-        return check_location(location);
+        return check_place(device);
     default:
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -152,12 +131,31 @@ static CUresult advise(CUdeviceptr address, size_t bytes, CUmem_advise advice,
 CUresult cuMemAdvise(CUdeviceptr address, size_t bytes, CUmem_advise advice, CUdevice device)
 {
     ENTER(NEEDS_CONTEXT);
-    return advise(address, bytes, advice, location_of(device));
+    return advise(address, bytes, advice, device);
+}
+
+#if CUDA_VERSION >= 13000
+static CUdevice place_of(CUmemLocation location)
+{
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        return location.id >= 0 ? location.id : CU_DEVICE_INVALID;
+    const bool is_host = location.type >= CU_MEM_LOCATION_TYPE_HOST &&
+                         location.type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+    return is_host ? CU_DEVICE_CPU : CU_DEVICE_INVALID;
+}
+
+CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t bytes, CUmemLocation location,
+                               unsigned flags, CUstream stream)
+{
+    ENTER(PLAIN);
+    REQUIRE(!flags, INVALID_VALUE);
+    return prefetch(address, bytes, place_of(location), stream);
 }
 
 CUresult cuMemAdvise_v2(CUdeviceptr address, size_t bytes, CUmem_advise advice,
                         CUmemLocation location)
 {
     ENTER(NEEDS_CONTEXT);
-    return advise(address, bytes, advice, location);
+    return advise(address, bytes, advice, place_of(location));
 }
+#endif

@@ -188,6 +188,7 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *out)
     return CUDA_SUCCESS;
 }
 
+#if CUDA_VERSION >= 13000
 CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *out, CUgreenCtx *green)
 {
     ENTER(PLAIN);
@@ -198,6 +199,7 @@ CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *out, CUgreenCtx *green)
         *green = NULL;
     return CUDA_SUCCESS;
 }
+#endif
 
 static CUresult find_to_await(CUstream handle, struct stream **out)
 {

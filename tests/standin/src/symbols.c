@@ -17,17 +17,16 @@
     }
 
 /* A function's versions are in rising order. */
+// clang-format off
 static struct function functions[] = {
     ROW(cuCtxEnablePeerAccess, 4000),
     ROW(cuCtxGetCurrent, 4000),
     ROW(cuCtxGetDevice, 2000),
-    ROW_V2(cuCtxGetDevice, 13000),
     ROW(cuCtxGetStreamPriorityRange, 5050),
     ROW(cuCtxPopCurrent, 4000),
     ROW(cuCtxPushCurrent, 4000),
     ROW(cuCtxSetCurrent, 4000),
     ROW(cuCtxSynchronize, 2000),
-    ROW_V2(cuCtxSynchronize, 13000),
     ROW(cuDeviceCanAccessPeer, 4000),
     ROW(cuDeviceGet, 2000),
     ROW(cuDeviceGetAttribute, 2000),
@@ -57,7 +56,6 @@ static struct function functions[] = {
     ROW(cuMemAddressFree, 10020),
     ROW(cuMemAddressReserve, 10020),
     ROW(cuMemAdvise, 8000),
-    ROW_V2(cuMemAdvise, 12020),
     ROW(cuMemAlloc, 3020),
     ROW(cuMemAllocAsync, 11020),
     ROW(cuMemAllocHost, 3020),
@@ -74,7 +72,6 @@ static struct function functions[] = {
     ROW(cuMemHostUnregister, 4000),
     ROW(cuMemMap, 10020),
     ROW(cuMemPrefetchAsync, 8000),
-    ROW_V2(cuMemPrefetchAsync, 12020),
     ROW(cuMemRelease, 10020),
     ROW(cuMemSetAccess, 10020),
     ROW(cuMemUnmap, 10020),
@@ -82,8 +79,6 @@ static struct function functions[] = {
     ROW(cuMemcpy2DAsync, 3020),
     ROW(cuMemcpy3DPeerAsync, 4000),
     ROW(cuMemcpyAsync, 4000),
-    ROW(cuMemcpyBatchAsync, 12080),
-    ROW_V2(cuMemcpyBatchAsync, 13000),
     ROW(cuMemcpyDtoD, 3020),
     ROW(cuMemcpyDtoDAsync, 3020),
     ROW(cuMemcpyDtoH, 3020),
@@ -105,7 +100,6 @@ static struct function functions[] = {
     ROW(cuStreamDestroy, 4000),
     ROW(cuStreamEndCapture, 10000),
     ROW(cuStreamGetCtx, 9020),
-    ROW_V2(cuStreamGetCtx, 12050),
     ROW(cuStreamGetFlags, 5050),
     ROW(cuStreamGetId, 12000),
     ROW(cuStreamIsCapturing, 10000),
@@ -114,7 +108,17 @@ static struct function functions[] = {
     ROW(cuStreamWaitEvent, 3020),
     ROW(cuStreamWaitValue32, 8000),
     ROW(cuThreadExchangeStreamCaptureMode, 10010),
+#if CUDA_VERSION >= 13000
+    ROW_V2(cuCtxGetDevice, 13000),
+    ROW_V2(cuCtxSynchronize, 13000),
+    ROW_V2(cuMemAdvise, 12020),
+    ROW_V2(cuMemPrefetchAsync, 12020),
+    ROW(cuMemcpyBatchAsync, 12080),
+    ROW_V2(cuMemcpyBatchAsync, 13000),
+    ROW_V2(cuStreamGetCtx, 12050),
+#endif
 };
+// clang-format on
 
 enum {
     FUNCTION_COUNT = sizeof functions / sizeof *functions
