@@ -191,8 +191,12 @@ gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
     if (atomic_exchange(&runtime->closed, true)) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the runtime is already closed", __func__);
     }
+    const gpubuf_flow_stack *flow = &runtime->flow;
+    const gpubuf_status verdict =
+        flow->ops.closing ? flow->ops.closing(flow->owners[GPUBUF_SLOT(gpubuf_flow, closing)])
+                          : GPUBUF_OK;
     runtime_release(runtime);
-    return GPUBUF_OK;
+    return verdict;
 }
 
 void runtime_retain(gpubuf_runtime *runtime)

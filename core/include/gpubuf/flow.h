@@ -86,7 +86,7 @@ typedef struct gpubuf_task {
     bool held_abandoned;
 } gpubuf_task;
 
-/** A flow's table. A whole stack needs every operation but `observe`. */
+/** A flow's table. A whole stack needs every operation but `observe` and `closing`. */
 typedef struct gpubuf_flow {
     gpubuf_plugin plugin; /**< The common head. */
 
@@ -153,6 +153,11 @@ typedef struct gpubuf_flow {
 
     /** Optional. Hears each gpubuf_services::note, under others' locks: it must not call back. */
     void (*observe)(void *self, const gpubuf_note *note);
+    /**
+     * Optional. Hears gpubuf_close(), which returns its status and closes all the same. Handles
+     * may still be live, and in use.
+     */
+    gpubuf_status (*closing)(void *self);
 } gpubuf_flow;
 
 /** Stacked flows, flattened: each operation with the instance that defines it. */
