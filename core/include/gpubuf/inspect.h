@@ -50,6 +50,10 @@ typedef void gpubuf_plugin_visitor(void *user, const gpubuf_plugin_info *info);
 /** Loads every plugin that a name would find, and shows it to `visit`, by kind and then name. */
 GPUBUF_API gpubuf_status gpubuf_plugin_each(gpubuf_plugin_visitor *visit, void *user);
 
+/** Loads the one plugin, of either kind, that a name or a path stands for, and shows it. */
+GPUBUF_API gpubuf_status gpubuf_plugin_find(const char *name, gpubuf_plugin_visitor *visit,
+                                            void *user);
+
 /** Shows `visit` the runtime's strategies and then its flows, each from the top down. */
 GPUBUF_API gpubuf_status gpubuf_layer_each(gpubuf_runtime *runtime, gpubuf_plugin_visitor *visit,
                                            void *user);

@@ -81,7 +81,7 @@ gpubuf_status gpubuf_stat(gpubuf_runtime *runtime, const char *name, uint64_t *o
     }
     const char *suffix = device_suffix(name);
     struct query query = {name, suffix ? (size_t)(suffix - 1 - name) : strlen(name), false, 0};
-    const bool with_limit = strncmp(name, device_limit, strlen(device_limit)) == 0;
+    const bool with_limit = starts_with(name, device_limit);
     if (suffix) {
         const long device = strtol(suffix, NULL, 10);
         if (device >= runtime->info.device_count) {

@@ -11,6 +11,11 @@ enum {
     MAX_COMPARED = 2 * MAX_NAME_BYTES
 };
 
+bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 void make_lower_case(char *text)
 {
     for (; *text; text++) {
@@ -33,14 +38,28 @@ bool is_name(const char *text)
     return length > 0 && length <= MAX_NAME_BYTES && !text[length];
 }
 
+/* Text pasted from a web page has no-break spaces. */
+static size_t blank_width(const char *text)
+{
+    return starts_with(text, "\u00A0") ? strlen("\u00A0") : *text == ' ' || *text == '\t';
+}
+
+const char *skip_blanks(const char *text)
+{
+    while (blank_width(text)) {
+        text += blank_width(text);
+    }
+    return text;
+}
+
 char *trim(char *text)
 {
-    text += strspn(text, " \t");
-    size_t length = strlen(text);
-    while (length > 0 && (text[length - 1] == ' ' || text[length - 1] == '\t')) {
-        length--;
+    text += skip_blanks(text) - text;
+    size_t end = 0;
+    for (const char *at = text; *at; at = skip_blanks(at + 1)) {
+        end = (size_t)(at + 1 - text);
     }
-    text[length] = '\0';
+    text[end] = '\0';
     return text;
 }
 
@@ -96,6 +115,7 @@ void suggestion_consider(struct suggestion *suggestion, const char *known)
     const size_t allowed = min_size(3, max_size(1, max_size(wrong_length, known_length) / 3));
     if (distance <= allowed && (!suggestion->text[0] || distance < suggestion->distance)) {
         suggestion->distance = distance;
-        (void)snprintf(suggestion->text, sizeof suggestion->text, "; did you mean '%s'?", known);
+        (void)snprintf(suggestion->text, sizeof suggestion->text, "; did you mean '%s%s'?",
+                       suggestion->prefix ? suggestion->prefix : "", known);
     }
 }

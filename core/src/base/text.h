@@ -26,6 +26,8 @@ static inline char lower_case(char c)
     return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
 }
 
+bool starts_with(const char *text, const char *start);
+
 void make_lower_case(char *text);
 
 /* Whether `text` is the first `length` bytes of `word`, in any letter case. */
@@ -33,6 +35,8 @@ bool is_word(const char *text, const char *word, size_t length);
 
 /* Lower-case letters, digits, '_' and '-': at least one and at most MAX_NAME_BYTES. */
 bool is_name(const char *text);
+
+const char *skip_blanks(const char *text);
 
 /* Cuts the blanks off both ends, in place. */
 char *trim(char *text);
@@ -44,6 +48,7 @@ __attribute__((format(printf, 3, 0))) void format_to_fit(char *out, size_t size,
 /* Looks for the known name nearest to a wrong one. Set `wrong`, and zero the rest. */
 struct suggestion {
     const char *wrong;
+    const char *prefix; /* NULL, or what to put before the name that is suggested */
     size_t distance;
     char text[2 * MAX_NAME_BYTES + 32]; /* "", or "; did you mean 'name'?" */
 };

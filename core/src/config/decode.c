@@ -2,6 +2,7 @@
 #include "config/decode.h"
 
 #include "base/error.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -70,7 +71,7 @@ static void normalise(char *text)
     while (*text) {
         const size_t count = sizeof habits / sizeof habits[0];
         size_t i = 0;
-        while (i < count && strncmp(text, habits[i].found, strlen(habits[i].found)) != 0) {
+        while (i < count && !starts_with(text, habits[i].found)) {
             i++;
         }
         if (i == count) {

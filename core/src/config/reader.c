@@ -25,37 +25,9 @@ struct reader {
     char origin[PATH_MAX + 24];
 };
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
-/* Text pasted from a web page has no-break spaces. */
-static char *trim_pasted(char *text)
-{
-    static const char no_break_space[] = "\xC2\xA0";
-    const size_t width = sizeof no_break_space - 1;
-    for (text = trim(text); starts_with(text, no_break_space);) {
-        text += width;
-        text += strspn(text, " \t");
-    }
-    for (size_t end = strlen(text); end > 0; text[end] = '\0') {
-        if (end >= width && starts_with(text + end - width, no_break_space)) {
-            end -= width;
-        } else if (text[end - 1] == ' ' || text[end - 1] == '\t') {
-            end--;
-        } else {
-            break;
-        }
-    }
-    return text;
-}
-
 static bool is_blank_or_comment(const char *text)
 {
-    while (*text == ' ' || *text == '\t' || starts_with(text, "\xC2\xA0")) {
-        text += *text == '\xC2' ? 2 : 1;
-    }
+    text = skip_blanks(text);
     return !*text || *text == ';' || *text == '#';
 }
 
@@ -86,7 +58,7 @@ static gpubuf_status read_heading(struct reader *reader, char *line, char *clean
     }
     *end = '\0';
     const struct entry heading = {
-        .section = trim_pasted(line + 1), .origin = reader->origin, .from_file = true};
+        .section = trim(line + 1), .origin = reader->origin, .from_file = true};
     const gpubuf_status status = check_name(reader, "section", heading.section);
     if (status != GPUBUF_OK) {
         return status;
@@ -104,7 +76,7 @@ static char *cut_comment(char *value)
             break;
         }
     }
-    return trim_pasted(value);
+    return trim(value);
 }
 
 static gpubuf_status read_value(struct reader *reader, char *value)
@@ -143,13 +115,13 @@ static gpubuf_status read_assignment(struct reader *reader, char *line, char *cl
                     reader->origin);
     }
     *sign = '\0';
-    const char *key = trim_pasted(line);
+    const char *key = trim(line);
     const gpubuf_status status = check_name(reader, "key", key);
     if (status != GPUBUF_OK) {
         return status;
     }
     (void)snprintf(clean, size, "%s=\n", key);
-    return read_value(reader, trim_pasted(sign + 1));
+    return read_value(reader, trim(sign + 1));
 }
 
 /* inih's fgets. */
@@ -157,7 +129,7 @@ static char *next_line(char *clean, int size, void *user)
 {
     struct reader *reader = user;
     while (reader->rest && reader->status == GPUBUF_OK) {
-        char *line = trim_pasted(strsep(&reader->rest, "\n"));
+        char *line = trim(strsep(&reader->rest, "\n"));
         reader->line++;
         if (is_blank_or_comment(line)) {
             continue;

@@ -109,13 +109,23 @@ static gpubuf_status apply_entries(struct entries *entries, const struct section
 static void name_variable(const char *section, const char *key, char out[VARIABLE_BYTES])
 {
     const bool core = strcmp(section, CORE_SECTION) == 0;
-    (void)snprintf(out, VARIABLE_BYTES, "GPUBUF_%s%s%s", core ? "" : section, core ? "" : "_", key);
+    (void)snprintf(out, VARIABLE_BYTES, VARIABLE_PREFIX "%s%s%s", core ? "" : section,
+                   core ? "" : "_", key);
     for (; *out; out++) {
         if (*out >= 'a' && *out <= 'z') {
             *out = (char)(*out - 'a' + 'A');
         } else if (*out == '-') {
             *out = '_';
         }
+    }
+}
+
+void section_suggest_variables(const struct section *section, struct suggestion *suggestion)
+{
+    for (size_t i = 0; i < section->count; i++) {
+        char name[VARIABLE_BYTES];
+        name_variable(section->name, section->settings[i].option.key, name);
+        suggestion_consider(suggestion, name + strlen(VARIABLE_PREFIX));
     }
 }
 

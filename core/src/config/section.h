@@ -2,9 +2,12 @@
 #ifndef CORE_CONFIG_SECTION_H
 #define CORE_CONFIG_SECTION_H
 
+#include "base/text.h"
 #include "config/entries.h"
 
 #include <gpubuf/plugin.h>
+
+#define VARIABLE_PREFIX "GPUBUF_"
 
 struct setting {
     gpubuf_option option;
@@ -21,6 +24,9 @@ struct section {
 gpubuf_status section_resolve(struct entries *entries, const char *name,
                               const gpubuf_option *upstream, const gpubuf_option *options,
                               struct section *out);
+
+/* Suggests the section's environment variables, each without its GPUBUF_ prefix. */
+void section_suggest_variables(const struct section *section, struct suggestion *suggestion);
 
 /* NULL if it has no such key. */
 const gpubuf_value *section_value(const struct section *section, const char *key);

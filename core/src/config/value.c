@@ -37,7 +37,7 @@ static bool read_decimal(const char *text, struct decimal *out)
         out->fraction_digits = strspn(out->fraction, "0123456789");
         at = out->fraction + out->fraction_digits;
     }
-    out->rest = at + strspn(at, " \t");
+    out->rest = skip_blanks(at);
     return at != text;
 }
 

@@ -147,10 +147,45 @@ gpubuf_status fail_not_found(gpubuf_plugin_kind kind, const char *name)
                 what, name, what, name, own_folder(path) ? path : "beside the library");
 }
 
+static gpubuf_status open_library(const char *path, void **out)
+{
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode)) {
+        return fail(GPUBUF_ERROR_PLUGIN, "%s is %s, not a plugin", path,
+                    S_ISDIR(facts.st_mode) ? "a directory" : "a special file");
+    }
+    *out = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!*out) {
+        const char *cause = dlerror();
+        return fail(GPUBUF_ERROR_PLUGIN, "cannot load the plugin: %s", cause ? cause : path);
+    }
+    return GPUBUF_OK;
+}
+
 static void *find_entry(void *library, gpubuf_plugin_kind kind)
 {
     return dlsym(library,
                  kind == GPUBUF_PLUGIN_STRATEGY ? "gpubuf_strategy_entry" : "gpubuf_flow_entry");
+}
+
+gpubuf_plugin_kind guess_kind(const char *name)
+{
+    char path[PATH_MAX];
+    if (!strchr(name, '/')) {
+        if (find_plugin(GPUBUF_PLUGIN_STRATEGY, name, path)) {
+            return GPUBUF_PLUGIN_STRATEGY;
+        }
+        struct suggestion flows = {.wrong = name};
+        suggest_plugins(GPUBUF_PLUGIN_FLOW, &flows);
+        return flows.text[0] ? GPUBUF_PLUGIN_FLOW : GPUBUF_PLUGIN_STRATEGY;
+    }
+    void *library = NULL;
+    if (open_library(name, &library) != GPUBUF_OK) {
+        return GPUBUF_PLUGIN_STRATEGY;
+    }
+    const bool is_flow = find_entry(library, GPUBUF_PLUGIN_FLOW) != NULL;
+    dlclose(library);
+    return is_flow ? GPUBUF_PLUGIN_FLOW : GPUBUF_PLUGIN_STRATEGY;
 }
 
 static gpubuf_status adopt_library(gpubuf_plugin_kind kind, void *library, union table *out)
@@ -177,18 +212,12 @@ static gpubuf_status adopt_library(gpubuf_plugin_kind kind, void *library, union
 /* A plugin that loads stays loaded: threads and exit handlers may still point into it. */
 gpubuf_status load_plugin(gpubuf_plugin_kind kind, const char *path, union table *out)
 {
-    struct stat facts;
-    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode)) {
-        return fail(GPUBUF_ERROR_PLUGIN, "%s is %s, not a plugin", path,
-                    S_ISDIR(facts.st_mode) ? "a directory" : "a special file");
+    void *library = NULL;
+    gpubuf_status status = open_library(path, &library);
+    if (status != GPUBUF_OK) {
+        return status;
     }
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
-        const char *cause = dlerror();
-        return fail(GPUBUF_ERROR_PLUGIN, "cannot load the %s: %s", kind_name(kind),
-                    cause ? cause : path);
-    }
-    const gpubuf_status status = adopt_library(kind, library, out);
+    status = adopt_library(kind, library, out);
     if (status != GPUBUF_OK) {
         dlclose(library);
         return fail(status, "%s: %s", path, gpubuf_last_error());

@@ -21,6 +21,9 @@ void find_each(gpubuf_plugin_kind kind, name_visitor *visit, void *user);
 /* Suggests every plugin of that kind. */
 void suggest_plugins(gpubuf_plugin_kind kind, struct suggestion *suggestion);
 
+/* The kind of plugin that a name or a path seems to stand for. */
+gpubuf_plugin_kind guess_kind(const char *name);
+
 /* Loads a file and adopts its table. Errors name the file. */
 gpubuf_status load_plugin(gpubuf_plugin_kind kind, const char *path, union table *out);
 

@@ -32,12 +32,8 @@ gpubuf_status gpubuf_setting_each(const char *path, const char *const *overrides
         return status;
     }
     plan_warn(plan, NULL);
-    show_section(&plan->core, visit, user);
-    for (size_t i = 0; i < plan->strategies.count; i++) {
-        show_section(&plan->strategies.layers[i]->section, visit, user);
-    }
-    for (size_t i = 0; i < plan->flows.count; i++) {
-        show_section(&plan->flows.layers[i]->section, visit, user);
+    for (size_t i = 0; plan_section(plan, i); i++) {
+        show_section(plan_section(plan, i), visit, user);
     }
     plan_free(plan);
     return GPUBUF_OK;
@@ -95,6 +91,26 @@ gpubuf_status gpubuf_plugin_each(gpubuf_plugin_visitor *visit, void *user)
     show_kind(GPUBUF_PLUGIN_STRATEGY, visit, user);
     show_kind(GPUBUF_PLUGIN_FLOW, visit, user);
     return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_plugin_find(const char *name, gpubuf_plugin_visitor *visit, void *user)
+{
+    if (!name || !visit) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: `name` or `visit` is NULL", __func__);
+    }
+    const gpubuf_plugin_kind kind = guess_kind(name);
+    char path[PATH_MAX];
+    if (!find_plugin(kind, name, path)) {
+        return fail_not_found(kind, name);
+    }
+    union table table = {0};
+    const gpubuf_status status = load_plugin(kind, path, &table);
+    if (status == GPUBUF_OK) {
+        visit(user,
+              &(gpubuf_plugin_info){
+                  .kind = kind, .name = table.plugin.name, .path = path, .plugin = &table.plugin});
+    }
+    return status;
 }
 
 static void show_chain(const struct chain *chain, gpubuf_plugin_visitor *visit, void *user)

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const gpubuf_option core_options[] = {
     {"strategy",
@@ -145,11 +146,16 @@ static bool is_known_section(const struct plan *plan, const char *name)
                               find_plugin(GPUBUF_PLUGIN_FLOW, name, path)));
 }
 
-static void suggest_layers(const struct chain *chain, struct suggestion *suggestion)
+const struct section *plan_section(const struct plan *plan, size_t index)
 {
-    for (size_t i = 0; i < chain->count; i++) {
-        suggestion_consider(suggestion, chain->layers[i]->table.plugin.name);
+    if (index == 0) {
+        return &plan->core;
     }
+    if (index <= plan->strategies.count) {
+        return &plan->strategies.layers[index - 1]->section;
+    }
+    index -= plan->strategies.count;
+    return index <= plan->flows.count ? &plan->flows.layers[index - 1]->section : NULL;
 }
 
 /* A file may speak of a plugin that this machine lacks, unless that looks like a slip. */
@@ -160,9 +166,9 @@ static gpubuf_status check_sections(const struct plan *plan)
             continue;
         }
         struct suggestion suggestion = {.wrong = at->section};
-        suggestion_consider(&suggestion, CORE_SECTION);
-        suggest_layers(&plan->strategies, &suggestion);
-        suggest_layers(&plan->flows, &suggestion);
+        for (size_t i = 0; plan_section(plan, i); i++) {
+            suggestion_consider(&suggestion, plan_section(plan, i)->name);
+        }
         suggest_plugins(GPUBUF_PLUGIN_STRATEGY, &suggestion);
         suggest_plugins(GPUBUF_PLUGIN_FLOW, &suggestion);
         if (suggestion.text[0] || !at->from_file || !is_name(at->section)) {
@@ -173,8 +179,31 @@ static gpubuf_status check_sections(const struct plan *plan)
     return GPUBUF_OK;
 }
 
+/* Other software may use the prefix too, so only a near miss is worth a word. */
+static void warn_if_misspelt(const struct plan *plan, const gpubuf_runtime *runtime,
+                             const char *assignment)
+{
+    char name[2 * MAX_NAME_BYTES];
+    (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(assignment, "="), assignment);
+    struct suggestion suggestion = {.wrong = name, .prefix = VARIABLE_PREFIX};
+    suggestion_consider(&suggestion, "CONFIG");
+    suggestion_consider(&suggestion, "PLUGIN_PATH");
+    for (size_t i = 0; plan_section(plan, i); i++) {
+        section_suggest_variables(plan_section(plan, i), &suggestion);
+    }
+    if (suggestion.distance == 1 || suggestion.distance == 2) {
+        log_message(runtime, GPUBUF_LOG_WARNING, "$" VARIABLE_PREFIX "%s is ignored%s", name,
+                    suggestion.text);
+    }
+}
+
 void plan_warn(const struct plan *plan, const gpubuf_runtime *runtime)
 {
+    for (char *const *variable = environ; variable && *variable; variable++) {
+        if (starts_with(*variable, VARIABLE_PREFIX)) {
+            warn_if_misspelt(plan, runtime, *variable + strlen(VARIABLE_PREFIX));
+        }
+    }
     for (const struct entry *at = plan->entries.first; at; at = at->next) {
         if (!at->key && !is_known_section(plan, at->section)) {
             log_message(runtime, GPUBUF_LOG_WARNING,

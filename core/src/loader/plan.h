@@ -38,6 +38,9 @@ struct plan {
     gpubuf_runtime_info description; /* set once the runtime has started */
 };
 
+/* The plan's sections in turn, from 0: the core's, the strategies', the flows', then NULL. */
+const struct section *plan_section(const struct plan *plan, size_t index);
+
 static inline struct layer *chain_from_bottom(const struct chain *chain, size_t position)
 {
     return chain->layers[chain->count - 1 - position];
