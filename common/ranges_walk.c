@@ -64,8 +64,8 @@ static bool show_both(const struct walk *walk, struct comb region, struct comb r
     }
     const struct comb coarse = region.period > run.period ? region : run;
     const struct comb fine = region.period > run.period ? run : region;
-    size_t row = start > coarse.origin ? start - (start - coarse.origin) % coarse.period
-                                       : coarse.origin;
+    size_t row =
+        start > coarse.origin ? start - (start - coarse.origin) % coarse.period : coarse.origin;
     for (; row < end; row += coarse.period) {
         const size_t from = max_size(row, start);
         const size_t to = min_size(row + coarse.width, end);

@@ -16,7 +16,7 @@
 
 /** Flags of a flow's gpubuf_plugin. */
 enum {
-    /** Asks the core never to reuse a released handle, so that every use of one is caught. */
+    /** Asks the core to keep many more released handles, with their labels, to catch their use. */
     GPUBUF_FLOW_KEEPS_RELEASED_HANDLES = 1,
 };
 

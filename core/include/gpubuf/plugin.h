@@ -127,6 +127,10 @@ struct gpubuf_services {
     const gpubuf_value *(*option)(const gpubuf_services *services, const char *key);
     /** The configured limit of a device or GPUBUF_HOST, or SIZE_MAX. Not in a strategy's init. */
     size_t (*limit)(const gpubuf_services *services, int place);
+    /** The bytes of live gpubuf_malloc() blocks at a place. Not in a strategy's init. */
+    size_t (*allocated)(const gpubuf_services *services, int place);
+    /** The number of the configured device. Not in a strategy's init. */
+    int (*default_device)(const gpubuf_services *services);
     /** Passes a note to the flows that observe. Nearly free when none does. */
     void (*note)(const gpubuf_services *services, const gpubuf_note *note);
     /** Whether this thread has an open action, and so must not wait for another's to end. */

@@ -13,6 +13,9 @@ void handles_close(gpubuf_runtime *runtime);
 /* See gpubuf_services::thread_holds_action. */
 bool handles_thread_holds_action(const gpubuf_services *services);
 
+/* Fills in the `allocated` and `default_device` services. */
+void handles_provide(gpubuf_services *services);
+
 /* The counters of one place. */
 void handles_stats(gpubuf_runtime *runtime, int place, gpubuf_stat_visitor *visit, void *user);
 

@@ -85,6 +85,7 @@ static gpubuf_status start_next(gpubuf_runtime *runtime, struct chain *chain,
         layer->services.strategy = below ? &below->strategy : NULL;
     }
     order_provide(runtime, &layer->services);
+    handles_provide(&layer->services);
 
     const gpubuf_plugin *plugin = &layer->table.plugin;
     layer->self = &layer->services;

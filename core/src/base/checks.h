@@ -1,0 +1,23 @@
+/* The failures that most calls share. */
+#ifndef CORE_BASE_CHECKS_H
+#define CORE_BASE_CHECKS_H
+
+#include "base/error.h"
+#include "common/try.h"
+
+static inline gpubuf_status fail_heap(const char *purpose)
+{
+    (void)fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for %s", purpose);
+    return GPUBUF_ERROR_SYSTEM;
+}
+
+static inline gpubuf_status check_given(const void *pointer, const char *name, const char *call)
+{
+    if (UNLIKELY(!pointer)) {
+        (void)fail(GPUBUF_ERROR_INVALID, "%s: `%s` is NULL", call, name);
+        return GPUBUF_ERROR_INVALID;
+    }
+    return GPUBUF_OK;
+}
+
+#endif

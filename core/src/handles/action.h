@@ -1,0 +1,32 @@
+/* An action, as the rest of the core sees it. */
+#ifndef CORE_HANDLES_ACTION_H
+#define CORE_HANDLES_ACTION_H
+
+#include "handles/context.h"
+
+struct gpubuf_action {
+    struct handle handle;
+    gpubuf_context *context;
+    size_t capacity;
+    gpubuf_task task;
+    gpubuf_access accesses[];
+};
+
+/* gpubuf_prepare_action_with, with any task flags, on behalf of `call`. */
+gpubuf_status action_prepare(gpubuf_context *context, gpubuf_operand *operands, size_t count,
+                             uint32_t flags, const char *label, const char *call,
+                             gpubuf_action **out);
+
+enum task_kind {
+    TASK_SYNCHRONIZE,
+    TASK_PREFETCH,
+    TASK_DISCARD
+};
+
+/* Gives the flow a task that is never open. */
+gpubuf_status task_run(gpubuf_context *context, const gpubuf_operand *operands, size_t count,
+                       enum task_kind kind, const char *call);
+
+void actions_drop_spare(gpubuf_context *context);
+
+#endif

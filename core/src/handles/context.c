@@ -1,0 +1,308 @@
+/* The life of a context: making, copying, moving and releasing it. */
+#include "handles/context.h"
+
+#include "handles/action.h"
+#include "handles/ledger.h"
+
+#include <stdlib.h>
+
+gpubuf_status context_check(gpubuf_context *context, const char *call)
+{
+    TRY(handle_check(context, CONTEXT_MAGIC, "context", call));
+    return runtime_check(context->runtime, call);
+}
+
+gpubuf_status context_enter(gpubuf_context *context, const char *call)
+{
+    TRY(context_check(context, call));
+    if (context->capturing) {
+        return fail(GPUBUF_ERROR_CAPTURING,
+                    "%s: the context is capturing a graph; do this before "
+                    "gpubuf_context_begin_capture or after gpubuf_context_end_capture",
+                    call);
+    }
+    gpubuf_timeline *const timeline = context->lane.timeline;
+    return timeline && timeline->per_thread ? timeline_enter_thread(timeline) : GPUBUF_OK;
+}
+
+void context_refresh(gpubuf_context *context)
+{
+    const gpubuf_lane *const lane = &context->lane;
+    const bool plain = !context->capturing && !(lane->timeline && lane->timeline->per_thread);
+    context->gate = plain ? CONTEXT_MAGIC + fork_generation : 0;
+    context->request =
+        (gpubuf_request){.place = lane->place, .lane = lane->index, .timeline = lane->timeline};
+}
+
+/* A context with no equipment or timeline yet. */
+static gpubuf_status make_bare(gpubuf_runtime *runtime, int place, gpubuf_context **out)
+{
+    struct handles *const handles = runtime->handles;
+    runtime->used = true;
+    gpubuf_context *const context = aligned_alloc(CACHE_LINE, sizeof *context);
+    struct ledger *const ledger = context ? ledger_take(runtime) : NULL;
+    if (!ledger) {
+        free(context);
+        return fail_heap("a context");
+    }
+    *context = (gpubuf_context){.handle.magic = CONTEXT_MAGIC,
+                                .runtime = runtime,
+                                .ledger = ledger,
+                                .lane = {.place = place, .index = ledger->index}};
+    *out = context;
+    pthread_mutex_lock(&handles->lock);
+    context->next = handles->contexts;
+    if (context->next) {
+        context->next->previous = context;
+    }
+    handles->contexts = context;
+    pthread_mutex_unlock(&handles->lock);
+    return GPUBUF_OK;
+}
+
+/* Undoes make_bare, and lets go of whatever timeline and equipment it has been given. */
+static void unmake(gpubuf_context *context)
+{
+    struct handles *const handles = context->runtime->handles;
+    struct equipment *const equipment = context->own.equipment;
+    if (context->own.is_copy) {
+        timeline_retire(context->lane.timeline);
+    }
+    if (equipment && atomic_fetch_sub(&equipment->users, 1) == 1) {
+        /* Every user's work is on the one stream, which the equipment's timeline covers. */
+        context->lane.timeline = equipment->timeline;
+        scratch_drop(context);
+        timeline_retire(equipment->special);
+        timeline_retire(equipment->timeline);
+        pthread_mutex_destroy(&equipment->lock);
+        free(equipment);
+    }
+    while (context->spare_entries) {
+        struct entry *const entry = context->spare_entries;
+        context->spare_entries = entry->next;
+        free(entry);
+    }
+    actions_drop_spare(context);
+    ledger_give_back(handles, context->ledger);
+
+    pthread_mutex_lock(&handles->lock);
+    *(context->previous ? &context->previous->next : &handles->contexts) = context->next;
+    if (context->next) {
+        context->next->previous = context->previous;
+    }
+    pthread_mutex_unlock(&handles->lock);
+    context->gate = 0;
+    handle_quarantine(context->runtime, &context->handle, NULL);
+}
+
+void context_destroy(gpubuf_context *context)
+{
+    GPUBUF_FLOW_CALL(&context->runtime->flow, detach_context, &context->lane);
+    unmake(context);
+}
+
+static gpubuf_status equip(gpubuf_context *context, const gpubuf_context_options *options)
+{
+    struct equipment *const equipment = malloc(sizeof *equipment);
+    if (!equipment) {
+        return fail_heap("a context");
+    }
+    *equipment = (struct equipment){.users = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    context->own.equipment = equipment;
+    const int place = context->lane.place;
+    if (options->flags & GPUBUF_CONTEXT_BORROW_STREAM) {
+        TRY(timeline_borrow(context->runtime, (gpubuf_queue){options->stream, place},
+                            options->flags & GPUBUF_CONTEXT_RECORD_AT_ONCE, &equipment->timeline));
+    } else if (place != GPUBUF_HOST && gpubuf_has_device(context->runtime)) {
+        TRY(timeline_create(context->runtime, place, &equipment->timeline));
+    }
+    context->lane.timeline = equipment->timeline;
+    return GPUBUF_OK;
+}
+
+/* Shows an equipped context to the flow; unmakes it if that, or equipping it, failed. */
+static gpubuf_status attach(gpubuf_context *context, gpubuf_status status, gpubuf_context **out)
+{
+    if (status == GPUBUF_OK) {
+        context_refresh(context);
+        status = GPUBUF_FLOW_CALL(&context->runtime->flow, attach_context, &context->lane);
+    }
+    if (status != GPUBUF_OK) {
+        unmake(context);
+        return status;
+    }
+    *out = context;
+    return GPUBUF_OK;
+}
+
+gpubuf_status context_make(gpubuf_runtime *runtime, int place,
+                           const gpubuf_context_options *options, gpubuf_context **out)
+{
+    gpubuf_context *context = NULL;
+    TRY(make_bare(runtime, place, &context));
+    TRY(attach(context, equip(context, options), &context));
+    const gpubuf_status status = scratch_give(context, options);
+    if (status != GPUBUF_OK) {
+        context_destroy(context);
+        return status;
+    }
+    *out = context;
+    return GPUBUF_OK;
+}
+
+static gpubuf_status check_flags(const gpubuf_runtime *runtime, int place, uint32_t flags,
+                                 const char *call)
+{
+    const uint32_t known =
+        GPUBUF_CONTEXT_BORROW_STREAM | GPUBUF_CONTEXT_RECORD_AT_ONCE | GPUBUF_CONTEXT_OWN_SCRATCH;
+    const bool borrows = flags & GPUBUF_CONTEXT_BORROW_STREAM;
+    if (flags & ~known) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: unknown flags 0x%x", call, flags & ~known);
+    }
+    if (borrows && place == GPUBUF_HOST) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: a host context has no stream", call);
+    }
+    if (borrows && !gpubuf_has_device(runtime)) {
+        return fail(GPUBUF_ERROR_NO_DEVICE,
+                    "%s: there is no stream to borrow without a GPU; use gpubuf_context_create",
+                    call);
+    }
+    if (!borrows && (flags & GPUBUF_CONTEXT_RECORD_AT_ONCE)) {
+        return fail(GPUBUF_ERROR_INVALID,
+                    "%s: GPUBUF_CONTEXT_RECORD_AT_ONCE is for a borrowed stream", call);
+    }
+    return GPUBUF_OK;
+}
+
+static gpubuf_status create(gpubuf_runtime *runtime, int place, const gpubuf_context_options *given,
+                            gpubuf_context **out, const char *call)
+{
+    gpubuf_context_options options;
+    TRY(runtime_check(runtime, call));
+    TRY(check_given(out, "out", call));
+    TRY(options_read(&options, sizeof options, given, call));
+    if (place != GPUBUF_HOST) {
+        TRY(runtime_resolve_device(runtime, place, &place));
+    }
+    TRY(check_flags(runtime, place, options.flags, call));
+    TRY(context_make(runtime, place, &options, out));
+    runtime_retain(runtime);
+    return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_context_create_with(gpubuf_runtime *runtime, int device,
+                                         const gpubuf_context_options *options,
+                                         gpubuf_context **out)
+{
+    return create(runtime, device, options, out, __func__);
+}
+
+gpubuf_status gpubuf_context_create(gpubuf_runtime *runtime, int device, gpubuf_context **out)
+{
+    return create(runtime, device, NULL, out, __func__);
+}
+
+gpubuf_status gpubuf_context_borrow(gpubuf_runtime *runtime, int device, gpubuf_stream stream,
+                                    gpubuf_context **out)
+{
+    const gpubuf_context_options options = {
+        .size = sizeof options, .flags = GPUBUF_CONTEXT_BORROW_STREAM, .stream = stream};
+    return create(runtime, device, &options, out, __func__);
+}
+
+gpubuf_status gpubuf_context_host(gpubuf_runtime *runtime, gpubuf_context **out)
+{
+    return create(runtime, GPUBUF_HOST, NULL, out, __func__);
+}
+
+static gpubuf_status equip_as_copy(gpubuf_context *copy, const gpubuf_context *source)
+{
+    copy->own.is_copy = true;
+    copy->own.equipment = source->own.equipment;
+    atomic_fetch_add(&copy->own.equipment->users, 1);
+    for (int kind = 0; kind < SCRATCH_KINDS; kind++) {
+        copy->own.copy_scratch[kind] = source->own.copy_scratch[kind];
+    }
+    /* A timeline has one user, and the copy may go to another thread. */
+    const gpubuf_timeline *const shared = source->lane.timeline;
+    return shared ? timeline_borrow(copy->runtime, shared->queue, shared->records_at_once,
+                                    &copy->lane.timeline)
+                  : GPUBUF_OK;
+}
+
+static gpubuf_status copy(gpubuf_context *source, gpubuf_context **out, const char *call)
+{
+    gpubuf_context *context = NULL;
+    TRY(context_enter(source, call));
+    TRY(check_given(out, "out", call));
+    TRY(make_bare(source->runtime, source->lane.place, &context));
+    TRY(attach(context, equip_as_copy(context, source), out));
+    runtime_retain(source->runtime);
+    return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_context_copy(gpubuf_context *source, gpubuf_context **out)
+{
+    return context_record(source, copy(source, out, __func__));
+}
+
+static gpubuf_status check_idle(gpubuf_context *context, const char *call)
+{
+    if (context->open_actions) {
+        return fail(GPUBUF_ERROR_BUSY,
+                    "%s: the context has %zu open action(s); register or cancel them first", call,
+                    context->open_actions);
+    }
+    return GPUBUF_OK;
+}
+
+static gpubuf_status move(gpubuf_context *source, gpubuf_context **out, const char *call)
+{
+    TRY(context_enter(source, call));
+    TRY(check_idle(source, call));
+    TRY(create(source->runtime, source->lane.place, NULL, out, call));
+    gpubuf_context *const heir = *out;
+    const struct belongings fresh = heir->own;
+    gpubuf_timeline *const fresh_timeline = heir->lane.timeline;
+    heir->own = source->own;
+    heir->lane.timeline = source->lane.timeline;
+    source->own = fresh;
+    source->lane.timeline = fresh_timeline;
+    context_refresh(heir);
+    context_refresh(source);
+    return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_context_move(gpubuf_context *source, gpubuf_context **out)
+{
+    return context_record(source, move(source, out, __func__));
+}
+
+gpubuf_status gpubuf_context_release(gpubuf_context *context)
+{
+    if (!context) {
+        return GPUBUF_OK;
+    }
+    TRY(context_check(context, __func__));
+    if (context->is_default) {
+        return GPUBUF_OK;
+    }
+    TRY(check_idle(context, __func__));
+    if (context->capturing) {
+        return context_enter(context, __func__);
+    }
+    gpubuf_runtime *const runtime = context->runtime;
+    context_destroy(context);
+    runtime_release(runtime);
+    return GPUBUF_OK;
+}
+
+gpubuf_runtime *gpubuf_context_runtime(const gpubuf_context *context)
+{
+    return handle_is(context, CONTEXT_MAGIC) ? context->runtime : NULL;
+}
+
+int gpubuf_context_device(const gpubuf_context *context)
+{
+    return handle_is(context, CONTEXT_MAGIC) ? context->lane.place : GPUBUF_HOST;
+}

@@ -1,0 +1,42 @@
+/* Checking an operand, and turning its elements into bytes. */
+#ifndef CORE_HANDLES_OPERAND_H
+#define CORE_HANDLES_OPERAND_H
+
+#include "handles/buffer.h"
+
+/* Any operand. `out->region.bytes` is zero if it is empty. `index` and `call` are for errors. */
+gpubuf_status operand_translate(const gpubuf_runtime *runtime, const gpubuf_operand *operand,
+                                size_t index, const char *call, gpubuf_access *out);
+
+/* The common operand: valid, not empty and not a tile. False, with no error set, for any other. */
+static FAST_PATH bool operand_translate_plain(const gpubuf_runtime *runtime,
+                                              const gpubuf_operand *operand, gpubuf_access *out)
+{
+    const gpubuf_buffer *const buffer = operand->buffer;
+    if (!handle_is(buffer, BUFFER_MAGIC) || buffer->runtime != runtime ||
+        (operand->flags | operand->reserved[0] | operand->reserved[1] | (operand->rows >> 1)) ||
+        operand->offset >= buffer->length) {
+        return false;
+    }
+    const size_t rest = buffer->length - operand->offset;
+    const size_t length = operand->length == GPUBUF_TO_END ? rest : operand->length;
+    gpubuf_storage *const storage = &buffer->storage->shown;
+    if (length - 1 >= rest ||
+        (operand->mode != GPUBUF_READ && ((operand->mode | GPUBUF_READ) != GPUBUF_READ_WRITE ||
+                                          (storage->wrapped.flags & GPUBUF_WRAP_READ_ONLY)))) {
+        return false;
+    }
+    const size_t bytes = length * buffer->element_size;
+    out->storage = storage;
+    out->region = (gpubuf_region){buffer->first_byte + operand->offset * buffer->element_size,
+                                  bytes, 1, bytes};
+    out->mode = operand->mode;
+    out->flags = 0;
+    return true;
+}
+
+/* The operand for `length` elements, `stride` apart. */
+gpubuf_status operand_strided(gpubuf_buffer *buffer, gpubuf_mode mode, size_t offset, size_t stride,
+                              size_t length, const char *call, gpubuf_operand *out);
+
+#endif

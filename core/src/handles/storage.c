@@ -1,0 +1,138 @@
+/* The life of the bytes that a buffer and its views share. */
+#include "base/log.h"
+#include "handles/buffer.h"
+#include "handles/context.h"
+
+#include <stdlib.h>
+
+gpubuf_status storage_create(gpubuf_runtime *runtime, size_t bytes, size_t element_size,
+                             const gpubuf_wrapped *wrapped, struct storage **out)
+{
+    runtime->used = true;
+    struct storage *const storage = malloc(sizeof *storage);
+    if (!storage) {
+        return fail_heap("a buffer");
+    }
+    *storage = (struct storage){
+        .shown = {.bytes = bytes, .element_size = element_size, .label = "", .wrapped = *wrapped},
+        .runtime = runtime,
+        .handles = 1};
+    const gpubuf_status status =
+        bytes ? GPUBUF_FLOW_CALL(&runtime->flow, attach_buffer, &storage->shown) : GPUBUF_OK;
+    if (status != GPUBUF_OK) {
+        free(storage);
+        return status;
+    }
+    runtime_retain(runtime);
+    *out = storage;
+    return GPUBUF_OK;
+}
+
+gpubuf_status storage_write_back(struct storage *storage)
+{
+    const gpubuf_wrapped *const wrapped = &storage->shown.wrapped;
+    const size_t bytes = storage->shown.bytes;
+    if (!wrapped->data || !bytes || (wrapped->flags & GPUBUF_WRAP_READ_ONLY)) {
+        return GPUBUF_OK;
+    }
+    gpubuf_context *context = NULL;
+    TRY(gpubuf_context_default(storage->runtime, wrapped->place, &context));
+    TRY(context_enter(context, "writing back wrapped memory"));
+    gpubuf_access access = {
+        .storage = &storage->shown, .region = {0, bytes, 1, bytes}, .mode = GPUBUF_READ};
+    gpubuf_task task = {
+        .lane = &context->lane, .accesses = &access, .count = 1, .label = "write-back"};
+    const gpubuf_flow_stack *const flow = &storage->runtime->flow;
+    return context_record(context, wrapped->place == GPUBUF_HOST
+                                       ? GPUBUF_FLOW_CALL(flow, synchronize_to_host, &task)
+                                       : GPUBUF_FLOW_CALL(flow, synchronize_to_device, &task));
+}
+
+static void destroy(struct storage *storage)
+{
+    gpubuf_runtime *const runtime = storage->runtime;
+    if (storage->shown.bytes) {
+        GPUBUF_FLOW_CALL(&runtime->flow, detach_buffer, &storage->shown);
+    }
+    if (storage->wrap.release) {
+        storage->wrap.release(storage->wrap.user, storage->wrapped_data);
+    }
+    free(storage->label);
+    free(storage);
+    runtime_release(runtime);
+}
+
+static bool is_unheld(struct storage *storage)
+{
+    return !storage->shown.bytes ||
+           GPUBUF_FLOW_CALL(&storage->runtime->flow, abandon_buffer, &storage->shown);
+}
+
+/* Leaves held storage to the last action that holds it. False if none does. */
+static bool abandon(struct storage *storage)
+{
+    if (is_unheld(storage)) {
+        return false;
+    }
+    /* Asked again under the lock, so that an action which ends meanwhile finds it listed. */
+    struct handles *const handles = storage->runtime->handles;
+    pthread_mutex_lock(&handles->lock);
+    const bool held = !is_unheld(storage);
+    if (held) {
+        storage->next_abandoned = handles->abandoned;
+        handles->abandoned = storage;
+    }
+    pthread_mutex_unlock(&handles->lock);
+    return held;
+}
+
+gpubuf_status storage_release(struct storage *storage)
+{
+    if (atomic_fetch_sub(&storage->handles, 1) > 1 || abandon(storage)) {
+        return GPUBUF_OK;
+    }
+    const gpubuf_status status = storage_write_back(storage);
+    if (status != GPUBUF_OK && status != GPUBUF_ERROR_DEVICE_FAULT) {
+        storage->handles = 1;
+        return fail(status,
+                    "gpubuf_buffer_release: cannot write back wrapped memory: %s; the buffer is "
+                    "still live, so release it again or discard it first",
+                    gpubuf_last_error());
+    }
+    destroy(storage);
+    return status;
+}
+
+static struct storage *take_unheld(struct handles *handles)
+{
+    pthread_mutex_lock(&handles->lock);
+    struct storage **link = &handles->abandoned;
+    while (*link && !is_unheld(*link)) {
+        link = &(*link)->next_abandoned;
+    }
+    struct storage *const storage = *link;
+    if (storage) {
+        *link = storage->next_abandoned;
+    }
+    pthread_mutex_unlock(&handles->lock);
+    return storage;
+}
+
+void storage_end_abandoned(gpubuf_runtime *runtime)
+{
+    runtime_retain(runtime);
+    for (struct storage *storage; (storage = take_unheld(runtime->handles));) {
+        /* No handle is left to try again with, so the second try is made here. */
+        gpubuf_status status = storage_write_back(storage);
+        if (status != GPUBUF_OK) {
+            status = storage_write_back(storage);
+        }
+        if (status != GPUBUF_OK) {
+            log_message(runtime, GPUBUF_LOG_ERROR,
+                        "cannot write back the wrapped memory of buffer \"%s\": %s",
+                        storage->shown.label, gpubuf_last_error());
+        }
+        destroy(storage);
+    }
+    runtime_release(runtime);
+}
