@@ -1,0 +1,155 @@
+/* Raw addresses. */
+#include "fixes.h"
+
+#include "hazards.h"
+#include "publish.h"
+
+#include <stdlib.h>
+
+static void mark_stream(const struct flow *flow, const struct fix *fix)
+{
+    if (fix->timeline && fix->mode != GPUBUF_FIX_ONLY && !fix->undone) {
+        const gpubuf_fence fence = flow->services->timeline_mark(fix->timeline);
+        hazards_append(flow, &fix->copy->hazards,
+                       &(struct hazard){fix->region, fence, fix->mode & GPUBUF_WRITE, true});
+    }
+}
+
+void fixes_mark_streams(const struct flow *flow, struct tracked *buffer,
+                        const gpubuf_region *region, const gpubuf_timeline *except)
+{
+    for (const struct fix *fix = buffer->fixes; fix; fix = fix->next) {
+        if (fix->timeline != except && region_overlaps(&fix->region, region)) {
+            mark_stream(flow, fix);
+        }
+    }
+}
+
+/* What others have open must not turn stale under them, and may not be written meanwhile. */
+static bool leave_out_open(const struct tracked *buffer, struct pieces *pieces)
+{
+    ranges open = {0};
+    bool ok = true;
+    for (const struct hold *hold = buffer->holds; ok && hold; hold = hold->next) {
+        ok = !hold->started || ranges_add(&open, &hold->region);
+    }
+    ok = ok && (!open.root || pieces_keep(pieces, &open, false));
+    ranges_clear(&open);
+    return ok;
+}
+
+/* Bytes that are stale behind the address are left out: they would undo a later write. */
+static bool publish_again(const struct fix *fix)
+{
+    struct pieces pieces = {0};
+    bool ok = pieces_add_from(&pieces, &fix->copy->stale, &fix->region, false) &&
+              (fix->undone || leave_out_open(fix->copy->buffer, &pieces));
+    for (size_t i = 0; ok && i < pieces.count; i++) {
+        ok = publish(fix->copy, &pieces.items[i]);
+    }
+    pieces_free(&pieces);
+    return ok;
+}
+
+static bool writes_elsewhere(const struct fix *fix, const struct hold *hold)
+{
+    return (fix->mode & GPUBUF_WRITE) && !fix->undone && fix->copy != hold->copy &&
+           region_overlaps(&fix->region, &hold->region);
+}
+
+gpubuf_status fixes_assume_used(struct flow *flow, const struct hold *hold)
+{
+    const gpubuf_timeline *const own = hold->task->lane->timeline;
+    for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
+        if ((fix->copy != hold->copy || fix->timeline != own) &&
+            region_overlaps(&fix->region, &hold->region)) {
+            mark_stream(flow, fix);
+        }
+        if (writes_elsewhere(fix, hold) && !publish_again(fix)) {
+            return fail_heap(flow);
+        }
+    }
+    return GPUBUF_OK;
+}
+
+bool fixes_let_lane_write(const struct hold *hold)
+{
+    for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
+        if ((fix->mode & GPUBUF_WRITE) && fix->copy == hold->copy &&
+            fix->timeline == hold->task->lane->timeline &&
+            region_overlaps(&fix->region, &hold->region)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+gpubuf_status fixes_write_through(struct mover *mover, const struct hold *hold)
+{
+    for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
+        if (writes_elsewhere(fix, hold)) {
+            TRY(transfer_fetch(mover, fix->copy, &fix->region));
+        }
+    }
+    return GPUBUF_OK;
+}
+
+bool fixes_retire(struct tracked *buffer)
+{
+    for (struct fix **link = &buffer->fixes; *link;) {
+        struct fix *const fix = *link;
+        if (!fix->undone) {
+            link = &fix->next;
+        } else if (!(fix->mode & GPUBUF_WRITE) || publish_again(fix)) {
+            *link = fix->next;
+            free(fix);
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+gpubuf_status async_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void **token)
+{
+    const struct flow *const flow = self;
+    const struct hold *const hold = holds_of(flow, task);
+    struct tracked *const buffer = hold->buffer;
+    struct fix *const fix = malloc(sizeof *fix);
+    if (!fix) {
+        return fail_heap(flow);
+    }
+    word_lock_take(&buffer->lock);
+    bool rivalled = false;
+    for (const struct fix *other = buffer->fixes; other; other = other->next) {
+        rivalled = rivalled || ((mode & GPUBUF_WRITE) && writes_elsewhere(other, hold));
+    }
+    if (!rivalled) {
+        *fix = (struct fix){buffer->fixes, hold->copy,           hold->region,
+                            mode,          task->lane->timeline, false};
+        buffer->fixes = fix;
+        refresh_irregular(buffer);
+        *token = fix;
+    }
+    word_lock_drop(&buffer->lock);
+    if (rivalled) {
+        free(fix);
+        return flow->services->fail(GPUBUF_ERROR_BUSY,
+                                    "buffer \"%s\" has a writable address out on another side, and "
+                                    "two could not be kept coherent; unfix that one first",
+                                    buffer->storage->label);
+    }
+    return GPUBUF_OK;
+}
+
+void async_unfix(void *self, gpubuf_storage *storage, void *token)
+{
+    struct flow *const flow = self;
+    struct tracked *const buffer = tracked_of(flow, storage);
+    struct fix *const fix = token;
+    word_lock_take(&buffer->lock);
+    mark_stream(flow, fix);
+    fix->undone = true;
+    (void)publish_backlog(flow, buffer); /* if the heap is full, the next use does it */
+    word_lock_drop(&buffer->lock);
+}

@@ -1,0 +1,124 @@
+/* The work pending on a copy. */
+#include "hazards.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void drop_done(const struct flow *flow, struct hazards *list)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        if (!flow->services->fence_is_done(list->items[i].fence)) {
+            list->items[kept++] = list->items[i];
+        }
+    }
+    list->count = kept;
+}
+
+static void merge_oldest_pair(struct hazards *list)
+{
+    for (uint32_t second = 1; second < list->count; second++) {
+        struct hazard *const later = &list->items[second];
+        for (struct hazard *earlier = list->items; earlier != later; earlier++) {
+            if (earlier->fence.timeline == later->fence.timeline &&
+                earlier->writes == later->writes) {
+                earlier->region = region_span_of_both(&earlier->region, &later->region);
+                if (earlier->fence.ticket < later->fence.ticket) {
+                    earlier->fence.ticket = later->fence.ticket;
+                }
+                memmove(later, later + 1, (--list->count - second) * sizeof *later);
+                return;
+            }
+        }
+    }
+}
+
+static bool grow(struct hazards *list)
+{
+    const uint32_t capacity = list->capacity ? 2 * list->capacity : 2;
+    struct hazard *const items = realloc(list->items, capacity * sizeof *items);
+    if (items) {
+        list->items = items;
+        list->capacity = capacity;
+    }
+    return items != NULL;
+}
+
+void hazards_append(const struct flow *flow, struct hazards *list, const struct hazard *added)
+{
+    if (!added->fence.timeline) {
+        return;
+    }
+    if (list->count == list->capacity) {
+        drop_done(flow, list);
+    }
+    if (list->count >= HAZARDS_BEFORE_MERGING) {
+        merge_oldest_pair(list);
+    }
+    if (list->count < list->capacity || grow(list)) {
+        list->items[list->count++] = *added;
+    } else {
+        (void)flow->services->fence_wait(added->fence); /* fails only if it will never run */
+    }
+}
+
+void hazards_supersede(const struct flow *flow, struct hazards *list, const struct hazard *added)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        const struct hazard *const old = &list->items[i];
+        /* Reads do not wait for each other, so one stands only for its own stream's. */
+        const bool followed =
+            added->writes || (!old->writes && old->fence.timeline == added->fence.timeline);
+        if (!followed || !region_contains(&added->region, &old->region)) {
+            list->items[kept++] = *old;
+        }
+    }
+    list->count = kept;
+    hazards_append(flow, list, added);
+}
+
+bool handoff_take(struct tracked *buffer, const gpubuf_timeline *timeline)
+{
+    for (unsigned i = 0; i < buffer->handoff_count; i++) {
+        if (buffer->handoffs[i] == timeline) {
+            buffer->handoffs[i] = buffer->handoffs[--buffer->handoff_count];
+            return true;
+        }
+    }
+    return false;
+}
+
+static void handoff_note(struct tracked *buffer, gpubuf_timeline *timeline)
+{
+    if (!handoff_take(buffer, timeline) && buffer->handoff_count == HANDOFFS) {
+        (void)handoff_take(buffer, buffer->handoffs[0]);
+    }
+    buffer->handoffs[buffer->handoff_count++] = timeline;
+}
+
+void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
+                    bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits)
+{
+    for (uint32_t i = 0; i < copy->hazards.count; i++) {
+        const struct hazard *const hazard = &copy->hazards.items[i];
+        if (hazard_conflicts(hazard, region, writes) &&
+            !flow->services->timeline_follows(timeline, hazard->fence)) {
+            flow->services->fences_add(waits, hazard->fence);
+            if (!hazard->is_transfer) {
+                handoff_note(copy->buffer, hazard->fence.timeline);
+            }
+        }
+    }
+}
+
+gpubuf_status waits_apply(const struct flow *flow, gpubuf_fence_set *waits,
+                          gpubuf_timeline *timeline)
+{
+    const uint32_t count = waits->count;
+    waits->count = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        TRY(flow->services->timeline_wait(timeline, gpubuf_fences(waits)[i]));
+    }
+    return GPUBUF_OK;
+}

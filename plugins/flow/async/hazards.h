@@ -1,0 +1,71 @@
+/*
+ * The work pending on a copy, and so who must wait for whom.
+ *
+ * The list is short: work that was ordered after other work replaces it, and past a bound the
+ * oldest entries merge, which can add a wait but never lose one.
+ */
+#ifndef ASYNC_HAZARDS_H
+#define ASYNC_HAZARDS_H
+
+#include "state.h"
+
+enum {
+    HAZARDS_BEFORE_MERGING = 16
+};
+
+/* Adds work that has not been ordered after the rest. Blocks for it if the heap is full. */
+void hazards_append(const struct flow *flow, struct hazards *list, const struct hazard *added);
+
+/* Adds to `waits` what an access on `timeline` must follow and does not yet. */
+void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
+                    bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits);
+
+/* Has the timeline, or the host for NULL, follow every fence. Empties the set either way. */
+gpubuf_status waits_apply(const struct flow *flow, gpubuf_fence_set *waits,
+                          gpubuf_timeline *timeline);
+
+static inline bool hazard_conflicts(const struct hazard *hazard, const gpubuf_region *region,
+                                    bool writes)
+{
+    return (writes || hazard->writes) && region_overlaps(&hazard->region, region);
+}
+
+/* Whether hazards_gather would add nothing. */
+static FAST_PATH bool hazards_allow(const struct flow *flow, const struct hazards *list,
+                                    const gpubuf_region *region, bool writes,
+                                    const gpubuf_timeline *timeline)
+{
+    for (const struct hazard *hazard = list->items, *end = hazard + list->count; hazard != end;
+         hazard++) {
+        if (hazard->fence.timeline != timeline && hazard_conflicts(hazard, region, writes) &&
+            !flow->services->timeline_follows(timeline, hazard->fence)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Adds work that follows all that it conflicts with, in place of what it therefore stands for. */
+void hazards_supersede(const struct flow *flow, struct hazards *list, const struct hazard *added);
+
+/* hazards_supersede for an action, which most often repeats the latest entry. */
+static FAST_PATH void hazards_record(const struct flow *flow, struct hazards *list,
+                                     const gpubuf_region *region, gpubuf_fence fence, bool writes)
+{
+    if (LIKELY(list->count)) {
+        struct hazard *const latest = &list->items[list->count - 1];
+        if (latest->fence.timeline == fence.timeline && latest->writes == writes &&
+            region_equals(&latest->region, region)) {
+            latest->fence.ticket = fence.ticket;
+            return;
+        }
+    } else if (!fence.timeline) {
+        return;
+    }
+    hazards_supersede(flow, list, &(struct hazard){*region, fence, writes, false});
+}
+
+/* Whether the timeline handed the buffer over last time. Forgets that it did. */
+bool handoff_take(struct tracked *buffer, const gpubuf_timeline *timeline);
+
+#endif

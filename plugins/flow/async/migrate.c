@@ -1,0 +1,93 @@
+/* Prefetching managed pages. Nothing here decides which bytes a kernel sees, only how soon. */
+#include "migrate.h"
+
+#include "copies.h"
+#include "hazards.h"
+
+#include <stdlib.h>
+
+static gpubuf_status prefetch(struct mover *mover, const struct hold *hold, int device,
+                              const struct pieces *pieces)
+{
+    struct flow *const flow = mover->flow;
+    const int place = mover->lane->shown->place;
+    const enum route download = mover->ahead ? DOWNLOAD_AHEAD : DOWNLOAD_NOW;
+    gpubuf_timeline *timeline = NULL;
+    TRY(transfer_timeline(mover, device, place == GPUBUF_HOST ? download : UPLOAD, &timeline));
+
+    /* Pages taken from under a running kernel would only fault back. */
+    gpubuf_fence_set waits = {0};
+    hazards_gather(flow, hold->copy, &hold->region, false, timeline, &waits);
+    gpubuf_status status = waits_apply(flow, &waits, timeline);
+    flow->services->fences_clear(&waits);
+    TRY(status);
+
+    gpubuf_move *const moves = malloc(pieces->count * sizeof *moves);
+    if (!moves) {
+        return fail_heap(flow);
+    }
+    size_t bytes = 0;
+    for (size_t i = 0; i < pieces->count; i++) {
+        const gpubuf_region *const piece = &pieces->items[i];
+        char *const address = copy_address(hold->copy, piece->offset);
+        moves[i] =
+            (gpubuf_move){address, NULL, piece->bytes, piece->rows, piece->stride, piece->stride};
+        bytes += region_size(piece);
+    }
+    status =
+        GPUBUF_STRATEGY_CALL(flow->strategy, prefetch, flow->services->timeline_queue(timeline),
+                             place, moves, pieces->count);
+    free(moves);
+    /* As a write, so that the access waits for its pages instead of faulting on them. */
+    const gpubuf_fence fence = flow->services->timeline_advance(timeline);
+    hazards_append(flow, &hold->copy->hazards, &(struct hazard){hold->region, fence, true, true});
+    TRY(status);
+
+    mover->moved = true;
+    count_up(flow, device, BYTES_PREFETCHED, bytes);
+    if (hold->mode & GPUBUF_READ) {
+        count_up(flow, device, place == GPUBUF_HOST ? BYTES_TO_HOST : BYTES_TO_DEVICE, bytes);
+    }
+    tell(flow, (gpubuf_note){GPUBUF_NOTE_COPY, place, place == GPUBUF_HOST ? device : GPUBUF_HOST,
+                             bytes, hold->buffer->storage->label});
+    return flow->services->fence_record(fence);
+}
+
+/* Prefetches, on a stream of `device`, the part of the hold that is or is not on that device. */
+static gpubuf_status prefetch_part(struct mover *mover, const struct hold *hold, int device,
+                                   bool is_there)
+{
+    struct pieces pieces = {0};
+    gpubuf_status status = GPUBUF_OK;
+    if (!pieces_add_from(&pieces, &hold->buffer->migrated[place_index(device)], &hold->region,
+                         is_there)) {
+        status = fail_heap(mover->flow);
+    } else if (pieces.count) {
+        status = prefetch(mover, hold, device, &pieces);
+    }
+    pieces_free(&pieces);
+    return status;
+}
+
+gpubuf_status migrate(struct mover *mover, const struct hold *hold)
+{
+    const struct flow *const flow = mover->flow;
+    const int place = mover->lane->shown->place;
+    ranges *const migrated = hold->buffer->migrated;
+    if (ranges_cover(&migrated[place_index(place)], &hold->region)) {
+        return GPUBUF_OK;
+    }
+    if (place != GPUBUF_HOST) {
+        TRY(prefetch_part(mover, hold, place, false));
+    }
+    for (int device = 0; place == GPUBUF_HOST && device < flow->info.device_count; device++) {
+        TRY(prefetch_part(mover, hold, device, true));
+    }
+    for (size_t index = 0; index < place_count(flow); index++) {
+        if (!(index == place_index(place) ? ranges_add(&migrated[index], &hold->region)
+                                          : ranges_remove(&migrated[index], &hold->region))) {
+            return fail_heap(flow);
+        }
+    }
+    return GPUBUF_OK;
+}

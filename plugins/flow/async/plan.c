@@ -1,0 +1,136 @@
+/* Which bytes must move. */
+#include "plan.h"
+
+#include <stdlib.h>
+
+/* A copy engine spends as long on each row as on this many more bytes, once the rows are many. */
+enum {
+    WIDEST_GAP = 64,
+    FEWEST_FINE_ROWS = 1024
+};
+
+void pieces_free(struct pieces *pieces)
+{
+    free(pieces->items);
+    *pieces = (struct pieces){0};
+}
+
+/* A walk cuts a tile where the set's stretches meet; joined again, it is one driver copy. */
+static bool join(gpubuf_region *last, const gpubuf_region *piece)
+{
+    if ((last->rows | piece->rows) == 1 && region_end(last) == piece->offset) {
+        *last = region_between(last->offset, region_end(piece));
+        return true;
+    }
+    if (last->bytes != piece->bytes || piece->offset <= last->offset) {
+        return false;
+    }
+    const size_t stride = last->rows > 1 ? last->stride : piece->offset - last->offset;
+    if (piece->offset != last->offset + last->rows * stride ||
+        (piece->rows > 1 && piece->stride != stride) || (last->rows | piece->rows) == 1) {
+        return false;
+    }
+    *last = region_of_rows(last->offset, last->bytes, last->rows + piece->rows, stride);
+    return true;
+}
+
+static bool append(void *user, const gpubuf_region *piece)
+{
+    struct pieces *const pieces = user;
+    if (pieces->count && join(&pieces->items[pieces->count - 1], piece)) {
+        return true;
+    }
+    if (pieces->count == pieces->capacity) {
+        const size_t capacity = 2 * pieces->capacity + 4;
+        gpubuf_region *const items = realloc(pieces->items, capacity * sizeof *items);
+        if (!items) {
+            return false;
+        }
+        pieces->items = items;
+        pieces->capacity = capacity;
+    }
+    pieces->items[pieces->count++] = *piece;
+    return true;
+}
+
+bool pieces_add_from(struct pieces *pieces, const ranges *set, const gpubuf_region *region,
+                     bool member)
+{
+    if (!ranges_any(set, region, !member)) {
+        return append(pieces, region);
+    }
+    return ranges_walk(set, region, member, append, pieces);
+}
+
+static bool select_parts(const struct pieces *pieces, const ranges *set, bool member,
+                         struct pieces *out)
+{
+    for (size_t i = 0; i < pieces->count; i++) {
+        if (!pieces_add_from(out, set, &pieces->items[i], member)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool pieces_keep(struct pieces *pieces, const ranges *set, bool member)
+{
+    struct pieces kept = {0};
+    const bool ok = select_parts(pieces, set, member, &kept);
+    pieces_free(pieces);
+    *pieces = kept;
+    return ok;
+}
+
+bool plan_missing(const struct copy *copy, const gpubuf_region *region, struct pieces *out)
+{
+    const ranges *const written = &copy->buffer->written;
+    return pieces_add_from(out, &copy->stale, region, true) &&
+           (ranges_cover(written, region) || pieces_keep(out, written, true));
+}
+
+bool plan_take(const struct copy *source, struct pieces *missing, struct pieces *taken)
+{
+    return select_parts(missing, &source->stale, false, taken) &&
+           (taken->count == 0 || pieces_keep(missing, &source->stale, true));
+}
+
+bool plan_only_here(const struct copy *copy, struct pieces *out)
+{
+    bool ok = pieces_add_from(out, &copy->stale, &copy->extent, false) &&
+              pieces_keep(out, &copy->buffer->written, true);
+    for (const struct copy *other = copy->buffer->copies; ok && out->count && other;
+         other = other->next) {
+        if (other != copy && region_spans_overlap(&other->extent, &copy->extent)) {
+            ok = pieces_keep(out, &other->stale, true);
+        }
+    }
+    return ok;
+}
+
+static bool others_hold(const struct tracked *buffer, const gpubuf_task *task,
+                        const gpubuf_region *region)
+{
+    for (const struct hold *hold = buffer->holds; hold; hold = hold->next) {
+        if (hold->task != task && region_overlaps(&hold->region, region)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void plan_widen(const struct copy *source, const struct copy *target, const gpubuf_task *task,
+                struct pieces *pieces)
+{
+    const struct tracked *const buffer = target->buffer;
+    if (pieces->count != 1 || buffer->fixes) {
+        return;
+    }
+    gpubuf_region *const piece = pieces->items;
+    const gpubuf_region span = region_span(piece);
+    if (piece->rows >= FEWEST_FINE_ROWS && piece->stride - piece->bytes <= WIDEST_GAP &&
+        region_contains(&target->extent, &span) && !ranges_intersect(&source->stale, &span) &&
+        !others_hold(buffer, task, &span)) {
+        *piece = span;
+    }
+}

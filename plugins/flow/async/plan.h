@@ -1,0 +1,35 @@
+/* Which bytes must move. Pure: it reads a buffer's state, and queues and changes nothing. */
+#ifndef ASYNC_PLAN_H
+#define ASYNC_PLAN_H
+
+#include "state.h"
+
+/* Disjoint regions. All zero is empty. A function that returns false found the heap full. */
+struct pieces {
+    gpubuf_region *items;
+    size_t count, capacity;
+};
+
+void pieces_free(struct pieces *pieces);
+
+/* Adds the parts of `region` that are in, or out of, the set. */
+bool pieces_add_from(struct pieces *pieces, const ranges *set, const gpubuf_region *region,
+                     bool member);
+
+/* Keeps only the parts that are in, or out of, the set. */
+bool pieces_keep(struct pieces *pieces, const ranges *set, bool member);
+
+/* The bytes of `region` that have been written and are stale in `copy`. */
+bool plan_missing(const struct copy *copy, const gpubuf_region *region, struct pieces *out);
+
+/* Moves to `taken` those of the missing pieces that `source` has. */
+bool plan_take(const struct copy *source, struct pieces *missing, struct pieces *taken);
+
+/* The bytes that no other copy has. */
+bool plan_only_here(const struct copy *copy, struct pieces *out);
+
+/* Replaces each very fine stride by its span, which moves faster, where the gaps can go too. */
+void plan_widen(const struct copy *source, const struct copy *target, const gpubuf_task *task,
+                struct pieces *pieces);
+
+#endif

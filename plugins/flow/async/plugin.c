@@ -1,0 +1,142 @@
+/* The async flow's table, and its state for the runtime and for each context. */
+#include "action.h"
+#include "buffer.h"
+#include "fixes.h"
+#include "holds.h"
+#include "spill.h"
+
+#include <stdlib.h>
+
+static gpubuf_status init(const gpubuf_services *services, void **self)
+{
+    gpubuf_strategy_info info = {.size = sizeof info};
+    TRY(GPUBUF_STRATEGY_CALL(services->strategy, describe, &info));
+    struct flow *const flow = malloc(sizeof *flow);
+    struct device *const devices = calloc((size_t)info.device_count, sizeof *devices);
+    if (!flow || !devices) {
+        free(flow);
+        free(devices);
+        return services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for the async flow");
+    }
+    *flow = (struct flow){.services = services,
+                          .strategy = services->strategy,
+                          .layer = services->layer,
+                          .info = info,
+                          .devices = devices,
+                          .ended_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .ended = PTHREAD_COND_INITIALIZER};
+    for (int device = 0; device < info.device_count; device++) {
+        devices[device] = (struct device){.placing = PTHREAD_MUTEX_INITIALIZER,
+                                          .lru_lock = PTHREAD_MUTEX_INITIALIZER};
+    }
+    *self = flow;
+    return GPUBUF_OK;
+}
+
+static void fini(void *self)
+{
+    struct flow *const flow = self;
+    for (int device = 0; device < flow->info.device_count; device++) {
+        free(flow->devices[device].lru);
+    }
+    free(flow->devices);
+    free(flow);
+}
+
+static void stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
+{
+    static const char *const names[COUNTERS] = {
+        [BYTES_TO_DEVICE] = "bytes_to_device",
+        [BYTES_TO_HOST] = "bytes_to_host",
+        [BYTES_BETWEEN_DEVICES] = "bytes_between_devices",
+        [BYTES_PREFETCHED] = "bytes_prefetched",
+        [SPILLS] = "spills",
+        [BYTES_SPILLED] = "bytes_spilled",
+    };
+    const struct flow *const flow = self;
+    if (place == GPUBUF_HOST) {
+        return;
+    }
+    for (enum counter counter = 0; counter < COUNTERS; counter++) {
+        visit(user, names[counter], flow->devices[place].counters[counter]);
+    }
+    visit(user, "device_resident", flow->devices[place].resident);
+}
+
+static size_t route_count(const struct flow *flow)
+{
+    return (size_t)flow->info.device_count * ROUTES;
+}
+
+static gpubuf_status attach_context(void *self, gpubuf_lane *shown)
+{
+    const struct flow *const flow = self;
+    struct lane *const lane =
+        calloc(1, sizeof *lane + route_count(flow) * sizeof(gpubuf_timeline *));
+    if (!lane) {
+        return flow->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for a context");
+    }
+    lane->shown = shown;
+    shown->state[flow->layer] = lane;
+    return GPUBUF_OK;
+}
+
+static void detach_context(void *self, gpubuf_lane *shown)
+{
+    const struct flow *const flow = self;
+    struct lane *const lane = shown->state[flow->layer];
+    for (size_t route = 0; route < route_count(flow); route++) {
+        flow->services->timeline_retire(lane->transfers[route]);
+    }
+    flow->services->fences_clear(&lane->waits);
+    holds_free_spare(lane);
+    free(lane);
+}
+
+static gpubuf_status commit_transfer(void *self, gpubuf_lane *shown, gpubuf_timeline *transfers)
+{
+    const gpubuf_services *const services = ((const struct flow *)self)->services;
+    return services->timeline_wait(shown->timeline, services->timeline_advance(transfers));
+}
+
+static gpubuf_events *events_provider(void *self, gpubuf_events *core_events)
+{
+    (void)self;
+    return core_events;
+}
+
+const gpubuf_flow *gpubuf_flow_entry(void)
+{
+    static const gpubuf_flow table = {
+        .plugin = {.abi_major = GPUBUF_ABI_MAJOR,
+                   .size = sizeof(gpubuf_flow),
+                   .name = "async",
+                   .help = "Moves only stale bytes, orders streams by events, and spills.",
+                   .init = init,
+                   .fini = fini,
+                   .stats = stats},
+        .attach_context = attach_context,
+        .detach_context = detach_context,
+        .attach_buffer = async_attach_buffer,
+        .abandon_buffer = async_abandon_buffer,
+        .detach_buffer = async_detach_buffer,
+        .prepare_action = async_prepare_action,
+        .register_action = async_register_action,
+        .cancel_action = async_cancel_action,
+        .wait_till_ready = async_wait_till_ready,
+        .synchronize_to_host = async_synchronize,
+        .synchronize_to_device = async_synchronize,
+        .discard = async_discard,
+        .wait_till_finished = async_wait_till_finished,
+        .wait_till_released = async_wait_till_released,
+        .commit_transfer = commit_transfer,
+        .events_provider = events_provider,
+        .fix = async_fix,
+        .unfix = async_unfix,
+        .make_room = async_make_room,
+        .free_device = async_free_device,
+        .peek_host = async_peek_host,
+        .replace_host = async_replace_host,
+    };
+    return &table;
+}

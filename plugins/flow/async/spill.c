@@ -1,0 +1,218 @@
+/* Spilling. */
+#include "spill.h"
+
+#include "copies.h"
+#include "holds.h"
+#include "lru.h"
+#include "publish.h"
+#include "transfer.h"
+
+#include <stdio.h>
+
+enum {
+    MOST_WINDOWS = 256,           /* every write looks at each copy of its buffer */
+    MOST_FRUITLESS_ROUNDS = 2048, /* of back_off: about a tenth of a second */
+};
+
+/* A write-back must not land on host bytes that the CPU is overwriting. */
+static bool host_is_overwriting(const struct copy *copy)
+{
+    for (const struct hold *hold = copy->buffer->holds; hold; hold = hold->next) {
+        if (hold->started && hold_writes(hold) && hold->copy->place == GPUBUF_HOST &&
+            region_overlaps(&hold->region, &copy->extent) &&
+            ranges_intersect(&hold->copy->stale, &hold->region)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool may_go(const struct copy *copy)
+{
+    return !copy_is_fixed(copy) && !copy_is_held(copy, NULL) && !host_is_overwriting(copy);
+}
+
+static bool tally(void *user, const struct copy *copy)
+{
+    struct shortage *const shortage = user;
+    if (copy_is_fixed(copy)) {
+        shortage->fixed_bytes += copy->block.bytes;
+    } else if (copy_is_held(copy, shortage->task) || host_is_overwriting(copy)) {
+        shortage->held_bytes += copy->block.bytes;
+    }
+    return false;
+}
+
+static bool accept_or_tally(void *user, const struct copy *copy)
+{
+    return may_go(copy) || tally(user, copy);
+}
+
+static gpubuf_status write_back(struct flow *flow, struct lane *lane, struct copy *copy,
+                                struct pieces *dirty)
+{
+    TRY(publish_backlog(flow, copy->buffer));
+    if (!plan_only_here(copy, dirty)) {
+        return fail_heap(flow);
+    }
+    if (!dirty->count) {
+        return GPUBUF_OK;
+    }
+    struct mover mover = {.flow = flow, .lane = lane, .ahead = true};
+    struct copy *host = NULL;
+    TRY(copy_on_host(flow, lane, copy->buffer, &host));
+    return transfer_pieces(&mover, copy, host, dirty, &copy->extent);
+}
+
+/* With the buffer's lock held. */
+static gpubuf_status spill(struct flow *flow, struct lane *lane, struct copy *copy)
+{
+    struct pieces dirty = {0};
+    const gpubuf_status status = write_back(flow, lane, copy, &dirty);
+    if (status == GPUBUF_OK) {
+        count_up(flow, copy->place, SPILLS, 1);
+        for (size_t i = 0; i < dirty.count; i++) {
+            count_up(flow, copy->place, BYTES_SPILLED, region_size(&dirty.items[i]));
+        }
+        tell(flow, (gpubuf_note){GPUBUF_NOTE_SPILL, copy->place, GPUBUF_HOST, copy->block.bytes,
+                                 copy->buffer->storage->label});
+        copy_free(flow, lane->shown->index, copy);
+    }
+    pieces_free(&dirty);
+    return status;
+}
+
+gpubuf_status spill_one(struct flow *flow, struct lane *lane, int device, struct shortage *shortage)
+{
+    struct device *const books = &flow->devices[device];
+    bool contended = false;
+    *shortage = (struct shortage){.task = shortage->task};
+    struct copy *const victim =
+        lru_choose(books, lru_tick(flow, lane), accept_or_tally, shortage, &contended);
+    if (victim) {
+        struct tracked *const buffer = victim->buffer;
+        const gpubuf_status status = spill(flow, lane, victim);
+        word_lock_drop(&buffer->lock);
+        lane->fruitless_rounds = 0;
+        return status;
+    }
+    /* Memory that another thread was just freeing, or has taken but not listed, may yet serve. */
+    const bool in_transit = books->in_transit != 0;
+    const uint64_t turnover = books->turnover;
+    const bool unsettled = in_transit || turnover != lane->seen_turnover;
+    lane->seen_turnover = turnover;
+    if (contended || (unsettled && lane->fruitless_rounds < MOST_FRUITLESS_ROUNDS)) {
+        back_off(lane->fruitless_rounds++);
+        return GPUBUF_OK;
+    }
+    lane->fruitless_rounds = 0;
+    shortage->exhausted = true;
+    return GPUBUF_ERROR_OUT_OF_MEMORY;
+}
+
+gpubuf_status spill_excess_window(struct flow *flow, struct lane *lane, struct tracked *buffer)
+{
+    struct copy *oldest = NULL;
+    for (struct copy *copy = buffer->window_count > MOST_WINDOWS ? buffer->copies : NULL; copy;
+         copy = copy->next) {
+        if (!copy_is_whole(copy) && (!oldest || copy->last_use < oldest->last_use) &&
+            may_go(copy)) {
+            oldest = copy;
+        }
+    }
+    return oldest ? spill(flow, lane, oldest) : GPUBUF_OK;
+}
+
+gpubuf_status spill_capacity(struct flow *flow, int device, size_t *out)
+{
+    *out = flow->devices[device].capacity;
+    if (!*out) {
+        gpubuf_place_info info = {.size = sizeof info};
+        TRY(GPUBUF_STRATEGY_CALL(flow->strategy, describe_place, device, &info));
+        /* The CPU's "device" is address space, of which there is more than memory. */
+        const size_t total = flow->info.kind == GPUBUF_MEMORY_HOST ? SIZE_MAX : info.total_bytes;
+        *out = min_size(total, flow->services->limit(flow->services, device));
+        flow->devices[device].capacity = *out;
+    }
+    return GPUBUF_OK;
+}
+
+gpubuf_status spill_refuse(struct flow *flow, int device, size_t needed)
+{
+    const gpubuf_services *const services = flow->services;
+    struct shortage obstacles = {0};
+    bool contended = false; /* the figures then fall short, which does a message little harm */
+    (void)lru_choose(&flow->devices[device], 0, tally, &obstacles, &contended);
+    const size_t limit = services->limit(services, device);
+    char advice[128];
+    if (limit == SIZE_MAX) {
+        (void)snprintf(advice, sizeof advice,
+                       "device_limit is not set, so the device itself is full");
+    } else {
+        (void)snprintf(advice, sizeof advice, "raise device_limit from %zu", limit);
+    }
+    return services->fail(
+        GPUBUF_ERROR_OUT_OF_MEMORY,
+        "out of memory on device %d: %zu bytes are needed at once, while %zu are fixed, %zu are in "
+        "use by open actions and %zu are in gpubuf_malloc blocks; use smaller ranges, or free "
+        "those; %s (%s)",
+        device, needed, obstacles.fixed_bytes, obstacles.held_bytes,
+        services->allocated(services, device), advice, services->last_error());
+}
+
+gpubuf_status async_make_room(void *self, gpubuf_lane *shown, size_t bytes)
+{
+    struct flow *const flow = self;
+    const int device = shown->place;
+    size_t capacity = 0;
+    TRY(spill_capacity(flow, device, &capacity));
+    /* Nothing is spilled for a request that could never be met. */
+    if (bytes > capacity || flow->services->allocated(flow->services, device) > capacity - bytes) {
+        return spill_refuse(flow, device, bytes);
+    }
+    struct shortage shortage = {0};
+    const gpubuf_status status = spill_one(flow, shown->state[flow->layer], device, &shortage);
+    return shortage.exhausted ? spill_refuse(flow, device, bytes) : status;
+}
+
+static bool is_named(const struct copy *copy, int device, const gpubuf_region *region)
+{
+    return copy->place == device && copy_is_spillable(copy) &&
+           region_overlaps(&copy->extent, region);
+}
+
+static gpubuf_status free_overlapping(struct flow *flow, struct lane *lane, struct tracked *buffer,
+                                      const gpubuf_region *region, bool *freed)
+{
+    const int device = lane->shown->place;
+    TRY(publish_backlog(flow, buffer));
+    for (const struct copy *copy = buffer->copies; copy; copy = copy->next) {
+        if (is_named(copy, device, region) && !may_go(copy)) {
+            return flow->services->fail(GPUBUF_ERROR_BUSY,
+                                        "cannot free buffer \"%s\" on device %d: it is %s",
+                                        buffer->storage->label, device,
+                                        copy_is_fixed(copy) ? "fixed" : "in an open action");
+        }
+    }
+    for (struct copy *copy = buffer->copies, *next; copy; copy = next) {
+        next = copy->next;
+        if (is_named(copy, device, region)) {
+            TRY(spill(flow, lane, copy));
+            *freed = true;
+        }
+    }
+    return GPUBUF_OK;
+}
+
+gpubuf_status async_free_device(void *self, gpubuf_lane *shown, gpubuf_storage *storage,
+                                const gpubuf_region *region, bool *freed)
+{
+    struct flow *const flow = self;
+    struct tracked *const buffer = tracked_of(flow, storage);
+    *freed = false;
+    word_lock_take(&buffer->lock);
+    const gpubuf_status status =
+        free_overlapping(flow, shown->state[flow->layer], buffer, region, freed);
+    word_lock_drop(&buffer->lock);
+    return status;
+}
