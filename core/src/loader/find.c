@@ -147,19 +147,21 @@ gpubuf_status fail_not_found(gpubuf_plugin_kind kind, const char *name)
                 what, name, what, name, own_folder(path) ? path : "beside the library");
 }
 
-static gpubuf_status open_library(const char *path, void **out)
+/* NULL, with the last error set, if it cannot be loaded. */
+static void *open_library(const char *path)
 {
     struct stat facts;
     if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode)) {
-        return fail(GPUBUF_ERROR_PLUGIN, "%s is %s, not a plugin", path,
-                    S_ISDIR(facts.st_mode) ? "a directory" : "a special file");
+        fail(GPUBUF_ERROR_PLUGIN, "%s is %s, not a plugin", path,
+             S_ISDIR(facts.st_mode) ? "a directory" : "a special file");
+        return NULL;
     }
-    *out = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!*out) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
         const char *cause = dlerror();
-        return fail(GPUBUF_ERROR_PLUGIN, "cannot load the plugin: %s", cause ? cause : path);
+        fail(GPUBUF_ERROR_PLUGIN, "cannot load the plugin: %s", cause ? cause : path);
     }
-    return GPUBUF_OK;
+    return library;
 }
 
 static void *find_entry(void *library, gpubuf_plugin_kind kind)
@@ -179,8 +181,8 @@ gpubuf_plugin_kind guess_kind(const char *name)
         suggest_plugins(GPUBUF_PLUGIN_FLOW, &flows);
         return flows.text[0] ? GPUBUF_PLUGIN_FLOW : GPUBUF_PLUGIN_STRATEGY;
     }
-    void *library = NULL;
-    if (open_library(name, &library) != GPUBUF_OK) {
+    void *library = open_library(name);
+    if (!library) {
         return GPUBUF_PLUGIN_STRATEGY;
     }
     const bool is_flow = find_entry(library, GPUBUF_PLUGIN_FLOW) != NULL;
@@ -190,34 +192,31 @@ gpubuf_plugin_kind guess_kind(const char *name)
 
 static gpubuf_status adopt_library(gpubuf_plugin_kind kind, void *library, union table *out)
 {
-    const union {
-        void *symbol;
-        const gpubuf_strategy *(*strategy)(void);
-        const gpubuf_flow *(*flow)(void);
-    } entry = {find_entry(library, kind)};
-    if (!entry.symbol && find_entry(library, other_kind(kind))) {
+    void *entry = find_entry(library, kind);
+    if (!entry && find_entry(library, other_kind(kind))) {
         return fail(GPUBUF_ERROR_PLUGIN, "it is a %s, not a %s", kind_name(other_kind(kind)),
                     kind_name(kind));
     }
-    if (!entry.symbol) {
+    if (!entry) {
         return fail(GPUBUF_ERROR_PLUGIN,
                     "it is not a gpubuf plugin: it does not export gpubuf_%s_entry",
                     kind_name(kind));
     }
-    const void *theirs = kind == GPUBUF_PLUGIN_STRATEGY ? (const void *)entry.strategy()
-                                                        : (const void *)entry.flow();
-    return table_adopt(kind, theirs, out);
+    return table_adopt(kind,
+                       kind == GPUBUF_PLUGIN_STRATEGY
+                           ? (const void *)((const gpubuf_strategy *(*)(void))entry)()
+                           : (const void *)((const gpubuf_flow *(*)(void))entry)(),
+                       out);
 }
 
 /* A plugin that loads stays loaded: threads and exit handlers may still point into it. */
 gpubuf_status load_plugin(gpubuf_plugin_kind kind, const char *path, union table *out)
 {
-    void *library = NULL;
-    gpubuf_status status = open_library(path, &library);
-    if (status != GPUBUF_OK) {
-        return status;
+    void *library = open_library(path);
+    if (!library) {
+        return GPUBUF_ERROR_PLUGIN;
     }
-    status = adopt_library(kind, library, out);
+    const gpubuf_status status = adopt_library(kind, library, out);
     if (status != GPUBUF_OK) {
         dlclose(library);
         return fail(status, "%s: %s", path, gpubuf_last_error());
