@@ -28,7 +28,7 @@ gpubuf_status storage_create(gpubuf_runtime *runtime, size_t bytes, size_t eleme
     return GPUBUF_OK;
 }
 
-gpubuf_status storage_write_back(struct storage *storage)
+static gpubuf_status try_write_back(struct storage *storage)
 {
     const gpubuf_wrapped *const wrapped = &storage->shown.wrapped;
     const size_t bytes = storage->shown.bytes;
@@ -46,6 +46,12 @@ gpubuf_status storage_write_back(struct storage *storage)
     return context_record(context, wrapped->place == GPUBUF_HOST
                                        ? GPUBUF_FLOW_CALL(flow, synchronize_to_host, &task)
                                        : GPUBUF_FLOW_CALL(flow, synchronize_to_device, &task));
+}
+
+gpubuf_status storage_write_back(struct storage *storage)
+{
+    /* Few callers check a release, and one that an action's end finishes has nobody to tell. */
+    return try_write_back(storage) == GPUBUF_OK ? GPUBUF_OK : try_write_back(storage);
 }
 
 static void destroy(struct storage *storage)
@@ -122,12 +128,7 @@ void storage_end_abandoned(gpubuf_runtime *runtime)
 {
     runtime_retain(runtime);
     for (struct storage *storage; (storage = take_unheld(runtime->handles));) {
-        /* No handle is left to try again with, so the second try is made here. */
-        gpubuf_status status = storage_write_back(storage);
-        if (status != GPUBUF_OK) {
-            status = storage_write_back(storage);
-        }
-        if (status != GPUBUF_OK) {
+        if (storage_write_back(storage) != GPUBUF_OK) {
             log_message(runtime, GPUBUF_LOG_ERROR,
                         "cannot write back the wrapped memory of buffer \"%s\": %s",
                         storage->shown.label, gpubuf_last_error());

@@ -84,7 +84,7 @@ static gpubuf_status take_host_memory(struct flow *flow, const struct lane *lane
     void *memory = NULL;
     if (posix_memalign(&memory, GPUBUF_ALIGNMENT, copy->extent.bytes) != 0) {
         return flow->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                                    "the host has no room for the %zu bytes of buffer \"%s\"",
+                                    "out of host memory for the %zu bytes of buffer \"%s\"",
                                     copy->extent.bytes, copy->buffer->storage->label);
     }
     flow->services->log(flow->services, GPUBUF_LOG_INFO, "buffer \"%s\" is pageable: %s",
