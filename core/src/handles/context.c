@@ -110,11 +110,12 @@ static gpubuf_status equip(gpubuf_context *context, const gpubuf_context_options
     *equipment = (struct equipment){.users = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
     context->own.equipment = equipment;
     const int place = context->lane.place;
+    const bool at_once = options->flags & GPUBUF_CONTEXT_RECORD_AT_ONCE;
     if (options->flags & GPUBUF_CONTEXT_BORROW_STREAM) {
-        TRY(timeline_borrow(context->runtime, (gpubuf_queue){options->stream, place},
-                            options->flags & GPUBUF_CONTEXT_RECORD_AT_ONCE, &equipment->timeline));
+        TRY(timeline_borrow(context->runtime, (gpubuf_queue){options->stream, place}, at_once,
+                            &equipment->timeline));
     } else if (place != GPUBUF_HOST && gpubuf_has_device(context->runtime)) {
-        TRY(timeline_create(context->runtime, place, &equipment->timeline));
+        TRY(timeline_create(context->runtime, place, at_once, &equipment->timeline));
     }
     context->lane.timeline = equipment->timeline;
     return GPUBUF_OK;
@@ -166,10 +167,6 @@ static gpubuf_status check_flags(const gpubuf_runtime *runtime, int place, uint3
         return fail(GPUBUF_ERROR_NO_DEVICE,
                     "%s: there is no stream to borrow without a GPU; use gpubuf_context_create",
                     call);
-    }
-    if (!borrows && (flags & GPUBUF_CONTEXT_RECORD_AT_ONCE)) {
-        return fail(GPUBUF_ERROR_INVALID,
-                    "%s: GPUBUF_CONTEXT_RECORD_AT_ONCE is for a borrowed stream", call);
     }
     return GPUBUF_OK;
 }
@@ -225,8 +222,8 @@ static gpubuf_status equip_as_copy(gpubuf_context *copy, const gpubuf_context *s
     }
     /* A timeline has one user, and the copy may go to another thread. */
     const gpubuf_timeline *const shared = source->lane.timeline;
-    return shared ? timeline_borrow(copy->runtime, shared->queue, shared->records_at_once,
-                                    &copy->lane.timeline)
+    return shared ? timeline_borrow(copy->runtime, shared->queue,
+                                    !timeline_stream_is_lasting(shared), &copy->lane.timeline)
                   : GPUBUF_OK;
 }
 

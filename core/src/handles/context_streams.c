@@ -44,7 +44,7 @@ static gpubuf_status use_special_locked(gpubuf_context *context, enum special_us
                                   : GPUBUF_OK;
     }
     if (!equipment->special) {
-        TRY(timeline_create(context->runtime, context->lane.place, &equipment->special));
+        TRY(timeline_create(context->runtime, context->lane.place, false, &equipment->special));
     }
     if (use == BEGIN_TRANSFER) {
         return timeline_wait(equipment->special, timeline_advance(context->lane.timeline));

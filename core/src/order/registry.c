@@ -122,10 +122,12 @@ static gpubuf_status obtain(gpubuf_runtime *runtime, int device, bool owns_strea
     return GPUBUF_OK;
 }
 
-gpubuf_status timeline_create(gpubuf_runtime *runtime, int device, gpubuf_timeline **out)
+gpubuf_status timeline_create(gpubuf_runtime *runtime, int device, bool at_once,
+                              gpubuf_timeline **out)
 {
     TRY(obtain(runtime, device, true, out));
     pthread_mutex_lock(&(*out)->lock);
+    (*out)->records_at_once = at_once;
     (*out)->retired = false;
     pthread_mutex_unlock(&(*out)->lock);
     return GPUBUF_OK;
@@ -157,7 +159,7 @@ void timeline_retire(gpubuf_timeline *timeline)
     /* A last event covers even untracked work, for the blocks that outlive their context. */
     pthread_mutex_lock(&timeline->lock);
     const bool is_ours = timeline->per_thread ? pthread_equal(timeline->thread, pthread_self())
-                                              : !timeline->records_at_once;
+                                              : timeline_stream_is_lasting(timeline);
     if (is_ours && !timeline->capturing) {
         (void)timeline_cover(timeline, atomic_fetch_add(&timeline->ticket, 1) + 1);
     }
@@ -261,7 +263,7 @@ static gpubuf_status create_for_plugin(const gpubuf_services *services, int devi
         return fail(GPUBUF_ERROR_NO_DEVICE, "there are no streams without a GPU");
     }
     TRY(runtime_resolve_device(runtime, device, &device));
-    return timeline_create(runtime, device, out);
+    return timeline_create(runtime, device, false, out);
 }
 
 static gpubuf_queue queue_of(const gpubuf_timeline *timeline)

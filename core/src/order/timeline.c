@@ -82,7 +82,7 @@ static bool find_record(gpubuf_timeline *timeline, uint64_t ticket, struct recor
 
 static bool may_name_stream(const gpubuf_timeline *timeline)
 {
-    return !timeline->retired && !timeline->records_at_once && !timeline->capturing;
+    return !timeline->retired && timeline_stream_is_lasting(timeline) && !timeline->capturing;
 }
 
 /* With the lock held. `out->event` is NULL if the ticket turns out to be done. */

@@ -25,7 +25,7 @@ struct record {
 
 struct gpubuf_timeline {
     _Alignas(CACHE_LINE) atomic_uint_least64_t ticket;
-    bool records_at_once; /* others may not name its stream */
+    bool records_at_once; /* if its stream is borrowed too, others may not name that */
     bool per_thread;      /* its handle means another stream in each thread */
     pthread_t thread;     /* if per_thread: the thread whose stream it is at present */
     uint64_t *waited;     /* the user's: by timeline index, the ticket that the stream follows */
@@ -48,7 +48,8 @@ struct gpubuf_timeline {
 };
 
 /* A timeline with a new stream of its own. */
-gpubuf_status timeline_create(gpubuf_runtime *runtime, int device, gpubuf_timeline **out);
+gpubuf_status timeline_create(gpubuf_runtime *runtime, int device, bool at_once,
+                              gpubuf_timeline **out);
 
 /* A timeline on a stream that outlives it, or with `at_once` outlives only each use. */
 gpubuf_status timeline_borrow(gpubuf_runtime *runtime, gpubuf_queue queue, bool at_once,
@@ -70,6 +71,11 @@ void timeline_forget_done(gpubuf_timeline *timeline);
 
 /* Covers a fence of a timeline that records at once. */
 void fence_cover(gpubuf_fence fence);
+
+static inline bool timeline_stream_is_lasting(const gpubuf_timeline *timeline)
+{
+    return timeline->owns_stream || !timeline->records_at_once;
+}
 
 /* The rest are described in gpubuf_services. */
 
