@@ -12,7 +12,8 @@
 enum {
     /* A live block can hold on to a chunk's worth of free memory, so chunks scale with the limit.
      */
-    CHUNKS_IN_CAPACITY = 1024,
+    CHUNKS_IN_LIMIT = 2048,
+    CHUNKS_IN_DEVICE = 512, /* with no limit, the speed of growth matters more */
     LEAST_GRANULES_IN_CAPACITY = 8,
     /* The most that one slab unit, or one lane's own heap, is of the capacity. */
     SHARES_IN_CAPACITY = 64,
@@ -37,9 +38,9 @@ static void choose_units(source *from, const gpubuf_place_info *info,
     from->slab_unit = max_size(GPUBUF_ALIGNMENT, min_size(SLAB_UNIT, share));
     if (settings->vmm && from->services->strategy->ops.reserve && info->granularity &&
         from->capacity / info->granularity >= LEAST_GRANULES_IN_CAPACITY) {
-        const size_t chunk = settings->chunk
-                                 ? settings->chunk
-                                 : min_size(from->capacity / CHUNKS_IN_CAPACITY, MAX_AUTO_CHUNK);
+        const size_t chunks = from->limit == SIZE_MAX ? CHUNKS_IN_DEVICE : CHUNKS_IN_LIMIT;
+        const size_t chunk =
+            settings->chunk ? settings->chunk : min_size(from->capacity / chunks, MAX_AUTO_CHUNK);
         from->granule = info->granularity;
         from->chunk = max_size(from->granule, round_down(chunk, from->granule));
     }

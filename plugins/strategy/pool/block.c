@@ -78,7 +78,7 @@ void block_simplify_fences(const gpubuf_services *services, block *self, gpubuf_
         }
         const bool is_behind_user =
             user_is_awaited && fence.timeline != user && services->timeline_follows(user, fence);
-        add_fence(services, self, is_behind_user ? services->timeline_mark(user) : fence);
+        add_fence(services, self, is_behind_user ? services->timeline_advance(user) : fence);
     }
     services->fences_clear(&old.other_fences);
 }

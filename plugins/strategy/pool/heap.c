@@ -113,6 +113,7 @@ block *heap_add_region(heap *self, block **list, region *added, const gpubuf_blo
         .access = upstream->access,
     };
     added->upstream = *upstream;
+    added->is_slab = list == &self->slabs;
     added->edge = (block){.state = BLOCK_EDGE, .below = whole, .above = whole};
     block_push(list, &added->edge);
     return whole;

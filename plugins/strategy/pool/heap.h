@@ -19,6 +19,7 @@ enum {
 typedef struct region {
     block edge; /* its `next` and `link` chain the heap's ranges, or its slabs */
     gpubuf_block upstream;
+    bool is_slab;
     bool inside_piece[]; /* of a range: whether a mapping runs across the start of each granule */
 } region;
 

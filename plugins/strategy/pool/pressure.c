@@ -37,6 +37,10 @@ static void release(const arena *pool, size_t wanted, span kept, gpubuf_fence_se
 {
     wanted = release_from_all(pool, (release_job){RELEASE_IDLE, wanted, kept, NULL});
     release_from_all(pool, (release_job){RELEASE_AWAIT, wanted, kept, awaited});
+    if (!awaited->count) {
+        /* Blocks that were busy a moment ago may since have become idle. */
+        release_from_all(pool, (release_job){RELEASE_IDLE, wanted, kept, NULL});
+    }
 }
 
 static gpubuf_status wait_for(source *from, gpubuf_fence_set *awaited)

@@ -178,6 +178,9 @@ static void insert_hole(heap *owner, block *hole)
         block_unlink(last->below);
         heap_retire(owner, last->below);
     }
+    if (last == owner->frontier && heap_top(owner)) {
+        bins_remove(&owner->bins, heap_top(owner));
+    }
 }
 
 /* Maps a hole from `address` to its end. */
@@ -263,10 +266,10 @@ void ranges_unmap(heap *owner, block *freed, span pieces)
     if (hole != freed) {
         heap_list(owner, freed);
     }
-    insert_hole(owner, hole);
     if (lower) {
         heap_list(owner, lower);
     }
+    insert_hole(owner, hole);
 }
 
 static void unmap_all(heap *owner, const region *range)

@@ -7,10 +7,10 @@
 /* Adds a slab of `bytes` as the free block `out`. It needs a spare record. */
 gpubuf_status slabs_add(heap *owner, size_t bytes, block **out);
 
-/* Whether a free block is all of a slab. A range always has a hole too. */
+/* Whether a free block is all of a slab. */
 static inline bool slabs_is_whole(const block *freed)
 {
-    return freed->below == freed->above;
+    return freed->below == freed->above && region_of_edge(freed->below)->is_slab;
 }
 
 /* Gives back the slab that a free block with no fences is all of. */

@@ -5,7 +5,7 @@
 #include <gpubuf/strategy.h>
 #include <stdatomic.h>
 
-#define MIB ((size_t)1 << 20)
+#define MIB ((size_t)1 << 20U)
 
 typedef struct source {
     const gpubuf_services *services;
