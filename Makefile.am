@@ -89,6 +89,8 @@ include examples/plugin/local.am
 include tests/standin/local.am
 include tests/support/local.am
 include tests/unit/local.am
+include tests/unit/pool/local.am
+include tests/unit/trace/local.am
 include tests/scenario/local.am
 include tests/model/local.am
 include tests/stress/local.am

@@ -210,15 +210,19 @@ const char *cli_value(const cli_arguments *arguments, const char *name)
     return NULL;
 }
 
-gpubuf_status cli_open(const cli_arguments *arguments, const char *const *extra,
-                       gpubuf_runtime **out)
+cli_override_list cli_overrides(const cli_arguments *arguments, const char *const *extra)
 {
     const size_t given = length_of(arguments->overrides);
     const size_t added = min_size(length_of(extra), CLI_MAX_OVERRIDES);
-    const char *all[2 * CLI_MAX_OVERRIDES + 1];
+    cli_override_list all = {0};
     for (size_t i = 0; i < given + added; i++) {
-        all[i] = i < given ? arguments->overrides[i] : extra[i - given];
+        all.list[i] = i < given ? arguments->overrides[i] : extra[i - given];
     }
-    all[given + added] = NULL;
-    return gpubuf_open(arguments->config, all, out);
+    return all;
+}
+
+gpubuf_status cli_open(const cli_arguments *arguments, const char *const *extra,
+                       gpubuf_runtime **out)
+{
+    return gpubuf_open(arguments->config, cli_overrides(arguments, extra).list, out);
 }

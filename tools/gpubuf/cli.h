@@ -54,7 +54,14 @@ int cli_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int cli_misuse(const cli_command *command, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* gpubuf_open with --config and --set, then `extra`, which wins: NULL, or a list ended by NULL. */
+typedef struct cli_override_list {
+    const char *list[2 * CLI_MAX_OVERRIDES + 1];
+} cli_override_list;
+
+/* Each --set, then `extra`, which wins: NULL, or a list ended by NULL. */
+cli_override_list cli_overrides(const cli_arguments *arguments, const char *const *extra);
+
+/* gpubuf_open with --config and cli_overrides. */
 gpubuf_status cli_open(const cli_arguments *arguments, const char *const *extra,
                        gpubuf_runtime **out);
 

@@ -4,4 +4,7 @@
 
 #include "tools/gpubuf/cli.h"
 
+extern const cli_command replay_command;
+extern const cli_command tune_command;
+
 #endif

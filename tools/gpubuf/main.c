@@ -8,6 +8,8 @@
 
 /* In the order of the help. */
 static const cli_command *const commands[] = {
+    &replay_command,
+    &tune_command,
     NULL,
 };
 

@@ -1,0 +1,13 @@
+/* Writes the effective settings as an INI file. */
+#ifndef TOOLS_INI_H
+#define TOOLS_INI_H
+
+#include "tools/gpubuf/cli.h"
+
+/* Prints every key, and returns the exit status. */
+int ini_print(const cli_arguments *arguments, bool with_help);
+
+/* The keys that are set, as cli_open would see them; free it. NULL after printing an error. */
+char *ini_as_text(const cli_arguments *arguments, const char *const *extra);
+
+#endif

@@ -1,0 +1,266 @@
+/* gpubuf tune: plays an allocation log under several settings, and prints the best. */
+#include "common/compiler.h"
+#include "tools/gpubuf/commands.h"
+#include "tools/gpubuf/ini.h"
+#include "tools/gpubuf/json.h"
+#include "tools/gpubuf/progress.h"
+#include "tools/gpubuf/text.h"
+#include "tools/gpubuf/trace/measure.h"
+
+#include <gpubuf/inspect.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PASSES = 4,
+    LIMIT_PASSES = 2,
+    MAX_SETTINGS = 8,
+    SETTING_BYTES = PATH_MAX + 32,
+};
+
+/* Timings are noisy and footprints are not, so only a large difference in speed counts. */
+#define SAME_SPEED 3.0
+#define SAME_FOOTPRINT 1.005
+
+typedef struct candidate {
+    const char *name;
+    const char *change; /* to a pool with its defaults; NULL for no pool */
+} candidate;
+
+/* Of two that do equally well, the earlier wins. */
+static const candidate candidates[] = {
+    {"pool", "pool.vmm=true"},
+    {"pool, chunk = 32MiB", "pool.chunk=32MiB"},
+    {"pool, chunk = 8MiB", "pool.chunk=8MiB"},
+    {"pool, chunk = 2MiB", "pool.chunk=2MiB"},
+    {"pool, context_cache = 0", "pool.context_cache=0"},
+    {"pool, vmm = false", "pool.vmm=false"},
+    {"no pool", NULL},
+};
+
+/* The values of device_limit to try, as multiples of peak live. */
+static const double limit_factors[] = {1.02, 1.05, 1.10, 1.25};
+
+typedef struct outcome {
+    measurement measured;
+    double least_limit; /* the first of `limit_factors` that completes, or INFINITY */
+} outcome;
+
+typedef struct tuning {
+    const cli_arguments *arguments;
+    trace played;
+    char strategy[SETTING_BYTES]; /* these two name what is beneath the pool */
+    char upstream[SETTING_BYTES];
+    outcome outcomes[COUNT_OF(candidates)];
+} tuning;
+
+/* Settings come from the top of the stack down, so the last one named is the strategy to pool. */
+static void find_bottom(void *user, const gpubuf_setting *setting)
+{
+    tuning *const self = user;
+    const char *key = setting->option->key;
+    const char *current = self->strategy + strcspn(self->strategy, "=") + 1;
+    const bool is_top = strcmp(setting->section, "gpubuf") == 0 && strcmp(key, "strategy") == 0;
+    const bool is_looked_through = strcmp(current, "pool") == 0 || strcmp(current, "trace") == 0;
+    if (is_top || (is_looked_through && strcmp(setting->section, current) == 0 &&
+                   strcmp(key, "upstream") == 0)) {
+        snprintf(self->strategy, sizeof self->strategy, "gpubuf.strategy=%s", setting->value->text);
+        snprintf(self->upstream, sizeof self->upstream, "pool.upstream=%s", setting->value->text);
+    }
+}
+
+/* Returns how many it wrote, before the NULL. */
+static size_t settings_of(const tuning *self, const candidate *tried,
+                          const char *settings[MAX_SETTINGS])
+{
+    size_t count = 0;
+    if (tried->change) {
+        settings[count++] = "gpubuf.strategy=pool";
+        settings[count++] = self->upstream;
+        settings[count++] = "pool.vmm=true";
+        settings[count++] = "pool.chunk=auto";
+        settings[count++] = tried->change;
+    } else {
+        settings[count++] = self->strategy;
+    }
+    settings[count] = NULL;
+    return count;
+}
+
+static outcome try_candidate(const tuning *self, const candidate *tried)
+{
+    const char *settings[MAX_SETTINGS] = {0};
+    const size_t count = settings_of(self, tried, settings);
+    outcome result = {
+        .measured = measure(self->arguments, settings, &self->played,
+                            tried->change ? PASSES : LIMIT_PASSES, NULL),
+        .least_limit = INFINITY,
+    };
+    for (size_t i = 0; i < COUNT_OF(limit_factors) && result.measured.status == GPUBUF_OK; i++) {
+        const uint64_t limit = (uint64_t)((double)self->played.peak_live_bytes * limit_factors[i]);
+        char limit_setting[64];
+        snprintf(limit_setting, sizeof limit_setting, "gpubuf.device_limit=%" PRIu64, limit);
+        settings[count] = limit_setting;
+        /* Without a pool nothing adapts to a limit, so the peak already tells. */
+        if (tried->change
+                ? measure(self->arguments, settings, &self->played, LIMIT_PASSES, NULL).status ==
+                      GPUBUF_OK
+                : result.measured.peak_reserved_bytes <= limit) {
+            result.least_limit = limit_factors[i];
+            break;
+        }
+    }
+    return result;
+}
+
+static bool is_better(const outcome *one, const outcome *other)
+{
+    const double reserved = (double)one->measured.peak_reserved_bytes;
+    const double other_reserved = (double)other->measured.peak_reserved_bytes;
+    if (reserved * SAME_FOOTPRINT < other_reserved) {
+        return true;
+    }
+    return reserved <= other_reserved * SAME_FOOTPRINT && one->least_limit < other->least_limit;
+}
+
+/* NULL if none completed. A GPU is far slower without a pool than the host is, so that is a last
+ * resort. */
+static const candidate *pick_best(const tuning *self)
+{
+    double fastest = INFINITY;
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        const measurement *measured = &self->outcomes[i].measured;
+        fastest = measured->status == GPUBUF_OK ? fmin(fastest, measured->ns_per_op) : fastest;
+    }
+    const outcome *best = NULL;
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        const outcome *tried = &self->outcomes[i];
+        const bool is_eligible = tried->measured.status == GPUBUF_OK &&
+                                 (candidates[i].change || !best) &&
+                                 (tried->measured.ns_per_op <= fastest * SAME_SPEED || !best);
+        best = is_eligible && (!best || is_better(tried, best)) ? tried : best;
+    }
+    return best ? &candidates[best - self->outcomes] : NULL;
+}
+
+/* As comments, so that all of the output is a gpubuf.ini. */
+static void print_text(const tuning *self, const candidate *best, const char *ini)
+{
+    printf("; %zu events, peak live %s%s\n;\n", self->played.event_count,
+           text_of_size(self->played.peak_live_bytes).text,
+           self->outcomes[best - candidates].measured.on_gpu
+               ? ""
+               : "; timed in host memory with no GPU");
+    printf(";   %-24s %13s %7s %12s %11s %11s\n", "candidate", "peak reserved", "x live",
+           "least limit", "warm ns/op", "cold ns/op");
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        const outcome *tried = &self->outcomes[i];
+        printf("; %c %-24s ", &candidates[i] == best ? '*' : ' ', candidates[i].name);
+        if (tried->measured.status != GPUBUF_OK) {
+            printf("%s\n", gpubuf_status_name(tried->measured.status));
+            continue;
+        }
+        char limit[16] = "higher";
+        if (isfinite(tried->least_limit)) {
+            snprintf(limit, sizeof limit, "%.2f x live", tried->least_limit);
+        }
+        printf("%13s %7.3f %12s %11.1f %11.1f\n",
+               text_of_size(tried->measured.peak_reserved_bytes).text,
+               measure_overhead(&tried->measured, &self->played), limit, tried->measured.ns_per_op,
+               tried->measured.cold_ns_per_op);
+    }
+    printf(";\n; The best (*) as a gpubuf.ini:\n\n%s", ini);
+}
+
+static void print_json(const tuning *self, const candidate *best, const char *ini)
+{
+    json_writer json = {.file = stdout};
+    json_begin_object(&json, NULL);
+    json_string(&json, "trace", measure_trace_name(self->arguments));
+    json_bool(&json, "has_device", self->outcomes[best - candidates].measured.on_gpu);
+    json_count(&json, "events", self->played.event_count);
+    json_count(&json, "peak_live_bytes", self->played.peak_live_bytes);
+    json_begin_array(&json, "candidates");
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        const measurement *measured = &self->outcomes[i].measured;
+        json_begin_object(&json, NULL);
+        json_string(&json, "name", candidates[i].name);
+        json_string(&json, "error", measured->status == GPUBUF_OK ? NULL : measured->failure);
+        if (measured->status == GPUBUF_OK) {
+            json_count(&json, "peak_reserved_bytes", measured->peak_reserved_bytes);
+            json_number(&json, "least_limit_over_live", self->outcomes[i].least_limit);
+            json_number(&json, "ns_per_op", measured->ns_per_op);
+            json_number(&json, "cold_ns_per_op", measured->cold_ns_per_op);
+        }
+        json_end_object(&json);
+    }
+    json_end_array(&json);
+    json_string(&json, "best", best->name);
+    json_string(&json, "ini", ini);
+    json_end_object(&json);
+}
+
+static int report(const tuning *self)
+{
+    const candidate *best = pick_best(self);
+    if (!best) {
+        return cli_fail("%s: no candidate completes; %s", measure_trace_name(self->arguments),
+                        self->outcomes[0].measured.failure);
+    }
+    const char *settings[MAX_SETTINGS];
+    settings_of(self, best, settings);
+    char *const ini = ini_as_text(self->arguments, settings);
+    if (!ini) {
+        return EXIT_FAILURE;
+    }
+    (self->arguments->json ? print_json : print_text)(self, best, ini);
+    free(ini);
+    return EXIT_SUCCESS;
+}
+
+/* Each of the many runtimes would give the same warning about the fallback. */
+static void log_unless_repeated(void *user, gpubuf_log_level level, const char *message)
+{
+    static char previous[SETTING_BYTES];
+    (void)user, (void)level;
+    if (strncmp(previous, message, sizeof previous - 1) != 0) {
+        snprintf(previous, sizeof previous, "%s", message);
+        progress_clear();
+        fprintf(stderr, "gpubuf: %s\n", message);
+    }
+}
+
+static int run(const cli_arguments *arguments)
+{
+    tuning self = {.arguments = arguments};
+    if (gpubuf_setting_each(arguments->config, arguments->overrides, find_bottom, &self) !=
+        GPUBUF_OK) {
+        return cli_fail("%s", gpubuf_last_error());
+    }
+    if (!measure_read_trace(arguments, &self.played)) {
+        return EXIT_FAILURE;
+    }
+    gpubuf_set_logger(log_unless_repeated, NULL);
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        progress_show(i, COUNT_OF(candidates), candidates[i].name);
+        self.outcomes[i] = try_candidate(&self, &candidates[i]);
+    }
+    progress_clear();
+    const int status = report(&self);
+    trace_free(&self.played);
+    return status;
+}
+
+const cli_command tune_command = {
+    .name = "tune",
+    .operand = "TRACE",
+    .summary = "Play an allocation log under several settings, and print the best",
+    .details = "TRACE is as for replay. The candidates keep your other settings, limits included.\n"
+               "The comparison is printed as comments, so the output is itself a gpubuf.ini.\n",
+    .takes_config = true,
+    .takes_json = true,
+    .run = run,
+};
