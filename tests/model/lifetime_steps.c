@@ -199,13 +199,12 @@ void open_lane(world *self, lane *slot)
     gpubuf_context_options options = {.size = sizeof options};
     const bool on_gpu = slot->place != GPUBUF_HOST && gpubuf_has_device(self->runtime);
     const size_t kind = on_gpu ? random_below(&self->random, 8) : SIZE_MAX;
-    if (kind <= 1) {
-        options.flags = GPUBUF_CONTEXT_BORROW_STREAM;
-    } else if (kind == 2) {
-        options.flags = GPUBUF_CONTEXT_RECORD_AT_ONCE;
+    if (kind <= 2) {
+        options.flags =
+            GPUBUF_CONTEXT_BORROW_STREAM | (kind == 1 ? GPUBUF_CONTEXT_RECORD_AT_ONCE : 0);
     }
-    /* Kind 1 is the legacy stream. */
-    if (kind == 0) {
+    /* Kind 2 borrows the legacy stream. */
+    if (kind <= 1) {
         gpubuf_context *maker = new_context(self->runtime, slot->place);
         options.stream = new_stream(maker);
         REQUIRE_OK(gpubuf_context_release(maker));

@@ -21,8 +21,7 @@ static void use_and_release(tour *self, gpubuf_context *context)
 void tour_contexts(tour *self)
 {
     gpubuf_context *made = NULL;
-    const gpubuf_context_options options = {.size = sizeof options,
-                                            .flags = GPUBUF_CONTEXT_RECORD_AT_ONCE};
+    const gpubuf_context_options options = {.size = sizeof options};
     STEP_INTO(self, &made, 1, gpubuf_context_create_with(self->runtime, 0, &options, &made));
     use_and_release(self, made);
     STEP_INTO(self, &made, 1, gpubuf_context_default(self->runtime, GPUBUF_DEFAULT_DEVICE, &made));
