@@ -6,5 +6,8 @@
 
 extern const cli_command replay_command;
 extern const cli_command tune_command;
+extern const cli_command check_command;
+extern const cli_command config_command;
+extern const cli_command info_command;
 
 #endif

@@ -8,9 +8,7 @@
 
 /* In the order of the help. */
 static const cli_command *const commands[] = {
-    &replay_command,
-    &tune_command,
-    NULL,
+    &info_command, &config_command, &check_command, &replay_command, &tune_command, NULL,
 };
 
 static int print_help(void)
