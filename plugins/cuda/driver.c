@@ -110,41 +110,58 @@ gpubuf_status driver_failure(const cuda_driver *driver, driver_fail *fail, const
     return fail(status, "%s failed with %s (%s)%s", call, name, text, advice);
 }
 
-/* What a result of starting the driver says is missing, or NULL. */
-static const char *what_is_missing(CUresult result)
+/* Words a result which means that the driver cannot be used at all; GPUBUF_OK for any other. */
+static gpubuf_status refuse_if_unusable(driver_fail *fail, CUresult result)
 {
     switch (result) {
     case CUDA_ERROR_STUB_LIBRARY:
-        return "no CUDA driver: libcuda.so.1 is the toolkit's stub; install the NVIDIA driver, "
-               "and keep the stubs folder out of LD_LIBRARY_PATH";
+        return fail(GPUBUF_ERROR_NO_DEVICE,
+                    "no CUDA driver: libcuda.so.1 is the toolkit's stub; install the NVIDIA "
+                    "driver, and keep the stubs folder out of LD_LIBRARY_PATH");
     case CUDA_ERROR_NO_DEVICE:
-        return "no GPU: the CUDA driver sees none; check nvidia-smi and CUDA_VISIBLE_DEVICES";
+        return fail(GPUBUF_ERROR_NO_DEVICE,
+                    "no GPU: the CUDA driver sees none; check nvidia-smi and CUDA_VISIBLE_DEVICES");
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
     case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
-        return "no usable CUDA driver: libcuda.so.1 does not match the kernel module or the GPU; "
-               "check nvidia-smi";
+        return fail(GPUBUF_ERROR_NO_DEVICE,
+                    "no usable CUDA driver: libcuda.so.1 does not match the kernel module or the "
+                    "GPU; check nvidia-smi");
+    case CUDA_ERROR_NOT_INITIALIZED:
+        return fail(GPUBUF_ERROR_FORKED,
+                    "the CUDA driver refuses to start, as it does in a forked child of a process "
+                    "that used it; fork before the first use of the GPU, or exec");
     default:
-        return NULL;
+        return GPUBUF_OK;
     }
 }
 
-static gpubuf_status bind_library(cuda_driver *driver, void *library, driver_fail *fail)
+/* For the calls that come before the driver's error names are found. */
+static gpubuf_status check_start(driver_fail *fail, const char *call, CUresult result)
 {
+    const gpubuf_status status = refuse_if_unusable(fail, result);
+    return status || result == CUDA_SUCCESS
+               ? status
+               : fail(GPUBUF_ERROR_DRIVER, "%s failed with CUDA error %d; check nvidia-smi", call,
+                      (int)result);
+}
+
+static gpubuf_status start(cuda_driver *driver, void *library, driver_fail *fail)
+{
+    const PFN_cuInit_v2000 init = (PFN_cuInit_v2000)as_function(dlsym(library, "cuInit"));
     const PFN_cuDriverGetVersion_v2020 get_version =
         (PFN_cuDriverGetVersion_v2020)as_function(dlsym(library, "cuDriverGetVersion"));
-    driver->GetProcAddress =
-        (PFN_cuGetProcAddress_v12000)as_function(dlsym(library, "cuGetProcAddress_v2"));
-    if (!get_version) {
+    if (!init || !get_version) {
         return fail(GPUBUF_ERROR_NO_DEVICE, "no CUDA driver: libcuda.so.1 is not one");
     }
-    const CUresult result = get_version(&driver->version);
-    if (what_is_missing(result)) {
-        return fail(GPUBUF_ERROR_NO_DEVICE, "%s", what_is_missing(result));
+    gpubuf_status status = check_start(fail, "cuInit", init(0));
+    if (!status) {
+        status = check_start(fail, "cuDriverGetVersion", get_version(&driver->version));
     }
-    if (result != CUDA_SUCCESS) {
-        return fail(GPUBUF_ERROR_DRIVER, "cuDriverGetVersion failed with CUDA error %d",
-                    (int)result);
+    if (status) {
+        return status;
     }
+    driver->GetProcAddress =
+        (PFN_cuGetProcAddress_v12000)as_function(dlsym(library, "cuGetProcAddress_v2"));
     if (driver->version < OLDEST_DRIVER || !driver->GetProcAddress) {
         return fail(GPUBUF_ERROR_NO_DEVICE,
                     "no usable CUDA driver: this one is for CUDA %d.%d; install one for 12.0 or "
@@ -152,36 +169,12 @@ static gpubuf_status bind_library(cuda_driver *driver, void *library, driver_fai
                     driver->version / 1000, driver->version % 1000 / 10);
     }
     const char *missing = find_all(driver);
-    if (!missing) {
-        return GPUBUF_OK;
+    if (missing) {
+        return fail(GPUBUF_ERROR_NO_DEVICE, "no usable CUDA driver: it lacks %s", missing);
     }
-    /* The stub finds nothing, and only cuInit tells it from a damaged driver. */
-    const PFN_cuInit_v2000 init = (PFN_cuInit_v2000)as_function(dlsym(library, "cuInit"));
-    const char *absent = init ? what_is_missing(init(0)) : NULL;
-    return absent ? fail(GPUBUF_ERROR_NO_DEVICE, "%s", absent)
-                  : fail(GPUBUF_ERROR_NO_DEVICE, "no usable CUDA driver: it lacks %s", missing);
-}
-
-static gpubuf_status start(cuda_driver *driver, driver_fail *fail)
-{
-    const char *call = "cuInit";
-    CUresult result = driver->Init(0);
-    if (result == CUDA_ERROR_NOT_INITIALIZED) {
-        return fail(GPUBUF_ERROR_FORKED,
-                    "the CUDA driver refuses to start, as it does in a forked child of a process "
-                    "that used it; fork before the first use of the GPU, or exec");
-    }
-    if (result == CUDA_SUCCESS) {
-        call = "cuDeviceGetCount";
-        result = driver->DeviceGetCount(&driver->device_count);
-    }
-    if (result == CUDA_SUCCESS && driver->device_count == 0) {
-        result = CUDA_ERROR_NO_DEVICE;
-    }
-    if (what_is_missing(result)) {
-        return fail(GPUBUF_ERROR_NO_DEVICE, "%s", what_is_missing(result));
-    }
-    return result == CUDA_SUCCESS ? GPUBUF_OK : driver_failure(driver, fail, call, result);
+    const CUresult result = driver->DeviceGetCount(&driver->device_count);
+    const bool none = result == CUDA_SUCCESS && driver->device_count == 0;
+    return check_start(fail, "cuDeviceGetCount", none ? CUDA_ERROR_NO_DEVICE : result);
 }
 
 gpubuf_status driver_load(cuda_driver *driver, driver_fail *fail)
@@ -191,7 +184,7 @@ gpubuf_status driver_load(cuda_driver *driver, driver_fail *fail)
         return fail(GPUBUF_ERROR_NO_DEVICE, "no CUDA driver: %s; install the NVIDIA driver",
                     dlerror()); /* NOLINT(concurrency-mt-unsafe): it is per thread */
     }
-    const gpubuf_status status = bind_library(driver, library, fail);
+    const gpubuf_status status = start(driver, library, fail);
     dlclose(library);
-    return status ? status : start(driver, fail);
+    return status;
 }

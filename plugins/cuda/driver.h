@@ -9,7 +9,6 @@
 
 /* X(name without "cu", version, required). An optional function that is missing is NULL. */
 #define DRIVER_FUNCTIONS(X)                                                                        \
-    X(Init, 2000, true)                                                                            \
     X(GetErrorName, 6000, true)                                                                    \
     X(GetErrorString, 6000, true)                                                                  \
     X(DeviceGet, 2000, true)                                                                       \

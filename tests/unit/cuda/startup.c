@@ -154,7 +154,8 @@ TEST(startup, housekeeping_leaves_a_global_capture_intact)
     RIG(free, &block, 0, NULL, 0);
     RIG(trim, GPUBUF_HOST);
     CUgraph graph = NULL;
-    cr_assert_eq(DRIVER_CALL(cuStreamEndCapture, (CUstream, CUgraph *), captured.stream, &graph), 0);
+    cr_assert_eq(DRIVER_CALL(cuStreamEndCapture, (CUstream, CUgraph *), captured.stream, &graph),
+                 0);
     cr_assert_eq(DRIVER_CALL(cuGraphDestroy, (CUgraph), graph), 0);
     RIG(stream_destroy, captured);
     rig_close();
