@@ -31,11 +31,8 @@ static CUresult queue_at_once(batch *copies)
     if (driver->MemcpyBatchAsync && !cuda_is_legacy_stream(copies->stream) &&
         driver->StreamIsCapturing(copies->stream, &capture) == CUDA_SUCCESS &&
         capture == CU_STREAM_CAPTURE_STATUS_NONE) {
-        CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
-        size_t first = 0;
-        size_t failed = 0;
-        return driver->MemcpyBatchAsync(copies->to, copies->from, copies->bytes, copies->count,
-                                        &attributes, &first, 1, &failed, copies->stream);
+        return driver_copy_batch(driver, copies->to, copies->from, copies->bytes, copies->count,
+                                 copies->stream);
     }
 #else
     (void)copies;
@@ -79,16 +76,7 @@ static gpubuf_status queue_move(batch *copies, size_t max_pitch, const gpubuf_mo
     if (move->rows == 1 || max_size(move->to_pitch, move->from_pitch) > max_pitch) {
         return batch_add_rows(copies, move);
     }
-    const CUDA_MEMCPY2D plane = {
-        .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-        .srcDevice = driver_address(move->from),
-        .srcPitch = move->from_pitch,
-        .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-        .dstDevice = driver_address(move->to),
-        .dstPitch = move->to_pitch,
-        .WidthInBytes = move->bytes,
-        .Height = move->rows,
-    };
+    const CUDA_MEMCPY2D plane = driver_plane(move);
     const CUresult result = copies->cuda->driver.Memcpy2DAsync(&plane, copies->stream);
     /* Within a device, the driver may refuse pitches that cuMemAllocPitch did not choose. */
     return result == CUDA_ERROR_INVALID_VALUE ? batch_add_rows(copies, move)

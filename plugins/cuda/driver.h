@@ -2,7 +2,7 @@
 #ifndef CUDA_DRIVER_H
 #define CUDA_DRIVER_H
 
-#include <gpubuf/types.h>
+#include <gpubuf/strategy.h>
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -105,5 +105,33 @@ static inline void *driver_pointer(CUdeviceptr address)
     return (
         void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): addresses are unified */
 }
+
+static inline CUDA_MEMCPY2D driver_plane(const gpubuf_move *move)
+{
+    return (CUDA_MEMCPY2D){
+        .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+        .srcDevice = driver_address(move->from),
+        .srcPitch = move->from_pitch,
+        .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+        .dstDevice = driver_address(move->to),
+        .dstPitch = move->to_pitch,
+        .WidthInBytes = move->bytes,
+        .Height = move->rows,
+    };
+}
+
+#if DRIVER_HAS_BATCH_TYPES
+/* Queues copies that read their sources in stream order. The driver must have the function. */
+static inline CUresult driver_copy_batch(const cuda_driver *driver, CUdeviceptr *to,
+                                         CUdeviceptr *from, size_t *bytes, size_t count,
+                                         CUstream stream)
+{
+    CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+    size_t first = 0;
+    size_t failed = 0;
+    return driver->MemcpyBatchAsync(to, from, bytes, count, &attributes, &first, 1, &failed,
+                                    stream);
+}
+#endif
 
 #endif
