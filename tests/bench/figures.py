@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Measures every target as far as this machine allows, and prints the tables.
+
+It runs `gpubuf bench` on the machine's own driver, if any, then counts driver calls on the
+stand-in and instructions under callgrind. `make figures` builds what it needs and runs it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import page
+import plot
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+BEGIN, END = "<!-- begin figures -->\n", "<!-- end figures -->\n"
+
+
+def output_of(command: list[str], **environment: str) -> Any:
+    """The JSON that a command prints under the default settings."""
+    clean = {k: v for k, v in os.environ.items() if not k.startswith("GPUBUF_")}
+    clean["GPUBUF_CONFIG"] = str(DOCS.parent / "tests/harness/empty.ini")
+    done = subprocess.run(
+        command, env={**clean, **environment}, stdout=subprocess.PIPE, check=False
+    )
+    if done.returncode:
+        sys.exit(f"figures.py: {' '.join(command)} failed")
+    return json.loads(done.stdout)
+
+
+def count(build: Path, what: str, *, instructions: bool = True) -> Any:
+    print(f"counting {Path(what).name}", file=sys.stderr)
+    command = [str(build / "tests/bench/counts"), what]
+    standin = {
+        "LD_LIBRARY_PATH": str(build / "tests/standin/lib"),
+        "GPUBUF_STANDIN_MEMORY": "24GiB",
+    }
+    if not instructions:
+        return output_of(command, **standin)
+    with tempfile.NamedTemporaryFile("r") as profile:
+        callgrind = ["valgrind", "-q", "--tool=callgrind", "--toggle-collect=counted*"]
+        found = output_of([*callgrind, f"--callgrind-out-file={profile.name}", *command], **standin)
+        total = re.search(r"^totals: ([1-9]\d*)", Path(profile.name).read_text(), re.MULTILINE)
+    if not total:
+        sys.exit("figures.py: callgrind counted nothing; is the build stripped?")
+    return {**found, "instructions": round(int(total[1]) / found["operations"], 1)}
+
+
+def measure(build: Path, traces: list[str]) -> dict[str, Any]:
+    return {
+        "bench": output_of([str(build / "tools/gpubuf/gpubuf"), "bench", "--json", *traces]),
+        "traces": {Path(path).name.split(".csv")[0]: count(build, path) for path in traces},
+        "action": count(build, "action"),
+        "workloads": count(build, "workloads", instructions=False),
+    }
+
+
+def update_docs(figures: dict[str, Any], tables: str) -> None:
+    text = (DOCS / "performance.md").read_text()
+    before, after = text[: text.index(BEGIN)], text[text.index(END) :]
+    (DOCS / "performance.md").write_text(before + BEGIN + tables + after)
+    (DOCS / "performance.json").write_text(json.dumps(figures, indent=1) + "\n")
+    (DOCS / "performance.svg").write_text(plot.draw(figures))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--update", action="store_true", help="rewrite docs/performance.*")
+    parser.add_argument("build", type=Path, help="the build tree")
+    parser.add_argument("traces", nargs="+", help="allocation logs")
+    arguments = parser.parse_args()
+    if not shutil.which("valgrind"):
+        sys.exit("figures.py: valgrind is missing (Debian: valgrind)")
+    figures = measure(arguments.build.resolve(), arguments.traces)
+    if figures["bench"]["ran_on"] == "stand-in":
+        sys.exit("figures.py: take the stand-in out of LD_LIBRARY_PATH: its times mean nothing")
+    tables = page.tables(figures)
+    print(tables, end="")
+    if arguments.update:
+        update_docs(figures, tables)
+
+
+if __name__ == "__main__":
+    main()

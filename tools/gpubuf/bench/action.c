@@ -1,0 +1,78 @@
+/* What an action costs when its three operands are current, beside a bare launch. */
+#include "tools/gpubuf/bench/experiments.h"
+#include "tools/gpubuf/bench/stage.h"
+
+#ifdef HAVE_CUDA
+#include "tools/gpubuf/bench/gpu.h"
+#endif
+
+enum {
+    OPERANDS = 3,
+    WORDS = 1024,
+    /* Fewer launches than fit in the driver's queue, so that the GPU's pace does not count. */
+    LAUNCHES = 500
+};
+
+typedef struct actions {
+    bench_stage stage;
+    size_t repeats;
+    gpubuf_operand operands[OPERANDS];
+} actions;
+
+static double prepare_and_register(void *state)
+{
+    actions *test = state;
+    const double start = bench_seconds();
+    for (size_t i = 0; i < test->repeats; i++) {
+        gpubuf_action *action = NULL;
+        MUST(gpubuf_prepare_action(test->stage.device, test->operands, OPERANDS, &action));
+        MUST(gpubuf_register_action(action));
+    }
+    return 1e9 * (bench_seconds() - start) / (double)test->repeats;
+}
+
+#ifdef HAVE_CUDA
+static double bare_launch(void *state)
+{
+    actions *test = state;
+    gpubuf_action *action = NULL;
+    MUST(gpubuf_prepare_action(test->stage.device, test->operands, OPERANDS, &action));
+    const gpu_work work = {test->operands[0].pointer, test->operands[1].pointer, 1, 1, 0};
+    const double start = bench_seconds();
+    for (size_t i = 0; i < LAUNCHES; i++) {
+        gpu_launch(test->stage.gpu, test->stage.stream, work);
+    }
+    const double seconds = bench_seconds() - start;
+    MUST(gpubuf_register_action(action));
+    MUST(gpubuf_context_synchronize(test->stage.device));
+    return 1e9 * seconds / LAUNCHES;
+}
+#endif
+
+void bench_action(bench_session *session)
+{
+    bench_row *row = bench_add_row(session, "ns", "prepare and register, 3 current operands");
+    actions test = {.repeats = session->quick ? 1000 : 500000};
+    MUST(stage_open(&test.stage, session, NULL));
+    for (size_t i = 0; i < OPERANDS; i++) {
+        gpubuf_buffer *buffer = stage_buffer(&test.stage, WORDS);
+        stage_write_buffer(&test.stage, buffer);
+        test.operands[i] = i == 0 ? gpubuf_updates(buffer) : gpubuf_reads(buffer);
+    }
+    bench_contender contenders[3] = {{"gpubuf", prepare_and_register}};
+#ifdef HAVE_CUDA
+    contenders[1] = (bench_contender){session->gpu ? "a bare launch" : NULL, bare_launch};
+#endif
+    bench_contest(session, row, contenders, &test);
+    if (session->gpu) {
+        row->verdicts[0] = bench_at_most(0.04, "of a bare launch", bench_ratio(row, 0, 1));
+    }
+    bench_verify(bench_stat(test.stage.runtime, "bytes_to_device") <=
+                     sizeof(uint32_t) * OPERANDS * WORDS,
+                 "current operands were uploaded again");
+    for (size_t i = 0; i < OPERANDS; i++) {
+        stage_verify_buffer(&test.stage, test.operands[i].buffer, "an operand changed");
+        MUST(gpubuf_buffer_release(test.operands[i].buffer));
+    }
+    stage_close(&test.stage);
+}

@@ -1,0 +1,126 @@
+/* gpubuf bench: finds what there is to run on, and runs the chosen experiments. */
+#include "tools/gpubuf/bench/allocators.h"
+#include "tools/gpubuf/bench/experiments.h"
+#include "tools/gpubuf/bench/inputs.h"
+#include "tools/gpubuf/bench/report.h"
+#include "tools/gpubuf/commands.h"
+#include "tools/gpubuf/progress.h"
+
+#ifdef HAVE_CUDA
+#include "tools/gpubuf/bench/gpu.h"
+#define WITH_CUDA(experiment) experiment
+#else
+#define WITH_CUDA(experiment) NULL
+#endif
+
+#include <stdlib.h>
+#include <string.h>
+
+static const struct experiment {
+    const char *id;
+    bench_experiment *run;
+    const char *gpu_target; /* NULL if it needs no GPU */
+} experiments[] = {
+    {"traces", bench_traces, NULL},
+    {"churn", bench_churn, NULL},
+    {"action", bench_action, NULL},
+    {"dependency", WITH_CUDA(bench_dependency), "within 10% of a hand-written record and wait"},
+    {"transfer", WITH_CUDA(bench_transfer), "97% of raw page-locked copies"},
+    {"pageable", WITH_CUDA(bench_pageable), "5 times the driver's rate up, and 3 times down"},
+    {"strided", WITH_CUDA(bench_strided), "within 15% of the best valid method"},
+    {"pipeline", WITH_CUDA(bench_pipeline), "95% of three streams by hand, and twice one stream"},
+    {"unified", WITH_CUDA(bench_unified), "4 times managed memory that is left to fault"},
+};
+
+static void log_errors_only(void *user, gpubuf_log_level level, const char *message)
+{
+    (void)user;
+    if (level == GPUBUF_LOG_ERROR) {
+        cli_fail("%s", message);
+    }
+}
+
+/* Gives the GPU's name, or NULL. */
+static const char *find_machine(bench_session *session)
+{
+    gpubuf_runtime *runtime = NULL;
+    gpubuf_context *context = NULL;
+    const char *name = NULL;
+    MUST(bench_open(session, NULL, &runtime));
+    /* Each round opens a runtime, and would repeat this one's warnings. */
+    gpubuf_set_logger(log_errors_only, NULL);
+    MUST(gpubuf_context_create(runtime, GPUBUF_DEFAULT_DEVICE, &context));
+    session->device = gpubuf_context_device(context);
+#ifdef HAVE_CUDA
+    if (gpubuf_has_device(runtime)) {
+        gpu_open(session);
+        name = session->gpu->name;
+    }
+#endif
+    MUST(gpubuf_context_release(context));
+    MUST(gpubuf_close(runtime));
+    return name;
+}
+
+static void run_experiments(bench_session *session, const struct experiment *first)
+{
+    for (; session->step < session->steps; session->step++) {
+        const struct experiment *experiment = first + session->step;
+        session->id = experiment->id;
+        if (session->gpu || !experiment->gpu_target) {
+            experiment->run(session);
+        } else {
+            bench_skip(bench_add_row(session, NULL, "target: %s", experiment->gpu_target),
+                       "needs a GPU");
+        }
+    }
+    progress_clear();
+}
+
+static int run(const cli_arguments *arguments)
+{
+    const char *only = cli_value(arguments, "only");
+    const char *peer = cli_value(arguments, "peer");
+    const struct experiment *first = experiments;
+    while (only && strcmp(first->id, only) != 0) {
+        if (++first == experiments + COUNT_OF(experiments)) {
+            return cli_misuse(arguments->command, "there is no experiment '%s'", only);
+        }
+    }
+    bench_session session = {.arguments = arguments, .steps = only ? 1 : COUNT_OF(experiments)};
+    const char *gpu_name = find_machine(&session);
+    session.quick = cli_value(arguments, "quick") || session.machine == MACHINE_STANDIN;
+    session.rounds = session.quick ? 2 : MOST_ROUNDS;
+    if (peer && !session.gpu) {
+        return cli_fail("bench: --peer needs a GPU");
+    }
+    session.peer = peer ? allocators_load_peer(peer) : NULL;
+    inputs_load(&session);
+    run_experiments(&session, first);
+    (arguments->json ? report_json : report_text)(&session, gpu_name);
+    inputs_free(&session);
+    free(session.rows);
+#ifdef HAVE_CUDA
+    if (session.gpu) {
+        gpu_close(session.gpu);
+    }
+#endif
+    return EXIT_SUCCESS;
+}
+
+const cli_command bench_command = {
+    .name = "bench",
+    .operand = "[TRACE]...",
+    .operand_repeats = true,
+    .summary = "Measure gpubuf beside its baselines on this machine",
+    .details = "Each row is timed in interleaved rounds and verified. With no GPU, only the rows\n"
+               "that need none run. With no TRACE, it replays the installed samples, or else a\n"
+               "generated trace. The experiments are traces, churn, action, dependency, transfer,\n"
+               "pageable, strided, pipeline and unified.\n",
+    .takes_config = true,
+    .takes_json = true,
+    .flags = {{"only", "EXPERIMENT", "run that one alone"},
+              {"quick", NULL, "use small sizes, to test the code; no target is judged"},
+              {"peer", "LIBRARY", "replay the traces on that allocator too"}},
+    .run = run,
+};

@@ -1,0 +1,33 @@
+/* Checks that live blocks do not overlap. */
+#include "tools/gpubuf/bench/extents.h"
+
+#include "tools/gpubuf/bench/session.h"
+
+#include <stdlib.h>
+
+static int compare_starts(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t)((const bench_extent *)left)->pointer;
+    const uintptr_t b = (uintptr_t)((const bench_extent *)right)->pointer;
+    return (a > b) - (a < b);
+}
+
+void extents_verify(const bench_extent *blocks, size_t count)
+{
+    bench_extent *live = bench_calloc(count, sizeof(*live));
+    size_t live_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (blocks[i].pointer) {
+            live[live_count++] = blocks[i];
+        }
+    }
+    qsort(live, live_count, sizeof(*live), compare_starts);
+    uintptr_t end = 0;
+    for (size_t i = 0; i < live_count; i++) {
+        const uintptr_t start = (uintptr_t)live[i].pointer;
+        bench_verify(start % GPUBUF_ALIGNMENT == 0, "a block is misaligned");
+        bench_verify(start >= end, "two live blocks overlap");
+        end = start + live[i].bytes;
+    }
+    free(live);
+}

@@ -1,0 +1,17 @@
+/* Where the benchmark's traces come from. */
+#ifndef BENCH_INPUTS_H
+#define BENCH_INPUTS_H
+
+#include "tools/gpubuf/bench/session.h"
+#include "tools/gpubuf/trace/trace.h"
+
+typedef struct named_trace {
+    char name[48];
+    trace events;
+} named_trace;
+
+/* Reads the operands; with none, the installed samples; with none, or --quick, makes one up. */
+void inputs_load(bench_session *session);
+void inputs_free(bench_session *session);
+
+#endif
