@@ -82,6 +82,7 @@ include plugins/flow/check/local.am
 include plugins/flow/timeline/local.am
 include conf/local.am
 include tools/gpubuf/local.am
+include tools/gpubuf/bench/local.am
 include interop/local.am
 include python/local.am
 include examples/local.am

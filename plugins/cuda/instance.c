@@ -162,7 +162,7 @@ static CUresult open_scope(const cuda_driver *driver, CUcontext context, cuda_sc
 gpubuf_status cuda_enter(cuda_instance *cuda, int place, cuda_scope *scope)
 {
     CUcontext context = NULL;
-    scope->device = place == GPUBUF_HOST ? home_device(cuda) : place;
+    *scope = (cuda_scope){.device = place == GPUBUF_HOST ? home_device(cuda) : place};
     const gpubuf_status status = cuda_context(cuda, scope->device, &context);
     if (status) {
         return status;

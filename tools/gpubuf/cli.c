@@ -180,13 +180,14 @@ static int parse(cli_arguments *arguments, int count, char *const *words)
             if (status != KEEP_GOING) {
                 return status;
             }
-        } else if (command->operand && !arguments->operand) {
-            arguments->operand = word;
+        } else if (command->operand && arguments->operand_count < (command->operand_repeats ? CLI_MAX_OPERANDS : 1)) {
+            arguments->operands[arguments->operand_count++] = word;
+            arguments->operand = arguments->operands[0];
         } else {
             return cli_misuse(command, "%s did not expect '%s'", command->name, word);
         }
     }
-    if (command->operand && !arguments->operand) {
+    if (command->operand && !command->operand_repeats && !arguments->operand) {
         return cli_misuse(command, "%s needs %s", command->name, command->operand);
     }
     return KEEP_GOING;

@@ -10,6 +10,7 @@ enum {
     EXIT_USAGE = 2, /* beside EXIT_SUCCESS and EXIT_FAILURE */
     CLI_MAX_FLAGS = 8,
     CLI_MAX_OVERRIDES = 256,
+    CLI_MAX_OPERANDS = 1024,
 };
 
 /* A flag of one command. A NULL name ends the list. */
@@ -24,6 +25,7 @@ typedef struct cli_arguments cli_arguments;
 typedef struct cli_command {
     const char *name;
     const char *operand; /* what the help calls its one operand, or NULL if it takes none */
+    bool operand_repeats; /* it takes any number of them instead, even none */
     const char *summary; /* one line, for `gpubuf --help` */
     const char *details; /* NULL, or paragraphs for its own help, ending with a newline */
     bool takes_config;   /* --config and --set */
@@ -35,6 +37,8 @@ typedef struct cli_command {
 struct cli_arguments {
     const cli_command *command;
     const char *operand;
+    const char *operands[CLI_MAX_OPERANDS]; /* all of them; `operand` is the first */
+    size_t operand_count;
     const char *config;                           /* NULL: search */
     const char *overrides[CLI_MAX_OVERRIDES + 1]; /* each --set, then NULL */
     bool json;
