@@ -182,7 +182,7 @@ gpubuf_status driver_load(cuda_driver *driver, driver_fail *fail)
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library) {
         return fail(GPUBUF_ERROR_NO_DEVICE, "no CUDA driver: %s; install the NVIDIA driver",
-                    dlerror()); /* NOLINT(concurrency-mt-unsafe): it is per thread */
+                    dlerror());
     }
     const gpubuf_status status = start(driver, library, fail);
     dlclose(library);

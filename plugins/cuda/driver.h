@@ -103,7 +103,7 @@ static inline CUdeviceptr driver_address(const void *pointer)
 static inline void *driver_pointer(CUdeviceptr address)
 {
     return (
-        void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): addresses are unified */
+        void *)(uintptr_t)address;
 }
 
 static inline CUDA_MEMCPY2D driver_plane(const gpubuf_move *move)
