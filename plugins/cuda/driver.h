@@ -102,8 +102,7 @@ static inline CUdeviceptr driver_address(const void *pointer)
 
 static inline void *driver_pointer(CUdeviceptr address)
 {
-    return (
-        void *)(uintptr_t)address;
+    return (void *)(uintptr_t)address;
 }
 
 static inline CUDA_MEMCPY2D driver_plane(const gpubuf_move *move)

@@ -48,8 +48,12 @@ def count(build: Path, what: str, *, instructions: bool = True) -> Any:
         return output_of(command, **standin)
     with tempfile.NamedTemporaryFile("r") as profile:
         callgrind = ["valgrind", "-q", "--tool=callgrind", "--toggle-collect=counted*"]
-        found = output_of([*callgrind, f"--callgrind-out-file={profile.name}", *command], **standin)
-        total = re.search(r"^totals: ([1-9]\d*)", Path(profile.name).read_text(), re.MULTILINE)
+        found = output_of(
+            [*callgrind, f"--callgrind-out-file={profile.name}", *command], **standin
+        )
+        total = re.search(
+            r"^totals: ([1-9]\d*)", Path(profile.name).read_text(), re.MULTILINE
+        )
     if not total:
         sys.exit("figures.py: callgrind counted nothing; is the build stripped?")
     return {**found, "instructions": round(int(total[1]) / found["operations"], 1)}
@@ -57,8 +61,12 @@ def count(build: Path, what: str, *, instructions: bool = True) -> Any:
 
 def measure(build: Path, traces: list[str]) -> dict[str, Any]:
     return {
-        "bench": output_of([str(build / "tools/gpubuf/gpubuf"), "bench", "--json", *traces]),
-        "traces": {Path(path).name.split(".csv")[0]: count(build, path) for path in traces},
+        "bench": output_of(
+            [str(build / "tools/gpubuf/gpubuf"), "bench", "--json", *traces]
+        ),
+        "traces": {
+            Path(path).name.split(".csv")[0]: count(build, path) for path in traces
+        },
         "action": count(build, "action"),
         "workloads": count(build, "workloads", instructions=False),
     }
@@ -74,7 +82,9 @@ def update_docs(figures: dict[str, Any], tables: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--update", action="store_true", help="rewrite docs/performance.*")
+    parser.add_argument(
+        "--update", action="store_true", help="rewrite docs/performance.*"
+    )
     parser.add_argument("build", type=Path, help="the build tree")
     parser.add_argument("traces", nargs="+", help="allocation logs")
     arguments = parser.parse_args()
@@ -82,7 +92,9 @@ def main() -> None:
         sys.exit("figures.py: valgrind is missing (Debian: valgrind)")
     figures = measure(arguments.build.resolve(), arguments.traces)
     if figures["bench"]["ran_on"] == "stand-in":
-        sys.exit("figures.py: take the stand-in out of LD_LIBRARY_PATH: its times mean nothing")
+        sys.exit(
+            "figures.py: take the stand-in out of LD_LIBRARY_PATH: its times mean nothing"
+        )
     tables = page.tables(figures)
     print(tables, end="")
     if arguments.update:

@@ -20,21 +20,34 @@ TARGETS = {
     "cold": ("First, cold pass", "no slower than PyTorch's"),
     "action": ("Prepare and register, 3 current operands", "4% of a bare launch"),
     "dependency": ("A dependency across streams", "within 10% of a record and a wait"),
-    "transfer": ("Upload and download, 16 MiB or more", "97% of raw page-locked copies"),
+    "transfer": (
+        "Upload and download, 16 MiB or more",
+        "97% of raw page-locked copies",
+    ),
     "pageable": ("Wrapped pageable memory, 512 MiB", "5x `cuMemcpy` up, 3x down"),
-    "strided": ("Strided, tiled and 1,024 small copies", "within 15% of the best method"),
-    "pipeline": ("Upload, compute and download pipeline", "95% of three streams, 2x serial"),
+    "strided": (
+        "Strided, tiled and 1,024 small copies",
+        "within 15% of the best method",
+    ),
+    "pipeline": (
+        "Upload, compute and download pipeline",
+        "95% of three streams, 2x serial",
+    ),
     "unified": ("`unified` with declared ranges", "4x managed memory left to fault"),
 }
 
 
 def rows_of(figures: dict[str, Any], row_id: str) -> list[Any]:
-    return [row for row in figures["bench"]["rows"] if row["id"] == row_id and row["ran_on"]]
+    return [
+        row for row in figures["bench"]["rows"] if row["id"] == row_id and row["ran_on"]
+    ]
 
 
 def figure_of(figures: dict[str, Any], row_id: str, trace: str) -> Any:
     """gpubuf's figure in that row of a trace, or None."""
-    rows = [row for row in rows_of(figures, row_id) if row["subject"].endswith(f", {trace}")]
+    rows = [
+        row for row in rows_of(figures, row_id) if row["subject"].endswith(f", {trace}")
+    ]
     return rows[0]["figures"][0] if rows and rows[0]["figures"][0]["median"] else None
 
 
@@ -62,7 +75,11 @@ def judged(text: str, target: str, *, met: bool) -> str:
 
 
 def measures_without_gpu(figures: dict[str, Any]) -> dict[str, str]:
-    traces, action, costs = figures["traces"].values(), figures["action"], figures["workloads"]
+    traces, action, costs = (
+        figures["traces"].values(),
+        figures["action"],
+        figures["workloads"],
+    )
     churn = rows_of(figures, "churn")[0]
     scaling = churn["targets"][0]
     limits = [row["targets"][0] for row in rows_of(figures, "limit")]
@@ -74,7 +91,8 @@ def measures_without_gpu(figures: dict[str, Any]) -> dict[str, str]:
             f"{sum(each['calls'] for each in traces)} driver calls",
             f"{MOST_ALLOCATION_INSTRUCTIONS} and none",
             met=all(
-                each["instructions"] <= MOST_ALLOCATION_INSTRUCTIONS and not each["calls"]
+                each["instructions"] <= MOST_ALLOCATION_INSTRUCTIONS
+                and not each["calls"]
                 for each in traces
             ),
         ),
@@ -85,7 +103,9 @@ def measures_without_gpu(figures: dict[str, Any]) -> dict[str, str]:
             met=scaling["outcome"] == "met",
         ),
         "limit": judged(
-            f"1.02x completes {reached} of {len(limits)} traces", "all", met=reached == len(limits)
+            f"1.02x completes {reached} of {len(limits)} traces",
+            "all",
+            met=reached == len(limits),
         ),
         "reserved-mean": f"{rows_of(figures, 'reserved-mean')[0]['figures'][0]['median']:.3f}x "
         "peak live, the mean over the traces",
@@ -94,7 +114,8 @@ def measures_without_gpu(figures: dict[str, Any]) -> dict[str, str]:
             f"{spread(rows_of(figures, 'action')[0]['figures'][0])} ns; "
             f"{number(action['instructions'])} instructions, {action['calls']} driver calls",
             f"{MOST_ACTION_INSTRUCTIONS} and none",
-            met=action["instructions"] <= MOST_ACTION_INSTRUCTIONS and not action["calls"],
+            met=action["instructions"] <= MOST_ACTION_INSTRUCTIONS
+            and not action["calls"],
         ),
         "dependency": f"{links['records']} records, {links['waits']} waits and "
         f"{links['calls'] - links['records'] - links['waits']} other calls for 100 dependencies",
@@ -117,7 +138,9 @@ def on_gpu(figures: dict[str, Any], row_id: str) -> str:
         for target in row["targets"]
         if target["value"] is not None
     ]
-    return "<br>".join(results) or ("not run beside PyTorch" if rows else "not run on a GPU")
+    return "<br>".join(results) or (
+        "not run beside PyTorch" if rows else "not run on a GPU"
+    )
 
 
 def table(heads: list[str], rows: Iterable[list[str]]) -> str:
@@ -149,7 +172,10 @@ def tables(figures: dict[str, Any]) -> str:
     measures = measures_without_gpu(figures)
     targets = table(
         ["Work", "Target on a GPU", "On a GPU", "Measure that needs no GPU"],
-        ([*words, on_gpu(figures, key), measures[key]] for key, words in TARGETS.items()),
+        (
+            [*words, on_gpu(figures, key), measures[key]]
+            for key, words in TARGETS.items()
+        ),
     )
     heads = ["Trace", "Warm, ns", "Instructions", "Reserved", "Smallest limit"]
     traces = table(

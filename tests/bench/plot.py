@@ -21,16 +21,25 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
 
 
-def panel(position: int, title: str, bars: list[Bar | None], target: float = 0) -> list[str]:
+def panel(
+    position: int, title: str, bars: list[Bar | None], target: float = 0
+) -> list[str]:
     left = LABELS + position * (PANEL + GAP)
     bottom = TOP + LINE * len(bars)
-    scale = (PANEL - ROOM_FOR_VALUE) / max(target, 1, *(bar.high for bar in bars if bar))
+    scale = (PANEL - ROOM_FOR_VALUE) / max(
+        target, 1, *(bar.high for bar in bars if bar)
+    )
     parts = [text(left, TOP - 12, title, 'font-weight="bold"')]
     if target:
         x = left + target * scale
         parts += [
             f'<path d="M{x:.1f} {TOP}V{bottom + 4}" stroke="#b3541e" stroke-dasharray="4 3"/>',
-            text(x, bottom + 18, f"target: at most {target}", 'text-anchor="middle" fill="#b3541e"'),
+            text(
+                x,
+                bottom + 18,
+                f"target: at most {target}",
+                'text-anchor="middle" fill="#b3541e"',
+            ),
         ]
     for line, bar in enumerate(bars):
         if not bar:
@@ -51,7 +60,9 @@ def draw(figures: dict[str, Any]) -> str:
     def bars(row_id: str, base: float = 0, scale: float = 1) -> list[Bar | None]:
         found = (page.figure_of(figures, row_id, name) for name in names)
         return [
-            Bar(*((each[key] - base) * scale for key in ("median", "low", "high"))) if each else None
+            Bar(*((each[key] - base) * scale for key in ("median", "low", "high")))
+            if each
+            else None
             for each in found
         ]
 
@@ -62,10 +73,19 @@ def draw(figures: dict[str, Any]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(16, 26, f"The pool on each trace{where}", 'font-size="17" font-weight="bold"'),
-        text(16, 46, f"{page.hardware(figures)}. Less is better; lines span the rounds."),
+        text(
+            16,
+            26,
+            f"The pool on each trace{where}",
+            'font-size="17" font-weight="bold"',
+        ),
+        text(
+            16, 46, f"{page.hardware(figures)}. Less is better; lines span the rounds."
+        ),
         *(
-            text(LABELS - 8, TOP + LINE * line + LINE / 2 + 4, name, 'text-anchor="end"')
+            text(
+                LABELS - 8, TOP + LINE * line + LINE / 2 + 4, name, 'text-anchor="end"'
+            )
             for line, name in enumerate(names)
         ),
         *panel(0, "Warm allocate or free, ns", bars("warm")),

@@ -32,7 +32,13 @@ def build_peer(torch: ModuleType, library: Path) -> None:
     command += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     command += [f"-I{folder}" for folder in (ROOT, ROOT / "core/include")]
     command += [f"-isystem{folder / 'include'}" for folder in (own, toolkit)]
-    command += [str(SOURCE), "-o", str(library), f"-L{own / 'lib'}", f"-Wl,-rpath,{own / 'lib'}"]
+    command += [
+        str(SOURCE),
+        "-o",
+        str(library),
+        f"-L{own / 'lib'}",
+        f"-Wl,-rpath,{own / 'lib'}",
+    ]
     # The CUDA runtime comes with libc10_cuda, so that there is only PyTorch's own.
     subprocess.run([*command, "-lc10_cuda", "-lc10"], check=True)
 
@@ -49,7 +55,9 @@ def main(arguments: list[str]) -> int:
     if not torch.cuda.is_available():
         print("pytorch.py: PyTorch sees no GPU", file=sys.stderr)
         return SKIPPED
-    stock = {k: v for k, v in os.environ.items() if k not in (SETTING, "PYTORCH_ALLOC_CONF")}
+    stock = {
+        k: v for k, v in os.environ.items() if k not in (SETTING, "PYTORCH_ALLOC_CONF")
+    }
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "pytorch.so")
         build_peer(torch, library)

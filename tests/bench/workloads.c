@@ -112,7 +112,8 @@ WORKLOAD(column, STACK_pool)
 WORKLOAD(ranges, STACK_pool)
 {
     for (size_t i = 0; i < WORKLOAD_RANGES; i++) {
-        action_touch(on->host, gpubuf_range(on->buffer, GPUBUF_WRITE, i * 4096 + i * i % 997, 1024));
+        action_touch(on->host,
+                     gpubuf_range(on->buffer, GPUBUF_WRITE, i * 4096 + i * i % 997, 1024));
     }
     count_read(on->device, on->buffer);
 }
@@ -137,7 +138,8 @@ WORKLOAD(pipeline, STACK_pool)
 WORKLOAD(unified, STACK_unified)
 {
     for (size_t i = 0; i < WORKLOAD_STALE_RANGES; i++) {
-        action_touch(on->host, gpubuf_range(on->buffer, GPUBUF_WRITE, (i * i + 1) * 2 * CHUNK, CHUNK));
+        action_touch(on->host,
+                     gpubuf_range(on->buffer, GPUBUF_WRITE, (i * i + 1) * 2 * CHUNK, CHUNK));
     }
     count_read(on->device, on->buffer);
 }

@@ -5,7 +5,16 @@ import unittest
 
 from harness import BUILD, ON_STANDIN, CommandTest
 
-CPU_ROWS = {"warm", "cold", "reserved", "reserved-mean", "limit", "tight", "churn", "action"}
+CPU_ROWS = {
+    "warm",
+    "cold",
+    "reserved",
+    "reserved-mean",
+    "limit",
+    "tight",
+    "churn",
+    "action",
+}
 GPU_ROWS = {"dependency", "transfer", "pageable", "strided", "pipeline", "unified"}
 ON_CPU = ("--set", "pool.upstream=host")
 MOCK_PEER = BUILD / "tests/bench/.libs/mock-peer.so"
@@ -13,7 +22,9 @@ MOCK_PEER = BUILD / "tests/bench/.libs/mock-peer.so"
 
 class Bench(CommandTest):
     def report(self, *words, **environment):
-        return json.loads(self.gpubuf("bench", "--quick", "--json", *words, **environment).stdout)
+        return json.loads(
+            self.gpubuf("bench", "--quick", "--json", *words, **environment).stdout
+        )
 
     def write_trace(self, name, size):
         rows = f"allocate,0x1,{size},0\nallocate,0x2,{size},1\nfree,0x1,{size},0\n"
@@ -22,10 +33,16 @@ class Bench(CommandTest):
 
     def test_without_a_gpu_the_other_rows_say_so(self):
         rows = self.report(*ON_CPU)["rows"]
-        self.assertEqual({row["id"] for row in rows if row["ran_on"] == "cpu"}, CPU_ROWS)
-        self.assertEqual({row["id"] for row in rows if row["not_run"] == "needs a GPU"}, GPU_ROWS)
+        self.assertEqual(
+            {row["id"] for row in rows if row["ran_on"] == "cpu"}, CPU_ROWS
+        )
+        self.assertEqual(
+            {row["id"] for row in rows if row["not_run"] == "needs a GPU"}, GPU_ROWS
+        )
         for figure in (figure for row in rows for figure in row["figures"]):
-            self.assertTrue(0 < figure["low"] <= figure["median"] <= figure["high"], figure)
+            self.assertTrue(
+                0 < figure["low"] <= figure["median"] <= figure["high"], figure
+            )
 
     @unittest.skipUnless(ON_STANDIN, "needs the stand-in driver")
     def test_on_the_standin_every_row_runs_and_none_is_judged(self):
@@ -35,7 +52,9 @@ class Bench(CommandTest):
             self.assertEqual({row["id"] for row in report["rows"]}, CPU_ROWS | GPU_ROWS)
             for row in report["rows"]:
                 self.assertEqual(row["ran_on"], "stand-in", row)
-                self.assertLessEqual({each["outcome"] for each in row["targets"]}, {"not judged"})
+                self.assertLessEqual(
+                    {each["outcome"] for each in row["targets"]}, {"not judged"}
+                )
                 if row["id"] in GPU_ROWS:
                     self.assertGreater(len(row["figures"]), 1, row)
         text = self.gpubuf("bench", "--only", "action").stdout
@@ -45,21 +64,37 @@ class Bench(CommandTest):
     def test_each_trace_has_its_rows_and_the_mean_is_theirs(self):
         names = self.write_trace("a.csv", 2**28), self.write_trace('b".csv', 2**20)
         rows = self.report(*ON_CPU, "--only", "traces", *names)["rows"]
-        found = {(row["id"], row["subject"]): row["figures"][0]["median"] for row in rows if row["figures"]}
+        found = {
+            (row["id"], row["subject"]): row["figures"][0]["median"]
+            for row in rows
+            if row["figures"]
+        }
         self.assertEqual(found["limit", "smallest limit, a"], 1.02)
-        mean = (found["reserved", "no limit, a"] + found["reserved", 'no limit, b"']) / 2
-        self.assertAlmostEqual(found["reserved-mean", "no limit, mean over the traces"], mean, 3)
+        mean = (
+            found["reserved", "no limit, a"] + found["reserved", 'no limit, b"']
+        ) / 2
+        self.assertAlmostEqual(
+            found["reserved-mean", "no limit, mean over the traces"], mean, 3
+        )
 
     def test_a_full_run_judges_its_targets(self):
         trace = self.write_trace("a.csv", 2**28)
         text = self.gpubuf("bench", *ON_CPU, "--only", "traces", trace).stdout
         self.assertIn("target at most 1.02: met", text)
-        text = self.gpubuf("bench", *ON_CPU, "--only", "traces", self.write_trace("b.csv", 1)).stdout
+        text = self.gpubuf(
+            "bench", *ON_CPU, "--only", "traces", self.write_trace("b.csv", 1)
+        ).stdout
         self.assertIn("target at most 1.02: missed", text)
 
     @unittest.skipUnless(ON_STANDIN, "needs the stand-in driver")
     def test_a_peer_is_measured_and_verified(self):
-        words = ("--only", "traces", "--peer", MOCK_PEER, self.write_trace("a.csv", 2**24))
+        words = (
+            "--only",
+            "traces",
+            "--peer",
+            MOCK_PEER,
+            self.write_trace("a.csv", 2**24),
+        )
         warm = self.report(*words)["rows"][0]
         names = [figure["name"] for figure in warm["figures"]]
         self.assertEqual(names, ["gpubuf", "a mock", "cudaMallocAsync"])
@@ -69,11 +104,15 @@ class Bench(CommandTest):
         self.assertEqual(result.stdout, "")
 
     def test_bad_input_is_named(self):
-        self.assertIn("'chrun'", self.gpubuf("bench", "--only", "chrun", status=2).stderr)
+        self.assertIn(
+            "'chrun'", self.gpubuf("bench", "--only", "chrun", status=2).stderr
+        )
         self.assertIn("absent.csv", self.gpubuf("bench", "absent.csv", status=1).stderr)
         empty = self.write_trace("empty.csv", 0)
         self.assertIn("allocates nothing", self.gpubuf("bench", empty, status=1).stderr)
-        self.assertIn("--peer", self.gpubuf("bench", "--peer", "./absent.so", status=1).stderr)
+        self.assertIn(
+            "--peer", self.gpubuf("bench", "--peer", "./absent.so", status=1).stderr
+        )
 
 
 if __name__ == "__main__":

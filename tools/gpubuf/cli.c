@@ -180,7 +180,8 @@ static int parse(cli_arguments *arguments, int count, char *const *words)
             if (status != KEEP_GOING) {
                 return status;
             }
-        } else if (command->operand && arguments->operand_count < (command->operand_repeats ? CLI_MAX_OPERANDS : 1)) {
+        } else if (command->operand &&
+                   arguments->operand_count < (command->operand_repeats ? CLI_MAX_OPERANDS : 1)) {
             arguments->operands[arguments->operand_count++] = word;
             arguments->operand = arguments->operands[0];
         } else {

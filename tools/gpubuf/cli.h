@@ -24,12 +24,12 @@ typedef struct cli_arguments cli_arguments;
 
 typedef struct cli_command {
     const char *name;
-    const char *operand; /* what the help calls its one operand, or NULL if it takes none */
+    const char *operand;  /* what the help calls its one operand, or NULL if it takes none */
     bool operand_repeats; /* it takes any number of them instead, even none */
-    const char *summary; /* one line, for `gpubuf --help` */
-    const char *details; /* NULL, or paragraphs for its own help, ending with a newline */
-    bool takes_config;   /* --config and --set */
-    bool takes_json;     /* --json */
+    const char *summary;  /* one line, for `gpubuf --help` */
+    const char *details;  /* NULL, or paragraphs for its own help, ending with a newline */
+    bool takes_config;    /* --config and --set */
+    bool takes_json;      /* --json */
     cli_flag flags[CLI_MAX_FLAGS];
     int (*run)(const cli_arguments *arguments); /* returns the exit status */
 } cli_command;

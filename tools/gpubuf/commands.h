@@ -9,5 +9,6 @@ extern const cli_command tune_command;
 extern const cli_command check_command;
 extern const cli_command config_command;
 extern const cli_command info_command;
+extern const cli_command bench_command;
 
 #endif

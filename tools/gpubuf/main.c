@@ -8,7 +8,8 @@
 
 /* In the order of the help. */
 static const cli_command *const commands[] = {
-    &info_command, &config_command, &check_command, &replay_command, &tune_command, NULL,
+    &info_command, &config_command, &check_command, &replay_command,
+    &tune_command, &bench_command,  NULL,
 };
 
 static int print_help(void)

@@ -110,7 +110,8 @@ static double by_gpubuf(void *state)
     gpubuf_operand all = gpubuf_reads(test->buffer);
     gpubuf_action *action = NULL;
     const double start = bench_seconds();
-    const uint32_t *side = stage_prepare(down ? test->stage.host : test->stage.device, &all, &action);
+    const uint32_t *side =
+        stage_prepare(down ? test->stage.host : test->stage.device, &all, &action);
     if (!down) {
         MUST(gpubuf_context_synchronize(test->stage.device));
     }

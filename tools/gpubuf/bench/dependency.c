@@ -46,7 +46,8 @@ static double by_hand(void *state)
     GPU_CALL(gpu, StreamSynchronize, test->streams[0]);
     const double start = bench_seconds();
     for (size_t i = 0; i < test->links; i++) {
-        gpu_launch(gpu, test->streams[i % 2], (gpu_work){test->raw + i + 1, test->raw + i, 1, 1, 0});
+        gpu_launch(gpu, test->streams[i % 2],
+                   (gpu_work){test->raw + i + 1, test->raw + i, 1, 1, 0});
         GPU_CALL(gpu, EventRecord, test->event, test->streams[i % 2]);
         GPU_CALL(gpu, StreamWaitEvent, test->streams[(i + 1) % 2], test->event, 0);
     }

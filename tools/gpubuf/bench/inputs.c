@@ -42,8 +42,8 @@ static bool read_samples(bench_session *session)
         return false;
     }
     char pattern[sizeof(folder) + sizeof(samples)];
-    (void)snprintf(pattern, sizeof(pattern), "%.*s%s",
-                   (int)(strrchr(folder, '/') - folder), folder, samples);
+    (void)snprintf(pattern, sizeof(pattern), "%.*s%s", (int)(strrchr(folder, '/') - folder), folder,
+                   samples);
     glob_t found;
     const bool any = glob(pattern, 0, NULL, &found) == 0;
     if (any) {

@@ -29,9 +29,9 @@ static double by_gpubuf(void *state)
                                      gpubuf_range(test->input, GPUBUF_READ, at, test->chunk)};
         gpubuf_action *action = NULL;
         MUST(gpubuf_prepare_action(stage->device, operands, 2, &action));
-        gpu_launch(stage->gpu, stage->stream,
-                   (gpu_work){operands[0].pointer, operands[1].pointer, test->chunk, 1,
-                              test->hold_ns});
+        gpu_launch(
+            stage->gpu, stage->stream,
+            (gpu_work){operands[0].pointer, operands[1].pointer, test->chunk, 1, test->hold_ns});
         MUST(gpubuf_register_action(action));
         const gpubuf_operand result = gpubuf_range(test->output, GPUBUF_READ, at, test->chunk);
         MUST(gpubuf_prefetch(stage->host, &result, 1));
@@ -59,9 +59,9 @@ static double by_hand(pipeline *test, CUstream up, CUstream down)
     for (size_t at = 0; at < test->words; at += test->chunk) {
         gpu_copy(stage->gpu, up, test->device_in + at, test->host_in + at, test->chunk);
         follow(test, stage->stream, up);
-        gpu_launch(stage->gpu, stage->stream,
-                   (gpu_work){test->device_out + at, test->device_in + at, test->chunk, 1,
-                              test->hold_ns});
+        gpu_launch(
+            stage->gpu, stage->stream,
+            (gpu_work){test->device_out + at, test->device_in + at, test->chunk, 1, test->hold_ns});
         follow(test, down, stage->stream);
         gpu_copy(stage->gpu, down, test->host_out + at, test->device_out + at, test->chunk);
     }

@@ -121,6 +121,7 @@ void bench_contest(const bench_session *session, bench_row *row, const bench_con
         }
     }
     for (size_t who = 0; who < count; who++) {
-        row->figures[who] = bench_summarize(contenders[who].name, samples[who] + 1, session->rounds);
+        row->figures[who] =
+            bench_summarize(contenders[who].name, samples[who] + 1, session->rounds);
     }
 }

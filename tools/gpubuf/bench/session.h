@@ -54,14 +54,14 @@ typedef struct bench_session {
     struct bench_peer *peer; /* NULL without --peer */
     struct named_trace *traces;
     size_t trace_count;
-    const char *id;          /* of the experiment in progress */
+    const char *id; /* of the experiment in progress */
     size_t step, steps;
     bench_row *rows;
     size_t row_count;
 } bench_session;
 
 typedef struct bench_contender {
-    const char *name;            /* NULL ends a list */
+    const char *name;           /* NULL ends a list */
     double (*run)(void *state); /* does the work once, verifies it, and gives its figure */
 } bench_contender;
 

@@ -75,8 +75,8 @@ static bool add_unlimited_rows(field *self)
     bench_row *row = add_row(self, "warm", "ns", "allocate or free, ", found.warm, self->count);
     for (size_t who = 1; who < self->count; who++) {
         const bench_allocator *other = &self->allocators[who];
-        const char *measure = other->takes_limit ? "times faster than the peer"
-                                                 : "times faster than cudaMallocAsync";
+        const char *measure =
+            other->takes_limit ? "times faster than the peer" : "times faster than cudaMallocAsync";
         row->verdicts[who - 1] =
             bench_at_least(other->warm_target, measure, bench_ratio(row, who, 0));
     }
@@ -122,8 +122,8 @@ static void add_limited_rows(const field *self)
         bench_at_most(1.02, reserved_unit, limits[0]);
     figures found;
     const bool ran = finite && run_rounds(self, finite, limits, &found);
-    bench_row *row =
-        add_row(self, "tight", "ns", "allocate or free at that limit, ", found.warm, ran ? finite : 0);
+    bench_row *row = add_row(self, "tight", "ns", "allocate or free at that limit, ", found.warm,
+                             ran ? finite : 0);
     if (!ran) {
         bench_skip(row, "no limit up to twice the peak was always enough");
     }
