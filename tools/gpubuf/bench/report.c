@@ -3,7 +3,7 @@
 
 #include "tools/gpubuf/json.h"
 
-#include <string.h>
+#include <math.h>
 
 static const char *const machine_names[] = {
     [MACHINE_CPU] = "cpu", [MACHINE_STANDIN] = "stand-in", [MACHINE_GPU] = "gpu"};
@@ -70,6 +70,10 @@ static void print_row(const bench_session *session, const bench_row *row)
     printf("\n%s: %s [%s]\n", row->id, row->subject, machine_names[session->machine]);
     for (size_t i = 0; i < figure_count(row); i++) {
         const bench_figure *figure = &row->figures[i];
+        if (!isfinite(figure->median)) {
+            printf("  %-32s %10s\n", figure->name, "none");
+            continue;
+        }
         printf("  %-32s %10.4g %s", figure->name, figure->median, row->unit);
         if (figure->low < figure->high) {
             printf("  (%.4g to %.4g)", figure->low, figure->high);
