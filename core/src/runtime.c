@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "common/try.h"
 #include "config/sources.h"
 #include "handles/handles.h"
 #include "loader/meter.h"
@@ -103,17 +104,11 @@ static gpubuf_status choose_device(gpubuf_runtime *runtime)
 
 static gpubuf_status start(gpubuf_runtime *runtime)
 {
-    gpubuf_status status = order_open(runtime);
-    if (status == GPUBUF_OK) {
-        status = handles_open(runtime);
-    }
-    if (status == GPUBUF_OK) {
-        status = strategies_start(runtime);
-    }
-    if (status == GPUBUF_OK) {
-        status = choose_device(runtime);
-    }
-    return status == GPUBUF_OK ? flows_start(runtime) : status;
+    TRY(order_open(runtime));
+    TRY(handles_open(runtime));
+    TRY(strategies_start(runtime));
+    TRY(choose_device(runtime));
+    return flows_start(runtime);
 }
 
 static void destroy(gpubuf_runtime *runtime)
@@ -153,13 +148,8 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
         return fail(GPUBUF_ERROR_INVALID, "%s: `out` is NULL", __func__);
     }
     struct plan *plan = NULL;
-    gpubuf_status status = watch_for_forks();
-    if (status == GPUBUF_OK) {
-        status = plan_make(path, overrides, &plan);
-    }
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(watch_for_forks());
+    TRY(plan_make(path, overrides, &plan));
     gpubuf_runtime *runtime = calloc(1, sizeof *runtime);
     if (!runtime) {
         plan_free(plan);
@@ -170,7 +160,7 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
     runtime->plan = plan;
     runtime->log_level = (gpubuf_log_level)section_value(&plan->core, "log_level")->keyword;
     atomic_init(&runtime->references, 1);
-    status = start(runtime);
+    const gpubuf_status status = start(runtime);
     if (status != GPUBUF_OK) {
         char cause[ERROR_BYTES];
         (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
@@ -184,10 +174,7 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
 
 gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
 {
-    const gpubuf_status status = runtime_check(runtime, __func__);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(runtime_check(runtime, __func__));
     if (atomic_exchange(&runtime->closed, true)) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the runtime is already closed", __func__);
     }

@@ -2,6 +2,7 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "common/try.h"
 #include "handles/handles.h"
 #include "loader/meter.h"
 #include "loader/stack.h"
@@ -72,10 +73,7 @@ static const char *device_suffix(const char *name)
 
 gpubuf_status gpubuf_stat(gpubuf_runtime *runtime, const char *name, uint64_t *out)
 {
-    const gpubuf_status status = runtime_check(runtime, __func__);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(runtime_check(runtime, __func__));
     if (!name || !out) {
         return fail(GPUBUF_ERROR_INVALID, "%s: `name` or `out` is NULL", __func__);
     }
@@ -136,10 +134,7 @@ static void add_to_totals(void *user, const char *name, uint64_t value)
 
 gpubuf_status gpubuf_stat_each(gpubuf_runtime *runtime, gpubuf_stat_visitor *visit, void *user)
 {
-    const gpubuf_status status = runtime_check(runtime, __func__);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(runtime_check(runtime, __func__));
     if (!visit) {
         return fail(GPUBUF_ERROR_INVALID, "%s: `visit` is NULL", __func__);
     }

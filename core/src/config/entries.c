@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "common/try.h"
 
 #include <string.h>
 
@@ -68,22 +69,18 @@ gpubuf_status entries_add(struct entries *entries, const struct entry *entry)
         return fail(GPUBUF_ERROR_CONFIG, "%s: over the limit of %d keys and sections",
                     entry->origin, MAX_ENTRIES);
     }
-    gpubuf_status status =
-        entry->key ? entry_check_text(entry->origin, entry->key, entry->text) : GPUBUF_OK;
-    if (status != GPUBUF_OK) {
-        return status;
+    if (entry->key) {
+        TRY(entry_check_text(entry->origin, entry->key, entry->text));
     }
     struct entry *copy = copy_entry(&entries->arena, entry);
     if (!copy) {
         return GPUBUF_ERROR_SYSTEM;
     }
     struct entry **link = &entries->first;
-    for (; *link && status == GPUBUF_OK; link = &(*link)->next) {
-        status = check_duplicate(*link, copy);
+    for (; *link; link = &(*link)->next) {
+        TRY(check_duplicate(*link, copy));
     }
-    if (status == GPUBUF_OK) {
-        *link = copy;
-        entries->count++;
-    }
-    return status;
+    *link = copy;
+    entries->count++;
+    return GPUBUF_OK;
 }

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "common/compiler.h"
+#include "common/try.h"
 #include "config/decode.h"
 
 #include <ini.h>
@@ -59,10 +60,7 @@ static gpubuf_status read_heading(struct reader *reader, char *line, char *clean
     *end = '\0';
     const struct entry heading = {
         .section = trim(line + 1), .origin = reader->origin, .from_file = true};
-    const gpubuf_status status = check_name(reader, "section", heading.section);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(check_name(reader, "section", heading.section));
     (void)snprintf(clean, size, "[%s]\n", heading.section);
     return entries_add(reader->entries, &heading);
 }
@@ -116,10 +114,7 @@ static gpubuf_status read_assignment(struct reader *reader, char *line, char *cl
     }
     *sign = '\0';
     const char *key = trim(line);
-    const gpubuf_status status = check_name(reader, "key", key);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(check_name(reader, "key", key));
     (void)snprintf(clean, size, "%s=\n", key);
     return read_value(reader, trim(sign + 1));
 }

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "common/try.h"
 #include "config/sources.h"
 #include "config/value.h"
 
@@ -178,18 +179,12 @@ gpubuf_status section_resolve(struct entries *entries, const char *name,
     for (size_t i = 0; i < section.count; i++) {
         section.settings[i].option = i < first ? *upstream : options[i - first];
     }
-    gpubuf_status status = apply_defaults(entries, &section);
-    if (status == GPUBUF_OK) {
-        status = apply_entries(entries, &section, true);
+    TRY(apply_defaults(entries, &section));
+    TRY(apply_entries(entries, &section, true));
+    for (size_t i = 0; i < section.count; i++) {
+        TRY(apply_variable(entries, name, &section.settings[i]));
     }
-    for (size_t i = 0; i < section.count && status == GPUBUF_OK; i++) {
-        status = apply_variable(entries, name, &section.settings[i]);
-    }
-    if (status == GPUBUF_OK) {
-        status = apply_entries(entries, &section, false);
-    }
-    if (status == GPUBUF_OK) {
-        *out = section;
-    }
-    return status;
+    TRY(apply_entries(entries, &section, false));
+    *out = section;
+    return GPUBUF_OK;
 }

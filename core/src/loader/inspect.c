@@ -1,5 +1,6 @@
 /* The calls by which tools see settings, plugins and stacks. */
 #include "base/error.h"
+#include "common/try.h"
 #include "loader/find.h"
 #include "loader/plan.h"
 #include "runtime.h"
@@ -27,10 +28,7 @@ gpubuf_status gpubuf_setting_each(const char *path, const char *const *overrides
         return fail_no_visitor(__func__);
     }
     struct plan *plan = NULL;
-    const gpubuf_status status = plan_make(path, overrides, &plan);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(plan_make(path, overrides, &plan));
     plan_warn(plan, NULL);
     for (size_t i = 0; plan_section(plan, i); i++) {
         show_section(plan_section(plan, i), visit, user);
@@ -127,10 +125,7 @@ static void show_chain(const struct chain *chain, gpubuf_plugin_visitor *visit, 
 
 gpubuf_status gpubuf_layer_each(gpubuf_runtime *runtime, gpubuf_plugin_visitor *visit, void *user)
 {
-    const gpubuf_status status = runtime_check(runtime, __func__);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(runtime_check(runtime, __func__));
     if (!visit) {
         return fail_no_visitor(__func__);
     }
@@ -141,10 +136,7 @@ gpubuf_status gpubuf_layer_each(gpubuf_runtime *runtime, gpubuf_plugin_visitor *
 
 gpubuf_status gpubuf_describe(gpubuf_runtime *runtime, const gpubuf_runtime_info **out)
 {
-    const gpubuf_status status = runtime_check(runtime, __func__);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(runtime_check(runtime, __func__));
     if (!out) {
         return fail(GPUBUF_ERROR_INVALID, "%s: `out` is NULL", __func__);
     }

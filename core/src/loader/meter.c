@@ -2,6 +2,7 @@
 #include "loader/meter.h"
 
 #include "base/error.h"
+#include "common/try.h"
 #include "loader/plan.h"
 #include "order/order.h"
 #include "runtime.h"
@@ -44,11 +45,7 @@ static gpubuf_status find_limit(struct meter *meter, int place, size_t *out)
     }
     if (!atomic_load(&account->share)) {
         gpubuf_place_info info = {.size = sizeof info};
-        const gpubuf_status status =
-            GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, &info);
-        if (status != GPUBUF_OK) {
-            return status;
-        }
+        TRY(GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, &info));
         const double share = (double)info.total_bytes * setting->fraction;
         atomic_store(&account->share,
                      share < (double)info.total_bytes ? (size_t)share : info.total_bytes);
@@ -137,10 +134,7 @@ static gpubuf_status meter_alloc(void *self, const gpubuf_request *request, gpub
                                  gpubuf_fence_set *pending)
 {
     struct meter *meter = self;
-    const gpubuf_status status = charge(meter, request->place, request->bytes);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(charge(meter, request->place, request->bytes));
     return settle(meter, request->place, request->bytes,
                   GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending));
 }
@@ -164,10 +158,7 @@ static gpubuf_status meter_map(void *self, int place, void *address, size_t byte
                                size_t chunk_bytes)
 {
     struct meter *meter = self;
-    const gpubuf_status status = charge(meter, place, bytes);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(charge(meter, place, bytes));
     return settle(meter, place, bytes,
                   GPUBUF_STRATEGY_CALL(meter->below, map, place, address, bytes, chunk_bytes));
 }

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "common/try.h"
 #include "config/sources.h"
 #include "loader/find.h"
 
@@ -127,10 +128,7 @@ static gpubuf_status extend_chain(struct plan *plan, gpubuf_plugin_kind kind,
         if (status != GPUBUF_OK) {
             return fail(status, "%s: %s", named->origin, gpubuf_last_error());
         }
-        status = resolve_layer(plan, layer);
-        if (status != GPUBUF_OK) {
-            return status;
-        }
+        TRY(resolve_layer(plan, layer));
         chain->layers[chain->count++] = layer;
         named = layer->table.plugin.upstream ? section_value(&layer->section, "upstream") : NULL;
     }
@@ -232,20 +230,12 @@ static gpubuf_status check_fallback(const gpubuf_value *fallback)
 static gpubuf_status fill_plan(struct plan *plan, const char *path, const char *const *overrides)
 {
     const struct section *core = &plan->core;
-    gpubuf_status status = sources_read(&plan->entries, path, overrides);
-    if (status == GPUBUF_OK) {
-        status = section_resolve(&plan->entries, CORE_SECTION, NULL, core_options, &plan->core);
-    }
-    if (status == GPUBUF_OK) {
-        status = extend_chain(plan, GPUBUF_PLUGIN_STRATEGY, section_value(core, "strategy"));
-    }
-    if (status == GPUBUF_OK) {
-        status = extend_chain(plan, GPUBUF_PLUGIN_FLOW, section_value(core, "flow"));
-    }
-    if (status == GPUBUF_OK) {
-        status = check_fallback(section_value(core, "fallback"));
-    }
-    return status == GPUBUF_OK ? check_sections(plan) : status;
+    TRY(sources_read(&plan->entries, path, overrides));
+    TRY(section_resolve(&plan->entries, CORE_SECTION, NULL, core_options, &plan->core));
+    TRY(extend_chain(plan, GPUBUF_PLUGIN_STRATEGY, section_value(core, "strategy")));
+    TRY(extend_chain(plan, GPUBUF_PLUGIN_FLOW, section_value(core, "flow")));
+    TRY(check_fallback(section_value(core, "fallback")));
+    return check_sections(plan);
 }
 
 gpubuf_status plan_make(const char *path, const char *const *overrides, struct plan **out)

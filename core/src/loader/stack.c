@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "common/try.h"
 #include "handles/handles.h"
 #include "loader/meter.h"
 #include "order/order.h"
@@ -120,12 +121,9 @@ static gpubuf_status check_complete(const struct layer *layer, bool has_device)
 
 static gpubuf_status describe(const struct layer *layer, gpubuf_strategy_info *info)
 {
-    gpubuf_status status = check_complete(layer, false);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(check_complete(layer, false));
     *info = (gpubuf_strategy_info){.size = sizeof *info};
-    status = GPUBUF_STRATEGY_CALL(&layer->flat.strategy, describe, info);
+    gpubuf_status status = GPUBUF_STRATEGY_CALL(&layer->flat.strategy, describe, info);
     if (status == GPUBUF_OK && (info->kind < GPUBUF_MEMORY_HOST ||
                                 info->kind > GPUBUF_MEMORY_MANAGED || info->device_count < 1)) {
         status = fail(GPUBUF_ERROR_PLUGIN,
@@ -138,22 +136,20 @@ static gpubuf_status describe(const struct layer *layer, gpubuf_strategy_info *i
 static gpubuf_status start_bottom(gpubuf_runtime *runtime)
 {
     struct plan *plan = runtime->plan;
-    gpubuf_status status = start_next(runtime, &plan->strategies, NULL);
-    if (status == GPUBUF_ERROR_NO_DEVICE) {
-        status = plan_fall_back(plan);
-        if (status == GPUBUF_OK) {
-            status = start_next(runtime, &plan->strategies, NULL);
-        }
+    const gpubuf_status status = start_next(runtime, &plan->strategies, NULL);
+    if (status != GPUBUF_ERROR_NO_DEVICE) {
+        return status;
     }
-    return status;
+    TRY(plan_fall_back(plan));
+    return start_next(runtime, &plan->strategies, NULL);
 }
 
 gpubuf_status strategies_start(gpubuf_runtime *runtime)
 {
     struct chain *chain = &runtime->plan->strategies;
     bool keeps_fences = false;
-    gpubuf_status status = start_bottom(runtime);
-    for (size_t position = 0; status == GPUBUF_OK; position++) {
+    TRY(start_bottom(runtime));
+    for (size_t position = 0;; position++) {
         const struct layer *layer = chain_from_bottom(chain, position);
         const struct layer *above =
             position + 1 < chain->count ? chain_from_bottom(chain, position + 1) : NULL;
@@ -161,20 +157,16 @@ gpubuf_status strategies_start(gpubuf_runtime *runtime)
         if (layer->table.strategy.free) {
             keeps_fences = layer->table.plugin.flags & GPUBUF_STRATEGY_KEEPS_FENCES;
         }
-        status = describe(layer, &runtime->info);
-        if (status == GPUBUF_OK && !runtime->meter &&
-            (!above || above->table.plugin.flags & GPUBUF_STRATEGY_RELAYS)) {
-            status = meter_open(runtime, flat, &runtime->info, keeps_fences, &flat);
+        TRY(describe(layer, &runtime->info));
+        if (!runtime->meter && (!above || above->table.plugin.flags & GPUBUF_STRATEGY_RELAYS)) {
+            TRY(meter_open(runtime, flat, &runtime->info, keeps_fences, &flat));
         }
-        if (status == GPUBUF_OK && !above) {
+        if (!above) {
             runtime->strategy = flat->strategy;
-            break;
+            return GPUBUF_OK;
         }
-        if (status == GPUBUF_OK) {
-            status = start_next(runtime, chain, flat);
-        }
+        TRY(start_next(runtime, chain, flat));
     }
-    return status;
 }
 
 gpubuf_status flows_start(gpubuf_runtime *runtime)
@@ -183,13 +175,8 @@ gpubuf_status flows_start(gpubuf_runtime *runtime)
     const struct flat_stack *below = NULL;
     for (size_t position = 0; position < chain->count; position++) {
         const struct layer *layer = chain_from_bottom(chain, position);
-        gpubuf_status status = start_next(runtime, chain, below);
-        if (status == GPUBUF_OK) {
-            status = check_complete(layer, false);
-        }
-        if (status != GPUBUF_OK) {
-            return status;
-        }
+        TRY(start_next(runtime, chain, below));
+        TRY(check_complete(layer, false));
         below = &layer->flat;
         runtime->flow = below->flow;
         if (layer->table.plugin.flags & GPUBUF_FLOW_KEEPS_RELEASED_HANDLES) {

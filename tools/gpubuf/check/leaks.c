@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -72,12 +73,12 @@ static const struct {
     const char *what;
     size_t (*read)(const struct subject *subject);
     size_t noise; /* growth in one round that proves nothing */
-} gauges[] = {{"bytes of the heap", heap_bytes, 2048},
+} gauges[] = {{"bytes of the heap", heap_bytes, 512},
               {"bytes of mappings", mapped_bytes, 0},
               {"open files", open_files, 0},
               {"bytes of device memory", device_bytes, 0}};
 
-static void use_and_close(void)
+static void *use_and_close(void *unused)
 {
     const struct subject subject = subject_open(NULL);
     for (size_t i = 0; i < 128; i++) {
@@ -87,6 +88,7 @@ static void use_and_close(void)
     }
     run_program(&subject, 100);
     MUST(gpubuf_close(subject.runtime));
+    return unused;
 }
 
 /* Libraries keep what they set up once, so only growth in every round is a leak. */
@@ -98,7 +100,11 @@ static void check_leaks(const struct subject *subject)
     size_t last[COUNT_OF(gauges)] = {0};
     size_t least_growth[COUNT_OF(gauges)] = {0};
     for (int round = 0; round < ROUNDS; round++) {
-        use_and_close();
+        /* What a thread frees counts as in use while it sits in that thread's cache. */
+        pthread_t thread;
+        EXPECT(pthread_create(&thread, NULL, use_and_close, NULL) == 0,
+               "a thread could not be started");
+        pthread_join(thread, NULL);
         for (size_t i = 0; i < COUNT_OF(gauges); i++) {
             const size_t now = gauges[i].read(subject);
             const size_t growth = now > last[i] ? now - last[i] : 0;
