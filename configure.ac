@@ -31,6 +31,10 @@ GPUBUF_CUDA
 GPUBUF_PACKAGE([CRITERION], [criterion], [most tests], [libcriterion-dev])
 GPUBUF_PACKAGE([OPENBLAS], [openblas], [OpenBLAS in the examples], [libopenblas-dev])
 GPUBUF_MPI
+AS_IF([test "$have_nvcc" = yes && test -n "$CUBLAS_LIBS" && test -n "$CUSPARSE_LIBS"],
+    [have_gpu_examples=yes], [have_gpu_examples=no])
+GPUBUF_FEATURE([GPU_EXAMPLES], [$have_gpu_examples], [the GPU paths of the examples],
+    [they need nvcc and cuBLAS and cuSPARSE])
 
 AC_CHECK_HEADER([dlpack/dlpack.h], [have_dlpack=yes], [have_dlpack=no], [/* alone */])
 GPUBUF_FEATURE([DLPACK], [$have_dlpack], [DLPack], [no dlpack/dlpack.h (Debian: libdlpack-dev)])
@@ -43,6 +47,6 @@ GPUBUF_FEATURE([CXX], [$have_cxx], [the parts in C++], [no C++ compiler (Debian:
 AM_PATH_PYTHON([3.9], [have_python=yes], [have_python=no])
 GPUBUF_FEATURE([PYTHON], [$have_python], [tests in Python], [no Python 3.9 (Debian: python3)])
 
-AC_CONFIG_FILES([Makefile core/gpubuf-core.pc])
+AC_CONFIG_FILES([Makefile core/gpubuf-core.pc interop/gpubuf-dlpack.pc interop/gpubuf-hooks.pc])
 AC_OUTPUT
 GPUBUF_SUMMARY

@@ -1,0 +1,262 @@
+/* Symmetric sparse matrices in compressed rows: read from a file, or generated. */
+#include "examples/cg/matrix.h"
+
+#include "examples/common/example.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MAX_LINE = 4096,          /* The format allows 1,024 characters. */
+    MAX_ENTRIES = 1000000000, /* Mirrored, they still fit 32-bit indices. */
+};
+
+typedef struct {
+    int32_t row, column;
+    double value;
+} entry;
+
+typedef struct {
+    entry *items;
+    size_t count, capacity;
+} entry_list;
+
+typedef struct {
+    FILE *file;
+    const char *path;
+    size_t line_number;
+    char line[MAX_LINE];
+    char *rest; /* What is still unread of the line. */
+} reader;
+
+static void append(entry_list *list, size_t row, size_t column, double value)
+{
+    if (list->count == list->capacity) {
+        list->capacity = 2 * list->capacity + 64;
+        list->items = reallocarray(list->items, list->capacity, sizeof(entry));
+        if (!list->items) {
+            die("no memory for %zu matrix entries", list->capacity);
+        }
+    }
+    list->items[list->count++] = (entry){(int32_t)row, (int32_t)column, value};
+}
+
+static int by_position(const void *left, const void *right)
+{
+    const entry *a = left;
+    const entry *b = right;
+    return a->row != b->row ? a->row - b->row : a->column - b->column;
+}
+
+/* Sorts the entries, and adds up those in one place. */
+static void tidy(entry_list *list)
+{
+    if (list->count == 0) {
+        return;
+    }
+    qsort(list->items, list->count, sizeof(entry), by_position);
+    size_t last = 0;
+    for (size_t i = 1; i < list->count; i++) {
+        if (by_position(&list->items[last], &list->items[i]) == 0) {
+            list->items[last].value += list->items[i].value;
+        } else {
+            list->items[++last] = list->items[i];
+        }
+    }
+    list->count = last + 1;
+}
+
+/* Takes a tidy list, and frees it. */
+static matrix compress(const entry_list *list, size_t order)
+{
+    const matrix a = {order, list->count, allocate(order + 1, sizeof(int32_t)),
+                      allocate(list->count, sizeof(int32_t)),
+                      allocate(list->count, sizeof(double))};
+    for (size_t i = 0; i < list->count; i++) {
+        a.starts[list->items[i].row + 1]++;
+        a.columns[i] = list->items[i].column;
+        a.values[i] = list->items[i].value;
+    }
+    for (size_t row = 0; row < order; row++) {
+        a.starts[row + 1] += a.starts[row];
+    }
+    free(list->items);
+    return a;
+}
+
+matrix matrix_poisson(size_t side)
+{
+    entry_list list = {0};
+    for (size_t cell = 0; cell < side * side; cell++) {
+        const size_t x = cell % side;
+        const size_t y = cell / side;
+        const size_t columns[] = {cell - side, cell - 1, cell, cell + 1, cell + side};
+        const bool inside[] = {y > 0, x > 0, true, x + 1 < side, y + 1 < side};
+        for (size_t i = 0; i < 5; i++) {
+            if (inside[i]) {
+                append(&list, cell, columns[i], columns[i] == cell ? 4 : -1);
+            }
+        }
+    }
+    return compress(&list, side * side);
+}
+
+__attribute__((noreturn)) static void refuse(const reader *in, const char *reason)
+{
+    die("%s:%zu: %s", in->path, in->line_number, reason);
+}
+
+static bool read_line(reader *in)
+{
+    in->line_number++;
+    in->rest = fgets(in->line, sizeof in->line, in->file);
+    if (ferror(in->file)) {
+        die("cannot read %s: %s", in->path, strerror(errno));
+    }
+    return in->rest != NULL;
+}
+
+static bool line_is_used_up(reader *in)
+{
+    in->rest += strspn(in->rest, " \t\r\n");
+    return !*in->rest;
+}
+
+/* Moves to the next line that is neither blank nor a comment. */
+static bool read_data_line(reader *in)
+{
+    while (read_line(in)) {
+        if (!strchr(in->line, '\n') && !feof(in->file)) {
+            refuse(in, "the line is too long, or is not text");
+        }
+        if (!line_is_used_up(in) && *in->rest != '%') {
+            return true;
+        }
+    }
+    return false;
+}
+
+static double read_value(reader *in)
+{
+    const char *start = in->rest;
+    const double value = strtod(start, &in->rest);
+    if (in->rest == start || !isfinite(value) ||
+        (*in->rest && !isspace((unsigned char)*in->rest))) {
+        refuse(in, "expected three finite numbers");
+    }
+    return value;
+}
+
+static size_t read_count(reader *in, const char *name, size_t most)
+{
+    const double value = read_value(in);
+    if (value < 1 || value > (double)most || value != floor(value)) {
+        die("%s:%zu: the %s is not a whole number from 1 to %zu", in->path, in->line_number, name,
+            most);
+    }
+    return (size_t)value;
+}
+
+/* True if the file holds one triangle of a symmetric matrix. */
+static bool read_banner(reader *in)
+{
+    char words[5][32];
+    if (!read_line(in) ||
+        sscanf(in->line, "%31s %31s %31s %31s %31s", words[0], words[1], words[2], words[3],
+               words[4]) != 5 ||
+        !strcasestr(words[0], "%%MatrixMarket")) {
+        refuse(in, "not a Matrix Market file, which starts with %%MatrixMarket");
+    }
+    const bool triangle = strcasecmp(words[4], "symmetric") == 0;
+    if (strcasecmp(words[1], "matrix") != 0 || strcasecmp(words[2], "coordinate") != 0 ||
+        (strcasecmp(words[3], "real") != 0 && strcasecmp(words[3], "integer") != 0) ||
+        (!triangle && strcasecmp(words[4], "general") != 0)) {
+        refuse(in, "only 'matrix coordinate', real or integer, symmetric or general, is supported");
+    }
+    return triangle;
+}
+
+static entry_list read_entries(reader *in, size_t order, size_t count, bool triangle)
+{
+    entry_list list = {0};
+    for (size_t done = 0; done < count; done++) {
+        if (!read_data_line(in)) {
+            die("%s ends after %zu of its %zu entries", in->path, done, count);
+        }
+        const size_t i = read_count(in, "row", order) - 1;
+        const size_t j = read_count(in, "column", order) - 1;
+        const double value = read_value(in);
+        if (!line_is_used_up(in)) {
+            refuse(in, "expected only a row, a column and a value");
+        }
+        append(&list, i, j, value);
+        if (triangle && i != j) {
+            append(&list, j, i, value);
+        }
+    }
+    if (read_data_line(in)) {
+        refuse(in, "there are more entries than the size line says");
+    }
+    return list;
+}
+
+static void require_symmetry(const entry_list *list, const char *path)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        const entry e = list->items[i];
+        const entry *mirror = bsearch(&(entry){.row = e.column, .column = e.row}, list->items,
+                                      list->count, sizeof(entry), by_position);
+        if (fabs((mirror ? mirror->value : 0) - e.value) > 1e-12 * fabs(e.value)) {
+            die("%s: the matrix is not symmetric at row %d, column %d", path, e.row + 1,
+                e.column + 1);
+        }
+    }
+}
+
+matrix matrix_read(const char *path)
+{
+    reader in = {.file = fopen(path, "r"), .path = path};
+    if (!in.file) {
+        die("cannot read %s: %s", path, strerror(errno));
+    }
+    const bool triangle = read_banner(&in);
+    if (!read_data_line(&in)) {
+        refuse(&in, "the line with the matrix's size is missing");
+    }
+    const size_t order = read_count(&in, "number of rows", MAX_ENTRIES);
+    if (read_count(&in, "number of columns", MAX_ENTRIES) != order) {
+        refuse(&in, "the matrix is not square");
+    }
+    const size_t count = read_count(&in, "number of entries", MAX_ENTRIES);
+    if (count < order) {
+        refuse(&in, "the matrix is not positive definite: it has fewer entries than rows");
+    }
+    entry_list list = read_entries(&in, order, count, triangle);
+    fclose(in.file);
+    tidy(&list);
+    require_symmetry(&list, path);
+    return compress(&list, order);
+}
+
+void matrix_multiply(const matrix *a, const double *x, double *product)
+{
+    for (size_t row = 0; row < a->order; row++) {
+        double sum = 0;
+        for (int32_t i = a->starts[row]; i < a->starts[row + 1]; i++) {
+            sum += a->values[i] * x[a->columns[i]];
+        }
+        product[row] = sum;
+    }
+}
+
+void matrix_free(const matrix *a)
+{
+    free(a->starts);
+    free(a->columns);
+    free(a->values);
+}

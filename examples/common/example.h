@@ -1,0 +1,53 @@
+/* What every example needs: options, a runtime with its contexts, and giving up with a reason. */
+#ifndef EXAMPLES_EXAMPLE_H
+#define EXAMPLES_EXAMPLE_H
+
+#include <gpubuf/gpubuf.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* One --name. Exactly one of `flag`, `text` and `number` is set; a NULL name ends the list. */
+typedef struct {
+    const char *name;
+    const char *help;
+    bool *flag;
+    const char **text;
+    size_t *number;
+    size_t most; /* Numbers run from 1 to this. */
+} example_option;
+
+/* Reads the command line, with --help, --config and --set besides `options`. Returns the one
+   other argument, or NULL; it is allowed only if `file` gives its name for the help. */
+const char *parse_options(int argc, char **argv, const char *about, const char *file,
+                          const example_option *options);
+
+typedef struct {
+    gpubuf_runtime *runtime;
+    gpubuf_context *host;   /* For the CPU's own access. */
+    gpubuf_context *worker; /* For kernels: on the GPU, or on the CPU if there is none to use. */
+    bool on_gpu;
+} session;
+
+/* Opens the runtime that the command line describes. `setting`, unless NULL, overrides a key. */
+session session_open(const char *setting);
+void session_close(const session *s);
+uint64_t session_stat(const session *s, const char *name);
+
+/* Prints one line after the program's name, and exits with status 1. */
+__attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
+
+/* Dies with gpubuf's own explanation unless the call succeeded. */
+void must(gpubuf_status status);
+
+/* calloc(), or dies. */
+__attribute__((malloc, returns_nonnull)) void *allocate(size_t count, size_t size);
+
+gpubuf_buffer *new_buffer(const session *s, const char *label, size_t length, size_t element_size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

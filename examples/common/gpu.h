@@ -1,0 +1,62 @@
+/*
+ * Kernels with CPU twins, and all that the examples ask of the CUDA runtime.
+ *
+ * gpu_cuda.c implements it, or gpu_none.c in a build without CUDA. The tests link a third version,
+ * which queues each CPU twin on the stand-in driver.
+ */
+#ifndef EXAMPLES_GPU_H
+#define EXAMPLES_GPU_H
+
+#include "examples/common/example.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* For a kernel's `gpu`, which a build without CUDA does not have. */
+#ifdef HAVE_GPU_EXAMPLES
+#define IF_CUDA(function) function
+#else
+#define IF_CUDA(function) NULL
+#endif
+
+typedef void cpu_function(const gpubuf_operand *operands);
+typedef void gpu_function(gpubuf_context *context, const gpubuf_operand *operands);
+
+/* One piece of work on the prepared operands of an action, written for both processors. */
+typedef struct {
+    cpu_function *cpu;
+    gpu_function *gpu; /* Queues it on the context's stream. */
+} kernel;
+
+/* Why kernels cannot be launched although gpubuf has a GPU, or NULL if they can. */
+const char *gpu_obstacle(void);
+
+void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count);
+
+/* Queues a copy between any two kinds of memory on the context's stream. */
+void gpu_copy(gpubuf_context *context, void *to, const void *from, size_t bytes);
+
+/* A CUDA graph of what is queued on the context's stream between these two calls. */
+typedef struct CUgraphExec_st *gpu_graph;
+void gpu_begin_capture(gpubuf_context *context);
+gpu_graph gpu_end_capture(gpubuf_context *context);
+void gpu_launch_graph(gpubuf_context *context, gpu_graph graph);
+void gpu_destroy_graph(gpu_graph graph);
+
+/* Runs the kernel where the session's worker is. Call it between prepare and register. */
+static inline void launch(const session *s, kernel work, const gpubuf_operand *operands,
+                          size_t count)
+{
+    if (s->on_gpu) {
+        gpu_launch(s->worker, work, operands, count);
+    } else {
+        work.cpu(operands);
+    }
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

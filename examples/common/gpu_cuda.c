@@ -1,0 +1,48 @@
+/* gpu.h on the CUDA runtime. */
+#include "examples/common/cuda_status.h"
+#include "examples/common/gpu.h"
+
+const char *gpu_obstacle(void)
+{
+    /* gpubuf accepts older drivers than the runtime of the toolkit that built this. */
+    int count = 0;
+    const cudaError_t error = cudaGetDeviceCount(&count);
+    return error == cudaSuccess ? NULL : cudaGetErrorString(error);
+}
+
+void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count)
+{
+    (void)count;
+    work.gpu(context, operands);
+    must_cuda(cudaGetLastError());
+}
+
+void gpu_copy(gpubuf_context *context, void *to, const void *from, size_t bytes)
+{
+    must_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpubuf_context_stream(context)));
+}
+
+void gpu_begin_capture(gpubuf_context *context)
+{
+    must_cuda(cudaStreamBeginCapture(gpubuf_context_stream(context), cudaStreamCaptureModeGlobal));
+}
+
+gpu_graph gpu_end_capture(gpubuf_context *context)
+{
+    cudaGraph_t captured = NULL;
+    cudaGraphExec_t graph = NULL;
+    must_cuda(cudaStreamEndCapture(gpubuf_context_stream(context), &captured));
+    must_cuda(cudaGraphInstantiateWithFlags(&graph, captured, 0));
+    must_cuda(cudaGraphDestroy(captured));
+    return graph;
+}
+
+void gpu_launch_graph(gpubuf_context *context, gpu_graph graph)
+{
+    must_cuda(cudaGraphLaunch(graph, gpubuf_context_stream(context)));
+}
+
+void gpu_destroy_graph(gpu_graph graph)
+{
+    must_cuda(cudaGraphExecDestroy(graph));
+}

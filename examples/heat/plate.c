@@ -1,0 +1,59 @@
+/* The heat problem on the CPU. */
+#include "examples/heat/plate.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+plate plate_generate(size_t width, size_t height)
+{
+    const plate p = {width, height, allocate(width * height, sizeof(float))};
+    for (size_t y = 0; y < height; y++) {
+        for (size_t x = 0; x < width; x++) {
+            const double across = (double)x / (double)width - 0.5;
+            const double down = (double)y / (double)height - 0.5;
+            const bool on_ring = fabs(hypot(across, down) - 0.16) < 0.03;
+            const bool on_bar = fabs(across) < 0.015 || fabs(down) < 0.015;
+            p.cells[y * width + x] = on_ring || on_bar ? HOT : COLD;
+        }
+    }
+    return p;
+}
+
+size_t plate_torch(const plate *p, size_t torch, size_t step)
+{
+    const double turns = (double)torch / TORCHES + (double)step / 1500;
+    const double x = 0.5 + 0.36 * cos(2 * M_PI * turns);
+    const double y = 0.5 + 0.36 * sin(2 * M_PI * turns);
+    return (size_t)(y * (double)p->height) * p->width + (size_t)(x * (double)p->width);
+}
+
+void diffuse_cpu(const gpubuf_operand *operands)
+{
+    const gpubuf_operand from = operands[0];
+    const gpubuf_operand to = operands[1];
+    for (size_t y = 0; y < to.rows; y++) {
+        float *row = (float *)to.pointer + y * to.pitch;
+        for (size_t x = 0; x < to.length; x++) {
+            row[x] = diffused(&from, &to, x, y);
+        }
+    }
+}
+
+void plate_run_plainly(plate *p, size_t first, size_t end)
+{
+    float *next = allocate(p->width * p->height, sizeof(float));
+    gpubuf_operand whole = gpubuf_tile(NULL, GPUBUF_READ, 0, p->width, p->height, p->width);
+    whole.pitch = p->width;
+    for (size_t step = first; step < end; step++) {
+        for (size_t torch = 0; torch < TORCHES; torch++) {
+            p->cells[plate_torch(p, torch, step)] = FLAME;
+        }
+        gpubuf_operand grids[] = {whole, whole};
+        grids[0].pointer = p->cells;
+        grids[1].pointer = next;
+        diffuse_cpu(grids);
+        next = grids[0].pointer;
+        p->cells = grids[1].pointer;
+    }
+    free(next);
+}

@@ -1,0 +1,104 @@
+/*
+ * The examples' gpu.h on the stand-in driver, which cannot run CUDA kernels: each kernel's CPU twin
+ * is queued in its place. So the examples' data movement and ordering are tested as on a GPU.
+ *
+ * With SPOIL_KERNELS set, a kernel whose last operand is GPUBUF_WRITE gets its first number
+ * wrong, which a self-check must notice.
+ */
+#include "examples/common/gpu.h"
+#include "tests/support/driver.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_OPERANDS = 8,
+    GLOBAL_CAPTURE = 0
+};
+
+typedef struct {
+    cpu_function *twin;
+    size_t count;
+    size_t spoilt_size; /* Of the last operand's elements; 0 to leave them alone. */
+    gpubuf_operand operands[MAX_OPERANDS];
+} queued_kernel;
+
+static void must_driver(int result)
+{
+    if (result != 0) {
+        die("the stand-in driver answered %d", result);
+    }
+}
+
+static void run_twin(void *const *data, void *argument)
+{
+    queued_kernel queued = *(const queued_kernel *)argument;
+    for (size_t i = 0; i < queued.count; i++) {
+        queued.operands[i].pointer = data[i];
+    }
+    queued.twin(queued.operands);
+    if (queued.spoilt_size == sizeof(float)) {
+        *(float *)data[queued.count - 1] += 1;
+    } else if (queued.spoilt_size == sizeof(double)) {
+        *(double *)data[queued.count - 1] *= 1.001;
+    }
+}
+
+const char *gpu_obstacle(void)
+{
+    return standin() ? NULL : "this test build needs the stand-in driver";
+}
+
+void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count)
+{
+    if (count > MAX_OPERANDS) {
+        die("a kernel has %zu operands; raise MAX_OPERANDS", count);
+    }
+    queued_kernel queued = {.twin = work.cpu, .count = count};
+    standin_range ranges[MAX_OPERANDS];
+    for (size_t i = 0; i < count; i++) {
+        const gpubuf_operand *operand = &operands[i];
+        const size_t size = gpubuf_buffer_element_size(operand->buffer);
+        queued.operands[i] = *operand;
+        queued.spoilt_size = operand->mode == GPUBUF_WRITE && getenv("SPOIL_KERNELS") ? size : 0;
+        ranges[i] =
+            (standin_range){operand->pointer, operand->length * size, (standin_mode)operand->mode,
+                            operand->rows, operand->pitch * size};
+    }
+    must_driver(standin()->launch(gpubuf_context_stream(context), run_twin, &queued, sizeof queued,
+                                  ranges, count));
+}
+
+void gpu_copy(gpubuf_context *context, void *to, const void *from, size_t bytes)
+{
+    must_driver(DRIVER_CALL(cuMemcpyAsync, (void *, const void *, size_t, gpubuf_stream), to, from,
+                            bytes, gpubuf_context_stream(context)));
+}
+
+void gpu_begin_capture(gpubuf_context *context)
+{
+    must_driver(DRIVER_CALL(cuStreamBeginCapture, (gpubuf_stream, int),
+                            gpubuf_context_stream(context), GLOBAL_CAPTURE));
+}
+
+gpu_graph gpu_end_capture(gpubuf_context *context)
+{
+    void *captured = NULL;
+    gpu_graph graph = NULL;
+    must_driver(DRIVER_CALL(cuStreamEndCapture, (gpubuf_stream, void **),
+                            gpubuf_context_stream(context), &captured));
+    must_driver(DRIVER_CALL(cuGraphInstantiateWithFlags, (gpu_graph *, void *, unsigned long long),
+                            &graph, captured, 0));
+    must_driver(DRIVER_CALL(cuGraphDestroy, (void *), captured));
+    return graph;
+}
+
+void gpu_launch_graph(gpubuf_context *context, gpu_graph graph)
+{
+    must_driver(DRIVER_CALL(cuGraphLaunch, (gpu_graph, gpubuf_stream), graph,
+                            gpubuf_context_stream(context)));
+}
+
+void gpu_destroy_graph(gpu_graph graph)
+{
+    must_driver(DRIVER_CALL(cuGraphExecDestroy, (gpu_graph), graph));
+}

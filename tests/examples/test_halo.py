@@ -1,0 +1,91 @@
+"""examples/halo, on ranks of this machine that talk through shared memory."""
+
+import os
+import unittest
+
+from example_case import (
+    CHECK,
+    GPU_STACKS,
+    HOST,
+    MIRRORED,
+    POOL,
+    SHARED,
+    ExampleCase,
+    needs_gpu,
+    needs_standin,
+    numbers_after,
+)
+
+SIZE, STEPS = 67, 20
+SMALL = (f"--size={SIZE}", f"--steps={STEPS}")
+
+os.environ.update(
+    OMPI_ALLOW_RUN_AS_ROOT="1",
+    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
+    OMPI_MCA_rmaps_base_oversubscribe="1",
+    PRTE_MCA_rmaps_default_mapping_policy=":oversubscribe",
+    OMPI_MCA_pml="ob1",
+    OMPI_MCA_btl="self,vader",
+    OMPI_MCA_oob_tcp_if_include="lo",
+    OMPI_MCA_mpi_yield_when_idle="1",
+    OMPI_MCA_odls_base_sigkill_timeout="0",
+    GPUBUF_STANDIN_DEVICES="2",
+    # Open MPI's own leaks are in modules that it unloads, so they cannot be suppressed by name.
+    ASAN_OPTIONS=os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0",
+)
+
+
+class Halo(ExampleCase):
+    name = "halo"
+
+    def use_ranks(self, count):
+        self.launcher = (os.environ["MPIEXEC"], "-n", count)
+
+    def test_one_two_and_four_ranks_on_the_cpu(self):
+        for ranks in (1, 2, 4):
+            self.use_ranks(ranks)
+            self.assertIn(f"{ranks} ranks", self.passes(*SMALL))
+
+    @needs_gpu
+    def test_only_halo_bytes_leave_the_gpu(self):
+        # Ranks, the cuts between them, and the corner cells that lie on two edges.
+        for ranks, cuts, corners in ((2, 1, 0), (4, 2, 4)):
+            self.use_ranks(ranks)
+            for stack in MIRRORED:
+                output = self.passes(*SMALL, stack=stack)
+                edges = 2 * cuts * SIZE
+                self.assertEqual(
+                    numbers_after("halo bytes sent", output), [4 * edges * STEPS]
+                )
+                # At the first step the host still has everything.
+                left = 4 * (edges - corners) * (STEPS - 1)
+                # Nor does a cell that a torch has just set on the host, which is rare.
+                self.assertIn(numbers_after("left the GPUs", output)[0], range(left - 16, left + 1))
+
+    def test_the_other_strategies_and_the_check_flow(self):
+        self.use_ranks(4)
+        for stack in (
+            HOST + CHECK,
+            *(s if s in SHARED else s + CHECK for s in GPU_STACKS),
+        ):
+            with self.subTest(stack=stack):
+                self.passes(*SMALL, stack=stack)
+
+    @needs_standin
+    def test_the_cuda_aware_path_on_memory_that_plain_mpi_can_reach(self):
+        self.use_ranks(4)
+        self.passes(*SMALL, "--cuda-aware", stack=SHARED[1])
+
+    @needs_standin
+    def test_the_check_can_fail(self):
+        self.use_ranks(2)
+        self.notices_spoilt_kernels(*SMALL)
+
+    def test_blocks_of_one_cell_and_of_none(self):
+        self.use_ranks(4)
+        self.passes("--size=2", "--steps=3", stack=POOL if GPU_STACKS else HOST)
+        self.fails("cannot be split", "--size=1")
+
+
+if __name__ == "__main__":
+    unittest.main()
