@@ -14,6 +14,9 @@ GPUBUF_API const char *gpubuf_status_name(gpubuf_status status);
 /** The cause of this thread's last failure, and what to do. Valid until its next gpubuf call. */
 GPUBUF_API const char *gpubuf_last_error(void);
 
+/** For libraries built on gpubuf: makes `message` this thread's last error. Returns `status`. */
+GPUBUF_API gpubuf_status gpubuf_set_last_error(gpubuf_status status, const char *message);
+
 /** Receives one message, without a newline, on any thread. It must not call gpubuf. */
 typedef void gpubuf_logger(void *user, gpubuf_log_level level, const char *message);
 

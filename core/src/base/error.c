@@ -30,6 +30,11 @@ const char *gpubuf_last_error(void)
     return last_error;
 }
 
+gpubuf_status gpubuf_set_last_error(gpubuf_status status, const char *message)
+{
+    return fail(status, "%s", message ? message : "");
+}
+
 const char *gpubuf_status_name(gpubuf_status status)
 {
 #define NAMED(value) [value] = #value

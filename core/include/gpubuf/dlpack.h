@@ -1,0 +1,83 @@
+/**
+ * @file
+ * DLPack export and import, without a copy. Link with `pkg-config gpubuf-dlpack`.
+ *
+ * The versioned calls always exist, but are GPUBUF_ERROR_UNSUPPORTED if the library was built
+ * with a dlpack.h older than 1.0.
+ */
+#ifndef GPUBUF_DLPACK_H
+#define GPUBUF_DLPACK_H
+
+#include <gpubuf/types.h>
+
+#include <dlpack/dlpack.h>
+
+struct DLManagedTensorVersioned;
+
+/** Flags of gpubuf_dlpack_options. */
+enum {
+    /** The consumer only reads. Implied by a read-only buffer. Needs a versioned tensor. */
+    GPUBUF_DLPACK_READ_ONLY = 1,
+    /** The consumer works on `stream`, not on the context's. */
+    GPUBUF_DLPACK_CONSUMER_STREAM = 2,
+};
+
+/** What an exported tensor looks like, and how it will be used. */
+typedef struct gpubuf_dlpack_options {
+    uint32_t size;        /**< sizeof(gpubuf_dlpack_options). */
+    uint32_t flags;       /**< GPUBUF_DLPACK_ flags. */
+    DLDataType dtype;     /**< As large as one element of the buffer. */
+    int32_t ndim;         /**< The length of `shape`. */
+    const int64_t *shape; /**< Row-major, covering the buffer; NULL for one dimension. Copied. */
+    /**
+     * For GPUBUF_DLPACK_CONSUMER_STREAM, in DLPack's numbering: 1 is the legacy stream, 2 the
+     * per-thread one, more a stream's handle, and -1 asks for no ordering; 0 is refused. Such a
+     * stream may be gone before the tensor is, so for all but 1 the deleter blocks for the device.
+     */
+    intptr_t stream;
+} gpubuf_dlpack_options;
+
+/** Whether the library was built with versioned tensors. */
+GPUBUF_API bool gpubuf_dlpack_has_versions(void);
+
+/** Where tensors exported on this context live: kDLCUDA if it is on a GPU, else kDLCPU. */
+GPUBUF_API gpubuf_status gpubuf_dlpack_device(const gpubuf_context *context, DLDevice *out);
+
+/**
+ * Lends the context's side of a buffer as a tensor. That side is made current for the consumer's
+ * stream (a host context blocks) and stays fixed, as by gpubuf_buffer_fix(), until the deleter is
+ * called: once, from any thread. The tensor keeps the buffer and the context's stream alive; a
+ * borrowed stream must outlive it.
+ */
+GPUBUF_API gpubuf_status gpubuf_dlpack_export(gpubuf_buffer *buffer, gpubuf_context *context,
+                                              const gpubuf_dlpack_options *options,
+                                              DLManagedTensor **out);
+
+/** gpubuf_dlpack_export() as a versioned tensor, which can be marked read-only. */
+GPUBUF_API gpubuf_status gpubuf_dlpack_export_versioned(gpubuf_buffer *buffer,
+                                                        gpubuf_context *context,
+                                                        const gpubuf_dlpack_options *options,
+                                                        struct DLManagedTensorVersioned **out);
+
+/**
+ * Wraps a dense row-major tensor as a buffer, whose last release calls the deleter. After a failure
+ * the tensor is still the caller's.
+ *
+ * A GPU tensor needs a context on its device, whose stream the producer was asked to order it
+ * for. For a CPU tensor any context of the runtime will do.
+ */
+GPUBUF_API gpubuf_status gpubuf_dlpack_import(gpubuf_context *context, DLManagedTensor *tensor,
+                                              gpubuf_buffer **out);
+
+/** gpubuf_dlpack_import() of a versioned tensor. One marked read-only gives a read-only buffer. */
+GPUBUF_API gpubuf_status gpubuf_dlpack_import_versioned(gpubuf_context *context,
+                                                        struct DLManagedTensorVersioned *tensor,
+                                                        gpubuf_buffer **out);
+
+/**
+ * A PyCapsule_Destructor for Python bindings: deletes the tensor of a "dltensor" or
+ * "dltensor_versioned" capsule that nobody consumed.
+ */
+GPUBUF_API void gpubuf_dlpack_capsule_destructor(void *capsule);
+
+#endif

@@ -1,0 +1,136 @@
+/* The entry points for PyTorch and CuPy, and the one allocator behind them. */
+#include "interop/allocator.hpp"
+#include "interop/foreign.h"
+
+#include <gpubuf/hooks.h>
+
+#include <atomic>
+#include <pthread.h>
+#include <stdexcept>
+#include <string>
+
+/* Never destroyed, since frameworks free their last tensors while the process exits. */
+static std::atomic<stream_allocator *> shared_allocator;
+static std::atomic<bool> forked;
+
+static gpubuf_status open_once()
+{
+    static std::mutex opening;
+    const std::lock_guard<std::mutex> hold(opening);
+    if (shared_allocator) {
+        return GPUBUF_OK;
+    }
+    const char *const overrides[] = {"gpubuf.fallback=none", nullptr};
+    gpubuf_runtime *runtime = nullptr;
+    if (const gpubuf_status status = gpubuf_open(nullptr, overrides, &runtime)) {
+        return status;
+    }
+    /* A child may find our locks taken for good, so it must not get as far as them. */
+    if (pthread_atfork(nullptr, nullptr, [] { forked = true; }) == 0) {
+        shared_allocator = new (std::nothrow) stream_allocator(runtime);
+    }
+    if (!shared_allocator) {
+        (void)gpubuf_close(runtime);
+        throw std::bad_alloc();
+    }
+    return GPUBUF_OK;
+}
+
+template <typename Work> static gpubuf_status with_allocator(Work work) noexcept
+try {
+    if (forked) {
+        return interop_fail(GPUBUF_ERROR_FORKED, "the GPU belongs to the parent of this process; "
+                                                 "start workers with spawn instead of fork");
+    }
+    const gpubuf_status status = shared_allocator ? GPUBUF_OK : open_once();
+    return status == GPUBUF_OK ? work(*shared_allocator) : status;
+} catch (const std::bad_alloc &) {
+    return interop_fail(GPUBUF_ERROR_SYSTEM, "no heap memory for the allocator's own records");
+}
+
+static gpubuf_status refuse_null_output()
+{
+    return interop_fail(GPUBUF_ERROR_INVALID, "the place for the result is NULL");
+}
+
+gpubuf_status gpubuf_hooks_runtime(gpubuf_runtime **out)
+{
+    if (!out) {
+        return refuse_null_output();
+    }
+    return with_allocator([out](stream_allocator &allocator) {
+        *out = allocator.runtime();
+        return GPUBUF_OK;
+    });
+}
+
+gpubuf_status gpubuf_hooks_malloc(size_t bytes, int device, gpubuf_stream stream, void **out)
+{
+    if (!out) {
+        return refuse_null_output();
+    }
+    if (device < 0) {
+        return interop_fail(GPUBUF_ERROR_INVALID, "there is no device %d", device);
+    }
+    if (bytes == 0) {
+        *out = nullptr;
+        return GPUBUF_OK;
+    }
+    return with_allocator([=](stream_allocator &allocator) {
+        return allocator.allocate(bytes, device, stream, out);
+    });
+}
+
+gpubuf_status gpubuf_hooks_free(void *pointer)
+{
+    if (!pointer) {
+        return GPUBUF_OK;
+    }
+    return with_allocator([=](stream_allocator &allocator) { return allocator.free(pointer); });
+}
+
+void *gpubuf_torch_malloc(size_t bytes, int device, gpubuf_stream stream)
+{
+    void *pointer = nullptr;
+    if (const gpubuf_status status = gpubuf_hooks_malloc(bytes, device, stream, &pointer)) {
+        /* Training loops that shrink their batch look for PyTorch's own first words. */
+        const std::string kind = status == GPUBUF_ERROR_OUT_OF_MEMORY ? "CUDA out of memory. " : "";
+        throw std::runtime_error(kind + "gpubuf: " + gpubuf_last_error());
+    }
+    return pointer;
+}
+
+void gpubuf_torch_free(void *pointer, size_t /*bytes*/, int /*device*/, gpubuf_stream /*stream*/)
+{
+    (void)gpubuf_hooks_free(pointer);
+}
+
+void gpubuf_torch_record_stream(void *pointer, gpubuf_stream stream)
+{
+    (void)with_allocator([=](stream_allocator &allocator) {
+        allocator.record_stream(pointer, stream);
+        return GPUBUF_OK;
+    });
+}
+
+void gpubuf_torch_empty_cache()
+{
+    if (shared_allocator) {
+        (void)with_allocator([](stream_allocator &allocator) { return allocator.empty_cache(); });
+    }
+}
+
+void *gpubuf_cupy_malloc(void *stream, size_t bytes, int device)
+{
+    void *pointer = nullptr;
+    if (const gpubuf_status status =
+            gpubuf_hooks_malloc(bytes, device, static_cast<gpubuf_stream>(stream), &pointer)) {
+        python_raise_last_error(status);
+    }
+    return pointer;
+}
+
+void gpubuf_cupy_free(void * /*stream*/, void *pointer, int /*device*/)
+{
+    (void)gpubuf_hooks_free(pointer);
+}

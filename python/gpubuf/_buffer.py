@@ -1,0 +1,139 @@
+"""Buffers, with a shape and an element type for the array libraries."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from . import _dlpack
+from ._actions import READ, READ_WRITE, WRITE, Context, Operand
+from ._library import HOST, Handle, core, create
+
+
+class Buffer(Handle):
+    """Elements that live on the host and devices; made by Runtime.buffer and from_dlpack.
+
+    `reads`, `writes` and `updates` declare the whole buffer; or `length` elements from `offset`
+    on; or a tile of `rows` such runs, `row_stride` apart.
+    """
+
+    def __init__(
+        self,
+        pointer: int,
+        layout: _dlpack.Layout,
+        side: int,
+        *,
+        read_only: bool = False,
+    ) -> None:
+        super().__init__(pointer, core().gpubuf_buffer_release)
+        self._layout = layout
+        self._side = side  # The GPU that DLPack exports by default, or HOST.
+        self._read_only = read_only or bool(core().gpubuf_buffer_is_read_only(pointer))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Its dimensions, row-major."""
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> str:
+        """Its element type, such as "float32"."""
+        return self._layout.dtype
+
+    @property
+    def size(self) -> int:
+        """Its number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def read_only(self) -> bool:
+        """Whether it refuses writes."""
+        return self._read_only
+
+    def on(self, context: Context, *, read_only: bool = False) -> Buffer:
+        """The same elements, exported by DLPack from the context's side."""
+        side = context.device if context.on_gpu else HOST
+        pointer = create(core().gpubuf_buffer_view, self.handle, 0, self.size)
+        return Buffer(
+            pointer, self._layout, side, read_only=read_only or self.read_only
+        )
+
+    def _operand(
+        self, mode: int, offset: int, length: int | None, *tile: int
+    ) -> Operand:
+        if mode != READ and self.read_only:
+            raise ValueError("the buffer is read-only")
+        rows, row_stride = tile
+        if length is None and rows != 1:
+            raise ValueError("a tile needs a length")
+        whole = offset == 0 and length is None
+        length = max(self.size - offset, 0) if length is None else length
+        shape = (length,) if rows == 1 and not row_stride else (rows, length)
+        return Operand(
+            self, mode, offset, length, rows, row_stride, self.shape if whole else shape
+        )
+
+    def reads(
+        self,
+        offset: int = 0,
+        length: int | None = None,
+        *,
+        rows: int = 1,
+        row_stride: int = 0,
+    ) -> Operand:
+        """An operand that is only read."""
+        return self._operand(READ, offset, length, rows, row_stride)
+
+    def writes(
+        self,
+        offset: int = 0,
+        length: int | None = None,
+        *,
+        rows: int = 1,
+        row_stride: int = 0,
+    ) -> Operand:
+        """An operand that is wholly overwritten, and not read."""
+        return self._operand(WRITE, offset, length, rows, row_stride)
+
+    def updates(
+        self,
+        offset: int = 0,
+        length: int | None = None,
+        *,
+        rows: int = 1,
+        row_stride: int = 0,
+    ) -> Operand:
+        """An operand that is read and written."""
+        return self._operand(READ_WRITE, offset, length, rows, row_stride)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_dlpack.CPU, 0) if self._side == HOST else (_dlpack.CUDA, self._side)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy:
+            raise BufferError(
+                "gpubuf exports without a copy; copy the array that you get"
+            )
+        runtime = core().gpubuf_buffer_runtime(self.handle)
+        kind, number = dl_device or self.__dlpack_device__()
+        if kind == _dlpack.CUDA and number >= 0 and core().gpubuf_has_device(runtime):
+            stream = _dlpack.LEGACY_STREAM if stream is None else stream
+        elif kind == _dlpack.CPU:
+            number = HOST
+        else:
+            raise BufferError(
+                f"the buffer has no side on DLPack device {(kind, number)}"
+            )
+        versioned = (
+            max_version is not None and max_version[0] >= 1 and _dlpack.has_versions()
+        )
+        options = _dlpack.describe(self._layout, stream, read_only=self.read_only)
+        context = create(core().gpubuf_context_default, runtime, number)
+        return _dlpack.export(self.handle, context, options, versioned=versioned)

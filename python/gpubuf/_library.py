@@ -1,0 +1,224 @@
+"""Finding the C libraries, calling them, and owning their handles."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from ctypes import (
+    POINTER,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+HOST = -1
+DEFAULT_DEVICE = -2
+_DEVICE_FAULT = 10
+
+_P = c_void_p
+_OUT = POINTER(c_void_p)
+_StatVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_uint64)
+
+# For each library, its functions without "gpubuf_": the result's type, then the arguments'.
+_SIGNATURES: dict[str, dict[str, tuple[Any, ...]]] = {
+    "core": {
+        "last_error": (c_char_p,),
+        "status_name": (c_char_p, c_int),
+        "open": (c_int, c_char_p, POINTER(c_char_p), _OUT),
+        "close": (c_int, _P),
+        "has_device": (c_bool, _P),
+        "trim": (c_int, _P),
+        "stat_each": (c_int, _P, _StatVisitor, _P),
+        "context_create": (c_int, _P, c_int, _OUT),
+        "context_create_with": (c_int, _P, c_int, _P, _OUT),
+        "context_borrow": (c_int, _P, c_int, _P, _OUT),
+        "context_default": (c_int, _P, c_int, _OUT),
+        "context_release": (c_int, _P),
+        "context_runtime": (_P, _P),
+        "context_device": (c_int, _P),
+        "context_stream": (_P, _P),
+        "context_make_current": (c_int, _P),
+        "context_synchronize": (c_int, _P),
+        "buffer_create": (c_int, _P, c_size_t, c_size_t, _OUT),
+        "buffer_view": (c_int, _P, c_size_t, c_size_t, _OUT),
+        "buffer_release": (c_int, _P),
+        "buffer_runtime": (_P, _P),
+        "buffer_is_read_only": (c_bool, _P),
+        "buffer_set_label": (c_int, _P, c_char_p),
+        "prepare_action_with": (c_int, _P, _P, c_size_t, c_uint32, c_char_p, _OUT),
+        "register_action": (c_int, _P),
+        "cancel_action": (c_int, _P),
+        "prefetch": (c_int, _P, _P, c_size_t),
+    },
+    "dlpack": {
+        "dlpack_has_versions": (c_bool,),
+        "dlpack_export": (c_int, _P, _P, _P, _OUT),
+        "dlpack_export_versioned": (c_int, _P, _P, _P, _OUT),
+        "dlpack_import": (c_int, _P, _P, _OUT),
+        "dlpack_import_versioned": (c_int, _P, _P, _OUT),
+    },
+    "hooks": {
+        "hooks_runtime": (c_int, _OUT),
+        "hooks_malloc": (c_int, c_size_t, c_int, _P, _OUT),
+        "hooks_free": (c_int, _P),
+    },
+}
+
+
+class Error(RuntimeError):
+    """A failed call. `status` is its C name, such as "GPUBUF_ERROR_BUSY"."""
+
+    def __init__(self, message: str, status: str = "GPUBUF_ERROR_INVALID") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The strategy or a limit had no room."""
+
+
+def _folders() -> Iterator[str]:
+    """Where to look for the libraries; "" leaves it to the dynamic linker."""
+    chosen = os.environ.get("GPUBUF_LIBRARY_PATH")
+    if chosen:
+        yield from filter(None, chosen.split(os.pathsep))
+        return
+    yield str(Path(sys.prefix, "lib"))
+    yield ""
+    pkg_config = shutil.which("pkg-config")
+    if pkg_config:
+        query = [pkg_config, "--variable=libdir", "gpubuf-core"]
+        answer = subprocess.run(query, capture_output=True, text=True, check=False)
+        yield from answer.stdout.splitlines()
+    yield from (str(Path.home() / ".local/lib"), "/usr/local/lib")
+
+
+def _open(name: str) -> ctypes.CDLL:
+    file = f"libgpubuf-{name}.so.0"
+    causes = []
+    for folder in _folders():
+        try:
+            return ctypes.CDLL(str(Path(folder, file)))
+        except OSError as error:
+            causes.append(f"\n  {error}")
+    advice = "install gpubuf, or set GPUBUF_LIBRARY_PATH to the folder that holds it"
+    raise OSError(f"cannot load {file}; {advice}:{''.join(causes)}")
+
+
+@functools.cache
+def library(name: str) -> ctypes.CDLL:
+    """Load libgpubuf-NAME, after the core, so that all of them share one core."""
+    if name != "core":
+        library("core")
+    loaded = _open(name)
+    for function, (result, *arguments) in _SIGNATURES[name].items():
+        entry = getattr(loaded, f"gpubuf_{function}")
+        entry.restype, entry.argtypes = result, arguments
+    return loaded
+
+
+def core() -> ctypes.CDLL:
+    return library("core")
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, c_void_p).value or 0
+
+
+def check(status: int) -> None:
+    """Raise this thread's last error, unless the status is GPUBUF_OK."""
+    if status:
+        message = core().gpubuf_last_error().decode(errors="replace")
+        name = core().gpubuf_status_name(status).decode()
+        raise (OutOfMemoryError if name == "GPUBUF_ERROR_OUT_OF_MEMORY" else Error)(
+            message, name
+        )
+
+
+def create(function: Any, *arguments: object) -> int:
+    """Call a function whose last argument receives a pointer, and return that."""
+    out = c_void_p()
+    check(function(*arguments, ctypes.byref(out)))
+    return out.value or 0
+
+
+def size(name: str, value: int) -> int:
+    """Refuse what ctypes would silently wrap around."""
+    if not 0 <= value <= sys.maxsize:
+        raise ValueError(f"{name} must be from 0 to {sys.maxsize}, not {value}")
+    return value
+
+
+def text(value: str | os.PathLike[str]) -> bytes:
+    """Encode for C, refusing what C would silently cut short."""
+    encoded = os.fsencode(value)
+    if b"\0" in encoded:
+        raise ValueError(f"{value!r} contains a NUL")
+    return encoded
+
+
+def stats_of(runtime: int) -> dict[str, int]:
+    counters: dict[str, int] = {}
+    visit = _StatVisitor(
+        lambda _user, name, value: counters.update({name.decode(): value})
+    )
+    check(core().gpubuf_stat_each(runtime, visit, None))
+    return counters
+
+
+class Handle:
+    """A C handle, released by `close`, by leaving a `with` block, or when it is collected."""
+
+    def __init__(self, pointer: int, release: Any) -> None:
+        self._pointer = pointer
+        self._release = release
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return not self._pointer
+
+    @property
+    def handle(self) -> int:
+        """The C pointer, for other bindings."""
+        if not self._pointer:
+            raise ValueError(f"the {type(self).__name__} is closed")
+        return self._pointer
+
+    def close(self) -> None:
+        """Release the handle. Whatever else uses the object keeps it alive."""
+        if self._pointer:
+            status = self._release(self._pointer)
+            if (
+                status != _DEVICE_FAULT
+            ):  # After that one, the handle is gone all the same.
+                check(status)
+            self._pointer = 0
+            check(status)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if getattr(self, "_pointer", 0):
+            self._release(self._pointer)
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled")

@@ -1,0 +1,246 @@
+/* DLPack export and import, with whichever dlpack.h the build found. */
+#include "tests/support/support.h"
+
+#include <gpubuf/dlpack.h>
+
+#include <pthread.h>
+
+enum {
+    WORDS = 24
+};
+
+static const DLDataType word = {kDLUInt, 32, 1};
+static gpubuf_runtime *runtime;
+static gpubuf_context *context;
+static gpubuf_buffer *buffer;
+static int deletions;
+
+static void start(const test_stack *stack)
+{
+    runtime = open_stack(stack, NULL);
+    context = new_context(runtime, 0);
+    buffer = new_words(runtime, WORDS);
+    action_fill(context, buffer, 7);
+}
+
+static void finish(void)
+{
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    ASSERT_OK(gpubuf_context_release(context));
+    close_without_leaks(runtime);
+}
+
+static gpubuf_dlpack_options as_words(uint32_t flags, intptr_t stream)
+{
+    return (gpubuf_dlpack_options){sizeof(gpubuf_dlpack_options), flags, word, .stream = stream};
+}
+
+static DLManagedTensor *exported(gpubuf_context *side, gpubuf_dlpack_options options)
+{
+    DLManagedTensor *tensor = NULL;
+    ASSERT_OK(gpubuf_dlpack_export(buffer, side, &options, &tensor));
+    return tensor;
+}
+
+static void count_deletion(DLManagedTensor *tensor)
+{
+    (void)tensor;
+    deletions++;
+}
+
+static void *delete_tensor(void *tensor)
+{
+    ((DLManagedTensor *)tensor)->deleter(tensor);
+    return NULL;
+}
+
+TEST_FLOWS_ON(ALL_STACKS, export, shares_the_device_side)
+{
+    start(stack);
+    gpubuf_dlpack_options options = as_words(0, 0);
+    options.ndim = 3;
+    options.shape = (const int64_t[]){2, 3, 4};
+    DLManagedTensor *tensor = exported(context, options);
+    const DLTensor *seen = &tensor->dl_tensor;
+    cr_assert_eq(seen->device.device_type, stack_has_gpu(stack) ? kDLCUDA : kDLCPU);
+    cr_assert_eq(seen->ndim, 3);
+    cr_assert_arr_eq(seen->shape, options.shape, 3 * sizeof(int64_t));
+    cr_assert_arr_eq(seen->strides, ((const int64_t[]){12, 4, 1}), 3 * sizeof(int64_t));
+    require_block_holds(context, seen->data, 7, WORDS);
+    kernel_fill(context, seen->data, 8, WORDS);
+    require_buffer_holds(buffer, 8);
+    tensor->deleter(tensor);
+    finish();
+}
+
+TEST_ON(ALL_STACKS, export, outlives_every_handle_and_dies_on_another_thread)
+{
+    start(stack);
+    gpubuf_context *host = new_context(runtime, GPUBUF_HOST);
+    DLManagedTensor *tensor = exported(host, as_words(0, 0));
+    ASSERT_OK(gpubuf_context_release(host));
+    ASSERT_OK(gpubuf_context_release(context));
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    cr_assert_eq(tensor->dl_tensor.device.device_type, kDLCPU);
+    cr_assert_eq(((uint32_t *)tensor->dl_tensor.data)[WORDS - 1], 7);
+    pthread_t other;
+    cr_assert_eq(pthread_create(&other, NULL, delete_tensor, tensor), 0);
+    pthread_join(other, NULL);
+    close_without_leaks(runtime);
+}
+
+TEST_ON(GPU_STACKS, export, makes_the_consumers_stream_wait_and_survives_its_end)
+{
+    start(stack);
+    gpubuf_stream own = new_stream(context);
+    gpubuf_stream streams[] = {(gpubuf_stream)1, (gpubuf_stream)2, own};
+    for (uint32_t i = 0; i < 3; i++) {
+        stall(context);
+        action_fill(context, buffer, 1);
+        DLManagedTensor *tensor =
+            exported(context, as_words(GPUBUF_DLPACK_CONSUMER_STREAM, (intptr_t)streams[i]));
+        cr_assert_eq(DRIVER_CALL(cuMemsetD32Async, (void *, unsigned, size_t, gpubuf_stream),
+                                 tensor->dl_tensor.data, 2 + i, WORDS, streams[i]),
+                     0);
+        resume(context);
+        if (streams[i] == own) {
+            destroy_stream(own);
+        }
+        tensor->deleter(tensor);
+        require_buffer_holds(buffer, 2 + i);
+    }
+    finish();
+}
+
+TEST_ON(DEFAULT_STACK, export, orders_nothing_for_minus_one_and_refuses_zero)
+{
+    const standin_controls *driver = standin_or_skip();
+    start(stack);
+    driver->reset_counters();
+    DLManagedTensor *tensor = exported(context, as_words(GPUBUF_DLPACK_CONSUMER_STREAM, -1));
+    cr_assert_eq(driver->calls("cuStreamWaitEvent") + driver->host_waits(), 0);
+    tensor->deleter(tensor);
+    const gpubuf_dlpack_options zero = as_words(GPUBUF_DLPACK_CONSUMER_STREAM, 0);
+    ASSERT_ERROR(gpubuf_dlpack_export(buffer, context, &zero, &tensor), GPUBUF_ERROR_INVALID,
+                 "legacy stream is 1");
+    finish();
+}
+
+TEST_ON(CPU_STACKS, export, refuses_what_it_cannot_describe)
+{
+    start(stack);
+    const uint32_t size = sizeof(gpubuf_dlpack_options);
+    const struct {
+        gpubuf_dlpack_options options;
+        gpubuf_status status;
+    } cases[] = {
+        {{0, .dtype = word}, GPUBUF_ERROR_INVALID},
+        {as_words(64, 0), GPUBUF_ERROR_INVALID},
+        {as_words(GPUBUF_DLPACK_CONSUMER_STREAM, 1), GPUBUF_ERROR_INVALID},
+        {as_words(GPUBUF_DLPACK_READ_ONLY, 0), GPUBUF_ERROR_UNSUPPORTED},
+        {{size, .dtype = {kDLInt, 4, 1}}, GPUBUF_ERROR_UNSUPPORTED},
+        {{size, .dtype = {kDLFloat, 64, 1}}, GPUBUF_ERROR_RANGE},
+        {{size, 0, word, 1, (const int64_t[]){WORDS + 1}, 0}, GPUBUF_ERROR_RANGE},
+        {{size, 0, word, 2, (const int64_t[]){-4, -6}, 0}, GPUBUF_ERROR_RANGE},
+        {{size, 0, word, 2, (const int64_t[]){INT64_MAX, 2}, 0}, GPUBUF_ERROR_RANGE},
+        {{size, 0, word, -1, (const int64_t[]){WORDS}, 0}, GPUBUF_ERROR_INVALID},
+    };
+    DLManagedTensor *tensor = NULL;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        ASSERT_STATUS(gpubuf_dlpack_export(buffer, context, &cases[i].options, &tensor),
+                      cases[i].status);
+    }
+    const gpubuf_dlpack_options good = as_words(0, 0);
+    ASSERT_STATUS(gpubuf_dlpack_export(NULL, context, &good, &tensor), GPUBUF_ERROR_INVALID);
+    ASSERT_STATUS(gpubuf_dlpack_export(buffer, NULL, &good, &tensor), GPUBUF_ERROR_INVALID);
+    ASSERT_STATUS(gpubuf_dlpack_export(buffer, context, NULL, &tensor), GPUBUF_ERROR_INVALID);
+    ASSERT_STATUS(gpubuf_dlpack_export(buffer, context, &good, NULL), GPUBUF_ERROR_INVALID);
+    cr_assert_null(tensor);
+    finish();
+}
+
+TEST_FLOWS_ON(ALL_STACKS, import, writes_back_to_a_cpu_tensor_then_deletes_it)
+{
+    start(stack);
+    uint32_t memory[1 + WORDS] = {0};
+    DLManagedTensor tensor = {
+        {memory, {kDLCPU, 0}, 3, word, (int64_t[]){4, 1, 6}, (int64_t[]){6, 99, 1}, sizeof *memory},
+        .deleter = count_deletion};
+    gpubuf_buffer *imported = NULL;
+    ASSERT_OK(gpubuf_dlpack_import(context, &tensor, &imported));
+    action_copy(context, imported, buffer);
+    cr_assert_eq(deletions, 0);
+    ASSERT_OK(gpubuf_buffer_release(imported));
+    cr_assert_eq(deletions, 1);
+    cr_assert(memory[0] == 0 && memory[1] == 7 && memory[WORDS] == 7);
+    finish();
+}
+
+TEST_ON(GPU_STACKS, import, uses_a_gpu_tensor_in_place_behind_its_producer)
+{
+    start(stack);
+    DLManagedTensor *tensor = exported(context, as_words(0, 0));
+    kernel_fill(context, tensor->dl_tensor.data, 9, WORDS);
+    gpubuf_buffer *imported = NULL;
+    ASSERT_OK(gpubuf_dlpack_import(context, tensor, &imported));
+    require_buffer_holds(imported, 9);
+    void *address = NULL;
+    ASSERT_OK(gpubuf_buffer_device_pointer(imported, context, GPUBUF_READ, &address));
+    cr_assert_eq(address, tensor->dl_tensor.data);
+    ASSERT_OK(gpubuf_buffer_release(imported));
+    finish();
+}
+
+TEST_ON(CPU_STACKS, import, leaves_a_refused_tensor_to_the_caller)
+{
+    start(stack);
+    uint32_t memory[6];
+    int64_t shape[] = {2, 3};
+    const struct {
+        DLTensor tensor;
+        const char *cause;
+    } cases[] = {
+        {{memory, {kDLCPU, 0}, 2, word, shape, (int64_t[]){1, 2}, 0}, "not dense"},
+        {{memory, {kDLCUDA, 0}, 2, word, shape, NULL, 0}, "on GPU 0"},
+        {{memory, {kDLVulkan, 0}, 2, word, shape, NULL, 0}, "neither the CPU nor CUDA"},
+        {{memory, {kDLCPU, 0}, 2, word, NULL, NULL, 0}, "no shape"},
+        {{NULL, {kDLCPU, 0}, 2, word, shape, NULL, 0}, "NULL"},
+    };
+    gpubuf_buffer *imported = NULL;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        DLManagedTensor tensor = {cases[i].tensor, .deleter = count_deletion};
+        cr_assert_neq(gpubuf_dlpack_import(context, &tensor, &imported), GPUBUF_OK);
+        cr_assert(strstr(gpubuf_last_error(), cases[i].cause), "%s", gpubuf_last_error());
+    }
+    ASSERT_STATUS(gpubuf_dlpack_import(context, NULL, &imported), GPUBUF_ERROR_INVALID);
+    cr_assert(deletions == 0 && !imported);
+    finish();
+}
+
+TEST_ON(ALL_STACKS, versions, follow_the_header_and_carry_read_only)
+{
+    start(stack);
+    const gpubuf_dlpack_options options = as_words(GPUBUF_DLPACK_READ_ONLY, 0);
+    struct DLManagedTensorVersioned *tensor = NULL;
+#ifdef DLPACK_MAJOR_VERSION
+    cr_assert(gpubuf_dlpack_has_versions());
+    ASSERT_OK(gpubuf_dlpack_export_versioned(buffer, context, &options, &tensor));
+    cr_assert_eq(tensor->version.major, 1);
+    cr_assert_eq(tensor->flags, DLPACK_FLAG_BITMASK_READ_ONLY);
+
+    gpubuf_buffer *imported = NULL;
+    tensor->version.major = 2;
+    ASSERT_ERROR(gpubuf_dlpack_import_versioned(context, tensor, &imported),
+                 GPUBUF_ERROR_UNSUPPORTED, "DLPack 2");
+    tensor->version.major = 1;
+    ASSERT_OK(gpubuf_dlpack_import_versioned(context, tensor, &imported));
+    cr_assert(gpubuf_buffer_is_read_only(imported));
+    require_buffer_holds(imported, 7);
+    ASSERT_OK(gpubuf_buffer_release(imported));
+#else
+    cr_assert_not(gpubuf_dlpack_has_versions());
+    ASSERT_ERROR(gpubuf_dlpack_export_versioned(buffer, context, &options, &tensor),
+                 GPUBUF_ERROR_UNSUPPORTED, "dlpack.h 1.0");
+#endif
+    finish();
+}
