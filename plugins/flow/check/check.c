@@ -1,0 +1,166 @@
+/* The `check` flow's table, options and lifetime: it catches programs that break declarations. */
+#include "plugins/flow/check/audit.h"
+#include "plugins/flow/check/ledger.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+#include <time.h>
+
+enum {
+    MAX_MARGIN = 1 << 30,
+    AUTO_SHADOW_DIVISOR = 4,
+};
+
+/* Under a limit as tight as this, every byte is left to the program. */
+static const size_t AUTO_SHADOW_RESERVE = (size_t)1 << 30U;
+
+static const gpubuf_option options[] = {
+    {.key = "margin",
+     .type = GPUBUF_OPTION_BYTES,
+     .default_value = "4KiB",
+     .help = "How far from each declared row a stray write is still caught."},
+    {.key = "shadow_limit",
+     .type = GPUBUF_OPTION_BYTES,
+     .default_value = "auto",
+     .keywords = "auto",
+     .help = "Memory of each GPU for guarded copies; auto is a quarter of device_limit past 1GiB."},
+    {.key = "unwritten_reads",
+     .type = GPUBUF_OPTION_BOOL,
+     .default_value = "true",
+     .help = "Refuse an action that reads bytes which were never written."},
+    {0},
+};
+
+static gpubuf_status read_shadow_limit(const gpubuf_services *services, int device, size_t *out)
+{
+    const gpubuf_value *value = services->option(services, "shadow_limit");
+    if (value->keyword < 0) {
+        *out = value->number;
+        return GPUBUF_OK;
+    }
+    gpubuf_place_info info = {.size = sizeof info};
+    const gpubuf_status status =
+        GPUBUF_STRATEGY_CALL(services->strategy, describe_place, device, &info);
+    const size_t limit = min_size(services->limit(services, device), info.total_bytes);
+    *out = (limit - min_size(limit, AUTO_SHADOW_RESERVE)) / AUTO_SHADOW_DIVISOR;
+    return status;
+}
+
+static gpubuf_status learn_devices(checker *check)
+{
+    const gpubuf_services *services = check->services;
+    gpubuf_strategy_info info = {.size = sizeof info};
+    gpubuf_status status = GPUBUF_STRATEGY_CALL(services->strategy, describe, &info);
+    if (status != GPUBUF_OK) {
+        return status;
+    }
+    check->mirrored = info.kind == GPUBUF_MEMORY_MIRRORED;
+    check->has_device = info.kind != GPUBUF_MEMORY_HOST;
+    check->shadow_room = calloc((size_t)info.device_count, sizeof *check->shadow_room);
+    if (!check->shadow_room) {
+        return services->fail(GPUBUF_ERROR_SYSTEM, "no host memory for the check flow");
+    }
+    for (int device = 0; device < info.device_count && status == GPUBUF_OK; device++) {
+        status = read_shadow_limit(services, device, &check->shadow_room[device]);
+    }
+    return status;
+}
+
+/* Poison differs from run to run, so that it cannot be the program's own random data. */
+static uint64_t fresh_seed(void)
+{
+    uint64_t seed = 0;
+    return getrandom(&seed, sizeof seed, GRND_NONBLOCK) == sizeof seed ? seed
+                                                                       : (uint64_t)time(NULL);
+}
+
+static void fini(void *self)
+{
+    checker *check = self;
+    verdict unheard = {0};
+    report_stale_pointers(check, &unheard, true);
+    quarantine_clear(&check->ward);
+    free(check->shadow_room);
+    free(check);
+}
+
+static gpubuf_status init(const gpubuf_services *services, void **self)
+{
+    const gpubuf_value *margin = services->option(services, "margin");
+    if (margin->number > MAX_MARGIN) {
+        return services->fail(GPUBUF_ERROR_CONFIG, "%s: check.margin is %s; the most is 1GiB",
+                              margin->origin, margin->text);
+    }
+    checker *check = calloc(1, sizeof *check);
+    if (!check) {
+        return services->fail(GPUBUF_ERROR_SYSTEM, "no host memory for the check flow");
+    }
+    check->services = services;
+    /* Rounded up, so that a shadow is aligned as the real copy is. */
+    check->margin = (margin->number + GPUBUF_ALIGNMENT - 1) / GPUBUF_ALIGNMENT * GPUBUF_ALIGNMENT;
+    check->checks_unwritten_reads = services->option(services, "unwritten_reads")->number != 0;
+    check->seeds = fresh_seed();
+    check->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    check->ward.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    TAILQ_INIT(&check->ledgers);
+    TAILQ_INIT(&check->audits);
+    const gpubuf_status status = learn_devices(check);
+    if (status != GPUBUF_OK) {
+        fini(check);
+        return status;
+    }
+    *self = check;
+    return GPUBUF_OK;
+}
+
+static void stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
+{
+    checker *check = self;
+    if (place == GPUBUF_HOST) {
+        visit(user, "check_findings", atomic_load(&check->findings));
+        visit(user, "check_unguarded", atomic_load(&check->unguarded));
+    }
+}
+
+static gpubuf_status closing(void *self)
+{
+    checker *check = self;
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    const gpubuf_status status =
+        upstream->ops.closing
+            ? upstream->ops.closing(upstream->owners[GPUBUF_SLOT(gpubuf_flow, closing)])
+            : GPUBUF_OK;
+    verdict result = {0};
+    report_open_actions(check, &result);
+    report_stale_pointers(check, &result, true);
+    report_leaked_buffers(check, &result);
+    return status == GPUBUF_OK ? verdict_status(check, &result) : status;
+}
+
+const gpubuf_flow *gpubuf_flow_entry(void)
+{
+    static const gpubuf_flow table = {
+        .plugin = {.abi_major = GPUBUF_ABI_MAJOR,
+                   .size = sizeof(gpubuf_flow),
+                   .flags = GPUBUF_FLOW_KEEPS_RELEASED_HANDLES,
+                   .name = "check",
+                   .help = "Catches programs that break their declarations.",
+                   .upstream = "async",
+                   .options = options,
+                   .init = init,
+                   .fini = fini,
+                   .stats = stats},
+        .attach_buffer = ledger_attach,
+        .detach_buffer = ledger_detach,
+        .prepare_action = audit_prepare,
+        .register_action = audit_register,
+        .cancel_action = audit_cancel,
+        .discard = ledger_discard,
+        .fix = ledger_fix,
+        .unfix = ledger_unfix,
+        .peek_host = ledger_peek_host,
+        .replace_host = ledger_replace_host,
+        .closing = closing,
+    };
+    return &table;
+}

@@ -1,0 +1,34 @@
+/* How findings name buffers and actions. Names are copies, so they outlive the user's labels. */
+#ifndef FLOW_CHECK_NAMES_H
+#define FLOW_CHECK_NAMES_H
+
+#include <gpubuf/flow.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+enum {
+    NAME_BYTES = 128,
+    MAX_LABEL_BYTES = 96,
+};
+
+typedef struct name {
+    char text[NAME_BYTES];
+} name;
+
+typedef struct culprit {
+    name action, buffer;
+} culprit;
+
+/* `buffer "weights"`, or without a label `buffer #3`, counting from 1 in the order made. */
+static inline name name_of(const char *kind, const char *label, uint64_t number)
+{
+    name made;
+    if (label && *label) {
+        (void)snprintf(made.text, sizeof made.text, "%s \"%.*s\"", kind, MAX_LABEL_BYTES, label);
+    } else {
+        (void)snprintf(made.text, sizeof made.text, "%s #%" PRIu64, kind, number);
+    }
+    return made;
+}
+
+#endif

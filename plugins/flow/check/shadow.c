@@ -1,0 +1,215 @@
+/* Decides when an action may be given a shadow, and allocates and frees them. */
+#include "plugins/flow/check/shadow.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static size_t page_below(size_t offset)
+{
+    return offset - offset % (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static size_t page_above(size_t offset)
+{
+    return page_below(offset + (size_t)sysconf(_SC_PAGESIZE) - 1);
+}
+
+unsigned char *map_sparse(size_t bytes)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) {
+        return NULL;
+    }
+    /* A huge page would make its neighbours look touched. */
+    (void)madvise(memory, bytes, MADV_NOHUGEPAGE);
+    return memory;
+}
+
+size_t shadow_bytes(const checker *check, const ledger *book)
+{
+    return page_above(book->storage->bytes + 2 * check->margin);
+}
+
+static bool same_bytes(const checker *check, int place, int other)
+{
+    return place == other || !check->mirrored;
+}
+
+/* A program that knows the real address may use it in an action, beside the operand's pointer. */
+static bool address_is_known(const checker *check, const ledger *book, int place)
+{
+    const gpubuf_wrapped *wrapped = &book->storage->wrapped;
+    bool known = (wrapped->data && (wrapped->place == place || !check->has_device)) ||
+                 (book->host_is_known && same_bytes(check, GPUBUF_HOST, place));
+    for (const fixing *fix = LIST_FIRST(&book->fixings); fix; fix = LIST_NEXT(fix, link)) {
+        known |= same_bytes(check, fix->place, place);
+    }
+    return known;
+}
+
+static bool take_room(checker *check, const shadow *copy)
+{
+    pthread_mutex_lock(&check->lock);
+    const bool fits = copy->bytes <= check->shadow_room[copy->place];
+    check->shadow_room[copy->place] -= fits ? copy->bytes : 0;
+    pthread_mutex_unlock(&check->lock);
+    return fits;
+}
+
+static void return_room(checker *check, const shadow *copy)
+{
+    pthread_mutex_lock(&check->lock);
+    check->shadow_room[copy->place] += copy->bytes;
+    pthread_mutex_unlock(&check->lock);
+}
+
+/* Never spills for a shadow, so that checking changes nothing about what moves. */
+static unsigned char *allocate_on_device(checker *check, shadow *copy, const gpubuf_lane *lane)
+{
+    if (!take_room(check, copy)) {
+        return NULL;
+    }
+    const gpubuf_services *services = check->services;
+    const gpubuf_request request = {
+        .bytes = copy->bytes, .place = lane->place, .lane = lane->index};
+    gpubuf_fence_set pending = {0};
+    gpubuf_status status =
+        GPUBUF_STRATEGY_CALL(services->strategy, alloc, &request, &copy->block, &pending);
+    for (uint32_t i = 0; status == GPUBUF_OK && i < pending.count; i++) {
+        status = services->timeline_wait(lane->timeline, gpubuf_fences(&pending)[i]);
+        if (status != GPUBUF_OK) {
+            GPUBUF_STRATEGY_CALL(services->strategy, free, &copy->block, lane->index,
+                                 gpubuf_fences(&pending), pending.count);
+        }
+    }
+    services->fences_clear(&pending);
+    if (status != GPUBUF_OK) {
+        return_room(check, copy);
+        return NULL;
+    }
+    return copy->block.pointer;
+}
+
+static shadow *make(checker *check, ledger *book, const gpubuf_lane *lane)
+{
+    shadow *copy = malloc(sizeof *copy);
+    if (!copy) {
+        return NULL;
+    }
+    *copy = (shadow){.bytes = shadow_bytes(check, book),
+                     .place = lane->place,
+                     .on_device = lane->timeline != NULL,
+                     .in_use = true};
+    copy->memory =
+        copy->on_device ? allocate_on_device(check, copy, lane) : map_sparse(copy->bytes);
+    if (!copy->memory) {
+        free(copy);
+        return NULL;
+    }
+    pthread_mutex_lock(&check->lock);
+    LIST_INSERT_HEAD(&book->shadows, copy, link);
+    pthread_mutex_unlock(&check->lock);
+    return copy;
+}
+
+shadow *shadow_acquire(checker *check, ledger *book, const gpubuf_lane *lane)
+{
+    pthread_mutex_lock(&check->lock);
+    shadow *copy = LIST_FIRST(&book->shadows);
+    while (copy && (copy->in_use || copy->place != lane->place)) {
+        copy = LIST_NEXT(copy, link);
+    }
+    if (copy) {
+        copy->in_use = true;
+    }
+    const bool known = address_is_known(check, book, lane->place);
+    pthread_mutex_unlock(&check->lock);
+    return copy || known ? copy : make(check, book, lane);
+}
+
+static void destroy(checker *check, shadow *copy)
+{
+    if (copy->on_device) {
+        GPUBUF_STRATEGY_CALL(check->services->strategy, free, &copy->block, 0, &copy->last_use,
+                             copy->last_use.timeline ? 1 : 0);
+        return_room(check, copy);
+    } else {
+        munmap(copy->memory, copy->bytes);
+    }
+    free(copy);
+}
+
+static void retire_to_quarantine(checker *check, shadow *copy, const gpubuf_region *used,
+                                 const culprit *user)
+{
+    const size_t start = page_below(used->offset);
+    const size_t end = page_above(used->offset + used->bytes);
+    if (start > 0) {
+        munmap(copy->memory, start);
+    }
+    if (end < copy->bytes) {
+        munmap(copy->memory + end, copy->bytes - end);
+    }
+    quarantine_admit(&check->ward, copy->memory + start, end - start, user);
+    free(copy);
+}
+
+void shadow_release(checker *check, shadow *copy, const gpubuf_region *used, const culprit *user)
+{
+    pthread_mutex_lock(&check->lock);
+    const bool kept = copy->kept;
+    copy->in_use = false;
+    if (!kept) {
+        LIST_REMOVE(copy, link);
+    }
+    pthread_mutex_unlock(&check->lock);
+    if (kept) {
+        return;
+    }
+    if (copy->on_device || used->bytes == 0) {
+        destroy(check, copy);
+    } else {
+        retire_to_quarantine(check, copy, used, user);
+    }
+}
+
+unsigned char *shadow_keep(checker *check, ledger *book, int place)
+{
+    pthread_mutex_lock(&check->lock);
+    shadow *chosen = NULL;
+    for (shadow *copy = LIST_FIRST(&book->shadows); copy; copy = LIST_NEXT(copy, link)) {
+        if (copy->place == place && (!chosen || copy->kept)) {
+            chosen = copy;
+        }
+    }
+    unsigned char *memory = NULL;
+    if (chosen) {
+        chosen->kept = true;
+        memory = chosen->memory;
+    }
+    pthread_mutex_unlock(&check->lock);
+    return memory;
+}
+
+static shadow *let_one_go(checker *check, ledger *book)
+{
+    pthread_mutex_lock(&check->lock);
+    shadow *copy = LIST_FIRST(&book->shadows);
+    for (; copy && copy->in_use; copy = LIST_NEXT(copy, link)) {
+        copy->kept = false;
+    }
+    if (copy) {
+        LIST_REMOVE(copy, link);
+    }
+    pthread_mutex_unlock(&check->lock);
+    return copy;
+}
+
+void shadows_let_go(checker *check, ledger *book)
+{
+    for (shadow *copy = let_one_go(check, book); copy; copy = let_one_go(check, book)) {
+        destroy(check, copy);
+    }
+}
