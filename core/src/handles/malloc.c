@@ -28,19 +28,13 @@ static gpubuf_status follow_earlier_users(gpubuf_context *context, const gpubuf_
                                           const gpubuf_fence_set *pending)
 {
     const gpubuf_fence *const fences = gpubuf_fences(pending);
-    bool waited = false;
     for (uint32_t i = 0; i < pending->count; i++) {
-        waited = waited || !timeline_follows(request->timeline, fences[i]);
         const gpubuf_status status = timeline_wait(request->timeline, fences[i]);
         if (status != GPUBUF_OK) {
             GPUBUF_STRATEGY_CALL(&context->runtime->strategy, free, block, request->lane, fences,
                                  pending->count);
             return status;
         }
-    }
-    if (waited && request->timeline && request->timeline->records_at_once) {
-        /* A free from another context can only follow what this timeline has recorded. */
-        (void)timeline_advance(request->timeline);
     }
     return GPUBUF_OK;
 }

@@ -42,7 +42,7 @@ static gpubuf_timeline *unlink_retired(struct timelines *registry, gpubuf_timeli
     return timeline;
 }
 
-/* Only a finished timeline is reused: its old fences then say nothing about its new stream. */
+/* Only a finished timeline is reused: all that it ran, and all that it followed, is then done. */
 static gpubuf_timeline *take_finished(struct timelines *registry, int device, bool owns_stream)
 {
     gpubuf_timeline *first_unfinished = NULL;
@@ -114,9 +114,6 @@ static gpubuf_status obtain(gpubuf_runtime *runtime, int device, bool owns_strea
     pthread_mutex_unlock(&runtime->timelines->lock);
     if (!timeline) {
         return make_retired(runtime, device, owns_stream, out);
-    }
-    for (size_t index = 0; index < timeline->waited_count; index++) {
-        timeline->waited[index] = 0;
     }
     *out = timeline;
     return GPUBUF_OK;

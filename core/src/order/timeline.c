@@ -227,6 +227,9 @@ gpubuf_status timeline_wait(gpubuf_timeline *timeline, gpubuf_fence fence)
         remember_wait(timeline, fence.timeline->index, record.ticket);
         count(timeline, STREAM_WAITS);
         note(timeline, GPUBUF_NOTE_STREAM_WAIT, fence.timeline->queue.device);
+        if (!timeline_stream_is_lasting(timeline)) {
+            (void)timeline_advance(timeline); /* its records are all that will outlive the stream */
+        }
     }
     return status;
 }
@@ -244,9 +247,6 @@ gpubuf_status timeline_enter_thread(gpubuf_timeline *timeline)
     }
     if (status == GPUBUF_OK) {
         timeline->thread = pthread_self();
-        for (size_t index = 0; index < timeline->waited_count; index++) {
-            timeline->waited[index] = 0;
-        }
     }
     pthread_mutex_unlock(&timeline->lock);
     return status;

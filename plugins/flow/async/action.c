@@ -88,21 +88,31 @@ static NOT_INLINED gpubuf_status prepare_any(struct flow *flow, gpubuf_task *tas
     return status;
 }
 
+static NOT_INLINED bool needs_work(const struct copy *copy, const gpubuf_task *task,
+                                   const gpubuf_access *access)
+{
+    const struct tracked *const buffer = copy->buffer;
+    const gpubuf_region *const region = &access->region;
+    return is_held_against(buffer, task, access) ||
+           ((access->mode & GPUBUF_READ) && ranges_intersect(&copy->stale, region)) ||
+           (buffer->migrated &&
+            !ranges_cover(&buffer->migrated[place_index(task->lane->place)], region));
+}
+
 /* With the buffer's lock held: the whole copy, if the access can use it with nothing to do. */
 static FAST_PATH struct copy *ready_copy(const struct flow *flow, const struct tracked *buffer,
                                          const gpubuf_task *task, const gpubuf_access *access)
 {
-    const size_t place = place_index(task->lane->place);
-    struct copy *const copy = buffer->whole[place];
-    const gpubuf_region *const region = &access->region;
-    if (!copy || buffer->irregular || (buffer->holds && is_held_against(buffer, task, access)) ||
-        ((access->mode & GPUBUF_READ) && ranges_intersect(&copy->stale, region)) ||
-        (buffer->migrated && !ranges_cover(&buffer->migrated[place], region)) ||
-        !hazards_allow(flow, &copy->hazards, region, access->mode & GPUBUF_WRITE,
-                       task->lane->timeline)) {
+    const gpubuf_lane *const shown = task->lane;
+    struct copy *const copy = buffer->whole[place_index(shown->place)];
+    if (UNLIKELY(!copy || buffer->irregular) ||
+        (UNLIKELY(buffer->holds || copy->stale.root || buffer->migrated) &&
+         needs_work(copy, task, access))) {
         return NULL;
     }
-    return copy;
+    return hazards_allow(flow, &copy->hazards, &access->region, access->mode, shown->timeline)
+               ? copy
+               : NULL;
 }
 
 gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
@@ -226,6 +236,7 @@ gpubuf_status async_discard(void *self, gpubuf_task *task)
          hold = hold->sibling) {
         word_lock_take(&hold->buffer->lock);
         status = publish_backlog(flow, hold->buffer);
+        hold->buffer->sole = NULL;
         if (status == GPUBUF_OK && !ranges_remove(&hold->buffer->written, &hold->region)) {
             status = fail_heap(flow);
         }

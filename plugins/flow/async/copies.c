@@ -200,6 +200,7 @@ gpubuf_status copy_adopt(struct flow *flow, struct lane *lane, struct copy *copy
 static void disown(const struct flow *flow, struct copy *copy)
 {
     struct tracked *const buffer = copy->buffer;
+    buffer->sole = NULL;
     for (struct copy **link = &buffer->copies; *link; link = &(*link)->next) {
         if (*link == copy) {
             *link = copy->next;

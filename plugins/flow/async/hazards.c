@@ -49,6 +49,9 @@ void hazards_append(const struct flow *flow, struct hazards *list, const struct 
     if (!added->fence.timeline) {
         return;
     }
+    if (added->fence.timeline != list->calm_timeline) {
+        list->calm_modes &= added->writes ? 0 : GPUBUF_READ;
+    }
     if (list->count == list->capacity) {
         drop_done(flow, list);
     }
@@ -97,12 +100,36 @@ static void handoff_note(struct tracked *buffer, gpubuf_timeline *timeline)
     buffer->handoffs[buffer->handoff_count++] = timeline;
 }
 
+static bool conflicts(const struct hazard *hazard, const gpubuf_region *region, bool writes)
+{
+    return (writes || hazard->writes) && region_overlaps(&hazard->region, region);
+}
+
+bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
+                  gpubuf_mode mode, const gpubuf_timeline *timeline)
+{
+    gpubuf_mode calm_modes = GPUBUF_READ_WRITE;
+    for (uint32_t i = 0; i < list->count; i++) {
+        const struct hazard *const hazard = &list->items[i];
+        if (hazard->fence.timeline != timeline &&
+            !flow->services->timeline_follows(timeline, hazard->fence)) {
+            if (conflicts(hazard, region, mode & GPUBUF_WRITE)) {
+                return false;
+            }
+            calm_modes &= hazard->writes ? 0 : GPUBUF_READ;
+        }
+    }
+    list->calm_timeline = timeline;
+    list->calm_modes = calm_modes;
+    return true;
+}
+
 void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
                     bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits)
 {
     for (uint32_t i = 0; i < copy->hazards.count; i++) {
         const struct hazard *const hazard = &copy->hazards.items[i];
-        if (hazard_conflicts(hazard, region, writes) &&
+        if (conflicts(hazard, region, writes) &&
             !flow->services->timeline_follows(timeline, hazard->fence)) {
             flow->services->fences_add(waits, hazard->fence);
             if (!hazard->is_transfer) {

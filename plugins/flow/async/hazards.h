@@ -24,25 +24,17 @@ void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_reg
 gpubuf_status waits_apply(const struct flow *flow, gpubuf_fence_set *waits,
                           gpubuf_timeline *timeline);
 
-static inline bool hazard_conflicts(const struct hazard *hazard, const gpubuf_region *region,
-                                    bool writes)
-{
-    return (writes || hazard->writes) && region_overlaps(&hazard->region, region);
-}
+/* hazards_allow by looking at each entry. Remembers what it learns. */
+bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
+                  gpubuf_mode mode, const gpubuf_timeline *timeline);
 
 /* Whether hazards_gather would add nothing. */
-static FAST_PATH bool hazards_allow(const struct flow *flow, const struct hazards *list,
-                                    const gpubuf_region *region, bool writes,
+static FAST_PATH bool hazards_allow(const struct flow *flow, struct hazards *list,
+                                    const gpubuf_region *region, gpubuf_mode mode,
                                     const gpubuf_timeline *timeline)
 {
-    for (const struct hazard *hazard = list->items, *end = hazard + list->count; hazard != end;
-         hazard++) {
-        if (hazard->fence.timeline != timeline && hazard_conflicts(hazard, region, writes) &&
-            !flow->services->timeline_follows(timeline, hazard->fence)) {
-            return false;
-        }
-    }
-    return true;
+    return LIKELY(list->calm_timeline == timeline && list->calm_modes >= mode) ||
+           hazards_scan(flow, list, region, mode, timeline);
 }
 
 /* Adds work that follows all that it conflicts with, in place of what it therefore stands for. */
@@ -54,8 +46,8 @@ static FAST_PATH void hazards_record(const struct flow *flow, struct hazards *li
 {
     if (LIKELY(list->count)) {
         struct hazard *const latest = &list->items[list->count - 1];
-        if (latest->fence.timeline == fence.timeline && latest->writes == writes &&
-            region_equals(&latest->region, region)) {
+        if (latest->fence.timeline == fence.timeline && list->calm_timeline == fence.timeline &&
+            latest->writes == writes && region_equals(&latest->region, region)) {
             latest->fence.ticket = fence.ticket;
             return;
         }

@@ -1,9 +1,35 @@
-/* Writes whose publishing had to wait for heap memory. */
+/* Publishing writes, those too that had to wait for heap memory. */
 #include "publish.h"
 
 #include "fixes.h"
 
 #include <stdlib.h>
+
+bool publish_anew(struct copy *copy, const gpubuf_region *region)
+{
+    struct tracked *const buffer = copy->buffer;
+    if (buffer->shared) {
+        buffer->sole = copy;
+        return true;
+    }
+    if (!ranges_add(&buffer->written, region) || !publish_replica(copy, region)) {
+        return false;
+    }
+    for (struct copy *other = buffer->copies; other; other = other->next) {
+        if (other != copy && region_spans_overlap(&other->extent, region) &&
+            !ranges_add(&other->stale, region)) {
+            return false;
+        }
+    }
+    buffer->sole = region->bytes == buffer->storage->bytes ? copy : NULL;
+    return true;
+}
+
+bool publish_replica(struct copy *copy, const gpubuf_region *region)
+{
+    copy->buffer->sole = NULL;
+    return ranges_remove(&copy->stale, region);
+}
 
 void publish_later(struct hold *hold)
 {

@@ -4,23 +4,17 @@
 
 #include "state.h"
 
+/* publish, when it is not known to be done already. */
+bool publish_anew(struct copy *copy, const gpubuf_region *region);
+
 /* Leaves `region` current in this copy alone. False if the heap is full; it may be redone. */
 static FAST_PATH bool publish(struct copy *copy, const gpubuf_region *region)
 {
-    struct tracked *const buffer = copy->buffer;
-    if (buffer->shared) {
-        return true;
-    }
-    if (!ranges_add(&buffer->written, region) || !ranges_remove(&copy->stale, region)) {
-        return false;
-    }
-    for (struct copy *other = buffer->copies; other; other = other->next) {
-        if (other != copy && !ranges_add(&other->stale, region)) {
-            return false;
-        }
-    }
-    return true;
+    return copy->buffer->sole == copy || publish_anew(copy, region);
 }
+
+/* Marks `region` current in one more copy. Likewise. */
+bool publish_replica(struct copy *copy, const gpubuf_region *region);
 
 /* Takes an ended hold that could not be published, so that registering need never fail. */
 void publish_later(struct hold *hold);

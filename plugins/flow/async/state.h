@@ -25,6 +25,9 @@ struct hazard {
 struct hazards {
     struct hazard *items; /* oldest first */
     uint32_t count, capacity;
+    /* One timeline that is known to need no wait, anywhere in the copy, for these modes. */
+    const gpubuf_timeline *calm_timeline;
+    gpubuf_mode calm_modes; /* none, GPUBUF_READ or GPUBUF_READ_WRITE */
 };
 
 enum copy_origin {
@@ -94,7 +97,8 @@ struct tracked {
     uint8_t handoff_count;
     struct hold *holds;
     struct copy *copies;
-    ranges written;   /* the only bytes worth moving */
+    const struct copy *sole; /* NULL, or wrote every byte, and no other has been current since */
+    ranges written;          /* the only bytes worth moving */
     ranges *migrated; /* for managed memory, by place: the pages that were last brought there */
     struct hold *unpublished; /* ended writes that the heap had no room to publish */
     struct fix *fixes;

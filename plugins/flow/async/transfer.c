@@ -3,6 +3,7 @@
 
 #include "copies.h"
 #include "hazards.h"
+#include "publish.h"
 
 #include <stdlib.h>
 
@@ -134,7 +135,7 @@ gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct c
     mover->moved = true;
     account(flow, source, target, pieces);
     for (size_t i = 0; i < pieces->count; i++) {
-        if (!ranges_remove(&target->stale, &pieces->items[i])) {
+        if (!publish_replica(target, &pieces->items[i])) {
             return fail_heap(flow);
         }
     }
@@ -215,5 +216,5 @@ gpubuf_status transfer_fetch(struct mover *mover, struct copy *target, const gpu
     pieces_free(&missing);
     TRY(status);
     /* What is left was never written, and any bytes will do for it. */
-    return ranges_remove(&target->stale, region) ? GPUBUF_OK : fail_heap(mover->flow);
+    return publish_replica(target, region) ? GPUBUF_OK : fail_heap(mover->flow);
 }
