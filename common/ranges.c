@@ -143,6 +143,12 @@ static bool continues(const struct stretch *first, const struct stretch *second)
 /* Simplifies and joins the stretches that touch the bytes from `start` to `end`. */
 static void tidy(ranges *set, size_t start, size_t end)
 {
+    /* A stretch that a cut has simplified may now join the one beyond it. */
+    const struct stretch *const first = ranges_stretch_after(set, start ? start - 1 : 0);
+    const struct stretch *const last = ranges_stretch_after(set, end);
+    start = first ? min_size(start, first->start) : start;
+    end = last && last->start <= end ? last->end : end;
+
     struct stretch *previous = NULL;
     for (size_t offset = start ? start - 1 : 0; offset <= end;) {
         struct stretch *const stretch = ranges_stretch_after(set, offset);

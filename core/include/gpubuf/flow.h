@@ -132,7 +132,8 @@ typedef struct gpubuf_flow {
 
     /**
      * Keeps the copy behind an open task's one access in place, for use as `mode` says (or
-     * GPUBUF_FIX_ONLY) until `unfix` gets the token. The core then cancels the task.
+     * GPUBUF_FIX_ONLY) until `unfix` gets the token. It may change the access's pointer, which
+     * the core then hands out before it cancels the task.
      */
     gpubuf_status (*fix)(void *self, gpubuf_task *task, gpubuf_mode mode, void **token);
     /** Undoes one fix. It cannot fail. */

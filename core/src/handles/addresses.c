@@ -23,6 +23,7 @@ static gpubuf_status fix(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_
     if (fixed && action->task.count) {
         status = GPUBUF_FLOW_CALL(&buffer->runtime->flow, fix, &action->task, mode, &fixed->token);
     }
+    void *const address = action->task.count ? action->accesses[0].pointer : NULL;
     (void)gpubuf_cancel_action(action); /* it queued nothing, so nothing is lost if this fails */
     if (status != GPUBUF_OK) {
         free(fixed);
@@ -34,7 +35,7 @@ static gpubuf_status fix(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_
     buffer->fixes = fixed;
     word_lock_drop(&buffer->lock);
     if (out) {
-        *out = whole.pointer;
+        *out = address;
     }
     return GPUBUF_OK;
 }
