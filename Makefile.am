@@ -20,7 +20,9 @@ AM_CPPFLAGS = -D_GNU_SOURCE -DGPUBUF_SYSCONFDIR='"$(sysconfdir)"' \
 	-DTOP_SRCDIR='"$(abs_top_srcdir)"' -DTOP_BUILDDIR='"$(abs_top_builddir)"' \
 	-I$(top_srcdir)/core/include -I$(top_srcdir)/core/src -I$(top_srcdir) \
 	$(INIH_CFLAGS) $(ZLIB_CFLAGS) $(CUDA_CPPFLAGS) $(TEST_CFLAGS) $(OPENBLAS_CFLAGS) $(MPI_CFLAGS)
-CODE_FLAGS = -pthread -fvisibility=hidden -fno-plt -fno-semantic-interposition $(SANITIZER_FLAGS)
+## Packing pairs of pointers into vector registers only lengthens the fast paths.
+CODE_FLAGS = -pthread -fvisibility=hidden -fno-plt -fno-semantic-interposition \
+	-fno-tree-slp-vectorize $(SANITIZER_FLAGS)
 AM_CFLAGS = -std=c11 $(CODE_FLAGS) $(WARN_FLAGS) $(WARN_CFLAGS)
 AM_CXXFLAGS = -std=c++17 $(CODE_FLAGS) $(WARN_FLAGS)
 

@@ -53,14 +53,19 @@ static inline struct entry **ledger_bucket(const struct ledger *ledger, const vo
     return &ledger->buckets[((uintptr_t)address * UINT64_C(0x9E3779B97F4A7C15)) >> ledger->shift];
 }
 
+static inline struct ledger_total *ledger_total_of(struct ledger *ledger, const struct entry *entry)
+{
+    return ledger->totals + 1 + entry->block.place;
+}
+
 static inline void ledger_add(struct ledger *ledger, struct entry *entry)
 {
     word_lock_take(&ledger->lock);
     struct entry **const bucket = ledger_bucket(ledger, entry->address);
     entry->next = *bucket;
     *bucket = entry;
-    ledger->totals[entry->block.place + 1].blocks++;
-    ledger->totals[entry->block.place + 1].bytes += entry->block.bytes;
+    ledger_total_of(ledger, entry)->blocks++;
+    ledger_total_of(ledger, entry)->bytes += entry->block.bytes;
     if (UNLIKELY(++ledger->count > ledger->capacity)) {
         ledger_grow(ledger);
     }
@@ -78,8 +83,8 @@ static inline struct entry *ledger_find(struct ledger *ledger, const void *addre
     if (LIKELY(entry && remove)) {
         *link = entry->next;
         ledger->count--;
-        ledger->totals[entry->block.place + 1].blocks--;
-        ledger->totals[entry->block.place + 1].bytes -= entry->block.bytes;
+        ledger_total_of(ledger, entry)->blocks--;
+        ledger_total_of(ledger, entry)->bytes -= entry->block.bytes;
     }
     word_lock_drop(&ledger->lock);
     return entry;

@@ -4,10 +4,12 @@
 
 #include "plugins/strategy/pool/block.h"
 
+#include <float.h>
+
 enum {
     BIN_COLUMN_BITS = 6, /* sizes in one bin differ by under one part in 64 */
     BIN_COLUMNS = 1 << BIN_COLUMN_BITS,
-    BIN_ROWS = 36, /* a row for each power of two, up to twice MAX_BLOCK_BYTES */
+    BIN_ROWS = 41, /* a row for each power of two, up to twice MAX_BLOCK_BYTES */
 };
 
 #define MAX_BLOCK_BYTES ((size_t)1 << 47)
@@ -18,22 +20,32 @@ typedef struct bins {
     block *heads[BIN_ROWS * BIN_COLUMNS];
 } bins;
 
-/* A size as a small floating-point number, so that larger sizes never have lower bins. */
+/* The exponent and first mantissa bits of a size as a double, which one instruction works out. */
+static FAST_PATH size_t float_prefix(size_t size)
+{
+    const union {
+        double value;
+        uint64_t bits;
+    } number = {.value = (double)(int64_t)size};
+    return number.bits >> (DBL_MANT_DIG - 1 - BIN_COLUMN_BITS);
+}
+
+/* Larger sizes never have lower bins. `size` is at least GPUBUF_ALIGNMENT. */
 static FAST_PATH size_t bin_of(size_t size)
 {
-    const size_t units = size / GPUBUF_ALIGNMENT;
-    const size_t exponent =
-        (63U ^ (unsigned)__builtin_clzll(units | BIN_COLUMNS)) - BIN_COLUMN_BITS;
-    return exponent * BIN_COLUMNS + (units >> exponent);
+    return float_prefix(size) - float_prefix(GPUBUF_ALIGNMENT);
 }
 
 static FAST_PATH void bins_insert(bins *self, block *added)
 {
     const size_t bin = bin_of(added->size);
+    const uint64_t columns = self->columns[bin / BIN_COLUMNS];
     added->bin = (uint16_t)bin;
     block_push(&self->heads[bin], added);
-    self->columns[bin / BIN_COLUMNS] |= UINT64_C(1) << bin % BIN_COLUMNS;
-    self->rows |= UINT64_C(1) << bin / BIN_COLUMNS;
+    self->columns[bin / BIN_COLUMNS] = columns | UINT64_C(1) << bin % BIN_COLUMNS;
+    if (!columns) {
+        self->rows |= UINT64_C(1) << bin / BIN_COLUMNS;
+    }
 }
 
 static FAST_PATH void bins_remove(bins *self, const block *removed)
@@ -41,9 +53,10 @@ static FAST_PATH void bins_remove(bins *self, const block *removed)
     const size_t bin = removed->bin;
     block_unlink(removed);
     if (!self->heads[bin]) {
-        self->columns[bin / BIN_COLUMNS] ^= UINT64_C(1) << bin % BIN_COLUMNS;
-        if (!self->columns[bin / BIN_COLUMNS]) {
-            self->rows ^= UINT64_C(1) << bin / BIN_COLUMNS;
+        const uint64_t columns = self->columns[bin / BIN_COLUMNS] & ~(UINT64_C(1) << bin % BIN_COLUMNS);
+        self->columns[bin / BIN_COLUMNS] = columns;
+        if (!columns) {
+            self->rows &= ~(UINT64_C(1) << bin / BIN_COLUMNS);
         }
     }
 }

@@ -110,7 +110,7 @@ static void pool_free(void *self, const gpubuf_block *given, uint32_t lane,
     (void)self, (void)lane;
     block *const freed = given->cookie;
     heap *const owner = freed->heap;
-    if (UNLIKELY(count > (owner->defers ? 0U : 1U) || !word_lock_try(&owner->lock))) {
+    if (UNLIKELY(count + owner->defers > 1 || !word_lock_try(&owner->lock))) {
         free_in_general(freed, fences, count);
         return;
     }

@@ -17,7 +17,7 @@ TEST(pool, larger_sizes_never_have_lower_bins)
     size_t previous = 0;
     for (size_t size = GPUBUF_ALIGNMENT; size < 2 * MAX_BLOCK_BYTES;
          size += round_up(size / 200, GPUBUF_ALIGNMENT)) {
-        cr_assert(bin_of(size) == previous || bin_of(size) == previous + 1, "%zu", size);
+        cr_assert(bin_of(size) >= previous && bin_of(size + size / 32) > bin_of(size), "%zu", size);
         previous = bin_of(size);
     }
     cr_assert_lt(previous, (size_t)BIN_ROWS * BIN_COLUMNS);
