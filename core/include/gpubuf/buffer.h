@@ -151,7 +151,9 @@ GPUBUF_API gpubuf_status gpubuf_buffer_free_device(gpubuf_buffer *buffer, gpubuf
  * action elsewhere, wait before using the address again: gpubuf_synchronize_to_host(), or
  * gpubuf_synchronize_to_device() with the same context.
  *
- * With GPUBUF_FIX_ONLY for `mode`, it just keeps the copy in place for actions and graphs.
+ * With GPUBUF_FIX_ONLY for `mode`, it just keeps the copy in place for actions and graphs. That is
+ * the only mode for a stream borrowed with GPUBUF_CONTEXT_RECORD_AT_ONCE. On CU_STREAM_PER_THREAD,
+ * unfix the address before another thread uses the buffer.
  */
 GPUBUF_API gpubuf_status gpubuf_buffer_fix(gpubuf_buffer *buffer, gpubuf_context *context,
                                            gpubuf_mode mode, void **out);

@@ -12,11 +12,27 @@ static void undo(gpubuf_buffer *buffer, struct fixed_address *fixed)
     free(fixed);
 }
 
+/* Work through an address is found by naming its stream later, which some contexts forbid. */
+static gpubuf_status check_stream(const gpubuf_context *context, gpubuf_mode mode, const char *call)
+{
+    const gpubuf_timeline *const timeline = context->lane.timeline;
+    if (mode == GPUBUF_FIX_ONLY || !timeline || timeline->per_thread ||
+        timeline_stream_is_lasting(timeline)) {
+        return GPUBUF_OK;
+    }
+    return fail(GPUBUF_ERROR_UNSUPPORTED,
+                "%s: work through an address cannot be followed on a stream borrowed with "
+                "GPUBUF_CONTEXT_RECORD_AT_ONCE; use actions, or borrow it without that flag",
+                call);
+}
+
 static gpubuf_status fix(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_mode mode,
                          void **out, const char *call)
 {
     gpubuf_operand whole = gpubuf_range(buffer, mode | GPUBUF_READ, 0, GPUBUF_TO_END);
     gpubuf_action *action = NULL;
+    TRY(context_check(context, call));
+    TRY(context_record(context, check_stream(context, mode, call)));
     TRY(action_prepare(context, &whole, 1, GPUBUF_TASK_FIXES, call, call, &action));
     struct fixed_address *const fixed = calloc(1, sizeof *fixed);
     gpubuf_status status = fixed ? GPUBUF_OK : fail_heap("a fixed address");

@@ -34,6 +34,8 @@ static gpubuf_status conclude(gpubuf_action *action, gpubuf_status status)
         return gpubuf_register_action(action);
     }
     (void)context_record(action->context, status);
+    /* Part of it may be queued, and a cancelled action is taken to have written nothing. */
+    (void)fence_wait(timeline_advance(action->context->lane.timeline));
     (void)gpubuf_cancel_action(action);
     return status;
 }
@@ -160,6 +162,21 @@ static void fill_on_cpu(char *to, size_t bytes, const void *element, size_t elem
     }
 }
 
+/* A wide element takes several driver calls. They cannot be undone, so after a failure it starts
+   over rather than leave the contents half changed. */
+static gpubuf_status fill_on_device(gpubuf_context *context, void *to, size_t bytes,
+                                    const void *element, size_t element_size)
+{
+    const gpubuf_move move = {to, NULL, bytes, 1, bytes, bytes};
+    gpubuf_status status = GPUBUF_ERROR_DRIVER;
+    for (int attempt = 0; attempt < 2 && status == GPUBUF_ERROR_DRIVER; attempt++) {
+        status =
+            GPUBUF_STRATEGY_CALL(&context->runtime->strategy, fill, context->lane.timeline->queue,
+                                 &move, 1, element, element_size);
+    }
+    return status;
+}
+
 gpubuf_status gpubuf_buffer_fill(gpubuf_buffer *buffer, gpubuf_context *context,
                                  const void *element)
 {
@@ -169,10 +186,7 @@ gpubuf_status gpubuf_buffer_fill(gpubuf_buffer *buffer, gpubuf_context *context,
     const size_t bytes = size_of(buffer);
     gpubuf_status status = GPUBUF_OK;
     if (bytes && context->lane.timeline) {
-        const gpubuf_move move = {whole.pointer, NULL, bytes, 1, bytes, bytes};
-        status =
-            GPUBUF_STRATEGY_CALL(&context->runtime->strategy, fill, context->lane.timeline->queue,
-                                 &move, 1, element, buffer->element_size);
+        status = fill_on_device(context, whole.pointer, bytes, element, buffer->element_size);
     } else if (bytes) {
         fill_on_cpu(whole.pointer, bytes, element, buffer->element_size);
     }

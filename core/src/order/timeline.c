@@ -153,8 +153,8 @@ static gpubuf_fence mark(gpubuf_timeline *timeline, bool named)
     pthread_mutex_lock(&timeline->lock);
     if (may_name_stream(timeline)) {
         fence.ticket = atomic_fetch_add(&timeline->ticket, 1) + 1;
-    } else if (named && !timeline->capturing &&
-               (!timeline->per_thread || pthread_equal(timeline->thread, pthread_self()))) {
+    } else if (!timeline->capturing && !timeline->retired &&
+               (timeline->per_thread ? pthread_equal(timeline->thread, pthread_self()) : named)) {
         fence.ticket = atomic_fetch_add(&timeline->ticket, 1) + 1;
         (void)timeline_cover(timeline, fence.ticket);
     } else {

@@ -146,16 +146,16 @@ gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
 }
 
 /* With the buffer's lock held, for a write that is not simply published. Takes the hold. */
-static NOT_INLINED gpubuf_status end_irregular_write(struct flow *flow, struct lane *lane,
-                                                     struct hold *hold)
+static NOT_INLINED void end_irregular_write(struct flow *flow, struct lane *lane, struct hold *hold)
 {
     if (hold->buffer->unpublished || !publish(hold->copy, &hold->region)) {
         publish_later(hold);
-        return GPUBUF_OK;
+        return;
     }
     struct mover mover = {.flow = flow, .lane = lane, .task = hold->task, .ahead = true};
     hold_keep_spare(lane, hold);
-    return fixes_write_through(&mover, hold);
+    /* If this fails, the wait that must precede the address's next use brings the bytes. */
+    (void)fixes_write_through(&mover, hold);
 }
 
 static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bool publishes)
@@ -166,7 +166,6 @@ static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bo
     }
     struct lane *const lane = lane_of(flow, task);
     const gpubuf_fence fence = flow->services->timeline_advance(task->lane->timeline);
-    gpubuf_status status = GPUBUF_OK;
     bool record_at_once = false;
     for (struct hold *hold = holds_of(flow, task), *next; hold; hold = next) {
         struct tracked *const buffer = hold->buffer;
@@ -180,8 +179,7 @@ static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bo
         }
         hold_unlink(flow, hold, task);
         if (wrote && UNLIKELY(buffer->irregular || !publish(hold->copy, &hold->region))) {
-            const gpubuf_status written = end_irregular_write(flow, lane, hold);
-            status = status == GPUBUF_OK ? written : status;
+            end_irregular_write(flow, lane, hold);
         } else {
             hold_keep_spare(lane, hold);
         }
@@ -190,7 +188,7 @@ static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bo
     if (UNLIKELY(record_at_once) && publishes) {
         (void)flow->services->fence_record(fence); /* whoever needs it tries again */
     }
-    return status;
+    return GPUBUF_OK;
 }
 
 gpubuf_status async_register_action(void *self, gpubuf_task *task)
