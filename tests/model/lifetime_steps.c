@@ -210,6 +210,7 @@ void open_lane(world *self, lane *slot)
         REQUIRE_OK(gpubuf_context_release(maker));
     }
     slot->borrowed = options.stream;
+    slot->at_once = options.flags & GPUBUF_CONTEXT_RECORD_AT_ONCE;
     narrate(self, "lane %td: flags %u, stream %p", slot - self->lanes, options.flags,
             (void *)options.stream);
     REQUIRE_OK(gpubuf_context_create_with(self->runtime, slot->place, &options, &slot->context));
@@ -236,12 +237,13 @@ void step_replace_context(world *self)
             unfix_handle(self, &self->handles[i]);
         }
     }
-    close_lane(slot);
-    open_lane(self, slot);
-    /* Its blocks stay valid, but the new stream is not ordered after the old one. */
-    for (size_t i = 0; i < BLOCKS; i++) {
-        if (self->blocks[i].lane == slot) {
-            self->blocks[i].lane = NULL;
+    for (block *held = self->blocks; held != self->blocks + BLOCKS; held++) {
+        if (held->lane == slot && slot->at_once) {
+            free_block(self, held, slot);
+        } else if (held->lane == slot) {
+            held->lane = NULL; /* it stays valid, but the new stream does not follow the old */
         }
     }
+    close_lane(slot);
+    open_lane(self, slot);
 }

@@ -22,7 +22,11 @@ void step_fix(world *self)
         return;
     }
     narrate_part(self, "fix", where, &what);
-    if (ATTEMPT(self, gpubuf_buffer_fix(of->buffer, where->context, mode, &of->fixed_address))) {
+    if (where->at_once && mode != GPUBUF_FIX_ONLY) {
+        REQUIRE_STATUS(gpubuf_buffer_fix(of->buffer, where->context, mode, NULL),
+                       GPUBUF_ERROR_UNSUPPORTED);
+    } else if (ATTEMPT(self,
+                       gpubuf_buffer_fix(of->buffer, where->context, mode, &of->fixed_address))) {
         of->fixed_at = where;
         of->fixed_mode = mode;
         of->storage->fixed = of->storage->inexact = self->step_inexact = true;
@@ -125,7 +129,11 @@ void free_block(world *self, block *slot, const lane *through)
     if (slot->lane) {
         tape_read(self->tape, slot->lane->context, block_region(slot));
     }
-    REQUIRE_OK(gpubuf_free(through->context, slot->pointer));
+    if (slot->lane && slot->lane->at_once) {
+        REQUIRE_OK(gpubuf_free_after(through->context, slot->pointer, &slot->lane->context, 1));
+    } else {
+        REQUIRE_OK(gpubuf_free(through->context, slot->pointer));
+    }
     shadow_free(&slot->shadow);
     *slot = (block){0};
 }

@@ -24,6 +24,7 @@ typedef struct {
     gpubuf_context *context;
     int place;
     gpubuf_stream borrowed;
+    bool at_once; /* its stream is named only in calls that name the context */
 } lane;
 
 /* The bytes that a buffer and its views share. */

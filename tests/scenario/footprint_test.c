@@ -20,9 +20,9 @@ TEST_ON(POOL_STACKS, footprint, a_pool_stays_bounded_over_a_thousand_sizes)
 {
     const scene s = open_scene(stack, NULL);
     cycle_through_sizes(&s);
-    /* Keeping every size would take 500 times the largest. */
+    /* Keeping every size would take 8 GB. Each context may cache 64 MiB. */
     const uint64_t peak = counter(s.runtime, "device_reserved_peak");
-    cr_assert_leq(peak, 8 * size_step * SIZES, "it reserved %ju bytes", (uintmax_t)peak);
+    cr_assert_leq(peak, STREAMS * 64 * MIB, "it reserved %ju bytes", (uintmax_t)peak);
     close_scene(&s);
 }
 

@@ -6,7 +6,8 @@
 TEST_ON(ALL_STACKS, reuse, a_coalesced_block_keeps_the_fences_of_its_parts)
 {
     const size_t third = 4 * MIB;
-    const scene s = open_scene(stack, NULL);
+    /* Contexts share one heap, as they come to do when memory is short. */
+    const scene s = open_scene(stack, SETTINGS("pool.context_cache=0"));
     ASSERT_OK(gpubuf_free(s.on[1], new_block(s.on[1], 3 * third)));
     void *before = new_block(s.on[1], third);
     void *middle = new_block(s.on[0], third);
@@ -134,6 +135,20 @@ TEST_ON(GPU_STACKS, reuse, per_thread_streams_are_not_taken_for_one)
     ASSERT_OK(gpubuf_context_release(context));
     pthread_barrier_destroy(&shared.turn);
     close_scene(&shared.scene);
+}
+
+TEST_ON(GPU_STACKS, reuse, a_raw_write_on_the_per_thread_stream_is_seen)
+{
+    const scene s = open_scene(stack, NULL);
+    gpubuf_context *context = borrow(&s, PER_THREAD_STREAM);
+    gpubuf_buffer *buffer = new_filled(s.host, 1);
+    void *address = NULL;
+    ASSERT_OK(gpubuf_buffer_device_pointer(buffer, context, GPUBUF_READ_WRITE, &address));
+    delay(context);
+    kernel_fill(context, address, 2, WORDS);
+    check_and_release(buffer, 2);
+    ASSERT_OK(gpubuf_context_release(context));
+    close_scene(&s);
 }
 
 TEST_ON(GPU_STACKS, reuse, a_destroyed_stream_is_not_confused_with_its_successor)

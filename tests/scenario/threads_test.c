@@ -131,6 +131,7 @@ static void assert_memory_stays_flat(gpubuf_buffer *buffer, thread_body *round, 
     gpubuf_runtime *runtime = gpubuf_buffer_runtime(buffer);
     size_t heap[2];
     uint64_t held[2];
+    require_buffer_holds(buffer, 0); /* which makes this thread's host context */
     for (size_t half = 0; half < 2; half++) {
         for (size_t i = 0; i < rounds / 2; i++) {
             round(buffer);
@@ -142,7 +143,8 @@ static void assert_memory_stays_flat(gpubuf_buffer *buffer, thread_body *round, 
     }
     cr_assert_lt(heap[1], heap[0] + rounds / 2 * 16, "the heap grew from %zu to %zu", heap[0],
                  heap[1]);
-    cr_assert_leq(held[1], held[0]);
+    cr_assert_leq(held[1], held[0], "memory held grew from %ju to %ju", (uintmax_t)held[0],
+                  (uintmax_t)held[1]);
 }
 
 TEST_ON(ALL_STACKS, threads, default_contexts_end_with_their_threads)
