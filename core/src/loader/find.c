@@ -22,10 +22,20 @@ static bool own_folder(char out[PATH_MAX])
     if (!dladdr1(&anchor, &library, (void **)&map, RTLD_DL_LINKMAP) || !*map->l_name) {
         return false;
     }
-    /* The dynamic loader's own record survives a chdir, which a relative dli_fname does not. */
-    char origin[PATH_MAX];
-    return dlinfo(map, RTLD_DI_ORIGIN, origin) == 0 &&
-           snprintf(out, PATH_MAX, "%s/gpubuf", origin) < PATH_MAX;
+    /* The dynamic loader's record of the folder survives a chdir; a relative name does not. */
+    char folder[PATH_MAX] = "";
+    const bool is_relative = *map->l_name != '/';
+    if (is_relative && dlinfo(map, RTLD_DI_ORIGIN, folder) != 0) {
+        return false;
+    }
+    char file[2 * PATH_MAX];
+    (void)snprintf(file, sizeof file, "%s/%s", folder,
+                   is_relative ? basename(map->l_name) : map->l_name);
+    if (!realpath(file, folder)) {
+        return false;
+    }
+    *strrchr(folder, '/') = '\0';
+    return snprintf(out, PATH_MAX, "%s/gpubuf", folder) < PATH_MAX;
 }
 
 struct folders {
