@@ -1,6 +1,7 @@
 /* gpubuf info: the driver, the devices, the stacks in effect and the plugins found. */
 #include "tools/gpubuf/commands.h"
 #include "tools/gpubuf/json.h"
+#include "tools/gpubuf/scratch.h"
 #include "tools/gpubuf/text.h"
 
 #include <gpubuf/inspect.h>
@@ -130,7 +131,9 @@ static int run(const cli_arguments *arguments)
     gpubuf_runtime *runtime = NULL;
     const gpubuf_runtime_info *info = NULL;
     gpubuf_set_logger(log_all_but_fallback, NULL);
-    const bool opened = cli_open(arguments, NULL, &runtime) == GPUBUF_OK &&
+    scratch_folder folder;
+    scratch_make(&folder);
+    const bool opened = scratch_open(&folder, arguments, NULL, &runtime) == GPUBUF_OK &&
                         gpubuf_describe(runtime, &info) == GPUBUF_OK;
     const int status = opened ? EXIT_SUCCESS : cli_fail("%s", gpubuf_last_error());
     if (json) {
@@ -155,6 +158,7 @@ static int run(const cli_arguments *arguments)
     if (runtime) {
         (void)gpubuf_close(runtime);
     }
+    scratch_remove(&folder);
     return status;
 }
 

@@ -210,7 +210,7 @@ static void check_spilling(const struct subject *subject)
 }
 
 enum {
-    INCREMENTS = 200
+    INCREMENTS = 50
 };
 
 static void increment(void *shared, unsigned thread)

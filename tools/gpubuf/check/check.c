@@ -118,7 +118,9 @@ static int run(const cli_arguments *arguments)
     }
     trial->arguments = arguments;
     (void)signal(SIGCHLD, SIG_DFL); /* if it was left ignored, waitpid would tell nothing */
+    scratch_make(&trial->folder);
     const int status = run_rules(trial, (unsigned)timeout);
+    scratch_remove(&trial->folder);
     munmap(trial, sizeof *trial);
     return status;
 }

@@ -57,7 +57,8 @@ struct subject subject_open(const char *setting)
                                     NULL};
     struct subject subject = {0};
     const gpubuf_runtime_info *info = NULL;
-    must_succeed("gpubuf_open", cli_open(current->arguments, settings, &subject.runtime));
+    must_succeed("gpubuf_open",
+                 scratch_open(&current->folder, current->arguments, settings, &subject.runtime));
     MUST(gpubuf_describe(subject.runtime, &info));
     subject.services = info->services;
     subject.strategy = info->services->strategy;

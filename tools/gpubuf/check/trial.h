@@ -2,7 +2,7 @@
 #ifndef TOOLS_CHECK_TRIAL_H
 #define TOOLS_CHECK_TRIAL_H
 
-#include "tools/gpubuf/cli.h"
+#include "tools/gpubuf/scratch.h"
 
 #include <gpubuf/gpubuf.h>
 #include <gpubuf/inspect.h>
@@ -19,6 +19,7 @@ enum verdict {
 /* Shared between the command and its children. */
 struct trial {
     const cli_arguments *arguments;
+    scratch_folder folder;
     gpubuf_plugin_kind kind; /* of the plugin on trial; the first child finds it */
     char name[64];
     enum verdict verdict;

@@ -1,0 +1,70 @@
+/* A folder for the files that plugins write, so that inspecting them replaces none of the user's.
+ */
+#include "tools/gpubuf/scratch.h"
+
+#include <dirent.h>
+#include <gpubuf/inspect.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    MAX_SETTINGS = 32
+};
+
+struct diversion {
+    const scratch_folder *folder;
+    size_t count;
+    const char *settings[MAX_SETTINGS + 1];
+    char texts[MAX_SETTINGS][PATH_MAX + 256];
+};
+
+void scratch_make(scratch_folder *folder)
+{
+    const char *parent = getenv("TMPDIR");
+    (void)snprintf(folder->path, sizeof folder->path, "%s/gpubuf-XXXXXX",
+                   parent && *parent ? parent : "/tmp");
+    folder->exists = mkdtemp(folder->path) != NULL;
+}
+
+static void divert(void *user, const gpubuf_setting *setting)
+{
+    static size_t files_named; /* two runtimes may be open at once */
+    struct diversion *diversion = user;
+    if (setting->option->type != GPUBUF_OPTION_OUTPUT || setting->value->keyword >= 0 ||
+        diversion->count == MAX_SETTINGS) {
+        return;
+    }
+    char *text = diversion->texts[diversion->count];
+    if (diversion->folder->exists) {
+        (void)snprintf(text, sizeof diversion->texts[0], "%s.%s=%s/%zu", setting->section,
+                       setting->option->key, diversion->folder->path, files_named++);
+    } else {
+        (void)snprintf(text, sizeof diversion->texts[0], "%s.%s=/dev/null", setting->section,
+                       setting->option->key);
+    }
+    diversion->settings[diversion->count++] = text;
+}
+
+gpubuf_status scratch_open(const scratch_folder *folder, const cli_arguments *arguments,
+                           const char *const *extra, gpubuf_runtime **out)
+{
+    struct diversion diversion = {.folder = folder};
+    for (; extra && extra[diversion.count] && diversion.count < MAX_SETTINGS; diversion.count++) {
+        diversion.settings[diversion.count] = extra[diversion.count];
+    }
+    const gpubuf_status status = gpubuf_setting_each(
+        arguments->config, cli_overrides(arguments, extra).list, divert, &diversion);
+    return status == GPUBUF_OK ? cli_open(arguments, diversion.settings, out) : status;
+}
+
+void scratch_remove(const scratch_folder *folder)
+{
+    DIR *listing = folder->exists ? opendir(folder->path) : NULL;
+    if (listing) {
+        for (const struct dirent *file; (file = readdir(listing));) {
+            (void)unlinkat(dirfd(listing), file->d_name, 0);
+        }
+        closedir(listing);
+        (void)rmdir(folder->path);
+    }
+}
