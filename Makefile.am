@@ -91,6 +91,7 @@ include examples/local.am
 include examples/plugin/local.am
 include tests/standin/local.am
 include tests/support/local.am
+include tests/config/local.am
 include tests/unit/local.am
 include tests/unit/pool/local.am
 include tests/unit/trace/local.am

@@ -102,6 +102,16 @@ class CheckTest(CommandTest):
         result = self.gpubuf("check", "pinned", status=1, GPUBUF_STANDIN_DEVICES=0)
         self.assertIn("cannot be checked", result.stdout)
 
+    def test_the_users_files_are_left_alone(self) -> None:
+        trace = self.folder / "gpubuf-trace.csv"
+        trace.write_text("precious")
+        self.gpubuf("check", "trace", GPUBUF_FLOW="timeline", TMPDIR=self.folder)
+        self.gpubuf(
+            "info", GPUBUF_STRATEGY="trace", GPUBUF_FLOW="timeline", TMPDIR=self.folder
+        )
+        self.assertEqual(list(self.folder.iterdir()), [trace])
+        self.assertEqual(trace.read_text(), "precious")
+
     def test_misuse(self) -> None:
         self.assertIn(
             "did you mean 'async'", self.gpubuf("check", "asnyc", status=1).stdout

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import configparser
 import json
+import os
 import re
 import unittest
 
@@ -21,6 +22,8 @@ def keys_of(ini: str) -> dict[str, str]:
 
 
 class SettingsTest(CommandTest):
+    maxDiff = None
+
     def info(self, *words: object, status: int = 0, **environment: object) -> dict:
         return json.loads(
             self.gpubuf("info", "--json", *words, status=status, **environment).stdout
@@ -91,7 +94,8 @@ class SettingsTest(CommandTest):
         )
         reason = self.info(GPUBUF_STANDIN_DEVICES=0)["fallback_reason"]
         self.assertIn("'pinned'", reason)
-        self.assertIn(reason, self.gpubuf("info", GPUBUF_STANDIN_DEVICES=0).stdout)
+        text = self.gpubuf("info", GPUBUF_STANDIN_DEVICES=0)
+        self.assertEqual((text.stdout + text.stderr).count(reason), 1)
 
     def test_the_toolkits_stub_means_no_driver(self) -> None:
         makefile = (BUILD / "Makefile").read_text()
@@ -147,6 +151,12 @@ class SettingsTest(CommandTest):
             text, r"; The default device.*\n(;.*\n)*; from: a.ini:3\ndevice = 1\n"
         )
         self.assertIn("; from: $GPUBUF_POOL_VMM\nvmm = false\n", text)
+
+    def test_plugins_are_found_when_the_library_is_reached_through_a_link(self) -> None:
+        (self.folder / "core.so").symlink_to(BUILD / "core/.libs/libgpubuf-core.so")
+        if os.environ["SANITIZER_FLAGS"]:
+            self.skipTest("a sanitizer's library must be loaded first")
+        self.assertIn("[pool]", self.gpubuf("config", LD_PRELOAD="./core.so").stdout)
 
     def test_exit_codes(self) -> None:
         (self.folder / "a.ini").write_text("[gpubuf]\nflwo = sync\n")

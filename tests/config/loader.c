@@ -143,3 +143,21 @@ TEST_AT_HOME(fallback, is_silent_below_its_log_level)
     ASSERT_OK(open_and_close(SETTINGS("strategy=faulty", "log_level=error")));
     cr_assert_str_empty(logged());
 }
+
+TEST_AT_HOME(examples, do_what_the_guide_says)
+{
+    setenv("GPUBUF_PLUGIN_PATH", TOP_BUILDDIR "/examples/plugin/.libs", 1);
+    gpubuf_runtime *runtime = NULL;
+    gpubuf_buffer *buffer = NULL;
+    void *address = NULL;
+    ASSERT_OK(gpubuf_open(
+        NULL, SETTINGS("strategy=hugepage", "flow=stalls", "stalls.microseconds=0"), &runtime));
+    ASSERT_OK(gpubuf_buffer_create(runtime, 3 * MIB, 1, &buffer));
+    ASSERT_OK(gpubuf_buffer_set_label(buffer, "grid"));
+    ASSERT_OK(gpubuf_buffer_host_pointer(buffer, GPUBUF_WRITE, &address));
+    cr_assert_eq((uintptr_t)address % (2 * MIB), 0);
+    cr_assert_eq(counter(runtime, "stalls"), 1);
+    ASSERT_HAS(logged(), "an action on buffer 'grid' waited");
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    close_without_leaks(runtime);
+}
