@@ -8,8 +8,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-SOURCE = Path(os.environ["abs_top_srcdir"])  # noqa: SIM112
-BUILD = Path(os.environ["abs_top_builddir"])  # noqa: SIM112
+SOURCE = Path(os.environ["abs_top_srcdir"])
+BUILD = Path(os.environ["abs_top_builddir"])
 HAS_CUDA = os.environ["HAVE_CUDA"] == "yes"
 ON_STANDIN = HAS_CUDA and os.environ["GPU"] == "standin"
 
