@@ -58,7 +58,7 @@ static void multiply_by_xt(const workload *w)
                               gpubuf_tile(w->p->c, GPUBUF_WRITE, 0, n, n, n)};
     gpubuf_action *action = NULL;
     must(gpubuf_prepare_action(w->s->host, whole, 3, &action));
-    launch(w->s, (kernel){gemm_cpu, IF_CUDA(gemm_xt)}, whole, 3);
+    launch(w->s, (kernel){gemm_cpu, gemm_xt}, whole, 3);
     must(gpubuf_context_synchronize(w->s->worker));
     must(gpubuf_register_action(action));
 }
@@ -185,9 +185,8 @@ static void measure_limited(size_t order, size_t tile, size_t repeats, double in
     session_close(&s);
 }
 
-void benchmark(size_t order, size_t tile, size_t repeats)
+void benchmark(session s, size_t order, size_t tile, size_t repeats)
 {
-    const session s = session_open(NULL);
     const product p = product_create(&s, order, tile, NULL);
     printf("order %zu, tiles of %zu, on the %s; medians of %zu\n", order, p.tile,
            s.on_gpu ? "GPU" : "CPU", repeats);

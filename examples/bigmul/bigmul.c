@@ -11,36 +11,27 @@ enum {
     MAX_REPEATS = 1000
 };
 
-static size_t default_order(void)
+static void multiply(const session *s, size_t order, size_t tile, const char *file)
 {
-    const session s = session_open(NULL);
-    session_close(&s);
-    return s.on_gpu ? GPU_ORDER : CPU_ORDER;
-}
-
-static void multiply(size_t order, size_t tile, const char *file)
-{
-    const session s = session_open(NULL);
-    const product p = product_create(&s, order, tile, file);
+    const product p = product_create(s, order, tile, file);
     printf("order %zu, %zu bytes in all, tiles of %zu, on the %s\n", order,
-           3 * order * order * sizeof(float), p.tile, s.on_gpu ? "GPU" : "CPU");
+           3 * order * order * sizeof(float), p.tile, s->on_gpu ? "GPU" : "CPU");
 
     const double start = seconds();
-    product_compute(&s, &p, true);
+    product_compute(s, &p, true);
     must(gpubuf_synchronize_to_host(p.c));
     const double elapsed = seconds() - start;
     printf("%.3f s, %.1f GFLOP/s\n", elapsed,
            2e-9 * (double)order * (double)order * (double)order / elapsed);
-    if (s.on_gpu) {
+    if (s->on_gpu) {
         printf("moved %" PRIu64 " bytes up and %" PRIu64 " down; at most %" PRIu64 " on the GPU\n",
-               session_stat(&s, "bytes_to_device"), session_stat(&s, "bytes_to_host"),
-               session_stat(&s, "device_reserved_peak"));
+               session_stat(s, "bytes_to_device"), session_stat(s, "bytes_to_host"),
+               session_stat(s, "device_reserved_peak"));
     }
 
-    product_check(&s, &p);
+    product_check(s, &p);
     puts("check passed: C v = A (B v) exactly");
     product_release(&p);
-    session_close(&s);
 }
 
 int main(int argc, char **argv)
@@ -67,11 +58,15 @@ int main(int argc, char **argv)
     if (measure && file) {
         die("--benchmark measures page-locked memory, so it takes no --file");
     }
-    order = order ? order : default_order();
+    const session s = session_open(NULL);
+    if (order == 0) {
+        order = s.on_gpu ? GPU_ORDER : CPU_ORDER;
+    }
     if (measure) {
-        benchmark(order, tile, repeats);
+        benchmark(s, order, tile, repeats);
     } else {
-        multiply(order, tile, file);
+        multiply(&s, order, tile, file);
+        session_close(&s);
     }
     return 0;
 }

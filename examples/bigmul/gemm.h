@@ -6,11 +6,11 @@
 
 /* Operands: row-major tiles a, b and c. c = a b if c is GPUBUF_WRITE, and otherwise c += a b. */
 cpu_function gemm_cpu;
-gpu_function gemm_gpu;
-#define GEMM ((kernel){gemm_cpu, IF_CUDA(gemm_gpu)})
+IF_LINKED gpu_function gemm_gpu;
+#define GEMM ((kernel){gemm_cpu, gemm_gpu})
 
 /* The same on host memory by cuBLASXt, which does its own tiling and copying. It blocks. */
-gpu_function gemm_xt;
+IF_LINKED gpu_function gemm_xt;
 
 /* BLAS's leading dimension, which even a single row must have. */
 static inline int leading(const gpubuf_operand *tile)

@@ -46,10 +46,18 @@ static void show_progress(size_t done, size_t steps)
     }
 }
 
+static void wait_for(const session *s, gpubuf_operand *result)
+{
+    gpubuf_action *action = NULL;
+    must(gpubuf_prepare_action(s->host, result, 1, &action));
+    must(gpubuf_register_action(action));
+}
+
 void product_compute(const session *s, const product *p, bool fetch)
 {
     const size_t side = tiles_a_side(p);
     const size_t steps = side * side * side;
+    gpubuf_operand arriving = {0};
     for (size_t step = 0; step < steps; step++) {
         gpubuf_operand operands[3];
         gpubuf_action *action = NULL;
@@ -67,6 +75,10 @@ void product_compute(const session *s, const product *p, bool fetch)
         if (fetch && (step + 1) % side == 0) {
             result.mode = GPUBUF_READ;
             must(gpubuf_prefetch(s->host, &result, 1));
+            if (arriving.buffer) {
+                wait_for(s, &arriving); /* So the bar runs no more than a tile ahead of the GPU. */
+            }
+            arriving = result;
         }
         show_progress(step + 1, steps);
     }

@@ -53,16 +53,16 @@ static void iterate(const solver *cg)
     gpubuf_operand multiply[] = {use(cg, STARTS, GPUBUF_READ), use(cg, COLUMNS, GPUBUF_READ),
                                  use(cg, VALUES, GPUBUF_READ), use(cg, P, GPUBUF_READ),
                                  use(cg, Q, GPUBUF_WRITE)};
-    run(cg, "multiply", (kernel){multiply_cpu, IF_CUDA(multiply_gpu)}, multiply, 5);
+    run(cg, "multiply", (kernel){multiply_cpu, multiply_gpu}, multiply, 5);
 
     gpubuf_operand advance[] = {use(cg, SCALARS, GPUBUF_READ_WRITE), use(cg, P, GPUBUF_READ),
                                 use(cg, Q, GPUBUF_READ), use(cg, X, GPUBUF_READ_WRITE),
                                 use(cg, R, GPUBUF_READ_WRITE)};
-    run(cg, "advance", (kernel){advance_cpu, IF_CUDA(advance_gpu)}, advance, 5);
+    run(cg, "advance", (kernel){advance_cpu, advance_gpu}, advance, 5);
 
     gpubuf_operand turn[] = {use(cg, SCALARS, GPUBUF_READ_WRITE), use(cg, R, GPUBUF_READ),
                              use(cg, P, GPUBUF_READ_WRITE)};
-    run(cg, "turn", (kernel){turn_cpu, IF_CUDA(turn_gpu)}, turn, 3);
+    run(cg, "turn", (kernel){turn_cpu, turn_gpu}, turn, 3);
 }
 
 /* Queues some iterations, then a copy of the scalars for the host to look at. */

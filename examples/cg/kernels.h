@@ -42,15 +42,15 @@ BOTH_SIDES void cg_choose_beta(cg_scalars *s)
 
 /* Operands: row starts, columns, values, p, q. Sets q = A p. */
 cpu_function multiply_cpu;
-gpu_function multiply_gpu;
+IF_LINKED gpu_function multiply_gpu;
 
 /* Operands: scalars, p, q, x, r. Chooses alpha, then x += alpha p and r -= alpha q. */
 cpu_function advance_cpu;
-gpu_function advance_gpu;
+IF_LINKED gpu_function advance_gpu;
 
 /* Operands: scalars, r, p. Chooses beta, then p = r + beta p. */
 cpu_function turn_cpu;
-gpu_function turn_gpu;
+IF_LINKED gpu_function turn_gpu;
 
 #ifdef __cplusplus
 }

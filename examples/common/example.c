@@ -153,20 +153,14 @@ session session_open(const char *setting)
     settings[setting_count] = setting;
     must(gpubuf_open(config_path, settings, &s.runtime));
     must(gpubuf_context_host(s.runtime, &s.host));
-
-    int device = GPUBUF_DEFAULT_DEVICE;
-    if (gpubuf_has_device(s.runtime)) {
-        const char *obstacle = gpu_obstacle();
-        s.on_gpu = !obstacle;
-        if (obstacle) {
-            fprintf(stderr, "%s: cannot launch kernels (%s), so the CPU does the work\n",
-                    program_invocation_short_name, obstacle);
-            device = GPUBUF_HOST;
-        }
-    }
-    must(gpubuf_context_create_with(s.runtime, device, NULL, &s.worker));
-    if (s.on_gpu) {
-        must(gpubuf_context_make_current(s.worker));
+    must(gpubuf_context_create(s.runtime, GPUBUF_DEFAULT_DEVICE, &s.worker));
+    const char *obstacle = gpubuf_has_device(s.runtime) ? gpu_start(s.worker) : NULL;
+    s.on_gpu = gpubuf_has_device(s.runtime) && !obstacle;
+    if (obstacle) {
+        fprintf(stderr, "%s: cannot launch kernels (%s), so the CPU does the work\n",
+                program_invocation_short_name, obstacle);
+        must(gpubuf_context_release(s.worker));
+        must(gpubuf_context_host(s.runtime, &s.worker));
     }
     return s;
 }

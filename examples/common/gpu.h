@@ -13,12 +13,8 @@
 extern "C" {
 #endif
 
-/* For a kernel's `gpu`, which a build without CUDA does not have. */
-#ifdef HAVE_GPU_EXAMPLES
-#define IF_CUDA(function) function
-#else
-#define IF_CUDA(function) NULL
-#endif
+/* Declares a gpu_function, which is NULL in a program that is linked without CUDA. */
+#define IF_LINKED __attribute__((weak))
 
 typedef void cpu_function(const gpubuf_operand *operands);
 typedef void gpu_function(gpubuf_context *context, const gpubuf_operand *operands);
@@ -29,8 +25,8 @@ typedef struct {
     gpu_function *gpu; /* Queues it on the context's stream. */
 } kernel;
 
-/* Why kernels cannot be launched although gpubuf has a GPU, or NULL if they can. */
-const char *gpu_obstacle(void);
+/* Gets this thread ready to launch on the context's GPU. NULL, or why that cannot be done. */
+const char *gpu_start(gpubuf_context *context);
 
 void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count);
 

@@ -2,11 +2,10 @@
 #include "examples/common/cuda_status.h"
 #include "examples/common/gpu.h"
 
-const char *gpu_obstacle(void)
+const char *gpu_start(gpubuf_context *context)
 {
-    /* gpubuf accepts older drivers than the runtime of the toolkit that built this. */
-    int count = 0;
-    const cudaError_t error = cudaGetDeviceCount(&count);
+    /* It may fail: gpubuf accepts older drivers than the CUDA runtime does. */
+    const cudaError_t error = cudaSetDevice(gpubuf_context_device(context));
     return error == cudaSuccess ? NULL : cudaGetErrorString(error);
 }
 

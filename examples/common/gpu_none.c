@@ -1,43 +1,46 @@
-/* gpu.h for a build without CUDA: there is always an obstacle, so nothing else is called. */
+/* gpu.h for a build without CUDA: it never starts, so nothing else is called. */
 #include "examples/common/gpu.h"
 
-const char *gpu_obstacle(void)
+static const char obstacle[] = "this build lacks nvcc, cuBLAS or cuSPARSE";
+
+const char *gpu_start(gpubuf_context *context)
 {
-    return "this build lacks nvcc, cuBLAS or cuSPARSE";
+    (void)context;
+    return obstacle;
 }
 
 void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count)
 {
     (void)context, (void)work, (void)operands, (void)count;
-    die("%s", gpu_obstacle());
+    die("%s", obstacle);
 }
 
 void gpu_copy(gpubuf_context *context, void *to, const void *from, size_t bytes)
 {
     (void)context, (void)to, (void)from, (void)bytes;
-    die("%s", gpu_obstacle());
+    die("%s", obstacle);
 }
 
 void gpu_begin_capture(gpubuf_context *context)
 {
     (void)context;
-    die("%s", gpu_obstacle());
+    die("%s", obstacle);
 }
 
 gpu_graph gpu_end_capture(gpubuf_context *context)
 {
     (void)context;
-    die("%s", gpu_obstacle());
+    die("%s", obstacle);
 }
 
 void gpu_launch_graph(gpubuf_context *context, gpu_graph graph)
 {
     (void)context, (void)graph;
-    die("%s", gpu_obstacle());
+    die("%s", obstacle);
 }
 
 void gpu_destroy_graph(gpu_graph graph)
 {
     (void)graph;
-    die("%s", gpu_obstacle());
+    die("%s", obstacle);
 }

@@ -6,14 +6,17 @@
 
 plate plate_generate(size_t width, size_t height)
 {
+    enum {
+        DISCS = 4
+    };
     const plate p = {width, height, allocate(width * height, sizeof(float))};
     for (size_t y = 0; y < height; y++) {
         for (size_t x = 0; x < width; x++) {
-            const double across = (double)x / (double)width - 0.5;
-            const double down = (double)y / (double)height - 0.5;
-            const bool on_ring = fabs(hypot(across, down) - 0.16) < 0.03;
-            const bool on_bar = fabs(across) < 0.015 || fabs(down) < 0.015;
-            p.cells[y * width + x] = on_ring || on_bar ? HOT : COLD;
+            /* A grid of discs that grow to the right; the small ones cool first. */
+            const double across = DISCS * (double)x / (double)width;
+            const double down = DISCS * (double)y / (double)height;
+            const double distance = hypot(fmod(across, 1) - 0.5, fmod(down, 1) - 0.5);
+            p.cells[y * width + x] = distance < 0.1 + 0.06 * floor(across) ? HOT : COLD;
         }
     }
     return p;
@@ -21,9 +24,11 @@ plate plate_generate(size_t width, size_t height)
 
 size_t plate_torch(const plate *p, size_t torch, size_t step)
 {
-    const double turns = (double)torch / TORCHES + (double)step / 1500;
-    const double x = 0.5 + 0.36 * cos(2 * M_PI * turns);
-    const double y = 0.5 + 0.36 * sin(2 * M_PI * turns);
+    enum {
+        STEPS_A_CROSSING = 420
+    };
+    const double x = (double)(step % STEPS_A_CROSSING) / STEPS_A_CROSSING;
+    const double y = (double)(torch + 1) / (TORCHES + 1) + 0.03 * cos(6 * M_PI * x);
     return (size_t)(y * (double)p->height) * p->width + (size_t)(x * (double)p->width);
 }
 

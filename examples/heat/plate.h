@@ -24,7 +24,7 @@ typedef struct {
     float *cells; /* Temperatures, row by row. */
 } plate;
 
-/* A cold plate with some warm shapes on it. */
+/* A cold plate with hot discs on it. */
 plate plate_generate(size_t width, size_t height);
 
 /* The cell that a torch sets to FLAME before a step. */
@@ -38,8 +38,8 @@ void plate_run_plainly(plate *p, size_t first, size_t end);
  * of a rectangle in it, in another grid of the same shape. The tile's own edges are insulated.
  */
 cpu_function diffuse_cpu;
-gpu_function diffuse_gpu;
-#define DIFFUSE ((kernel){diffuse_cpu, IF_CUDA(diffuse_gpu)})
+IF_LINKED gpu_function diffuse_gpu;
+#define DIFFUSE ((kernel){diffuse_cpu, diffuse_gpu})
 
 /* The new temperature of a cell. Both products are exact, so both sides round alike. */
 BOTH_SIDES float diffused(const gpubuf_operand *from, const gpubuf_operand *to, size_t x, size_t y)

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from ._buffer import Buffer
 
 READ, WRITE, READ_WRITE = 1, 2, 3
-_NOWHERE = 256  # An empty view's address, since NumPy takes NULL for no interface at all.
+_NOWHERE = (
+    256  # An empty view's address, since NumPy takes NULL for no interface at all.
+)
 
 
 class _COperand(ctypes.Structure):

@@ -42,7 +42,7 @@ class ExampleCase(unittest.TestCase):
 
     def start(self, *arguments, stack=HOST, shipped=False, env=None):
         program = BUILD / "examples" / self.name / self.name
-        if ON_STANDIN and not shipped and stack[:1] not in CPU_STACKS:
+        if ON_STANDIN and not shipped:
             program = BUILD / "tests/examples" / f"{self.name}-standin"
         command = [
             *self.launcher,

@@ -43,8 +43,9 @@ static void run_twin(void *const *data, void *argument)
     }
 }
 
-const char *gpu_obstacle(void)
+const char *gpu_start(gpubuf_context *context)
 {
+    must(gpubuf_context_make_current(context));
     return standin() ? NULL : "this test build needs the stand-in driver";
 }
 

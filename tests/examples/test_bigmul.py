@@ -90,7 +90,9 @@ class BigProduct(ExampleCase):
             self.assertIn(row, output)
 
     def test_the_benchmark_says_what_needs_a_gpu(self):
-        self.assertIn("need a GPU", self.passes("--benchmark", "--size=64"))
+        self.assertIn(
+            "need a GPU", self.passes("--benchmark", "--size=64", shipped=True)
+        )
 
     def test_a_terminal_gets_a_progress_bar(self):
         screen, terminal = pty.openpty()

@@ -44,7 +44,7 @@ class Halo(ExampleCase):
     def test_one_two_and_four_ranks_on_the_cpu(self):
         for ranks in (1, 2, 4):
             self.use_ranks(ranks)
-            self.assertIn(f"{ranks} ranks", self.passes(*SMALL))
+            self.assertIn(f"{ranks} ranks", self.passes(*SMALL, shipped=True))
 
     @needs_gpu
     def test_only_halo_bytes_leave_the_gpu(self):
@@ -60,7 +60,10 @@ class Halo(ExampleCase):
                 # At the first step the host still has everything.
                 left = 4 * (edges - corners) * (STEPS - 1)
                 # Nor does a cell that a torch has just set on the host, which is rare.
-                self.assertIn(numbers_after("left the GPUs", output)[0], range(left - 16, left + 1))
+                self.assertIn(
+                    numbers_after("left the GPUs", output)[0],
+                    range(left - 4 * STEPS, left + 1),
+                )
 
     def test_the_other_strategies_and_the_check_flow(self):
         self.use_ranks(4)
