@@ -7,9 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Asking the driver about more than a few would make creating a context cost more as they grow. */
 enum {
-    MOST_POLLS = 4
+    /* Asking the driver about more would make creating a context cost more as they grow. */
+    MOST_POLLS = 4,
+    /* Past this, a new context queues behind an ended one's work rather than add a stream. */
+    MOST_RETIRED = 64
 };
 
 struct timelines {
@@ -18,6 +20,7 @@ struct timelines {
     size_t count;
     gpubuf_timeline *retired; /* oldest first */
     gpubuf_timeline **retired_end;
+    size_t retired_count;
 };
 
 static gpubuf_fence latest(gpubuf_timeline *timeline)
@@ -30,20 +33,22 @@ static void append_retired(struct timelines *registry, gpubuf_timeline *timeline
     timeline->next_retired = NULL;
     *registry->retired_end = timeline;
     registry->retired_end = &timeline->next_retired;
+    registry->retired_count++;
 }
 
 static gpubuf_timeline *unlink_retired(struct timelines *registry, gpubuf_timeline **link)
 {
     gpubuf_timeline *const timeline = *link;
     *link = timeline->next_retired;
+    registry->retired_count--;
     if (!*link) {
         registry->retired_end = link;
     }
     return timeline;
 }
 
-/* Only a finished timeline is reused: all that it ran, and all that it followed, is then done. */
-static gpubuf_timeline *take_finished(struct timelines *registry, int device, bool owns_stream)
+/* Only a finished timeline gets another stream: all that it ran, and followed, is then done. */
+static gpubuf_timeline *take_retired(struct timelines *registry, int device, bool owns_stream)
 {
     gpubuf_timeline *first_unfinished = NULL;
     int polls = 0;
@@ -54,7 +59,8 @@ static gpubuf_timeline *take_finished(struct timelines *registry, int device, bo
             continue;
         }
         gpubuf_timeline *const timeline = unlink_retired(registry, link);
-        if (fence_poll(latest(timeline))) {
+        if (fence_poll(latest(timeline)) ||
+            (owns_stream && registry->retired_count >= MOST_RETIRED)) {
             return timeline;
         }
         append_retired(registry, timeline);
@@ -110,7 +116,7 @@ static gpubuf_status obtain(gpubuf_runtime *runtime, int device, bool owns_strea
 {
     TRY(events_prepare(runtime->events));
     pthread_mutex_lock(&runtime->timelines->lock);
-    gpubuf_timeline *const timeline = take_finished(runtime->timelines, device, owns_stream);
+    gpubuf_timeline *const timeline = take_retired(runtime->timelines, device, owns_stream);
     pthread_mutex_unlock(&runtime->timelines->lock);
     if (!timeline) {
         return make_retired(runtime, device, owns_stream, out);

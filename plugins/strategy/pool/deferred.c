@@ -8,15 +8,6 @@ enum {
 
 #define LEAST_DEFERRED_ALLOWANCE (64 * MIB)
 
-void deferred_add(heap *owner, block *freed)
-{
-    freed->state = BLOCK_DEFERRED;
-    freed->next = NULL;
-    *owner->deferred_end = freed;
-    owner->deferred_end = &freed->next;
-    owner->deferred_bytes += freed->size;
-}
-
 static block *release(heap *owner, block **link)
 {
     block *const freed = *link;
@@ -26,6 +17,20 @@ static block *release(heap *owner, block **link)
     }
     owner->deferred_bytes -= freed->size;
     return heap_insert(owner, freed);
+}
+
+void deferred_add(heap *owner, block *freed)
+{
+    /* Those known to be done go now, or small blocks would pile up until the heap is full. */
+    while (owner->deferred && !owner->deferred->other_fences.count &&
+           owner->source->services->fence_is_done(owner->deferred->fence)) {
+        release(owner, &owner->deferred);
+    }
+    freed->state = BLOCK_DEFERRED;
+    freed->next = NULL;
+    *owner->deferred_end = freed;
+    owner->deferred_end = &freed->next;
+    owner->deferred_bytes += freed->size;
 }
 
 static void release_done(heap *owner)
