@@ -38,8 +38,7 @@ static void expect_action(world *self, const open_action *open)
     const int place = open->lane->place;
     for (size_t i = 0; i < open->count; i++) {
         const part *what = &open->parts[i];
-        what->storage->used_since_raw = true;
-        self->step_inexact |= what->storage->inexact;
+        note_use(self, what->storage);
         if (what->operand.mode & GPUBUF_READ) {
             expect_read(self, what, place);
         }
@@ -83,14 +82,14 @@ static bool begin_action(world *self, open_action *open)
     return true;
 }
 
-void end_action(open_action *open)
+void end_action(world *self, open_action *open)
 {
     REQUIRE_OK(open->will_cancel ? gpubuf_cancel_action(open->action)
                                  : gpubuf_register_action(open->action));
     open->action = NULL;
     for (size_t i = 0; i < open->count; i++) {
         storage *bytes = open->parts[i].storage;
-        bytes->used_since_raw = true;
+        note_use(self, bytes);
         bytes->open_uses--;
         forget_if_unused(bytes);
     }
@@ -148,7 +147,7 @@ void step_action(world *self)
 {
     open_action open;
     if (begin_random_action(self, &open)) {
-        end_action(&open);
+        end_action(self, &open);
     }
 }
 
@@ -170,7 +169,7 @@ void step_end_action(world *self)
     open_action *slot = choose_slot(self);
     if (slot->action) {
         narrate(self, "end action %td", slot - self->open);
-        end_action(slot);
+        end_action(self, slot);
     }
 }
 
@@ -187,6 +186,6 @@ void step_nested_action(world *self)
     shrink(self, what);
     if (what->operand.mode && what->operand.buffer && begin_action(self, &inner)) {
         narrate(self, "  was nested in action %td", outer - self->open);
-        end_action(&inner);
+        end_action(self, &inner);
     }
 }

@@ -181,8 +181,8 @@ void step_wait(world *self)
         (void)ATTEMPT(self, gpubuf_wait_till_released(of->buffer));
     } else if (kind == 2) {
         (void)ATTEMPT(self, gpubuf_trim(self->runtime));
-    } else if (kind == 3 && standin()) {
-        standin()->run_pending();
+    } else if (kind == 3) {
+        let_the_gpu_catch_up();
     } else {
         const lane *where = choose_lane(self);
         (void)ATTEMPT(self, gpubuf_context_synchronize(where->context));

@@ -156,7 +156,7 @@ static void release_everything(world *self)
 {
     for (size_t i = 0; i < OPEN_ACTIONS; i++) {
         if (self->open[i].action) {
-            end_action(&self->open[i]);
+            end_action(self, &self->open[i]);
         }
     }
     for (size_t i = 0; i < HANDLES; i++) {

@@ -9,7 +9,7 @@ void step_action(world *self);
 void step_open_action(world *self);
 void step_end_action(world *self);
 void step_nested_action(world *self);
-void end_action(open_action *open);
+void end_action(world *self, open_action *open);
 
 /* copy_steps.c */
 void step_set_data(world *self);

@@ -61,7 +61,7 @@ bool may_read(const world *self, const part *what)
            shadow_is_known(&what->storage->shadow, what->region);
 }
 
-static void note_use(world *self, storage *bytes)
+void note_use(world *self, storage *bytes)
 {
     bytes->used_since_raw = true;
     self->step_inexact |= bytes->inexact;
@@ -148,5 +148,10 @@ bool judge(world *self, const char *call, gpubuf_status status)
             gpubuf_last_error());
     narrate(self, "  refused: %s", gpubuf_last_error());
     self->totals->refusals++;
+    for (size_t i = 0; i < HANDLES; i++) {
+        if (self->handles[i].fixed_at) {
+            note_use(self, self->handles[i].storage); /* it may have begun to move bytes */
+        }
+    }
     return false;
 }

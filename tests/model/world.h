@@ -113,6 +113,7 @@ void narrate_part(const world *self, const char *call, const lane *where, const 
 bool conflicts_with(const open_action *open, const part *what);
 bool is_held(const world *self, const part *what);
 bool may_read(const world *self, const part *what);
+void note_use(world *self, storage *bytes);
 /* Tells the model of a use that succeeded: first every read of an action, then every write. */
 void expect_read(world *self, const part *what, int place);
 void expect_write(world *self, const part *what, int place);

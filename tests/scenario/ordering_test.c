@@ -60,9 +60,7 @@ TEST_ON(ALL_STACKS, ordering, a_write_waits_for_every_reader)
     }
     action_fill(s.on[READERS], buffer, 2);
     for (size_t i = 0; i < READERS; i++) {
-        if (standin()) {
-            standin()->run_pending();
-        }
+        let_the_gpu_catch_up();
         resume(s.on[i]);
     }
 

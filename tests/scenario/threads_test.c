@@ -135,6 +135,7 @@ static void assert_memory_stays_flat(gpubuf_buffer *buffer, thread_body *round, 
     for (size_t half = 0; half < 2; half++) {
         for (size_t i = 0; i < rounds / 2; i++) {
             round(buffer);
+            let_the_gpu_catch_up();
         }
         require_buffer_holds(buffer, 8);
         heap[half] = heap_bytes();
@@ -172,5 +173,25 @@ TEST_ON(ALL_STACKS, threads, contexts_made_copied_moved_and_released_leave_nothi
     gpubuf_buffer *buffer = new_filled(s.host, 0);
     assert_memory_stays_flat(buffer, create_copy_move_release, 10000);
     check_and_release(buffer, 8);
+    close_scene(&s);
+}
+
+TEST_ON(GPU_POOL_STACKS, threads, contexts_that_outrun_the_gpu_do_not_pile_up_streams)
+{
+    enum {
+        CONTEXTS = 1000
+    };
+    const standin_controls *driver = standin_or_skip();
+    const scene s = open_scene(stack, NULL);
+    stall(s.on[0]);
+    gpubuf_buffer *buffer = new_filled(s.on[0], 0);
+    for (uint32_t i = 1; i <= CONTEXTS; i++) {
+        gpubuf_context *context = new_context(s.runtime, 0);
+        action_fill(context, buffer, i);
+        ASSERT_OK(gpubuf_context_release(context));
+    }
+    cr_assert_lt(driver->resources().streams, CONTEXTS / 10);
+    resume(s.on[0]);
+    check_and_release(buffer, CONTEXTS);
     close_scene(&s);
 }

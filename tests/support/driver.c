@@ -165,6 +165,13 @@ void delay(gpubuf_context *context)
     }
 }
 
+void let_the_gpu_catch_up(void)
+{
+    if (standin()) {
+        standin()->run_pending();
+    }
+}
+
 bool driver_call_frees(const char *name)
 {
     return strstr(name, "Free") || strstr(name, "Destroy") || strstr(name, "Release") ||

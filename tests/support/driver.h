@@ -39,6 +39,9 @@ void resume(gpubuf_context *context);
 /* Makes what is queued next run late, though the host may wait for it. The stand-in always does. */
 void delay(gpubuf_context *context);
 
+/* Runs what the stand-in has put off, as a real GPU would by itself. It orders nothing. */
+void let_the_gpu_catch_up(void);
+
 /* Whether the driver function gives something back: if it fails, the caller cannot avoid a leak. */
 bool driver_call_frees(const char *name);
 

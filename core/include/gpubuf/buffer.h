@@ -148,8 +148,8 @@ GPUBUF_API gpubuf_status gpubuf_buffer_free_device(gpubuf_buffer *buffer, gpubuf
  * The address may be used as `mode` says, on the context's stream or by the CPU. While a writable
  * one is out, its side counts as written again at every use from elsewhere, and what is written
  * elsewhere is copied to it; a second writable one on another side is GPUBUF_ERROR_BUSY. After an
- * action elsewhere, wait before using the address again: gpubuf_synchronize_to_host(), or
- * gpubuf_synchronize_to_device() with the same context.
+ * action elsewhere, even one that failed, wait before using the address again:
+ * gpubuf_synchronize_to_host(), or gpubuf_synchronize_to_device() with the same context.
  *
  * With GPUBUF_FIX_ONLY for `mode`, it just keeps the copy in place for actions and graphs. That is
  * the only mode for a stream borrowed with GPUBUF_CONTEXT_RECORD_AT_ONCE. On CU_STREAM_PER_THREAD,
