@@ -43,18 +43,43 @@ void holds_free_spare(struct lane *lane)
     }
 }
 
+static bool lends_to(const struct hold *hold, const gpubuf_task *task, const gpubuf_access *access)
+{
+    return hold->task != task && hold->task->lane == task->lane &&
+           (hold->mode & access->mode) == access->mode &&
+           region_overlaps(&hold->region, &access->region) &&
+           copy_serves(hold->copy, &access->region);
+}
+
+/* Whether this hold and later ones in the same copy contain the access between them. */
+static bool contain_together(const struct hold *first, const gpubuf_task *task,
+                             const gpubuf_access *access)
+{
+    ranges held = {0};
+    bool ok = true;
+    for (const struct hold *hold = first; ok && hold; hold = hold->next) {
+        if (lends_to(hold, task, access) && hold->copy == first->copy) {
+            ok = ranges_add(&held, &hold->region);
+        }
+    }
+    ok = ok && ranges_cover(&held, &access->region);
+    ranges_clear(&held);
+    return ok;
+}
+
 static const struct hold *find_outer(const struct tracked *buffer, const gpubuf_task *task,
                                      const gpubuf_access *access)
 {
+    const struct hold *partial = NULL;
     for (const struct hold *hold = buffer->holds; hold; hold = hold->next) {
-        if (hold->task != task && hold->task->lane == task->lane &&
-            (hold->mode & access->mode) == access->mode &&
-            region_contains(&hold->region, &access->region) &&
-            copy_serves(hold->copy, &access->region)) {
-            return hold;
+        if (lends_to(hold, task, access)) {
+            if (region_contains(&hold->region, &access->region)) {
+                return hold;
+            }
+            partial = partial ? partial : hold;
         }
     }
-    return NULL;
+    return partial && contain_together(partial, task, access) ? partial : NULL;
 }
 
 bool is_held_against(const struct tracked *buffer, const gpubuf_task *task,
