@@ -93,6 +93,7 @@ include tests/standin/local.am
 include tests/support/local.am
 include tests/config/local.am
 include tests/unit/local.am
+include tests/flows/local.am
 include tests/unit/pool/local.am
 include tests/unit/trace/local.am
 include tests/scenario/local.am
