@@ -39,33 +39,10 @@ static gpubuf_status follow_earlier_users(gpubuf_context *context, const gpubuf_
     return GPUBUF_OK;
 }
 
-/* All that may follow the strategy's first answer. */
-static NOT_INLINED gpubuf_status settle(gpubuf_context *context, const gpubuf_request *request,
-                                        gpubuf_status status, gpubuf_block *block,
-                                        gpubuf_fence_set *pending)
-{
-    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
-        status = allocate_by_spilling(context, request, block, pending);
-    }
-    if (status == GPUBUF_OK) {
-        status = follow_earlier_users(context, request, block, pending);
-    }
-    fences_clear(pending);
-    return context_record(context, status);
-}
-
-/* Needs a spare entry. */
-static FAST_PATH gpubuf_status allocate(gpubuf_context *context, const gpubuf_request *request,
-                                        size_t alignment, void **out)
+/* Records the block that the first spare entry has been given. */
+static FAST_PATH gpubuf_status hand_out(gpubuf_context *context, size_t alignment, void **out)
 {
     struct entry *const entry = context->spare_entries;
-    gpubuf_fence_set pending = {0};
-    const gpubuf_status status =
-        GPUBUF_STRATEGY_CALL(&context->runtime->strategy, alloc, request, &entry->block, &pending);
-    if (UNLIKELY(status != GPUBUF_OK || pending.capacity ||
-                 (pending.count && pending.one.timeline != request->timeline))) {
-        TRY(settle(context, request, status, &entry->block, &pending));
-    }
     context->spare_entries = entry->next;
     entry->timeline = context->lane.timeline;
     entry->address = entry->block.pointer;
@@ -75,6 +52,35 @@ static FAST_PATH gpubuf_status allocate(gpubuf_context *context, const gpubuf_re
     *out = entry->address;
     ledger_add(context->ledger, entry);
     return GPUBUF_OK;
+}
+
+/* All that may follow the strategy's first answer. */
+static NOT_INLINED gpubuf_status settle(gpubuf_context *context, const gpubuf_request *request,
+                                        gpubuf_status status, gpubuf_fence_set pending)
+{
+    gpubuf_block *const block = &context->spare_entries->block;
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
+        status = allocate_by_spilling(context, request, block, &pending);
+    }
+    if (status == GPUBUF_OK) {
+        status = follow_earlier_users(context, request, block, &pending);
+    }
+    fences_clear(&pending);
+    return context_record(context, status);
+}
+
+/* Needs a spare entry. Little is kept across the strategy's call, so few registers are saved. */
+static FAST_PATH gpubuf_status allocate(gpubuf_context *context, const gpubuf_request *request,
+                                        size_t alignment, void **out)
+{
+    gpubuf_fence_set pending = {0};
+    const gpubuf_status status = GPUBUF_STRATEGY_CALL(&context->runtime->strategy, alloc, request,
+                                                      &context->spare_entries->block, &pending);
+    if (UNLIKELY(status != GPUBUF_OK || pending.capacity ||
+                 (pending.count && pending.one.timeline != request->timeline))) {
+        TRY(settle(context, request, status, pending));
+    }
+    return hand_out(context, alignment, out);
 }
 
 gpubuf_status block_allocate(gpubuf_context *context, int place, size_t bytes, size_t alignment,
