@@ -1,7 +1,7 @@
 /* Writes indented JSON. */
 #include "tools/gpubuf/json.h"
 
-#include "tools/gpubuf/text.h"
+#include "common/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>

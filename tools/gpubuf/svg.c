@@ -1,7 +1,7 @@
 /* Draws simple SVG pictures. */
 #include "tools/gpubuf/svg.h"
 
-#include "tools/gpubuf/text.h"
+#include "common/utf8.h"
 
 #include <string.h>
 

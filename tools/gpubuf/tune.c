@@ -23,6 +23,7 @@ enum {
 
 /* Timings are noisy and footprints are not, so only a large difference in speed counts. */
 #define SAME_SPEED 3.0
+#define SAME_SPEED_NS 500.0
 #define SAME_FOOTPRINT 1.005
 
 typedef struct candidate {
@@ -138,9 +139,9 @@ static const candidate *pick_best(const tuning *self)
     const outcome *best = NULL;
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         const outcome *tried = &self->outcomes[i];
-        const bool is_eligible = tried->measured.status == GPUBUF_OK &&
-                                 (candidates[i].change || !best) &&
-                                 (tried->measured.ns_per_op <= fastest * SAME_SPEED || !best);
+        const bool is_eligible =
+            tried->measured.status == GPUBUF_OK && (candidates[i].change || !best) &&
+            (tried->measured.ns_per_op <= fmax(fastest * SAME_SPEED, SAME_SPEED_NS) || !best);
         best = is_eligible && (!best || is_better(tried, best)) ? tried : best;
     }
     return best ? &candidates[best - self->outcomes] : NULL;
@@ -222,15 +223,13 @@ static int report(const tuning *self)
 }
 
 /* Each of the many runtimes would give the same warning about the fallback. */
-static void log_unless_repeated(void *user, gpubuf_log_level level, const char *message)
+static void log_first(void *has_logged, gpubuf_log_level level, const char *message)
 {
-    static char previous[SETTING_BYTES];
-    (void)user, (void)level;
-    if (strncmp(previous, message, sizeof previous - 1) != 0) {
-        snprintf(previous, sizeof previous, "%s", message);
+    if (level == GPUBUF_LOG_ERROR || !*(bool *)has_logged) {
         progress_clear();
         fprintf(stderr, "gpubuf: %s\n", message);
     }
+    *(bool *)has_logged |= level == GPUBUF_LOG_WARNING;
 }
 
 static int run(const cli_arguments *arguments)
@@ -243,11 +242,13 @@ static int run(const cli_arguments *arguments)
     if (!measure_read_trace(arguments, &self.played)) {
         return EXIT_FAILURE;
     }
-    gpubuf_set_logger(log_unless_repeated, NULL);
+    bool has_logged = false;
+    gpubuf_set_logger(log_first, &has_logged);
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         progress_show(i, COUNT_OF(candidates), candidates[i].name);
         self.outcomes[i] = try_candidate(&self, &candidates[i]);
     }
+    gpubuf_set_logger(NULL, NULL);
     progress_clear();
     const int status = report(&self);
     trace_free(&self.played);

@@ -53,7 +53,8 @@ static FAST_PATH void bins_remove(bins *self, const block *removed)
     const size_t bin = removed->bin;
     block_unlink(removed);
     if (!self->heads[bin]) {
-        const uint64_t columns = self->columns[bin / BIN_COLUMNS] & ~(UINT64_C(1) << bin % BIN_COLUMNS);
+        const uint64_t columns =
+            self->columns[bin / BIN_COLUMNS] & ~(UINT64_C(1) << bin % BIN_COLUMNS);
         self->columns[bin / BIN_COLUMNS] = columns;
         if (!columns) {
             self->rows &= ~(UINT64_C(1) << bin / BIN_COLUMNS);

@@ -58,7 +58,7 @@ block *deferred_find(heap *owner, size_t size)
     }
     /* Two of the request's size may be in flight while the CPU fills a third. */
     const size_t allowance = max_size(LEAST_DEFERRED_ALLOWANCE, 2 * size);
-    while (owner->deferred_bytes > allowance) {
+    while (owner->deferred && owner->deferred_bytes > allowance) {
         block *const merged = release(owner, &owner->deferred);
         if (merged->size >= size) {
             return merged;

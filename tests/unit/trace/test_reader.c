@@ -36,6 +36,8 @@ static void assert_is_the_sample(const char *text, size_t size)
 TEST(trace_reader, every_spelling_reads_the_same)
 {
     static const char *const files[] = {
+        "Thread,Action,Pointer,Size,Stream\n#REF!,allocate,1,1.048576E+06,0\n7,allocate,2,2."
+        "04800e3,1\n7,free,1\n",
         HEADER "allocate,0x1,1048576,0\nallocate,0x2,2048,1\nfree,0x1,1048576,0\n",
         "\xEF\xBB\xBF"
         "Action,Pointer,Size,Stream\r\nallocate,0x1,1048576,0\r\nallocate,0x2,2048,1\r\nfree,0x1,,"
@@ -97,6 +99,8 @@ TEST(trace_reader, a_bad_file_is_refused_with_its_row_and_cause)
         {HEADER "allocate,0x11111111111111111,5,0\n", "64 bits"},
         {HEADER "allocate,0x1,5,main\n", "the Stream 'main'"},
         {HEADER "allocate,0x1,-5,0\n", "whole number"},
+        {HEADER "allocate,0x1,2.55E1,0\n", "whole number"},
+        {HEADER "#REF!,0x1,5,0\n", "the Action '#REF!'"},
         {HEADER "allocate,0x1,2.5,0\n", "whole number"},
         {HEADER "allocate,0x1,\"1,02\",0\n", "whole number"},
         {HEADER "allocate,0x1,256.000,0\n", "plain digits"},

@@ -8,6 +8,8 @@
 #include <strings.h>
 
 #define DIGITS "0123456789"
+#define NOT_WHOLE "is not a whole number of bytes"
+#define TOO_WIDE "has more than 64 bits"
 
 enum {
     GROUP_DIGITS = 3
@@ -44,7 +46,7 @@ const char *cell_handle(const char *text, uint64_t *out)
     }
     errno = 0;
     *out = strtoull(digits, NULL, 16);
-    return errno ? "has more than 64 bits" : NULL;
+    return errno ? TOO_WIDE : NULL;
 }
 
 static bool append_digits(const char **text, size_t count, uint64_t *value)
@@ -68,26 +70,48 @@ static char group_mark(const char *text, char decimal_mark)
     return (char)(*text != decimal_mark || text[1 + GROUP_DIGITS] ? *text : '\0');
 }
 
+/* `text` follows the whole part. The digits must reach the units, or some have been lost. */
+static const char *finish_scientific(const char *text, uint64_t *value)
+{
+    text += *text == '.' || *text == ',';
+    const char *mark = text + strspn(text, DIGITS);
+    if (*mark != 'e' && *mark != 'E') {
+        return NOT_WHOLE;
+    }
+    const char *digits = mark + 1 + (mark[1] == '+');
+    if (!*digits || digits[strspn(digits, DIGITS)]) {
+        return NOT_WHOLE;
+    }
+    const size_t exponent = strtoul(digits, NULL, 10);
+    if (exponent > (size_t)(mark - text)) {
+        return "has an exponent, and may have lost digits; save it as a whole number";
+    }
+    if (!append_digits(&text, exponent, value)) {
+        return TOO_WIDE;
+    }
+    return text + strspn(text, "0") == mark ? NULL : NOT_WHOLE;
+}
+
 const char *cell_size(const char *text, char decimal_mark, uint64_t *out)
 {
     text += *text == '+';
     const size_t leading = strspn(text, DIGITS);
     if (!leading) {
-        return "is not a whole number of bytes";
+        return NOT_WHOLE;
     }
     const bool may_have_groups = leading <= GROUP_DIGITS && *text != '0';
     *out = 0;
     bool fits = append_digits(&text, leading, out);
+    if (fits && strpbrk(text, "eE")) {
+        return finish_scientific(text, out);
+    }
     const char mark = (char)(may_have_groups ? group_mark(text, decimal_mark) : '\0');
     while (fits && mark && *text == mark && strspn(text + 1, DIGITS) == GROUP_DIGITS) {
         text++;
         fits = append_digits(&text, GROUP_DIGITS, out);
     }
     if (!fits) {
-        return "has more than 64 bits";
-    }
-    if (strpbrk(text, "eE")) {
-        return "has an exponent, and may have lost digits; save it as a whole number";
+        return TOO_WIDE;
     }
     if ((*text == '.' || *text == ',') && *text != mark) {
         if (may_have_groups && !mark && strlen(text + 1) == GROUP_DIGITS) {
@@ -95,5 +119,5 @@ const char *cell_size(const char *text, char decimal_mark, uint64_t *out)
         }
         text += 1 + strspn(text + 1, "0");
     }
-    return *text ? "is not a whole number of bytes" : NULL;
+    return *text ? NOT_WHOLE : NULL;
 }

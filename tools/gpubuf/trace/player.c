@@ -11,6 +11,15 @@ static double seconds_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+static void release_all(player *self)
+{
+    for (size_t i = 0; self->contexts && self->contexts[i]; i++) {
+        (void)gpubuf_context_release(self->contexts[i]);
+    }
+    free(self->contexts);
+    free(self->blocks);
+}
+
 gpubuf_status player_open(player *self, gpubuf_runtime *runtime, const trace *played)
 {
     *self = (player){
@@ -23,7 +32,7 @@ gpubuf_status player_open(player *self, gpubuf_runtime *runtime, const trace *pl
         status = gpubuf_context_create(runtime, GPUBUF_DEFAULT_DEVICE, &self->contexts[i]);
     }
     if (status != GPUBUF_OK) {
-        player_close(self);
+        release_all(self);
     }
     return status;
 }
@@ -65,9 +74,5 @@ void player_rewind(player *self)
 void player_close(player *self)
 {
     player_rewind(self);
-    for (size_t i = 0; self->contexts && self->contexts[i]; i++) {
-        (void)gpubuf_context_release(self->contexts[i]);
-    }
-    free(self->contexts);
-    free(self->blocks);
+    release_all(self);
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    LEFT = 84,
+    LEFT = 96,
     TOP = 76,
     RIGHT = LEFT + MEASURE_COLUMNS,
     BOTTOM = 420,

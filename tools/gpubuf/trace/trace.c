@@ -119,28 +119,35 @@ static bool read_stream(reader *self, uint16_t *out)
     return known || keys_add(&self->streams, handle, *out) || FAIL(self, "out of memory");
 }
 
-static bool add_event(reader *self, trace_event event)
+/* Makes room for the two events that one row can add. */
+static bool make_room(reader *self)
 {
     enum {
         FIRST_CAPACITY = 1024
     };
     trace *const result = &self->result;
-    if (result->event_count == self->capacity) {
-        self->capacity = self->capacity ? 2 * self->capacity : FIRST_CAPACITY;
-        trace_event *const events = realloc(result->events, self->capacity * sizeof *events);
-        uint32_t *const slots = realloc(self->idle_slots, self->capacity * sizeof *slots);
-        result->events = events ? events : result->events;
-        self->idle_slots = slots ? slots : self->idle_slots;
-        if (!events || !slots) {
-            return FAIL(self, "out of memory");
-        }
+    if (result->events && self->idle_slots && result->event_count + 2 <= self->capacity) {
+        return true;
     }
-    event.row = self->rows->number;
-    result->events[result->event_count++] = event;
+    self->capacity = self->capacity ? 2 * self->capacity : FIRST_CAPACITY;
+    trace_event *const events = realloc(result->events, self->capacity * sizeof *events);
+    uint32_t *const slots = realloc(self->idle_slots, self->capacity * sizeof *slots);
+    result->events = events ? events : result->events;
+    self->idle_slots = slots ? slots : self->idle_slots;
+    if (!events || !slots) {
+        FAIL(self, "out of memory");
+        return false;
+    }
     return true;
 }
 
-static bool add_free(reader *self, key_entry *block, uint16_t stream)
+static void add_event(reader *self, trace_event event)
+{
+    event.row = self->rows->number;
+    self->result.events[self->result.event_count++] = event;
+}
+
+static void add_free(reader *self, key_entry *block, uint16_t stream)
 {
     trace_event event = self->result.events[block->value];
     event.is_free = true;
@@ -148,7 +155,7 @@ static bool add_free(reader *self, key_entry *block, uint16_t stream)
     keys_remove(&self->live, block);
     self->live_bytes -= event.bytes;
     self->idle_slots[self->idle_count++] = event.slot;
-    return add_event(self, event);
+    add_event(self, event);
 }
 
 static bool read_free(reader *self, uint64_t pointer)
@@ -159,7 +166,11 @@ static bool read_free(reader *self, uint64_t pointer)
         self->result.unknown_frees += pointer != 0;
         return true;
     }
-    return read_stream(self, &stream) && add_free(self, block, stream);
+    if (!read_stream(self, &stream)) {
+        return false;
+    }
+    add_free(self, block, stream);
+    return true;
 }
 
 static bool read_allocation(reader *self, uint64_t pointer)
@@ -174,11 +185,13 @@ static bool read_allocation(reader *self, uint64_t pointer)
     if (!pointer && !event.bytes) {
         return true; /* RMM's answer to a request for nothing */
     }
-    key_entry *const stale = keys_find(&self->live, pointer);
-    result->missing_frees += stale != NULL;
-    if (!read_stream(self, &event.stream) ||
-        (stale && !add_free(self, stale, result->events[stale->value].stream))) {
+    if (!read_stream(self, &event.stream)) {
         return false;
+    }
+    key_entry *const stale = keys_find(&self->live, pointer);
+    if (stale) {
+        result->missing_frees++;
+        add_free(self, stale, result->events[stale->value].stream);
     }
     if (event.bytes > TRACE_MAX_LIVE_BYTES - self->live_bytes) {
         return FAIL(self, "a trace may have at most 1 EiB live");
@@ -189,9 +202,9 @@ static bool read_allocation(reader *self, uint64_t pointer)
     }
     event.slot =
         self->idle_count ? self->idle_slots[--self->idle_count] : (uint32_t)result->slot_count++;
-    return (keys_add(&self->live, pointer, (uint32_t)result->event_count) ||
-            FAIL(self, "out of memory")) &&
-           add_event(self, event);
+    add_event(self, event);
+    return keys_add(&self->live, pointer, (uint32_t)result->event_count - 1) ||
+           FAIL(self, "out of memory");
 }
 
 static bool is_blank_from(const rows *row, size_t first)
@@ -202,11 +215,17 @@ static bool is_blank_from(const rows *row, size_t first)
     return first >= row->cell_count;
 }
 
+/* A spreadsheet's errors, such as #REF!, are not comments. */
+static bool is_comment(const char *first_cell)
+{
+    return first_cell[0] == '#' && (first_cell[1] == ' ' || !first_cell[1]);
+}
+
 static bool read_row(reader *self)
 {
     const bool repeats_header =
         strcasecmp(cell(self, COLUMN_ACTION), column_names[COLUMN_ACTION]) == 0;
-    if (repeats_header || is_blank_from(self->rows, 0) || *rows_cell(self->rows, 0) == '#') {
+    if (repeats_header || is_blank_from(self->rows, 0) || is_comment(rows_cell(self->rows, 0))) {
         return true;
     }
     if (!is_blank_from(self->rows, self->header_cells)) {
@@ -238,7 +257,7 @@ bool trace_read_descriptor(int descriptor, trace *out, trace_error *error)
         return false;
     }
     for (bool going = read_header(&self); going;) {
-        going = rows_next_split(self.rows, self.separator) && read_row(&self);
+        going = rows_next_split(self.rows, self.separator) && make_room(&self) && read_row(&self);
     }
     self.result.stream_count = self.streams.count;
     rows_close(self.rows);
