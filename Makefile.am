@@ -106,6 +106,10 @@ include tests/cli/local.am
 include tests/bench/local.am
 include tests/fuzz/local.am
 include tests/install/local.am
+include tests/abi/local.am
+include tests/docs/local.am
+include docs/api.am
+include packaging/local.am
 include docs/local.am
 include tests/harness/local.am
 

@@ -48,5 +48,6 @@ AM_PATH_PYTHON([3.9], [have_python=yes], [have_python=no])
 GPUBUF_FEATURE([PYTHON], [$have_python], [tests in Python], [no Python 3.9 (Debian: python3)])
 
 AC_CONFIG_FILES([Makefile core/gpubuf-core.pc interop/gpubuf-dlpack.pc interop/gpubuf-hooks.pc])
+AC_CONFIG_FILES([packaging/gpubuf-config.cmake packaging/gpubuf-config-version.cmake])
 AC_OUTPUT
 GPUBUF_SUMMARY

@@ -9,7 +9,13 @@ venv=$top/build-ci/venv
 cd "$top"
 PATH=$venv/bin:$PATH
 
-trap 'echo "== $step: exit status $? after $SECONDS s"' EXIT
+report() {
+    local status=$?
+    times >"$top/build-ci/times"
+    echo "== $step: exit status $status after $SECONDS s; CPU $(tail -n 1 "$top/build-ci/times")"
+}
+mkdir -p build-ci
+trap report EXIT
 
 # enter_build NAME [CONFIGURE_OPTION...]: configures build-ci/NAME and moves into it.
 enter_build() {
@@ -18,6 +24,12 @@ enter_build() {
     cd "build-ci/$1"
     shift
     [[ -f Makefile ]] || "$top/configure" --quiet --enable-werror NVCCFLAGS= "$@"
+}
+
+# Moves into the build of the README's commands, which several steps share.
+enter_main_build() {
+    [[ -f build/Makefile ]] || tools/quickstart --enable-werror
+    cd build
 }
 
 build() {

@@ -83,4 +83,6 @@ _GPUBUF_CUDA_PART([CUBLAS], [cublas_v2.h], [-lcublas], [cublasCreate], [cuBLAS i
 _GPUBUF_CUDA_PART([CUSPARSE], [cusparse.h], [-lcusparse], [cusparseCreate], [cuSPARSE in the examples])
 _GPUBUF_CUDA_PART([NCCL], [nccl.h], [-lnccl], [ncclGetVersion], [the NCCL example])
 _GPUBUF_CUDA_PART([NVTX], [nvtx3/nvToolsExt.h], [-ldl], [nvtxMarkA], [NVTX ranges])
+dnl NVTX is all in its headers, and the plugin that uses it must not get the toolkit's run path.
+NVTX_LIBS=${NVTX_LIBS:+-ldl}
 ])
