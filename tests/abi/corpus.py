@@ -17,7 +17,8 @@ ABIDW = """abidw --exported-interfaces-only --no-architecture --no-comp-dir-path
 def read(library: Path, public: set[str]) -> ET.Element:
     """The exported functions and the types that they reach. Only `public` structures are open."""
     corpus = ET.fromstring(subprocess.check_output([*ABIDW.split(), library]))
-    types, functions = {}, {}
+    types: dict[str, ET.Element] = {}
+    functions = {}
     for unit in corpus.findall("abi-instr"):
         corpus.remove(unit)
         for node in unit.iter():
