@@ -43,7 +43,7 @@ static void expect_action(world *self, const open_action *open)
             expect_read(self, what, place);
         }
         self->totals->windows += self->program->memory != MEMORY_AMPLE && place != GPUBUF_HOST &&
-                                 what->storage->shadow.bytes > ROOM_BYTES;
+                                 what->storage->shadow.bytes > room_bytes(self->program);
     }
     for (size_t i = 0; i < open->count; i++) {
         if ((open->parts[i].operand.mode & GPUBUF_WRITE) && !open->will_cancel) {
@@ -84,8 +84,8 @@ static bool begin_action(world *self, open_action *open)
 
 void end_action(world *self, open_action *open)
 {
-    REQUIRE_OK(open->will_cancel ? gpubuf_cancel_action(open->action)
-                                 : gpubuf_register_action(open->action));
+    INSIST(self, open->will_cancel ? gpubuf_cancel_action(open->action)
+                                   : gpubuf_register_action(open->action));
     open->action = NULL;
     for (size_t i = 0; i < open->count; i++) {
         storage *bytes = open->parts[i].storage;

@@ -120,25 +120,24 @@ void step_discard(world *self)
     REQUIRE_OK(gpubuf_buffer_release(view));
 }
 
-static gpubuf_status make_current(world *self, const lane *where, const part *what,
-                                  part_shape shape)
+static bool make_current(world *self, const lane *where, const part *what, part_shape shape)
 {
     const gpubuf_operand *at = &what->operand;
-    if (shape == SHAPE_ANY || (shape == SHAPE_STRIDED && where->place == GPUBUF_HOST)) {
+    const bool on_host = where->place == GPUBUF_HOST;
+    if (shape == SHAPE_ANY || (shape == SHAPE_STRIDED && on_host)) {
         narrate_part(self, "prefetch", where, what);
-        return gpubuf_prefetch(where->context, at, 1);
+        return ATTEMPT(self, gpubuf_prefetch(where->context, at, 1));
     }
     narrate_part(self, "synchronize", where, what);
     if (shape == SHAPE_STRIDED) {
-        return gpubuf_buffer_upload(at->buffer, where->context, at->offset, at->row_stride,
-                                    at->rows);
+        return ATTEMPT(self, gpubuf_buffer_upload(at->buffer, where->context, at->offset,
+                                                  at->row_stride, at->rows));
     }
     gpubuf_buffer *view = view_of(what);
-    const gpubuf_status status = where->place == GPUBUF_HOST
-                                     ? gpubuf_synchronize_to_host(view)
-                                     : gpubuf_synchronize_to_device(view, where->context);
+    const bool done = ATTEMPT(self, on_host ? gpubuf_synchronize_to_host(view)
+                                            : gpubuf_synchronize_to_device(view, where->context));
     REQUIRE_OK(gpubuf_buffer_release(view));
-    return status;
+    return done;
 }
 
 void step_make_current(world *self)
@@ -147,7 +146,7 @@ void step_make_current(world *self)
     const part_shape shape = (part_shape)random_between(&self->random, SHAPE_RANGE, SHAPE_ANY);
     const lane *where = choose_lane(self);
     if (choose_free_part(self, shape, GPUBUF_READ, &what) &&
-        ATTEMPT(self, make_current(self, where, &what, shape))) {
+        make_current(self, where, &what, shape)) {
         expect_read(self, &what, where->place);
     }
 }
@@ -164,7 +163,7 @@ void step_free_device(world *self)
     const bool stays = bytes->wrapped && bytes->wrapped_at->place == where->place;
     if (ATTEMPT(self,
                 gpubuf_buffer_free_device(of->buffer, where->context, 0, GPUBUF_TO_END, NULL)) &&
-        !stays) {
+        !stays && !self->step_inexact) {
         shadow_evict(&bytes->shadow, where->place, &self->expected);
     }
     self->step_inexact |= bytes->inexact;

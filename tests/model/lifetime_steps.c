@@ -13,12 +13,13 @@ static handle *free_slot(world *self)
 /* Under a tight limit, some buffers fill most of the room and some exceed it. */
 static size_t choose_bytes(world *self)
 {
+    const size_t room = room_bytes(self->program);
     const size_t kind = random_below(&self->random, self->program->memory == MEMORY_AMPLE ? 24 : 6);
     if (kind == 0) {
-        return random_between(&self->random, ROOM_BYTES + 64, (size_t)3 * ROOM_BYTES);
+        return random_between(&self->random, room + 64, room + room / 2);
     }
     if (kind < 4) {
-        return random_between(&self->random, MAX_PART_BYTES, ROOM_BYTES / 2);
+        return random_between(&self->random, MAX_PART_BYTES, room / 2);
     }
     return random_between(&self->random, 1, random_one_in(&self->random, 2) ? 64 : MAX_PART_BYTES);
 }
@@ -96,7 +97,7 @@ void step_wrap(world *self)
         (!on_host && !ATTEMPT(self, gpubuf_malloc(where->context, MAX_PART_BYTES, &memory)))) {
         return;
     }
-    *slot = new_handle(self, on_host ? SIZE_MAX : MAX_PART_BYTES);
+    *slot = new_handle(self, on_host ? MAX_WRAPPED_BYTES : MAX_PART_BYTES);
     storage *bytes = slot->storage;
     bytes->read_only = random_one_in(&self->random, 6);
     narrate(self, "  wraps memory of place %d%s", where->place,
@@ -154,7 +155,7 @@ void release_handle(world *self, handle *slot)
 {
     storage *bytes = slot->storage;
     narrate(self, "release a handle of %p, one of %d", (void *)bytes, bytes->handles);
-    REQUIRE_OK(gpubuf_buffer_release(slot->buffer));
+    INSIST(self, gpubuf_buffer_release(slot->buffer));
     hide_from_open_actions(self, slot->buffer);
     self->step_inexact |= bytes->inexact;
     bytes->fixed &= !slot->fixed_at;
@@ -178,7 +179,7 @@ void step_replace_host(world *self)
     const handle *of = choose_handle(self);
     storage *bytes = of ? of->storage : NULL;
     if (!bytes || of->length * bytes->element_size != bytes->shadow.bytes || bytes->open_uses ||
-        bytes->fixed) {
+        bytes->fixed || bytes->shadow.bytes > MAX_WRAPPED_BYTES) {
         return;
     }
     narrate(self, "replace_host %p", (void *)bytes);
@@ -216,9 +217,9 @@ void open_lane(world *self, lane *slot)
     REQUIRE_OK(gpubuf_context_create_with(self->runtime, slot->place, &options, &slot->context));
 }
 
-void close_lane(lane *slot)
+void close_lane(world *self, lane *slot)
 {
-    REQUIRE_OK(gpubuf_context_release(slot->context));
+    INSIST(self, gpubuf_context_release(slot->context));
     if (slot->borrowed) {
         destroy_stream(slot->borrowed);
     }
@@ -244,6 +245,6 @@ void step_replace_context(world *self)
             held->lane = NULL; /* it stays valid, but the new stream does not follow the old */
         }
     }
-    close_lane(slot);
+    close_lane(self, slot);
     open_lane(self, slot);
 }

@@ -13,6 +13,7 @@
 
 enum {
     DEFAULT_PROGRAMS = 6,
+    LARGE_PROGRAMS = 2,
     DEFAULT_STEPS = 250,
     LIVELOCK_SECONDS = TEST_TIMEOUT / 2,
 };
@@ -20,7 +21,8 @@ enum {
 static program_totals run_programs(program plan)
 {
     const uint64_t first_seed = number_from_environment("MODEL_SEED", 1);
-    const uint64_t count = number_from_environment("MODEL_PROGRAMS", DEFAULT_PROGRAMS);
+    const uint64_t count =
+        number_from_environment("MODEL_PROGRAMS", plan.large ? LARGE_PROGRAMS : DEFAULT_PROGRAMS);
     const uint64_t verbosity = number_from_environment("MODEL_VERBOSE", 0);
     plan.steps = number_from_environment("MODEL_STEPS", DEFAULT_STEPS);
     plan.verbose = verbosity > 1;
@@ -107,7 +109,7 @@ TEST_ON(MIRRORED_STACKS, model, memory_taken_by_another_program)
 TEST_ON(GPU_STACKS, model, failing_driver)
 {
     standin_or_skip();
-    const program plan = {.stack = *stack, .devices = 2, .peers = true, .driver_faults = true};
+    const program plan = {.stack = *stack, .devices = 2, .peers = true, .faults = FAULT_DRIVER};
     cr_assert_gt(run_programs(plan).refusals, 0);
 }
 
@@ -115,5 +117,23 @@ TEST_ON(MIRRORED_STACKS, model, failing_driver_under_a_tight_limit)
 {
     standin_or_skip();
     run_short_of_memory(
-        (program){.stack = *stack, .devices = 2, .memory = MEMORY_LIMITED, .driver_faults = true});
+        (program){.stack = *stack, .devices = 2, .memory = MEMORY_LIMITED, .faults = FAULT_DRIVER});
+}
+
+TEST_ON(GPU_POOL_STACKS, model, large_buffers_under_a_tight_limit)
+{
+    run_short_of_memory(
+        (program){.stack = *stack, .devices = 1, .memory = MEMORY_LIMITED, .large = true});
+}
+
+TEST_ON(ALL_STACKS, model, failing_heap)
+{
+    cr_assert_gt(
+        run_programs((program){.stack = *stack, .devices = 1, .faults = FAULT_HEAP}).refusals, 0);
+}
+
+TEST_ON(MIRRORED_STACKS, model, failing_heap_under_a_tight_limit)
+{
+    run_short_of_memory(
+        (program){.stack = *stack, .devices = 2, .memory = MEMORY_LIMITED, .faults = FAULT_HEAP});
 }

@@ -33,12 +33,13 @@ static const step_kind step_kinds[] = {
     {step_replace_context, 2, true},
     {step_fix, 4, true},
     {step_block, 8, true},
+    {step_squeeze, 3, false},
 };
 
-/* A pool takes memory in chunks of 2 MiB; ballast then leaves ROOM_BYTES of the one chunk. */
+/* A pool takes memory in chunks of 2 MiB; ballast then leaves only the room. */
 static size_t device_limit(const program *self)
 {
-    return self->stack.pooled ? 2 * MIB : ROOM_BYTES;
+    return max_size(room_bytes(self), self->stack.pooled ? 2 * MIB : 0);
 }
 
 static void open_runtime(world *self)
@@ -71,8 +72,8 @@ static void set_up(world *self, void **ballast)
         open_lane(self, &self->lanes[i]);
     }
     for (int device = 0; plan->memory != MEMORY_AMPLE && device < plan->devices; device++) {
-        REQUIRE_OK(gpubuf_malloc(self->lanes[device + 1].context, device_limit(plan) - ROOM_BYTES,
-                                 &ballast[device]));
+        REQUIRE_OK(gpubuf_malloc(self->lanes[device + 1].context,
+                                 device_limit(plan) - room_bytes(plan), &ballast[device]));
     }
 }
 
@@ -85,7 +86,7 @@ static traffic traffic_so_far(gpubuf_runtime *runtime)
 static bool counts_bind(const program *self)
 {
     return stack_is_mirrored(&self->stack) && self->stack.flow != FLOW_check &&
-           self->memory == MEMORY_AMPLE && !self->driver_faults;
+           self->memory == MEMORY_AMPLE && self->faults == FAULT_NONE;
 }
 
 static void check_traffic(world *self, traffic before)
@@ -193,7 +194,7 @@ static void take_down(world *self, void *const *ballast)
         REQUIRE_OK(gpubuf_free(self->lanes[1].context, ballast[device]));
     }
     for (size_t i = 0; i < LANES; i++) {
-        close_lane(&self->lanes[i]);
+        close_lane(self, &self->lanes[i]);
     }
     tape_close(self->tape);
     if (self->program->memory == MEMORY_LIMITED) {

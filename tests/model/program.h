@@ -2,6 +2,7 @@
 #ifndef TESTS_MODEL_PROGRAM_H
 #define TESTS_MODEL_PROGRAM_H
 
+#include "tests/support/faults.h"
 #include "tests/support/stacks.h"
 
 typedef enum {
@@ -15,7 +16,8 @@ typedef struct {
     int devices;
     bool peers;
     memory_supply memory;
-    bool driver_faults; /* needs the stand-in */
+    bool large; /* a limit of several of the pool's chunks, and buffers to match */
+    fault_kind faults;
     uint64_t seed;
     size_t steps;
     bool verbose;

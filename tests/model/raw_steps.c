@@ -1,5 +1,6 @@
 /* Steps that use memory outside actions: fixed addresses, and blocks of the bare allocator. */
 #include "tests/model/steps.h"
+#include "tests/support/kernels.h"
 
 static part all_of(const handle *of, gpubuf_mode mode)
 {
@@ -103,7 +104,7 @@ void step_use_address(world *self)
 void unfix_handle(world *self, handle *slot)
 {
     narrate(self, "unfix %p", (void *)slot->storage);
-    REQUIRE_OK(gpubuf_buffer_unfix(slot->buffer, slot->fixed_at->context));
+    INSIST(self, gpubuf_buffer_unfix(slot->buffer, slot->fixed_at->context));
     slot->fixed_at = NULL;
     slot->storage->fixed = false;
     self->step_inexact = true;
@@ -130,9 +131,9 @@ void free_block(world *self, block *slot, const lane *through)
         tape_read(self->tape, slot->lane->context, block_region(slot));
     }
     if (slot->lane && slot->lane->at_once) {
-        REQUIRE_OK(gpubuf_free_after(through->context, slot->pointer, &slot->lane->context, 1));
+        INSIST(self, gpubuf_free_after(through->context, slot->pointer, &slot->lane->context, 1));
     } else {
-        REQUIRE_OK(gpubuf_free(through->context, slot->pointer));
+        INSIST(self, gpubuf_free(through->context, slot->pointer));
     }
     shadow_free(&slot->shadow);
     *slot = (block){0};
@@ -155,5 +156,20 @@ void step_block(world *self)
         slot->lane = where;
         shadow_init(&slot->shadow, bytes);
         tape_write(self->tape, where->context, block_region(slot), &self->random);
+    }
+}
+
+/* Takes much of the room for a moment, and writes its last byte. */
+void step_squeeze(world *self)
+{
+    const size_t room = room_bytes(self->program);
+    const size_t bytes = random_between(&self->random, room / 2, room);
+    const lane *where = choose_device_lane(self);
+    void *taken = NULL;
+    narrate(self, "squeeze %zu bytes onto place %d", bytes, where->place);
+    if (ATTEMPT(self, gpubuf_malloc(where->context, bytes, &taken))) {
+        const uint8_t *noise = tape_noise(self->tape, &self->random, 1);
+        kernel_move(where->context, (gpubuf_move){(char *)taken + bytes - 1, noise, 1, 1, 1, 1});
+        INSIST(self, gpubuf_free(where->context, taken));
     }
 }

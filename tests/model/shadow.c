@@ -59,9 +59,12 @@ void shadow_require(const shadow *self, gpubuf_region region, const uint8_t *pac
 {
     for (size_t row = 0; row < region.rows; row++) {
         const size_t start = row_start(region, row);
-        for (size_t at = start; at < start + region.bytes; at++, packed++) {
-            REQUIRE(!self->known[at] || *packed == self->value[at], "byte %zu is %#x, not %#x", at,
-                    *packed, self->value[at]);
+        const uint8_t *const end = self->known + start + region.bytes;
+        for (const uint8_t *known = self->known + start;
+             (known = memchr(known, UINT8_MAX, (size_t)(end - known))); known++) {
+            const size_t at = (size_t)(known - self->known);
+            const uint8_t seen = packed[row * region.bytes + at - start];
+            REQUIRE(seen == self->value[at], "byte %zu is %#x, not %#x", at, seen, self->value[at]);
         }
     }
 }

@@ -29,7 +29,7 @@ void step_release(world *self);
 void step_replace_host(world *self);
 void step_replace_context(world *self);
 void open_lane(world *self, lane *slot);
-void close_lane(lane *slot);
+void close_lane(world *self, lane *slot);
 void release_handle(world *self, handle *slot);
 void forget_if_unused(storage *bytes);
 
@@ -38,6 +38,7 @@ void step_fix(world *self);
 void step_use_address(world *self);
 void step_unfix(world *self);
 void step_block(world *self);
+void step_squeeze(world *self);
 void unfix_handle(world *self, handle *slot);
 void free_block(world *self, block *slot, const lane *through);
 

@@ -96,23 +96,26 @@ gpubuf_buffer *view_of(const part *what)
 
 void arm_fault(world *self)
 {
-    if (self->program->driver_faults) {
-        standin()->fail_call(random_below(&self->random, 16));
+    if (self->program->faults != FAULT_NONE) {
+        fault_arm(self->program->faults, random_below(&self->random, 16));
     }
 }
 
 static bool disarm_fault(world *self)
 {
-    if (!self->program->driver_faults) {
-        return false;
-    }
-    const char *failed = standin()->failed_call();
+    const char *failed = fault_fired(self->program->faults);
     if (failed) {
         narrate(self, "  %s was made to fail", failed);
-        self->leak_forced |= driver_call_frees(failed);
+        self->leak_forced |= fault_forces_leak(failed);
     }
-    standin()->fail_call(0);
+    fault_arm(self->program->faults, 0);
     return failed != NULL;
+}
+
+gpubuf_status disarmed(world *self, gpubuf_status status)
+{
+    (void)disarm_fault(self);
+    return status;
 }
 
 static bool holds_device_memory(const world *self)
@@ -141,9 +144,9 @@ bool judge(world *self, const char *call, gpubuf_status status)
     }
     const bool crowded = self->program->memory != MEMORY_AMPLE &&
                          (self->step_may_not_fit || self->leak_forced || holds_device_memory(self));
-    const bool excused = (status == GPUBUF_ERROR_OUT_OF_MEMORY && (planted || crowded)) ||
-                         (status == GPUBUF_ERROR_DRIVER && planted) ||
-                         (status == GPUBUF_ERROR_BUSY && crowded);
+    const bool excused =
+        (planted && fault_explains(self->program->faults, status)) ||
+        (crowded && (status == GPUBUF_ERROR_OUT_OF_MEMORY || status == GPUBUF_ERROR_BUSY));
     REQUIRE(excused && *gpubuf_last_error(), "%s gave %s: %s", call, gpubuf_status_name(status),
             gpubuf_last_error());
     narrate(self, "  refused: %s", gpubuf_last_error());

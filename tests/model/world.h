@@ -16,7 +16,7 @@ enum {
     BLOCKS = 4,
     MAX_OPERANDS = 3,
     MAX_PART_BYTES = 8192,
-    ROOM_BYTES = 64 * 1024, /* what a tight limit leaves: enough for any one action */
+    MAX_WRAPPED_BYTES = 192 * 1024,
 };
 
 /* A context. It may be replaced, always by one of the same place. */
@@ -96,6 +96,12 @@ typedef enum {
     SHAPE_ANY,
 } part_shape;
 
+/* What a tight limit leaves: enough for any one action. */
+static inline size_t room_bytes(const program *plan)
+{
+    return plan->large ? 16 * MIB : 64 * KIB;
+}
+
 /* choose.c */
 lane *choose_lane(world *self);
 lane *choose_device_lane(world *self);
@@ -122,7 +128,10 @@ gpubuf_buffer *view_of(const part *what);
 
 /* Makes the call, and tells whether it succeeded. Aborts if it fails without a good reason. */
 #define ATTEMPT(self, call) (arm_fault(self), judge((self), #call, (call)))
+/* Makes a call that must succeed even if it meets a fault. */
+#define INSIST(self, call) (arm_fault(self), REQUIRE_OK(disarmed((self), (call))))
 void arm_fault(world *self);
+gpubuf_status disarmed(world *self, gpubuf_status status);
 bool judge(world *self, const char *call, gpubuf_status status);
 
 #endif

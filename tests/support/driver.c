@@ -172,12 +172,6 @@ void let_the_gpu_catch_up(void)
     }
 }
 
-bool driver_call_frees(const char *name)
-{
-    return strstr(name, "Free") || strstr(name, "Destroy") || strstr(name, "Release") ||
-           strstr(name, "Unmap") || strstr(name, "Unregister");
-}
-
 void require_driver_holds_nothing(void)
 {
     if (!standin()) {

@@ -42,9 +42,6 @@ void delay(gpubuf_context *context);
 /* Runs what the stand-in has put off, as a real GPU would by itself. It orders nothing. */
 void let_the_gpu_catch_up(void);
 
-/* Whether the driver function gives something back: if it fails, the caller cannot avoid a leak. */
-bool driver_call_frees(const char *name);
-
 /* Aborts if the stand-in holds memory, streams, events or graphs. */
 void require_driver_holds_nothing(void);
 

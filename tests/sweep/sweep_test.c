@@ -1,8 +1,8 @@
 /* Fails the Nth driver call, then the Nth host allocation, for every N of a tour of every call.
    The tour is cut into chapters, each run in a new runtime, since the cost is quadratic.
    SWEEP_VERBOSE=1 prints how many faults each test planted. */
+#include "tests/support/failing_heap.h"
 #include "tests/support/support.h"
-#include "tests/sweep/heap.h"
 #include "tests/sweep/tour.h"
 
 #include <stdio.h>
@@ -30,14 +30,6 @@ static const chapter chapters[] = {
 
 static const chapter windows = {"windows", tour_windows};
 
-static void arm(fault_kind fault, uint64_t nth)
-{
-    heap_fail(fault == FAULT_HEAP ? nth : 0);
-    if (standin()) {
-        standin()->fail_call(fault == FAULT_DRIVER ? nth : 0);
-    }
-}
-
 /* Gives the name of the call that was failed, or NULL if the chapter makes fewer than `nth`. */
 static const char *run_once(const sweep *plan, const chapter *part, uint64_t nth)
 {
@@ -46,18 +38,19 @@ static const char *run_once(const sweep *plan, const chapter *part, uint64_t nth
         use_devices(plan->devices, plan->peers);
     }
     tour trip = {.stack = *plan->stack, .settings = plan->settings, .fault = plan->fault};
-    arm(plan->fault, part->run ? 0 : nth);
+    fault_arm(plan->fault, part->run ? 0 : nth);
     begin_tour(&trip);
     if (part->run) {
-        arm(plan->fault, nth);
+        fault_arm(plan->fault, nth);
         part->run(&trip);
-        if (!fault_that_fired(plan->fault)) {
-            arm(plan->fault, 0);
+        if (!fault_fired(plan->fault)) {
+            fault_arm(plan->fault, 0);
         }
     }
     end_tour(&trip);
-    const char *failed = fault_that_fired(plan->fault);
-    if (!failed || !driver_call_frees(failed)) {
+    const char *failed = fault_fired(plan->fault);
+    fault_arm(plan->fault, 0);
+    if (!failed || !fault_forces_leak(failed)) {
         require_driver_holds_nothing();
     }
     return failed;
@@ -66,6 +59,7 @@ static const char *run_once(const sweep *plan, const chapter *part, uint64_t nth
 /* A first run without a fault lets the library make what it keeps for the process's life. */
 static uint64_t sweep_chapter(const sweep *plan, const chapter *part)
 {
+    heap_fail(0); /* starts the counting */
     run_once(plan, part, 0);
     const heap_holdings kept = heap_held();
     for (uint64_t nth = 1;; nth++) {

@@ -2,23 +2,13 @@
 #include "tests/sweep/tour.h"
 
 #include "tests/support/kernels.h"
-#include "tests/sweep/heap.h"
 
 #include <string.h>
-
-const char *fault_that_fired(fault_kind fault)
-{
-    return fault == FAULT_HEAP ? heap_failed() : standin()->failed_call();
-}
 
 static void require_clear_error(tour *self, const char *call, gpubuf_status status)
 {
     const char *cause = gpubuf_last_error();
-    const gpubuf_status expected =
-        self->fault == FAULT_HEAP ? GPUBUF_ERROR_SYSTEM : GPUBUF_ERROR_DRIVER;
-    const char *failed = fault_that_fired(self->fault);
-    REQUIRE(failed && !self->fault_met &&
-                (status == expected || status == GPUBUF_ERROR_OUT_OF_MEMORY),
+    REQUIRE(fault_fired(self->fault) && !self->fault_met && fault_explains(self->fault, status),
             "%s gave %s: %s", call, gpubuf_status_name(status), cause);
     const bool names_cause = status == GPUBUF_ERROR_DRIVER
                                  ? strstr(cause, " failed with CUDA") != NULL

@@ -5,6 +5,7 @@
 
 #include "common/compiler.h"
 #include "tests/support/driver.h"
+#include "tests/support/faults.h"
 #include "tests/support/require.h"
 #include "tests/support/stacks.h"
 
@@ -12,11 +13,6 @@ enum {
     WORDS = 256,
     TRACKED = 3,
 };
-
-typedef enum {
-    FAULT_DRIVER,
-    FAULT_HEAP,
-} fault_kind;
 
 /* A buffer of WORDS words, and what it must hold. */
 typedef struct {
@@ -38,9 +34,6 @@ typedef struct {
 } tour;
 
 typedef void tour_chapter(tour *self);
-
-/* The name of the call that has been failed, or NULL. */
-const char *fault_that_fired(fault_kind fault);
 
 #define STEP(self, call) (void)(must_repeat((self), #call, (call)) && (REQUIRE_OK(call), true))
 /* A step whose failure must leave the `count` objects at `outputs` as they were. */

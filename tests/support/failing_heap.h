@@ -1,7 +1,7 @@
 /* Stands between the C library and gpubuf's core and plugins: fails one of their allocations, and
    counts what they hold. The allocations of the driver, the C library and the test pass through. */
-#ifndef TESTS_SWEEP_HEAP_H
-#define TESTS_SWEEP_HEAP_H
+#ifndef TESTS_SUPPORT_FAILING_HEAP_H
+#define TESTS_SUPPORT_FAILING_HEAP_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,5 +1,5 @@
 /* Replaces the allocation functions for the whole process, and tells callers apart by address. */
-#include "tests/sweep/heap.h"
+#include "tests/support/failing_heap.h"
 
 #include <dlfcn.h>
 #include <errno.h>
