@@ -15,6 +15,9 @@ enum {
 #define MAX_BLOCK_BYTES ((size_t)1 << 47)
 
 typedef struct bins {
+    /* The block added last, or NULL. It is often the next to go, so it is filed only when another
+     * comes. */
+    block *newest;
     uint64_t rows;              /* which words of `columns` are not zero */
     uint64_t columns[BIN_ROWS]; /* which of `heads` are not NULL */
     block *heads[BIN_ROWS * BIN_COLUMNS];
@@ -36,7 +39,7 @@ static FAST_PATH size_t bin_of(size_t size)
     return float_prefix(size) - float_prefix(GPUBUF_ALIGNMENT);
 }
 
-static FAST_PATH void bins_insert(bins *self, block *added)
+static FAST_PATH void bins_file(bins *self, block *added)
 {
     const size_t bin = bin_of(added->size);
     const uint64_t columns = self->columns[bin / BIN_COLUMNS];
@@ -48,8 +51,27 @@ static FAST_PATH void bins_insert(bins *self, block *added)
     }
 }
 
+/* Files the newest block, so that every block is in a bin. */
+static FAST_PATH void bins_settle(bins *self)
+{
+    if (self->newest) {
+        bins_file(self, self->newest);
+        self->newest = NULL;
+    }
+}
+
+static FAST_PATH void bins_insert(bins *self, block *added)
+{
+    bins_settle(self);
+    self->newest = added;
+}
+
 static FAST_PATH void bins_remove(bins *self, const block *removed)
 {
+    if (removed == self->newest) {
+        self->newest = NULL;
+        return;
+    }
     const size_t bin = removed->bin;
     block_unlink(removed);
     if (!self->heads[bin]) {

@@ -86,8 +86,9 @@ static block *first_above_bin(const heap *self, size_t bin)
     return found ? found : heap_top(self);
 }
 
-block *heap_first_free(const heap *self, size_t size)
+block *heap_first_free(heap *self, size_t size)
 {
+    bins_settle(&self->bins);
     const size_t bin = bin_of(size);
     return self->bins.heads[bin] ? self->bins.heads[bin] : first_above_bin(self, bin);
 }

@@ -60,8 +60,9 @@ bool heap_stock_records(heap *self);
 /* heap_find, but it also looks past the first block of the request's own bin, up to `patience`. */
 block *heap_search(const heap *self, size_t size, size_t patience);
 
-/* The free blocks of at least about `size`, from small to large and then the top. */
-block *heap_first_free(const heap *self, size_t size);
+/* The free blocks of at least about `size`, small to large, then the top. New ones may be missed.
+ */
+block *heap_first_free(heap *self, size_t size);
 block *heap_next_free(const heap *self, const block *previous);
 
 /* Adds a region to `list`, and returns one block for all of it, which is in no list. */
@@ -140,10 +141,13 @@ static FAST_PATH block *heap_find(const heap *self, size_t size)
 {
     const size_t bin = bin_of(size);
     block *found = self->bins.heads[bin];
-    if (found && found->size >= size) {
-        return found;
+    if (!found || found->size < size) {
+        found = bins_first_above(&self->bins, bin);
     }
-    found = bins_first_above(&self->bins, bin);
+    block *const newest = self->bins.newest;
+    if (newest && newest->size >= size && (!found || newest->size <= found->size)) {
+        return newest;
+    }
     if (found) {
         return found;
     }

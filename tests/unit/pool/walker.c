@@ -56,7 +56,10 @@ static size_t count_list(const block *first, block_state state)
 static size_t count_bins(const heap *owner)
 {
     const bins *index = &owner->bins;
-    size_t count = 0;
+    size_t count = index->newest ? 1 : 0;
+    REQUIRE(!index->newest ||
+                (index->newest->state == BLOCK_FREE && index->newest != heap_top(owner)),
+            "the newest block does not belong in a bin");
     for (size_t bin = 0; bin < COUNT_OF(index->heads); bin++) {
         const uint64_t columns = index->columns[bin / BIN_COLUMNS];
         REQUIRE((columns >> bin % BIN_COLUMNS & 1U) == (index->heads[bin] != NULL) &&
