@@ -68,9 +68,9 @@ enum {
  * launch on that stream, then register. On a host context it blocks until the CPU may go ahead.
  *
  * The action holds its ranges until it ends. A prepare that conflicts with them waits, unless its
- * own thread holds an action, when it is GPUBUF_ERROR_BUSY. A nested prepare on the same context
- * may use an open action's ranges, in modes that the open action has. `operands` is not used
- * after the call returns.
+ * own thread holds an action of the same runtime, when it is GPUBUF_ERROR_BUSY. A nested prepare on
+ * the same context may use an open action's ranges, in modes that the open action has. `operands`
+ * is not used after the call returns.
  */
 GPUBUF_API gpubuf_status gpubuf_prepare_action(gpubuf_context *context, gpubuf_operand *operands,
                                                size_t count, gpubuf_action **out);

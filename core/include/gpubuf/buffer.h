@@ -50,8 +50,8 @@ GPUBUF_API gpubuf_status gpubuf_buffer_retain(gpubuf_buffer *buffer);
  * Drops a reference; work may be in flight, and an open action keeps the bytes until it ends.
  *
  * The last release of wrapped memory writes back and blocks, so that the caller may free it
- * (gpubuf_buffer_discard() skips the write-back). If that fails, the reference is kept, except
- * after GPUBUF_ERROR_DEVICE_FAULT, when nothing is left to save.
+ * (gpubuf_buffer_discard() skips the write-back). If that fails, the reference is kept (though not
+ * its fixes), except after GPUBUF_ERROR_DEVICE_FAULT, when nothing is left to save.
  */
 GPUBUF_API gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer);
 
@@ -70,7 +70,8 @@ GPUBUF_API gpubuf_memory_kind gpubuf_buffer_memory_kind(const gpubuf_buffer *buf
 /** Whether it wraps memory with GPUBUF_WRAP_READ_ONLY. */
 GPUBUF_API bool gpubuf_buffer_is_read_only(const gpubuf_buffer *buffer);
 
-/** Names it and all its views in errors and timelines. Call it before other threads use them. */
+/** Names it and all its views in errors and timelines. Call it before their first use, or while no
+ * other thread uses the runtime. */
 GPUBUF_API gpubuf_status gpubuf_buffer_set_label(gpubuf_buffer *buffer, const char *label);
 
 /** Its label, or "". Valid until the label changes or the buffer is released. */
@@ -119,7 +120,7 @@ GPUBUF_API gpubuf_status gpubuf_buffer_replace_host(gpubuf_buffer *buffer, void 
 /** Makes the host side current from `offset` on. Blocks. */
 GPUBUF_API gpubuf_status gpubuf_buffer_copy_to_host(gpubuf_buffer *buffer, size_t offset);
 
-/** Allocates the context's side for `length` elements, `stride` apart. Moves nothing. */
+/** Allocates the context's side for `length` elements, `stride` apart. Copies nothing. */
 GPUBUF_API gpubuf_status gpubuf_buffer_alloc_device(gpubuf_buffer *buffer, gpubuf_context *context,
                                                     size_t offset, size_t stride, size_t length);
 
@@ -151,9 +152,9 @@ GPUBUF_API gpubuf_status gpubuf_buffer_free_device(gpubuf_buffer *buffer, gpubuf
  * action elsewhere, even one that failed, wait before using the address again:
  * gpubuf_synchronize_to_host(), or gpubuf_synchronize_to_device() with the same context.
  *
- * With GPUBUF_FIX_ONLY for `mode`, it just keeps the copy in place for actions and graphs. That is
- * the only mode for a stream borrowed with GPUBUF_CONTEXT_RECORD_AT_ONCE. On CU_STREAM_PER_THREAD,
- * unfix the address before another thread uses the buffer.
+ * With GPUBUF_FIX_ONLY for `mode`, the address is only for actions and graphs. That is
+ * the only mode for a stream borrowed with GPUBUF_CONTEXT_RECORD_AT_ONCE, and for
+ * CU_STREAM_PER_THREAD.
  */
 GPUBUF_API gpubuf_status gpubuf_buffer_fix(gpubuf_buffer *buffer, gpubuf_context *context,
                                            gpubuf_mode mode, void **out);

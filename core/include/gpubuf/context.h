@@ -44,7 +44,8 @@ GPUBUF_API gpubuf_status gpubuf_context_create(gpubuf_runtime *runtime, int devi
 
 /**
  * Makes a context on the caller's stream, which must outlive it. NULL is the legacy stream, and
- * CU_STREAM_PER_THREAD works. GPUBUF_ERROR_NO_DEVICE without a GPU.
+ * CU_STREAM_PER_THREAD works if each action stays in one thread. GPUBUF_ERROR_NO_DEVICE without a
+ * GPU.
  */
 GPUBUF_API gpubuf_status gpubuf_context_borrow(gpubuf_runtime *runtime, int device,
                                                gpubuf_stream stream, gpubuf_context **out);
@@ -177,6 +178,9 @@ GPUBUF_API gpubuf_status gpubuf_malloc_aligned(gpubuf_context *context, size_t b
  * Frees a block of any context of the same runtime. Its memory is reused only behind the work now
  * queued on this context's stream and on the one that allocated it. Blocks when there is no pool.
  * A pointer that is not a live block is GPUBUF_ERROR_INVALID.
+ *
+ * If the allocating context is on another thread's per-thread stream, or was borrowed with
+ * GPUBUF_CONTEXT_RECORD_AT_ONCE, its work counts only up to its last register or free.
  */
 GPUBUF_API gpubuf_status gpubuf_free(gpubuf_context *context, void *pointer);
 

@@ -82,11 +82,14 @@ static FAST_PATH gpubuf_status open_spare(gpubuf_context *context, uint32_t flag
     action->task.label = label;
     action->task.flags = flags;
     action->task.held_abandoned = false;
+    if (UNLIKELY(context->open_actions)) {
+        context_claim(context);
+    }
     TRY(GPUBUF_FLOW_CALL(&context->runtime->flow, prepare_action, &action->task));
     context->spare_actions = action->handle.next;
     action->handle.magic = ACTION_MAGIC;
     context->open_actions++;
-    atomic_store_explicit(&context->holder, this_thread(), memory_order_relaxed);
+    context_claim(context);
     *out = action;
     return GPUBUF_OK;
 }
@@ -200,7 +203,7 @@ static gpubuf_status check_open(const gpubuf_action *action, const char *call)
 static NOT_INLINED gpubuf_status check_may_end(const gpubuf_action *action, const char *call)
 {
     TRY(check_open(action, call));
-    if (!action->context->capturing || (action->task.flags & GPUBUF_TASK_CAPTURED)) {
+    if (!context_is_capturing(action->context) || (action->task.flags & GPUBUF_TASK_CAPTURED)) {
         return GPUBUF_OK;
     }
     return context_record(action->context, context_enter(action->context, call));
@@ -286,8 +289,14 @@ static gpubuf_status run(gpubuf_context *context, const gpubuf_operand *operands
     TRY(translate_all(context, operands, count, 0, call));
     const gpubuf_flow_stack *const flow = &context->runtime->flow;
     gpubuf_task *const task = &((gpubuf_action *)context->spare_actions)->task;
+    if (context->open_actions) {
+        context_claim(context);
+    }
     task->label = call;
-    task->flags = kind == TASK_PREFETCH ? GPUBUF_TASK_PREFETCH : 0;
+    task->flags = kind == TASK_PREFETCH || kind == TASK_ALLOCATE ? GPUBUF_TASK_PREFETCH : 0;
+    for (size_t i = 0; kind == TASK_ALLOCATE && i < task->count; i++) {
+        task->accesses[i].mode = GPUBUF_WRITE;
+    }
     if (kind == TASK_DISCARD) {
         return GPUBUF_FLOW_CALL(flow, discard, task);
     }

@@ -20,6 +20,7 @@ gpubuf_status action_prepare(gpubuf_context *context, gpubuf_operand *operands, 
 enum task_kind {
     TASK_SYNCHRONIZE,
     TASK_PREFETCH,
+    TASK_ALLOCATE, /* a prefetch of READ operands as if for writing, which moves nothing */
     TASK_DISCARD
 };
 

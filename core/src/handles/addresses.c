@@ -16,13 +16,12 @@ static void undo(gpubuf_buffer *buffer, struct fixed_address *fixed)
 static gpubuf_status check_stream(const gpubuf_context *context, gpubuf_mode mode, const char *call)
 {
     const gpubuf_timeline *const timeline = context->lane.timeline;
-    if (mode == GPUBUF_FIX_ONLY || !timeline || timeline->per_thread ||
-        timeline_stream_is_lasting(timeline)) {
+    if (mode == GPUBUF_FIX_ONLY || !timeline || timeline_stream_is_lasting(timeline)) {
         return GPUBUF_OK;
     }
     return fail(GPUBUF_ERROR_UNSUPPORTED,
-                "%s: work through an address cannot be followed on a stream borrowed with "
-                "GPUBUF_CONTEXT_RECORD_AT_ONCE; use actions, or borrow it without that flag",
+                "%s: work through an address cannot be followed on the per-thread stream, or on "
+                "one borrowed with GPUBUF_CONTEXT_RECORD_AT_ONCE; use actions, or another context",
                 call);
 }
 

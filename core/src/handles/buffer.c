@@ -115,6 +115,12 @@ gpubuf_status gpubuf_buffer_replace_host(gpubuf_buffer *buffer, void *data,
     if (buffer->length * buffer->element_size != storage->shown.bytes) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the buffer is a view of part of another", __func__);
     }
+    if (data && data == storage->wrapped_data && storage->wrap.release) {
+        return fail(GPUBUF_ERROR_INVALID,
+                    "%s: that memory is wrapped already, and its release callback would run while "
+                    "it is in use",
+                    __func__);
+    }
     const gpubuf_wrapped wrapped = {.data = data, .place = GPUBUF_HOST, .flags = new_options.flags};
     if (storage->shown.bytes) {
         /* Memory that is given again holds the new contents, which a write-back would destroy. */

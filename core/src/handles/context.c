@@ -15,20 +15,27 @@ gpubuf_status context_check(gpubuf_context *context, const char *call)
 gpubuf_status context_enter(gpubuf_context *context, const char *call)
 {
     TRY(context_check(context, call));
-    if (context->capturing) {
+    if (context_is_capturing(context)) {
         return fail(GPUBUF_ERROR_CAPTURING,
-                    "%s: the context is capturing a graph; do this before "
+                    "%s: the context's stream is capturing a graph; do this before "
                     "gpubuf_context_begin_capture or after gpubuf_context_end_capture",
                     call);
     }
     gpubuf_timeline *const timeline = context->lane.timeline;
-    return timeline && timeline->per_thread ? timeline_enter_thread(timeline) : GPUBUF_OK;
+    if (timeline && timeline->per_thread) {
+        return timeline_enter_thread(timeline);
+    }
+    context->gate =
+        CONTEXT_MAGIC + fork_generation; /* another context's capture may have shut it */
+    return GPUBUF_OK;
 }
 
 void context_refresh(gpubuf_context *context)
 {
     const gpubuf_lane *const lane = &context->lane;
-    const bool plain = !context->capturing && !(lane->timeline && lane->timeline->per_thread);
+    timeline_set_gate(lane->timeline, &context->gate);
+    const bool plain =
+        !context_is_capturing(context) && !(lane->timeline && lane->timeline->per_thread);
     context->gate = plain ? CONTEXT_MAGIC + fork_generation : 0;
     context->request =
         (gpubuf_request){.place = lane->place, .lane = lane->index, .timeline = lane->timeline};
@@ -65,6 +72,7 @@ static void unmake(gpubuf_context *context)
 {
     struct handles *const handles = context->runtime->handles;
     struct equipment *const equipment = context->own.equipment;
+    timeline_set_gate(context->lane.timeline, NULL);
     if (context->own.is_copy) {
         timeline_retire(context->lane.timeline);
     }
@@ -285,7 +293,7 @@ gpubuf_status gpubuf_context_release(gpubuf_context *context)
         return GPUBUF_OK;
     }
     TRY(check_idle(context, __func__));
-    if (context->capturing) {
+    if (context_is_capturing(context)) {
         return context_enter(context, __func__);
     }
     gpubuf_runtime *const runtime = context->runtime;

@@ -59,6 +59,12 @@ static inline uintptr_t this_thread(void)
     return (uintptr_t)pthread_self();
 }
 
+/* Open actions belong to whichever thread used their context last. */
+static inline void context_claim(gpubuf_context *context)
+{
+    atomic_store_explicit(&context->holder, this_thread(), memory_order_relaxed);
+}
+
 /* In one comparison: live, of this process, not capturing, and not on the per-thread stream. */
 static inline bool context_is_plain(const gpubuf_context *context)
 {
@@ -67,6 +73,12 @@ static inline bool context_is_plain(const gpubuf_context *context)
 
 /* Live and of this process. */
 gpubuf_status context_check(gpubuf_context *context, const char *call);
+
+/* Through this context, or another on the same stream. */
+static inline bool context_is_capturing(const gpubuf_context *context)
+{
+    return context->capturing || (context->lane.timeline && context->lane.timeline->capturing);
+}
 
 /* context_check, and ready to have work queued on its stream. */
 gpubuf_status context_enter(gpubuf_context *context, const char *call);

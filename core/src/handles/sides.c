@@ -11,17 +11,13 @@ static gpubuf_status run_on_host(gpubuf_operand operand, enum task_kind kind, co
 }
 
 static gpubuf_status run_strided(gpubuf_buffer *buffer, gpubuf_context *context, size_t offset,
-                                 size_t stride, size_t length, gpubuf_mode mode, const char *call)
+                                 size_t stride, size_t length, enum task_kind kind,
+                                 const char *call)
 {
     gpubuf_operand operand;
-    TRY(context_record(context,
-                       operand_strided(buffer, mode, offset, stride, length, call, &operand)));
-    if (mode == GPUBUF_READ) {
-        return task_run(context, &operand, 1, TASK_SYNCHRONIZE, call);
-    }
-    /* Prefetching for a write only allocates. A read-only buffer will need its bytes anyway. */
-    operand.mode = gpubuf_buffer_is_read_only(buffer) ? GPUBUF_READ : GPUBUF_WRITE;
-    return task_run(context, &operand, 1, TASK_PREFETCH, call);
+    TRY(context_record(
+        context, operand_strided(buffer, GPUBUF_READ, offset, stride, length, call, &operand)));
+    return task_run(context, &operand, 1, kind, call);
 }
 
 gpubuf_status gpubuf_prefetch(gpubuf_context *context, const gpubuf_operand *operands, size_t count)
@@ -47,25 +43,25 @@ gpubuf_status gpubuf_buffer_discard(gpubuf_buffer *buffer)
 
 gpubuf_status gpubuf_synchronize_to_device(gpubuf_buffer *buffer, gpubuf_context *context)
 {
-    return run_strided(buffer, context, 0, 1, GPUBUF_TO_END, GPUBUF_READ, __func__);
+    return run_strided(buffer, context, 0, 1, GPUBUF_TO_END, TASK_SYNCHRONIZE, __func__);
 }
 
 gpubuf_status gpubuf_buffer_upload(gpubuf_buffer *buffer, gpubuf_context *context, size_t offset,
                                    size_t stride, size_t length)
 {
-    return run_strided(buffer, context, offset, stride, length, GPUBUF_READ, __func__);
+    return run_strided(buffer, context, offset, stride, length, TASK_SYNCHRONIZE, __func__);
 }
 
 gpubuf_status gpubuf_buffer_upload_from(gpubuf_buffer *buffer, gpubuf_context *context,
                                         size_t offset)
 {
-    return run_strided(buffer, context, offset, 1, GPUBUF_TO_END, GPUBUF_READ, __func__);
+    return run_strided(buffer, context, offset, 1, GPUBUF_TO_END, TASK_SYNCHRONIZE, __func__);
 }
 
 gpubuf_status gpubuf_buffer_alloc_device(gpubuf_buffer *buffer, gpubuf_context *context,
                                          size_t offset, size_t stride, size_t length)
 {
-    return run_strided(buffer, context, offset, stride, length, GPUBUF_WRITE, __func__);
+    return run_strided(buffer, context, offset, stride, length, TASK_ALLOCATE, __func__);
 }
 
 static gpubuf_status free_device(gpubuf_context *context, gpubuf_operand operand, bool *freed,

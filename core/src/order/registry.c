@@ -148,7 +148,7 @@ gpubuf_status timeline_borrow(gpubuf_runtime *runtime, gpubuf_queue queue, bool 
     timeline->stream_id = id;
     timeline->per_thread = id == GPUBUF_STREAM_ID_PER_THREAD;
     timeline->records_at_once = at_once || timeline->per_thread;
-    timeline->thread = pthread_self();
+    timeline->thread = thread_serial();
     timeline->retired = false;
     pthread_mutex_unlock(&timeline->lock);
     return GPUBUF_OK;
@@ -161,7 +161,7 @@ void timeline_retire(gpubuf_timeline *timeline)
     }
     /* A last event covers even untracked work, for the blocks that outlive their context. */
     pthread_mutex_lock(&timeline->lock);
-    const bool is_ours = timeline->per_thread ? pthread_equal(timeline->thread, pthread_self())
+    const bool is_ours = timeline->per_thread ? timeline->thread == thread_serial()
                                               : timeline_stream_is_lasting(timeline);
     if (is_ours && !timeline->capturing) {
         (void)timeline_cover(timeline, atomic_fetch_add(&timeline->ticket, 1) + 1);
@@ -176,6 +176,15 @@ void timeline_retire(gpubuf_timeline *timeline)
     pthread_mutex_unlock(&registry->lock);
 }
 
+void timeline_set_gate(gpubuf_timeline *timeline, uint32_t *gate)
+{
+    if (timeline) {
+        pthread_mutex_lock(&timeline->lock);
+        timeline->gate = gate;
+        pthread_mutex_unlock(&timeline->lock);
+    }
+}
+
 static gpubuf_status set_capturing(gpubuf_timeline *timeline, bool capturing)
 {
     gpubuf_status status = GPUBUF_OK;
@@ -184,6 +193,9 @@ static gpubuf_status set_capturing(gpubuf_timeline *timeline, bool capturing)
         status = timeline_cover(timeline, atomic_fetch_add(&timeline->ticket, 1) + 1);
     }
     timeline->capturing = capturing && !timeline->retired;
+    if (timeline->capturing && timeline->gate) {
+        *timeline->gate = 0;
+    }
     pthread_mutex_unlock(&timeline->lock);
     return status;
 }

@@ -108,8 +108,35 @@ static gpubuf_status finish_stream(gpubuf_timeline *timeline)
     return GPUBUF_OK;
 }
 
+uint64_t thread_serial(void)
+{
+    static atomic_uint_least64_t threads;
+    static _Thread_local uint64_t serial;
+    if (!serial) {
+        serial = ++threads;
+    }
+    return serial;
+}
+
+/* With the lock held. Tickets finish in order only if each thread's stream follows the last's. */
+static gpubuf_status follow_former_thread(gpubuf_timeline *timeline)
+{
+    if (!timeline->per_thread || timeline->thread == thread_serial()) {
+        return GPUBUF_OK;
+    }
+    if (timeline->record_count) {
+        const struct record *const latest = record_at(timeline, timeline->record_count - 1);
+        TRY(STRATEGY(timeline, stream_wait, timeline->queue, latest->event->handle));
+    }
+    timeline->thread = thread_serial();
+    return GPUBUF_OK;
+}
+
 gpubuf_status timeline_cover(gpubuf_timeline *timeline, uint64_t ticket)
 {
+    if (follow_former_thread(timeline) != GPUBUF_OK) {
+        TRY(follow_former_thread(timeline)); /* a free or a register cannot be told to try again */
+    }
     struct record record;
     if (timeline->done >= ticket || find_record(timeline, ticket, &record) ||
         record_now(timeline, &record) == GPUBUF_OK) {
@@ -154,7 +181,7 @@ static gpubuf_fence mark(gpubuf_timeline *timeline, bool named)
     if (may_name_stream(timeline)) {
         fence.ticket = atomic_fetch_add(&timeline->ticket, 1) + 1;
     } else if (!timeline->capturing && !timeline->retired &&
-               (timeline->per_thread ? pthread_equal(timeline->thread, pthread_self()) : named)) {
+               (timeline->per_thread ? timeline->thread == thread_serial() : named)) {
         fence.ticket = atomic_fetch_add(&timeline->ticket, 1) + 1;
         (void)timeline_cover(timeline, fence.ticket);
     } else {
@@ -236,18 +263,8 @@ gpubuf_status timeline_wait(gpubuf_timeline *timeline, gpubuf_fence fence)
 
 gpubuf_status timeline_enter_thread(gpubuf_timeline *timeline)
 {
-    if (pthread_equal(timeline->thread, pthread_self())) {
-        return GPUBUF_OK;
-    }
-    struct record record;
     pthread_mutex_lock(&timeline->lock);
-    gpubuf_status status = need_record(timeline, timeline->ticket, &record);
-    if (status == GPUBUF_OK && record.event) {
-        status = STRATEGY(timeline, stream_wait, timeline->queue, record.event->handle);
-    }
-    if (status == GPUBUF_OK) {
-        timeline->thread = pthread_self();
-    }
+    const gpubuf_status status = follow_former_thread(timeline);
     pthread_mutex_unlock(&timeline->lock);
     return status;
 }

@@ -27,7 +27,7 @@ struct gpubuf_timeline {
     _Alignas(CACHE_LINE) atomic_uint_least64_t ticket;
     bool records_at_once; /* if its stream is borrowed too, others may not name that */
     bool per_thread;      /* its handle means another stream in each thread */
-    pthread_t thread;     /* if per_thread: the thread whose stream it is at present */
+    uint64_t thread;      /* if per_thread: the thread whose stream it is at present */
     uint64_t *waited;     /* the user's: by timeline index, the ticket that the stream follows */
     size_t waited_count;
 
@@ -44,7 +44,8 @@ struct gpubuf_timeline {
     struct record records[TIMELINE_RECORDS]; /* a ring, oldest first */
     unsigned first_record, record_count;
     bool retired;
-    bool capturing;
+    atomic_bool capturing; /* may be read without the lock */
+    uint32_t *gate;        /* see timeline_set_gate */
 };
 
 /* A timeline with a new stream of its own. */
@@ -59,6 +60,12 @@ void timeline_retire(gpubuf_timeline *timeline);
 
 /* Freezes or thaws every timeline of this one's stream, so that no record lands in a graph. */
 gpubuf_status timeline_set_capturing(gpubuf_timeline *timeline, bool capturing);
+
+/* Names a word, or NULL, to be zeroed when a capture begins: its context's fast path then stops. */
+void timeline_set_gate(gpubuf_timeline *timeline, uint32_t *gate);
+
+/* Unlike a pthread_t, never given to a later thread. */
+uint64_t thread_serial(void);
 
 /* For per_thread: if the context has moved to another thread, orders that thread's stream. */
 gpubuf_status timeline_enter_thread(gpubuf_timeline *timeline);

@@ -30,6 +30,9 @@ static void empty(struct flow *flow, struct tracked *buffer)
     free(buffer->migrated);
     buffer->migrated = NULL;
     ranges_clear(&buffer->written);
+    for (size_t writes = 0; writes < COUNT_OF(buffer->departed); writes++) {
+        flow->services->fences_clear(&buffer->departed[writes]);
+    }
 }
 
 /* All or nothing. */
@@ -131,6 +134,11 @@ static gpubuf_status wait_for(const struct flow *flow, struct tracked *buffer,
     fixes_mark_streams(flow, buffer, region, NULL);
     for (struct copy *copy = buffer->copies; copy; copy = copy->next) {
         hazards_gather(flow, copy, region, reads_too, NULL, &waits);
+    }
+    for (size_t writes = !reads_too; writes < COUNT_OF(buffer->departed); writes++) {
+        for (uint32_t i = 0; i < buffer->departed[writes].count; i++) {
+            flow->services->fences_add(&waits, gpubuf_fences(&buffer->departed[writes])[i]);
+        }
     }
     word_lock_drop(&buffer->lock);
     const gpubuf_status status = waits_apply(flow, &waits, NULL);

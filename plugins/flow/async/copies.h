@@ -55,4 +55,11 @@ static inline bool copy_is_spillable(const struct copy *copy)
     return copy->place != GPUBUF_HOST && copy->origin == FROM_STRATEGY && !copy->buffer->shared;
 }
 
+/* Whether it takes more room than the window would, and could be spilled once it is not held. */
+static inline bool copy_is_surplus(const struct copy *copy, const gpubuf_region *window)
+{
+    return region_size(&copy->extent) > region_size(window) && copy_is_spillable(copy) &&
+           !copy_is_fixed(copy);
+}
+
 #endif

@@ -25,13 +25,13 @@ void fixes_mark_streams(const struct flow *flow, struct tracked *buffer,
     }
 }
 
-/* What others have open must not turn stale under them, and may not be written meanwhile. */
-static bool leave_out_open(const struct tracked *buffer, struct pieces *pieces)
+/* What is open in other copies must not turn stale under its action. */
+static bool leave_out_open(const struct copy *copy, struct pieces *pieces)
 {
     ranges open = {0};
     bool ok = true;
-    for (const struct hold *hold = buffer->holds; ok && hold; hold = hold->next) {
-        ok = !hold->started || ranges_add(&open, &hold->region);
+    for (const struct hold *hold = copy->buffer->holds; ok && hold; hold = hold->next) {
+        ok = !hold->started || hold->copy == copy || ranges_add(&open, &hold->region);
     }
     ok = ok && (!open.root || pieces_keep(pieces, &open, false));
     ranges_clear(&open);
@@ -43,7 +43,7 @@ static bool publish_again(const struct fix *fix)
 {
     struct pieces pieces = {0};
     bool ok = pieces_add_from(&pieces, &fix->copy->stale, &fix->region, false) &&
-              (fix->undone || leave_out_open(fix->copy->buffer, &pieces));
+              leave_out_open(fix->copy, &pieces);
     for (size_t i = 0; ok && i < pieces.count; i++) {
         ok = publish(fix->copy, &pieces.items[i]);
     }

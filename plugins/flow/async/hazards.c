@@ -15,21 +15,30 @@ static void drop_done(const struct flow *flow, struct hazards *list)
     list->count = kept;
 }
 
-static void merge_oldest_pair(struct hazards *list)
+/* Once the timeline has too many entries, merges its oldest two reads or writes. */
+static void limit_entries(struct hazards *list, const gpubuf_timeline *timeline)
 {
-    for (uint32_t second = 1; second < list->count; second++) {
-        struct hazard *const later = &list->items[second];
-        for (struct hazard *earlier = list->items; earlier != later; earlier++) {
-            if (earlier->fence.timeline == later->fence.timeline &&
-                earlier->writes == later->writes) {
-                earlier->region = region_span_of_both(&earlier->region, &later->region);
-                if (earlier->fence.ticket < later->fence.ticket) {
-                    earlier->fence.ticket = later->fence.ticket;
-                }
-                memmove(later, later + 1, (--list->count - second) * sizeof *later);
-                return;
-            }
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        count += list->items[i].fence.timeline == timeline;
+    }
+    struct hazard *oldest[2] = {NULL, NULL}; /* read, write */
+    for (uint32_t i = 0; count >= HAZARDS_BEFORE_MERGING && i < list->count; i++) {
+        struct hazard *const later = &list->items[i];
+        struct hazard *const earlier = oldest[later->writes];
+        if (later->fence.timeline != timeline) {
+            continue;
         }
+        if (!earlier) {
+            oldest[later->writes] = later;
+            continue;
+        }
+        earlier->region = region_span_of_both(&earlier->region, &later->region);
+        if (earlier->fence.ticket < later->fence.ticket) {
+            earlier->fence.ticket = later->fence.ticket;
+        }
+        memmove(later, later + 1, (--list->count - i) * sizeof *later);
+        return;
     }
 }
 
@@ -56,7 +65,7 @@ void hazards_append(const struct flow *flow, struct hazards *list, const struct 
         drop_done(flow, list);
     }
     if (list->count >= HAZARDS_BEFORE_MERGING) {
-        merge_oldest_pair(list);
+        limit_entries(list, added->fence.timeline);
     }
     if (list->count < list->capacity || grow(list)) {
         list->items[list->count++] = *added;

@@ -43,11 +43,20 @@ void holds_free_spare(struct lane *lane)
     }
 }
 
+/* A task with many operands on one buffer must not scan its own for each. */
+static const struct hold *holds_unless_all_own(const struct tracked *buffer,
+                                               const gpubuf_task *task)
+{
+    return buffer->only_holder == task ? NULL : buffer->holds;
+}
+
 static bool lends_to(const struct hold *hold, const gpubuf_task *task, const gpubuf_access *access)
 {
+    /* Fixing touches no byte, so an output can be fixed inside the action that writes it. */
+    const gpubuf_mode needed =
+        task->flags & GPUBUF_TASK_FIXES ? access->mode & GPUBUF_WRITE : access->mode;
     return hold->task != task && hold->task->lane == task->lane &&
-           (hold->mode & access->mode) == access->mode &&
-           region_overlaps(&hold->region, &access->region) &&
+           (hold->mode & needed) == needed && region_overlaps(&hold->region, &access->region) &&
            copy_serves(hold->copy, &access->region);
 }
 
@@ -71,7 +80,7 @@ static const struct hold *find_outer(const struct tracked *buffer, const gpubuf_
                                      const gpubuf_access *access)
 {
     const struct hold *partial = NULL;
-    for (const struct hold *hold = buffer->holds; hold; hold = hold->next) {
+    for (const struct hold *hold = holds_unless_all_own(buffer, task); hold; hold = hold->next) {
         if (lends_to(hold, task, access)) {
             if (region_contains(&hold->region, &access->region)) {
                 return hold;
@@ -86,7 +95,7 @@ bool is_held_against(const struct tracked *buffer, const gpubuf_task *task,
                      const gpubuf_access *access)
 {
     const bool writes = (access->mode & GPUBUF_WRITE) && !(task->flags & GPUBUF_TASK_PREFETCH);
-    for (const struct hold *hold = buffer->holds; hold; hold = hold->next) {
+    for (const struct hold *hold = holds_unless_all_own(buffer, task); hold; hold = hold->next) {
         if (hold->task != task && (writes || hold_writes(hold)) &&
             region_overlaps(&hold->region, &access->region)) {
             return true;
@@ -151,6 +160,7 @@ gpubuf_status holds_acquire(struct flow *flow, gpubuf_task *task)
 {
     struct lane *const lane = lane_of(flow, task);
     task->state[flow->layer] = NULL;
+    unsigned round = 0;
     for (size_t i = 0; i < task->count;) {
         if (!lane->spare_holds && !(lane->spare_holds = calloc(1, sizeof(struct hold)))) {
             holds_drop(flow, task);
@@ -167,6 +177,7 @@ gpubuf_status holds_acquire(struct flow *flow, gpubuf_task *task)
         }
         holds_drop(flow, task); /* waiting with no hold is what rules out deadlock */
         TRY(outcome == NOT_NESTED ? refuse_capture(flow, access) : await_end(flow, task, access));
+        back_off(round++); /* two waiters that drop holds would keep waking each other */
         i = 0;
     }
     return GPUBUF_OK;

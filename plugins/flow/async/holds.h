@@ -34,6 +34,11 @@ static FAST_PATH struct hold *hold_link(const struct flow *flow, struct lane *la
     lane->spare_holds = hold->sibling;
     hold->sibling = holds_of(flow, task);
     task->state[flow->layer] = hold;
+    if (LIKELY(!buffer->holds)) {
+        buffer->only_holder = task;
+    } else if (buffer->only_holder != task) {
+        buffer->only_holder = NULL;
+    }
     hold->next = buffer->holds;
     buffer->holds = hold;
     hold->buffer = buffer;

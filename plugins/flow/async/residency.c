@@ -28,6 +28,8 @@ struct placing {
     enum effort effort;
     int device; /* that was out of memory */
     struct shortage shortage;
+    size_t buffer_bytes;  /* of all its buffers together; zero until needed */
+    bool leans_on_others; /* it shares a copy larger than it needs, which another action keeps */
 };
 
 static size_t add_saturating(size_t a, size_t b)
@@ -36,7 +38,7 @@ static size_t add_saturating(size_t a, size_t b)
 }
 
 /* With the buffer's lock held: pins the hold's group to a copy that exists, if one will do. */
-static void pin_existing(const struct placing *placing, struct hold *hold)
+static void pin_existing(struct placing *placing, struct hold *hold)
 {
     struct tracked *const buffer = hold->buffer;
     const int place = placing->task->lane->place;
@@ -50,13 +52,17 @@ static void pin_existing(const struct placing *placing, struct hold *hold)
         }
         struct copy *const copy = windows_find(buffer, placing->task, place, &hold->window, tight);
         if (copy) {
+            placing->leans_on_others |= tight && copy_is_surplus(copy, &hold->window);
             windows_pin(buffer, placing->task, &hold->window, copy);
         }
     }
 }
 
-static size_t size_of_buffers(const struct placing *placing)
+static size_t size_of_buffers(struct placing *placing)
 {
+    if (placing->buffer_bytes) {
+        return placing->buffer_bytes;
+    }
     const gpubuf_task *const task = placing->task;
     size_t total = 0;
     for (size_t i = 0; i < task->count; i++) {
@@ -66,11 +72,12 @@ static size_t size_of_buffers(const struct placing *placing)
         }
         total = add_saturating(total, first == i ? task->accesses[i].storage->bytes : 0);
     }
+    placing->buffer_bytes = total;
     return total;
 }
 
 /* With the buffer's lock held: where a new copy for the hold goes, and of which bytes. */
-static gpubuf_status choose_new(const struct placing *placing, const struct hold *hold, int *place,
+static gpubuf_status choose_new(struct placing *placing, const struct hold *hold, int *place,
                                 gpubuf_region *extent)
 {
     struct flow *const flow = placing->flow;
@@ -182,7 +189,9 @@ static size_t bytes_needed(const struct placing *placing)
     for (const struct hold *hold = holds; hold; hold = hold->sibling) {
         struct tracked *const buffer = hold->buffer;
         word_lock_take(&buffer->lock);
-        windows_group(buffer, placing->task);
+        if (!hold->window.bytes) {
+            windows_group(buffer, placing->task);
+        }
         const struct copy *const copy =
             windows_find(buffer, placing->task, placing->device, &hold->window, true);
         bool counted = hold->nested || (copy && (!copy_is_spillable(copy) || copy_is_fixed(copy)));
@@ -226,7 +235,7 @@ static gpubuf_status place_by_spilling(struct placing *placing, bool *worth_wait
     if (!placing->shortage.exhausted) {
         return status;
     }
-    *worth_waiting = placing->shortage.held_bytes &&
+    *worth_waiting = (placing->shortage.held_bytes || placing->leans_on_others) &&
                      placing->shortage.fixed_bytes <= room - needed &&
                      !(placing->task->flags & (GPUBUF_ACTION_TRY | GPUBUF_TASK_PREFETCH)) &&
                      !services->thread_holds_action(services);

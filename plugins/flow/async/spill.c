@@ -76,6 +76,10 @@ static gpubuf_status spill(struct flow *flow, struct lane *lane, struct copy *co
         }
         tell(flow, (gpubuf_note){GPUBUF_NOTE_SPILL, copy->place, GPUBUF_HOST, copy->block.bytes,
                                  copy->buffer->storage->label});
+        for (uint32_t i = 0; i < copy->hazards.count; i++) {
+            const struct hazard *const hazard = &copy->hazards.items[i];
+            flow->services->fences_add(&copy->buffer->departed[hazard->writes], hazard->fence);
+        }
         copy_free(flow, lane->shown->index, copy);
     }
     pieces_free(&dirty);

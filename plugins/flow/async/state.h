@@ -96,12 +96,14 @@ struct tracked {
     bool prefers_windows;
     uint8_t handoff_count;
     struct hold *holds;
+    const gpubuf_task *only_holder; /* unless NULL, every hold is this task's */
     struct copy *copies;
     const struct copy *sole; /* NULL, or wrote every byte, and no other has been current since */
     ranges written;          /* the only bytes worth moving */
     ranges *migrated; /* for managed memory, by place: the pages that were last brought there */
     struct hold *unpublished; /* ended writes that the heap had no room to publish */
     struct fix *fixes;
+    gpubuf_fence_set departed[2]; /* the reads, and the writes, left pending on spilled copies */
     size_t window_count;
     uint32_t last_lane; /* the index of the lane that last made a copy, whose cache gets it back */
     gpubuf_storage *storage;

@@ -79,8 +79,7 @@ struct copy *windows_find(const struct tracked *buffer, const gpubuf_task *task,
     int best_merit = 0;
     for (struct copy *copy = buffer->copies; copy; copy = copy->next) {
         if (copy->place != place || !serves_group(copy, task, window) ||
-            (tight && region_size(&copy->extent) > region_size(window) && copy_is_spillable(copy) &&
-             !copy_is_fixed(copy) && !copy_is_held(copy, NULL))) {
+            (tight && copy_is_surplus(copy, window) && !copy_is_held(copy, NULL))) {
             continue;
         }
         const int copy_merit = merit(copy, task, window);
