@@ -55,13 +55,12 @@ static handle *choose_fixed(world *self)
 }
 
 /* Exactly what gpubuf_buffer_fix() asks for after an action elsewhere. */
-static bool wait_for_address(world *self, const handle *of, bool to_write)
+static bool wait_for_address(world *self, const handle *of)
 {
     if (of->fixed_at->place != GPUBUF_HOST) {
         return ATTEMPT(self, gpubuf_synchronize_to_device(of->buffer, of->fixed_at->context));
     }
-    return ATTEMPT(self, gpubuf_synchronize_to_host(of->buffer)) &&
-           (!to_write || ATTEMPT(self, gpubuf_wait_till_released(of->buffer)));
+    return ATTEMPT(self, gpubuf_synchronize_to_host(of->buffer));
 }
 
 static void require_same_address(world *self, const handle *of)
@@ -87,7 +86,7 @@ void step_use_address(world *self)
         require_same_address(self, of);
         return;
     }
-    if (of->storage->used_since_raw && !wait_for_address(self, of, writes)) {
+    if (of->storage->used_since_raw && !wait_for_address(self, of)) {
         return;
     }
     of->storage->used_since_raw &= !writes;

@@ -1,8 +1,6 @@
 /* Contexts, addresses and copies that change hands at awkward moments. */
 #include "tests/scenario/scene.h"
 
-#define PER_THREAD_STREAM ((gpubuf_stream)2)
-
 typedef struct {
     gpubuf_context *context;
     gpubuf_buffer *to, *from;

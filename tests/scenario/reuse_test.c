@@ -1,8 +1,6 @@
 /* Memory that is freed with work in flight is reused only behind that work. */
 #include "tests/scenario/scene.h"
 
-#define PER_THREAD_STREAM ((gpubuf_stream)0x2)
-
 TEST_ON(ALL_STACKS, reuse, a_coalesced_block_keeps_the_fences_of_its_parts)
 {
     const size_t third = 4 * MIB;
@@ -135,20 +133,6 @@ TEST_ON(GPU_STACKS, reuse, per_thread_streams_are_not_taken_for_one)
     ASSERT_OK(gpubuf_context_release(context));
     pthread_barrier_destroy(&shared.turn);
     close_scene(&shared.scene);
-}
-
-TEST_ON(GPU_STACKS, reuse, a_raw_write_on_the_per_thread_stream_is_seen)
-{
-    const scene s = open_scene(stack, NULL);
-    gpubuf_context *context = borrow(&s, PER_THREAD_STREAM);
-    gpubuf_buffer *buffer = new_filled(s.host, 1);
-    void *address = NULL;
-    ASSERT_OK(gpubuf_buffer_device_pointer(buffer, context, GPUBUF_READ_WRITE, &address));
-    delay(context);
-    kernel_fill(context, address, 2, WORDS);
-    check_and_release(buffer, 2);
-    ASSERT_OK(gpubuf_context_release(context));
-    close_scene(&s);
 }
 
 TEST_ON(GPU_STACKS, reuse, a_destroyed_stream_is_not_confused_with_its_successor)

@@ -4,6 +4,8 @@
 
 #include "tests/support/support.h"
 
+#define PER_THREAD_STREAM ((gpubuf_stream)0x2)
+
 enum {
     WORDS = 1024, /* in a small buffer */
     STREAMS = 4,
