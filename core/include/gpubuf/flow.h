@@ -28,7 +28,7 @@ typedef struct gpubuf_region {
     size_t stride; /**< From row to row: above `bytes`, or equal to it for one row. */
 } gpubuf_region;
 
-/** The caller's memory, as one side of a storage. */
+/** The caller's memory, as one side of a storage. This structure never grows. */
 typedef struct gpubuf_wrapped {
     void *data;         /**< NULL if there is none. */
     int place;          /**< A device's number, or GPUBUF_HOST. */
@@ -74,7 +74,7 @@ enum {
     GPUBUF_TASK_FIXES = 1 << 18,
 };
 
-/** An action, as a flow sees it. */
+/** An action, as a flow sees it. Only the core makes one. */
 typedef struct gpubuf_task {
     void *state[GPUBUF_MAX_LAYERS]; /**< Each flow's own; unspecified at first. */
     gpubuf_lane *lane;              /**< Where it runs. */

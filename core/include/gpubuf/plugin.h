@@ -3,9 +3,12 @@
  * What both plugin ABIs share: the head of a table, options, fences and the core's services.
  *
  * A plugin is a shared object that exports one entry and imports nothing from the core. Tables
- * and structures only ever grow at their end; one that starts with `size` says how much of it its
- * maker knew. Operations are called from many threads at once, unless their text says otherwise.
- * An operation that fails words the cause with gpubuf_services::fail, and leaves its outputs alone.
+ * only ever grow at their end, by optional operations, and begin with how much of them their maker
+ * knew. Structures that the core makes may grow at their end too. Those that a plugin makes keep
+ * their size for good: zero their reserved fields.
+ *
+ * Operations are called from many threads at once, unless their text says otherwise. One that
+ * fails words the cause with gpubuf_services::fail, and leaves its outputs alone.
  */
 #ifndef GPUBUF_PLUGIN_H
 #define GPUBUF_PLUGIN_H
