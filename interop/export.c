@@ -26,11 +26,11 @@ typedef struct {
 
 static void end_loan(loan *lent)
 {
-    /* A failure leaks the memory, since the consumer's work may still be using it. */
-    if (lent->consumer || !lent->tensor.data ||
-        driver_wait_for_device(lent->tensor.device.device_id) == GPUBUF_OK) {
-        (void)gpubuf_buffer_release(lent->view);
+    const int device = lent->tensor.device.device_id;
+    if (!lent->consumer && lent->tensor.data && driver_wait_for_device(device) != GPUBUF_OK) {
+        (void)driver_wait_for_device(device); /* Only a lost device fails twice; it runs nothing. */
     }
+    (void)gpubuf_buffer_release(lent->view);
     (void)gpubuf_context_release(lent->consumer);
     free(lent);
 }

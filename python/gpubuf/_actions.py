@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import c_int, c_size_t, c_uint32, c_uint64, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ._dlpack import DTYPES, LEGACY_STREAM
@@ -44,9 +44,15 @@ class Operand:
     mode: int
     offset: int
     length: int
-    rows: int
-    row_stride: int
     shape: tuple[int, ...]
+    rows: int = 1
+    row_stride: int = 0
+
+    def tile(self, rows: int, row_stride: int) -> Operand:
+        """`rows` runs like this one, `row_stride` elements apart."""
+        return replace(
+            self, rows=rows, row_stride=row_stride, shape=(rows, self.length)
+        )
 
 
 def _pack(operands: Sequence[Operand]) -> ctypes.Array[_COperand]:

@@ -13,8 +13,8 @@ from ._library import HOST, Handle, core, create
 class Buffer(Handle):
     """Elements that live on the host and devices; made by Runtime.buffer and from_dlpack.
 
-    `reads`, `writes` and `updates` declare the whole buffer; or `length` elements from `offset`
-    on; or a tile of `rows` such runs, `row_stride` apart.
+    `reads`, `writes` and `updates` declare the whole buffer, or `length` elements from
+    `offset` on.
     """
 
     def __init__(
@@ -58,53 +58,25 @@ class Buffer(Handle):
             pointer, self._layout, side, read_only=read_only or self.read_only
         )
 
-    def _operand(
-        self, mode: int, offset: int, length: int | None, *tile: int
-    ) -> Operand:
+    def _operand(self, mode: int, offset: int, length: int | None) -> Operand:
         if mode != READ and self.read_only:
             raise ValueError("the buffer is read-only")
-        rows, row_stride = tile
-        if length is None and rows != 1:
-            raise ValueError("a tile needs a length")
-        whole = offset == 0 and length is None
+        if offset == 0 and length is None:
+            return Operand(self, mode, 0, self.size, self.shape)
         length = max(self.size - offset, 0) if length is None else length
-        shape = (length,) if rows == 1 and not row_stride else (rows, length)
-        return Operand(
-            self, mode, offset, length, rows, row_stride, self.shape if whole else shape
-        )
+        return Operand(self, mode, offset, length, (length,))
 
-    def reads(
-        self,
-        offset: int = 0,
-        length: int | None = None,
-        *,
-        rows: int = 1,
-        row_stride: int = 0,
-    ) -> Operand:
+    def reads(self, offset: int = 0, length: int | None = None) -> Operand:
         """An operand that is only read."""
-        return self._operand(READ, offset, length, rows, row_stride)
+        return self._operand(READ, offset, length)
 
-    def writes(
-        self,
-        offset: int = 0,
-        length: int | None = None,
-        *,
-        rows: int = 1,
-        row_stride: int = 0,
-    ) -> Operand:
+    def writes(self, offset: int = 0, length: int | None = None) -> Operand:
         """An operand that is wholly overwritten, and not read."""
-        return self._operand(WRITE, offset, length, rows, row_stride)
+        return self._operand(WRITE, offset, length)
 
-    def updates(
-        self,
-        offset: int = 0,
-        length: int | None = None,
-        *,
-        rows: int = 1,
-        row_stride: int = 0,
-    ) -> Operand:
+    def updates(self, offset: int = 0, length: int | None = None) -> Operand:
         """An operand that is read and written."""
-        return self._operand(READ_WRITE, offset, length, rows, row_stride)
+        return self._operand(READ_WRITE, offset, length)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (_dlpack.CPU, 0) if self._side == HOST else (_dlpack.CUDA, self._side)

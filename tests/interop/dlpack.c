@@ -126,6 +126,32 @@ TEST_ON(DEFAULT_STACK, export, orders_nothing_for_minus_one_and_refuses_zero)
     finish();
 }
 
+TEST_ON(DEFAULT_STACK, export, survives_the_failure_of_each_driver_call)
+{
+    const standin_controls *driver = standin_or_skip();
+    bool failed = true;
+    for (uint64_t nth = 1; failed; nth++) {
+        driver->reset(NULL);
+        start(stack);
+        gpubuf_stream own = new_stream(context);
+        const gpubuf_dlpack_options options =
+            as_words(GPUBUF_DLPACK_CONSUMER_STREAM, (intptr_t)own);
+        DLManagedTensor *tensor = NULL;
+        driver->fail_call(nth);
+        if (gpubuf_dlpack_export(buffer, context, &options, &tensor) == GPUBUF_OK) {
+            tensor->deleter(tensor);
+        } else {
+            cr_assert(driver->failed_call() && !tensor);
+        }
+        failed = driver->failed_call();
+        driver->fail_call(0);
+        require_buffer_holds(buffer, 7);
+        destroy_stream(own);
+        finish();
+        cr_assert(failed || nth > 3);
+    }
+}
+
 TEST_ON(CPU_STACKS, export, refuses_what_it_cannot_describe)
 {
     start(stack);

@@ -194,6 +194,31 @@ TEST(hooks, running_out_throws_for_torch_and_is_survived)
     cr_assert_str_empty(thrown_by_torch_malloc(BLOCK, 0, NULL));
 }
 
+TEST(hooks, no_failure_of_a_driver_call_loses_memory)
+{
+    const standin_controls *driver = start();
+    bool failed = true;
+    for (uint64_t nth = 1; failed; nth++) {
+        gpubuf_stream streams[] = {new_stream(framework), NULL, new_stream(framework)};
+        driver->fail_call(nth);
+        for (size_t i = 0; i < 3; i++) {
+            void *block = NULL;
+            if (gpubuf_hooks_malloc(BLOCK, 0, streams[i], &block) != GPUBUF_OK) {
+                cr_assert(driver->failed_call() && !block);
+            }
+            gpubuf_torch_record_stream(block, streams[(i + 1) % 3]);
+            ASSERT_OK(gpubuf_hooks_free(block));
+        }
+        failed = driver->failed_call();
+        driver->fail_call(0);
+        cr_assert(failed || nth > 10);
+        destroy_stream(streams[0]);
+        destroy_stream(streams[2]);
+        gpubuf_torch_empty_cache();
+        cr_assert_eq(driver->resources().device_bytes, 0, "after failing call %d", (int)nth);
+    }
+}
+
 TEST(hooks, a_capturing_stream_is_refused_and_its_capture_survives)
 {
     start();

@@ -39,7 +39,7 @@ class Case(unittest.TestCase):
 class Actions(Case):
     def test_ranges_and_tiles_match_numpy(self):
         buffer, expected = self.counting((4, 6))
-        tile = buffer.updates(7, 3, rows=2, row_stride=6)
+        tile = buffer.updates(7, 3).tile(rows=2, row_stride=6)
         with self.runtime.device.action(tile, buffer.reads(18, 3), label="add") as (
             to,
             by,
