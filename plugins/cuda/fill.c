@@ -102,7 +102,10 @@ static gpubuf_status fill_move(cuda_instance *cuda, gpubuf_queue queue, gpubuf_m
         pitch <= cuda->devices[queue.device].max_pitch) {
         return set_words(cuda, queue.stream, &move, pattern, period);
     }
-    return fill_by_doubling(cuda, queue, &move, pattern, period);
+    /* A call that fails midway has already overwritten the old bytes, so try to finish instead. */
+    const gpubuf_status status = fill_by_doubling(cuda, queue, &move, pattern, period);
+    return status == GPUBUF_ERROR_DRIVER ? fill_by_doubling(cuda, queue, &move, pattern, period)
+                                         : status;
 }
 
 gpubuf_status cuda_fill(void *self, gpubuf_queue queue, const gpubuf_move *moves, size_t count,

@@ -1,6 +1,6 @@
 /*
- * Prints driver calls on the stand-in as JSON, for figures.py. Under callgrind, the instructions
- * inside `counted` are those of the "operations" that it prints.
+ * Prints driver calls on the stand-in as JSON, for figures.py. The "operations" that it prints
+ * are those made inside `counted`, which callgrind is told to watch.
  *
  *     counts workloads | counts action | counts TRACE
  */
@@ -23,7 +23,9 @@ static void play_all(player *replay)
     REQUIRE_OK(player_advance(replay, replay->trace->event_count));
 }
 
-static NOT_INLINED void counted(player *replay, current_action *action)
+/* Not static, so that the compiler keeps its name. */
+void counted(player *replay, current_action *action);
+NOT_INLINED void counted(player *replay, current_action *action)
 {
     if (replay) {
         play_all(replay);

@@ -22,6 +22,12 @@ import page
 import plot
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
+COUNTED_CALLS = (
+    "gpubuf_malloc",
+    "gpubuf_free",
+    "gpubuf_prepare_action",
+    "gpubuf_register_action",
+)
 BEGIN, END = "<!-- begin figures -->\n", "<!-- end figures -->\n"
 
 
@@ -46,14 +52,18 @@ def count(build: Path, what: str, *, instructions: bool = True) -> Any:
     }
     if not instructions:
         return output_of(command, **standin)
-    with tempfile.NamedTemporaryFile("r") as profile:
-        callgrind = ["valgrind", "-q", "--tool=callgrind", "--toggle-collect=counted*"]
-        found = output_of(
-            [*callgrind, f"--callgrind-out-file={profile.name}", *command], **standin
-        )
-        total = re.search(
-            r"^totals: ([1-9]\d*)", Path(profile.name).read_text(), re.MULTILINE
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        callgrind = [
+            "valgrind",
+            "-q",
+            "--tool=callgrind",
+            f"--callgrind-out-file={folder}/out",
+        ]
+        callgrind += ["--zero-before=counted", "--dump-after=counted"]
+        callgrind += [f"--toggle-collect={name}" for name in COUNTED_CALLS]
+        found = output_of(callgrind + command, **standin)
+        profile = "".join(path.read_text() for path in Path(folder).glob("out.1"))
+    total = re.search(r"^totals: ([1-9]\d*)", profile, re.MULTILINE)
     if not total:
         sys.exit("figures.py: callgrind counted nothing; is the build stripped?")
     return {**found, "instructions": round(int(total[1]) / found["operations"], 1)}

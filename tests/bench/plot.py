@@ -9,6 +9,7 @@ import page
 
 LABELS, PANEL, GAP, LINE, TOP = 130, 230, 26, 28, 92
 ROOM_FOR_VALUE = 52
+STYLE = 'font-family="sans-serif" font-size="13" fill="#222"'
 
 
 class Bar(NamedTuple):
@@ -70,8 +71,7 @@ def draw(figures: dict[str, Any]) -> str:
     where = "" if figures["bench"]["gpu"] else ": not run on a GPU"
     width, height = LABELS + 3 * (PANEL + GAP), TOP + LINE * len(names) + 34
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        'font-family="sans-serif" font-size="13" fill="#222">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" {STYLE}>',
         '<rect width="100%" height="100%" fill="white"/>',
         text(
             16,

@@ -193,3 +193,15 @@ TEST(moves, fills_do_not_wait_and_a_repeating_pattern_is_one_memset)
     cr_assert_eq(rig_stat("staging_reserved"), 0);
     rig_close();
 }
+
+TEST(moves, a_fill_that_fails_midway_is_finished)
+{
+    const standin_controls *driver = standin_or_skip();
+    rig_open((rig_settings){0});
+    const gpubuf_move move = one_row(rig_alloc(0, 12), NULL, 12);
+    driver->fail_named_call("cuMemcpyAsync", 2);
+    RIG_OK(fill, rig.queue, &move, 1, "abc", 3);
+    cr_assert_not_null(driver->failed_call());
+    rig_require_equal(move.to, "abcabcabcabc", 12);
+    rig_close();
+}
