@@ -24,6 +24,7 @@ typedef struct cuda_instance {
     cuda_device *devices;
     atomic_int home; /* the first device used, or -1: its context serves host allocations */
     unsigned forks;  /* how many had made this process when the instance began */
+    atomic_size_t host_locked; /* bytes of host blocks and staging slots together */
     struct cuda_ring *ring;
 } cuda_instance;
 

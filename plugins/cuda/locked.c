@@ -43,7 +43,7 @@ static bool map_and_register(const cuda_instance *cuda, gpubuf_block *block)
     return true;
 }
 
-CUresult locked_alloc(const cuda_instance *cuda, gpubuf_block *block)
+static CUresult lock_pages(const cuda_instance *cuda, gpubuf_block *block)
 {
     if (can_register(cuda, block->bytes) && map_and_register(cuda, block)) {
         return CUDA_SUCCESS;
@@ -53,7 +53,29 @@ CUresult locked_alloc(const cuda_instance *cuda, gpubuf_block *block)
                                      CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
 }
 
-void locked_free(const cuda_instance *cuda, const gpubuf_block *block)
+static size_t limited_bytes(const gpubuf_block *block)
+{
+    return block->place == GPUBUF_HOST ? block->bytes : 0;
+}
+
+CUresult locked_alloc(cuda_instance *cuda, gpubuf_block *block)
+{
+    const size_t bytes = limited_bytes(block);
+    const size_t limit = cuda->services->limit(cuda->services, GPUBUF_HOST);
+    size_t before = cuda->host_locked;
+    do {
+        if (bytes > limit || before > limit - bytes) {
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        }
+    } while (!atomic_compare_exchange_weak(&cuda->host_locked, &before, before + bytes));
+    const CUresult result = lock_pages(cuda, block);
+    if (result != CUDA_SUCCESS) {
+        cuda->host_locked -= bytes;
+    }
+    return result;
+}
+
+void locked_free(cuda_instance *cuda, const gpubuf_block *block)
 {
     if (!block->cookie) {
         (void)CUDA_TRY_TWICE(cuda, MemFreeHost, block->pointer);
@@ -61,4 +83,5 @@ void locked_free(const cuda_instance *cuda, const gpubuf_block *block)
         /* Addresses that the driver still counts as locked must never be used again. */
         munmap(block->cookie, block->bytes + HUGE_PAGE);
     }
+    cuda->host_locked -= limited_bytes(block);
 }

@@ -4,8 +4,11 @@
 
 #include "plugins/cuda/instance.h"
 
-/* Sets `pointer` and `cookie` of a block whose `bytes` is set. It words no failure. */
-CUresult locked_alloc(const cuda_instance *cuda, gpubuf_block *block);
-void locked_free(const cuda_instance *cuda, const gpubuf_block *block);
+/*
+ * Sets `pointer` and `cookie` of a block whose `bytes` and `place` are set. It words no failure.
+ * Blocks of GPUBUF_HOST keep within host_limit here too, since the core cannot see staging slots.
+ */
+CUresult locked_alloc(cuda_instance *cuda, gpubuf_block *block);
+void locked_free(cuda_instance *cuda, const gpubuf_block *block);
 
 #endif

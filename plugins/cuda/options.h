@@ -8,7 +8,7 @@
     {                                                                                              \
         .key = "staging_size", .type = GPUBUF_OPTION_BYTES, .default_value = "32MiB",              \
         .help = "The most page-locked memory for staging pageable transfers, taken on first "      \
-                "use; it comes on top of host_limit but never exceeds an eighth of it, and with "  \
+                "use; it counts toward host_limit and takes at most an eighth of it, and with "    \
                 "0 the driver stages them."                                                        \
     }
 

@@ -76,7 +76,7 @@ static ring_slot *slot_create(cuda_ring *ring, size_t position)
     slot->position = position;
     slot->event = NULL;
     slot->device = GPUBUF_HOST;
-    slot->memory = (gpubuf_block){.bytes = bytes};
+    slot->memory = (gpubuf_block){.bytes = bytes, .place = GPUBUF_HOST};
     if (locked_alloc(ring->cuda, &slot->memory) != CUDA_SUCCESS) {
         free(slot);
         return NULL;

@@ -68,7 +68,7 @@ static gpubuf_status pinned_alloc(void *self, const gpubuf_request *request, gpu
         block.pointer = driver_pointer(address);
         block.access = GPUBUF_BLOCK_DEVICE;
     } else {
-        status = cuda_check(cuda, "cuMemHostAlloc", locked_alloc(cuda, &block));
+        status = cuda_check(cuda, "page-locking", locked_alloc(cuda, &block));
         block.access = GPUBUF_BLOCK_HOST | (state->zero_copy ? GPUBUF_BLOCK_DEVICE : 0);
     }
     cuda_leave(cuda, &scope);

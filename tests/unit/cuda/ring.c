@@ -54,12 +54,18 @@ TEST(ring, one_thread_or_one_cpu_means_no_worker)
     rig_close();
 }
 
-TEST(ring, it_keeps_to_an_eighth_of_the_host_limit)
+TEST(ring, it_shares_the_host_limit_and_takes_at_most_an_eighth)
 {
     rig_open((rig_settings){.host_limit = 8 * MIB});
     round_trip(5 * MIB);
     cr_assert_gt(rig_stat("staging_reserved"), 0);
     cr_assert_leq(rig_stat("staging_reserved"), MIB);
+    gpubuf_block block;
+    cr_assert_eq(rig_try_alloc(GPUBUF_HOST, 8 * MIB, &block), GPUBUF_ERROR_OUT_OF_MEMORY);
+    RIG(trim, GPUBUF_HOST);
+    rig_alloc(GPUBUF_HOST, 8 * MIB);
+    round_trip(MIB);
+    cr_assert_eq(rig_stat("staging_reserved"), 0);
     rig_close();
 }
 
