@@ -178,10 +178,11 @@ gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
     if (atomic_exchange(&runtime->closed, true)) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the runtime is already closed", __func__);
     }
-    const gpubuf_flow_stack *flow = &runtime->flow;
-    const gpubuf_status verdict =
-        flow->ops.closing ? flow->ops.closing(flow->owners[GPUBUF_SLOT(gpubuf_flow, closing)])
-                          : GPUBUF_OK;
+    gpubuf_status verdict = GPUBUF_OK;
+    if (runtime->flow.ops.closing) {
+        const gpubuf_leftovers live = handles_leftovers(runtime);
+        verdict = GPUBUF_FLOW_CALL(&runtime->flow, closing, &live);
+    }
     runtime_release(runtime);
     return verdict;
 }

@@ -231,13 +231,89 @@ TEST_ON(ALL_STACKS, check, an_action_never_registered_and_leaks_at_close)
     ASSERT_FINDING(gpubuf_close(at->here.runtime),
                    "action \"step\", which holds buffer \"grid\", was never registered");
     cr_assert(strstr(captured_log(), "buffer \"grid\" (4096 bytes) was leaked"));
+    cr_assert(strstr(captured_log(), "gpubuf_malloc() were leaked: 1 not freed"));
+    cr_assert(strstr(captured_log(), "contexts were leaked: 2 not released"));
 
     ASSERT_OK(gpubuf_register_action(action));
     ASSERT_OK(gpubuf_buffer_release(at->grid));
     ASSERT_OK(gpubuf_context_release(at->here.device));
     ASSERT_OK(gpubuf_context_release(at->here.host));
-    cr_assert(strstr(captured_log(), "gpubuf_malloc"), "%s", captured_log());
     require_driver_holds_nothing();
+}
+
+TEST_ON(CPU_STACKS, check, a_default_context_and_its_scratch_are_no_leak)
+{
+    const bench *at = open_bench(stack, NULL);
+    gpubuf_context *context = NULL;
+    void *scratch = NULL;
+    ASSERT_OK(gpubuf_context_default(at->here.runtime, 0, &context));
+    ASSERT_OK(gpubuf_context_scratch(context, GPUBUF_SCRATCH_REDUCTION, &scratch));
+    ASSERT_OK(gpubuf_buffer_release(at->grid));
+    ASSERT_OK(gpubuf_context_release(at->here.device));
+    ASSERT_OK(gpubuf_context_release(at->here.host));
+    ASSERT_OK(gpubuf_close(at->here.runtime));
+    cr_assert_str_empty(captured_log());
+}
+
+TEST_ON(DEFAULT_STACK, check, a_fault_is_reported_by_the_action_that_caused_it)
+{
+    const standin_controls *driver = standin_or_skip();
+    const bench *at = open_bench(stack, NULL);
+    gpubuf_operand operand = gpubuf_writes(at->grid);
+    gpubuf_action *action = begin_step(at->here.device, &operand);
+    cr_assert_eq(driver->fault(gpubuf_context_stream(at->here.device)), 0);
+    ASSERT_ERROR(gpubuf_register_action(action), GPUBUF_ERROR_DEVICE_FAULT, "in action \"step\"");
+    ASSERT_OK(gpubuf_buffer_release(at->grid));
+    ASSERT_OK(gpubuf_context_release(at->here.device));
+    ASSERT_OK(gpubuf_context_release(at->here.host));
+    ASSERT_OK(gpubuf_close(at->here.runtime));
+}
+
+static void fill_twenty(void *const *data, void *unused)
+{
+    (void)unused;
+    memset(data[0], FILLER & UINT8_MAX, 20 * WORD);
+}
+
+/* One action with each mode, of which any step may fail. True if it was registered. */
+static bool try_update(const bench *at, gpubuf_buffer *other)
+{
+    gpubuf_operand operands[] = {gpubuf_range(at->grid, GPUBUF_WRITE, 10, 20),
+                                 gpubuf_tile(other, GPUBUF_READ_WRITE, 0, 4, 4, 8),
+                                 gpubuf_range(at->grid, GPUBUF_READ, 100, 20)};
+    gpubuf_action *action = NULL;
+    if (gpubuf_prepare_action(at->here.device, operands, 3, &action) != GPUBUF_OK) {
+        return false;
+    }
+    /* Not counted as a call, so it is never the one that fails. */
+    const standin_range target = {
+        .address = operands[0].pointer, .bytes = 20 * WORD, .mode = STANDIN_WRITE};
+    cr_assert_eq(
+        standin()->launch(gpubuf_context_stream(at->here.device), fill_twenty, NULL, 0, &target, 1),
+        0);
+    (void)gpubuf_register_action(action);
+    return true;
+}
+
+TEST_ON(DEFAULT_STACK, check, a_failed_driver_call_loses_nothing_and_is_no_finding)
+{
+    const standin_controls *driver = standin_or_skip();
+    bool failed = true;
+    for (uint64_t nth = 1; failed; nth++) {
+        const bench *at = open_bench(stack, NULL);
+        gpubuf_buffer *other = new_numbered(&at->here, WORDS);
+        if (nth % 2) {
+            ASSERT_OK(gpubuf_buffer_fix(at->grid, at->here.device, GPUBUF_FIX_ONLY, NULL));
+        }
+        driver->fail_call((nth + 1) / 2);
+        const size_t written = try_update(at, other) ? 20 : 0;
+        failed = driver->failed_call() != NULL || nth % 2;
+        driver->fail_call(0);
+        require_numbered_but(gpubuf_range(at->grid, GPUBUF_READ, 10, written), FILLER);
+        require_numbered(at->here.host, gpubuf_reads(other));
+        ASSERT_OK(gpubuf_buffer_release(other));
+        close_bench(at, 0);
+    }
 }
 
 static void plant_in_place(const bench *at, gpubuf_context *context, gpubuf_buffer *buffer)

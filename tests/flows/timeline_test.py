@@ -35,7 +35,9 @@ class Timeline(unittest.TestCase):
 
     def events(self, phase):
         (path,) = self.folder.glob("gpubuf-timeline-[0-9]*.json")
-        return [e for e in json.loads(path.read_bytes())["traceEvents"] if e["ph"] == phase]
+        return [
+            e for e in json.loads(path.read_bytes())["traceEvents"] if e["ph"] == phase
+        ]
 
     def test_actions_are_paired_and_labels_stay_text(self):
         self.assertEqual(self.record().returncode, 0)
@@ -47,7 +49,9 @@ class Timeline(unittest.TestCase):
             self.assertEqual(event["name"], ended[key]["name"])
             self.assertLessEqual(event["ts"], ended[key]["ts"])
         steps = [e["args"] for e in begun.values() if e["name"] == "step %s\t"]
-        self.assertEqual(steps, 3 * [{"bytes": EACH, "buffer": LABEL, "place": "device 0"}])
+        self.assertEqual(
+            steps, 3 * [{"bytes": EACH, "buffer": LABEL, "place": "device 0"}]
+        )
 
     def test_the_file_is_whole_however_the_program_ends(self):
         for ending, status in ("exit", 0), ("kill", -signal.SIGKILL):
@@ -81,20 +85,37 @@ class Timeline(unittest.TestCase):
             levels = [e["args"]["bytes"] for e in self.events("C") if e["name"] == name]
             self.assertEqual((max(levels), levels[-1]), (2 * EACH, 0), name)
 
+    def test_a_name_with_the_process_id_is_never_overwritten(self):
+        def take_the_name():
+            (self.folder / f"{os.getpid()}.json").write_text("earlier")
+
+        self.record(preexec_fn=take_the_name, GPUBUF_TIMELINE_FILE="%p.json")
+        (second,) = self.folder.glob("*-2.json")
+        self.assertIn("traceEvents", json.loads(second.read_bytes()))
+        self.assertEqual(
+            (self.folder / second.name.replace("-2", "")).read_text(), "earlier"
+        )
+
     def test_a_file_that_cannot_be_written_is_left_alone(self):
         taken = self.folder / "taken"
         taken.write_text("precious")
         (self.folder / "link").symlink_to(taken)
         with taken.open() as holder:
             fcntl.flock(holder, fcntl.LOCK_EX)
-            causes = {"taken": "another runtime", "link": "regular file", "no/such": "No such"}
+            causes = {
+                "taken": "another runtime",
+                "link": "regular file",
+                "no/such": "No such",
+            }
             for name, cause in causes.items():
                 self.assertIn(cause, self.record(GPUBUF_TIMELINE_FILE=name).stderr)
         self.assertEqual(taken.read_text(), "precious")
 
     @unittest.skipUnless(LISTENER.exists(), "needs the toolkit's NVTX")
     def test_a_profiler_gets_a_range_for_each_action(self):
-        result = self.record(GPUBUF_TIMELINE_FILE="none", NVTX_INJECTION64_PATH=str(LISTENER))
+        result = self.record(
+            GPUBUF_TIMELINE_FILE="none", NVTX_INJECTION64_PATH=str(LISTENER)
+        )
         lines = result.stdout.splitlines()
         self.assertEqual(lines[2:4], ["start 2 step %s\t", "end 2"])
         self.assertEqual(lines[-3:], ["start 8 action", "end 7", "end 8"])

@@ -86,6 +86,13 @@ typedef struct gpubuf_task {
     bool held_abandoned;
 } gpubuf_task;
 
+/** What the program has yet to give back at gpubuf_close(), besides buffers. */
+typedef struct gpubuf_leftovers {
+    uint32_t size;   /**< Of the structure that the core knows. */
+    size_t contexts; /**< Not counting threads' default ones. */
+    size_t blocks;   /**< Of gpubuf_malloc(), not counting default contexts' scratch. */
+} gpubuf_leftovers;
+
 /** A flow's table. A whole stack needs every operation but `observe` and `closing`. */
 typedef struct gpubuf_flow {
     gpubuf_plugin plugin; /**< The common head. */
@@ -158,7 +165,7 @@ typedef struct gpubuf_flow {
      * Optional. Hears gpubuf_close(), which returns its status and closes all the same. Handles
      * may still be live, and in use.
      */
-    gpubuf_status (*closing)(void *self);
+    gpubuf_status (*closing)(void *self, const gpubuf_leftovers *live);
 } gpubuf_flow;
 
 /** Stacked flows, flattened: each operation with the instance that defines it. */

@@ -5,6 +5,8 @@
  * runtime goes first destroys them.
  */
 #include "handles/context.h"
+#include "handles/handles.h"
+#include "handles/ledger.h"
 
 #include <stdlib.h>
 
@@ -62,6 +64,42 @@ void default_contexts_close(gpubuf_runtime *runtime)
         context_destroy(context);
     }
     pthread_mutex_unlock(&ending);
+}
+
+/* The equipment's lock comes before the handles', so it is only tried. */
+static size_t most_scratch_owned(struct equipment *equipment)
+{
+    if (pthread_mutex_trylock(&equipment->lock) != 0) {
+        return SCRATCH_KINDS;
+    }
+    size_t owned = 0;
+    for (int kind = 0; kind < SCRATCH_KINDS; kind++) {
+        owned += equipment->owns_scratch[kind];
+    }
+    pthread_mutex_unlock(&equipment->lock);
+    return owned;
+}
+
+/* Default contexts end by themselves, so they and their scratch are left out. */
+gpubuf_leftovers handles_leftovers(gpubuf_runtime *runtime)
+{
+    struct handles *const handles = runtime->handles;
+    gpubuf_leftovers live = {.size = sizeof live};
+    pthread_mutex_lock(&ending);
+    for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
+        live.blocks += ledgers_total(runtime, place).blocks;
+    }
+    pthread_mutex_lock(&handles->lock);
+    for (const gpubuf_context *context = handles->contexts; context; context = context->next) {
+        if (context->is_default) {
+            live.blocks -= min_size(live.blocks, most_scratch_owned(context->own.equipment));
+        } else {
+            live.contexts++;
+        }
+    }
+    pthread_mutex_unlock(&handles->lock);
+    pthread_mutex_unlock(&ending);
+    return live;
 }
 
 static struct default_slot *empty_slot(struct default_slot *first)

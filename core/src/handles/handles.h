@@ -2,7 +2,7 @@
 #ifndef CORE_HANDLES_HANDLES_H
 #define CORE_HANDLES_HANDLES_H
 
-#include <gpubuf/plugin.h>
+#include <gpubuf/flow.h>
 
 /* Sets the runtime's `handles`. Calls no plugin. */
 gpubuf_status handles_open(gpubuf_runtime *runtime);
@@ -15,6 +15,9 @@ bool handles_thread_holds_action(const gpubuf_services *services);
 
 /* Fills in the `allocated` and `default_device` services. */
 void handles_provide(gpubuf_services *services);
+
+/* For the flows' `closing`. */
+gpubuf_leftovers handles_leftovers(gpubuf_runtime *runtime);
 
 /* The counters of one place. */
 void handles_stats(gpubuf_runtime *runtime, int place, gpubuf_stat_visitor *visit, void *user);

@@ -122,18 +122,25 @@ static void stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
     }
 }
 
-static gpubuf_status closing(void *self)
+static gpubuf_status closing(void *self, const gpubuf_leftovers *live)
 {
     checker *check = self;
     const gpubuf_flow_stack *upstream = check->services->flow;
     const gpubuf_status status =
-        upstream->ops.closing
-            ? upstream->ops.closing(upstream->owners[GPUBUF_SLOT(gpubuf_flow, closing)])
-            : GPUBUF_OK;
+        upstream->ops.closing ? GPUBUF_FLOW_CALL(upstream, closing, live) : GPUBUF_OK;
     verdict result = {0};
     report_open_actions(check, &result);
     report_stale_pointers(check, &result, true);
     report_leaked_buffers(check, &result);
+    if (live->blocks) {
+        report(check, &result,
+               "blocks of gpubuf_malloc() were leaked: %zu not freed at gpubuf_close()",
+               live->blocks);
+    }
+    if (live->contexts) {
+        report(check, &result, "contexts were leaked: %zu not released at gpubuf_close()",
+               live->contexts);
+    }
     return status == GPUBUF_OK ? verdict_status(check, &result) : status;
 }
 

@@ -193,23 +193,22 @@ unsigned char *shadow_keep(checker *check, ledger *book, int place)
     return memory;
 }
 
-static shadow *let_one_go(checker *check, ledger *book)
-{
-    pthread_mutex_lock(&check->lock);
-    shadow *copy = LIST_FIRST(&book->shadows);
-    for (; copy && copy->in_use; copy = LIST_NEXT(copy, link)) {
-        copy->kept = false;
-    }
-    if (copy) {
-        LIST_REMOVE(copy, link);
-    }
-    pthread_mutex_unlock(&check->lock);
-    return copy;
-}
-
 void shadows_let_go(checker *check, ledger *book)
 {
-    for (shadow *copy = let_one_go(check, book); copy; copy = let_one_go(check, book)) {
+    LIST_HEAD(, shadow) idle = LIST_HEAD_INITIALIZER(idle);
+    shadow *next = NULL;
+    pthread_mutex_lock(&check->lock);
+    for (shadow *copy = LIST_FIRST(&book->shadows); copy; copy = next) {
+        next = LIST_NEXT(copy, link);
+        copy->kept = false;
+        if (!copy->in_use) {
+            LIST_REMOVE(copy, link);
+            LIST_INSERT_HEAD(&idle, copy, link);
+        }
+    }
+    pthread_mutex_unlock(&check->lock);
+    for (shadow *copy = LIST_FIRST(&idle); copy; copy = next) {
+        next = LIST_NEXT(copy, link);
         destroy(check, copy);
     }
 }

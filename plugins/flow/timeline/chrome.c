@@ -129,13 +129,32 @@ void chrome_write(chrome_file *file, const chrome_event *event)
     pthread_mutex_unlock(&file->lock);
 }
 
-static void expand_path(line *out, const char *path)
+static void expand_path(line *out, const char *path, unsigned number)
 {
+    out->length = 0;
     for (const char *mark = strstr(path, "%p"); mark; mark = strstr(path, "%p")) {
         append(out, "%.*s%d", (int)(mark - path), path, getpid());
+        if (number > 1) {
+            append(out, "-%u", number);
+        }
         path = mark + 2;
     }
     append(out, "%s", path);
+}
+
+/* A name with %p is never reused, so each runtime of a process gets a file of its own. */
+static int create_file(const char *path, line *name)
+{
+    /* Following a link would let a directory aim the default name at any file of the user's. */
+    const int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK |
+                      (strstr(path, "%p") ? O_EXCL : 0);
+    int descriptor = -1;
+    unsigned number = 0;
+    do {
+        expand_path(name, path, ++number);
+        descriptor = open(name->text, flags, FILE_MODE);
+    } while (descriptor < 0 && errno == EEXIST);
+    return descriptor;
 }
 
 static bool write_head(chrome_file *file)
@@ -156,16 +175,13 @@ gpubuf_status chrome_open(chrome_file *file, const gpubuf_services *services, co
         return GPUBUF_OK;
     }
     line name = {0};
-    expand_path(&name, path);
-    /* Following a link would let a directory aim the default name at any file of the user's. */
-    file->descriptor =
-        open(name.text, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, FILE_MODE);
+    file->descriptor = create_file(path, &name);
     const bool taken = file->descriptor >= 0 && flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 &&
                        errno == EWOULDBLOCK;
     if (file->descriptor >= 0 && !taken && write_head(file)) {
         return GPUBUF_OK;
     }
-    const char *cause = taken ? "another runtime is writing it; %p gives each process its own"
+    const char *cause = taken ? "another runtime is writing it; %p in the name gives each its own"
                         : errno == ELOOP || errno == EINVAL || errno == ENXIO
                             ? "it must be a regular file, not a link, pipe or device"
                             : strerror(errno);
