@@ -13,7 +13,6 @@
 
 enum {
     DEFAULT_PROGRAMS = 6,
-    LARGE_PROGRAMS = 2,
     DEFAULT_STEPS = 250,
     LIVELOCK_SECONDS = TEST_TIMEOUT / 2,
 };
@@ -21,8 +20,7 @@ enum {
 static program_totals run_programs(program plan)
 {
     const uint64_t first_seed = number_from_environment("MODEL_SEED", 1);
-    const uint64_t count =
-        number_from_environment("MODEL_PROGRAMS", plan.large ? LARGE_PROGRAMS : DEFAULT_PROGRAMS);
+    const uint64_t count = number_from_environment("MODEL_PROGRAMS", DEFAULT_PROGRAMS);
     const uint64_t verbosity = number_from_environment("MODEL_VERBOSE", 0);
     plan.steps = number_from_environment("MODEL_STEPS", DEFAULT_STEPS);
     plan.verbose = verbosity > 1;

@@ -29,7 +29,8 @@ DECLARE_REAL(mmap, "__mmap");
 DECLARE_REAL(munmap, "__munmap");
 
 enum {
-    MAX_BLOCKS = 8192
+    MAX_BLOCKS = 8192,
+    CALL_SITES = 1021,
 };
 
 static atomic_bool watching; /* from the first arming on */
@@ -59,16 +60,31 @@ heap_holdings heap_held(void)
     return (heap_holdings){block_count, mapped_bytes};
 }
 
-EARLY static bool is_gpubuf(const void *caller)
+EARLY static bool lies_in_gpubuf(const void *caller)
 {
     Dl_info object;
-    if (!watching || !dladdr(caller, &object)) {
+    if (!dladdr(caller, &object)) {
         return false;
     }
     const char *slash = strrchr(object.dli_fname, '/');
     const char *name = slash ? slash + 1 : object.dli_fname;
     return strstr(name, "libgpubuf") == name || strstr(name, "strategy-") == name ||
            strstr(name, "flow-") == name;
+}
+
+/* Looking an address up is slow, so the answers are kept: the address doubled, plus one if yes. */
+EARLY static bool is_gpubuf(const void *caller)
+{
+    static atomic_uintptr_t answers[CALL_SITES];
+    if (!watching) {
+        return false;
+    }
+    atomic_uintptr_t *slot = &answers[(uintptr_t)caller % CALL_SITES];
+    uintptr_t answer = *slot;
+    if (answer / 2 != (uintptr_t)caller) {
+        *slot = answer = 2 * (uintptr_t)caller + lies_in_gpubuf(caller);
+    }
+    return answer % 2;
 }
 
 EARLY static bool must_fail(bool ours, const char *function)

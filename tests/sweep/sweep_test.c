@@ -22,10 +22,15 @@ typedef struct {
 } sweep;
 
 static const chapter chapters[] = {
-    {"open and close", NULL},      {"actions", tour_actions},   {"copies", tour_copies},
-    {"sides", tour_sides},         {"wrapping", tour_wrapping}, {"addresses", tour_addresses},
-    {"contexts", tour_contexts},   {"scratch", tour_scratch},   {"streams", tour_streams},
+    {"actions", tour_actions},     {"copies", tour_copies},       {"sides", tour_sides},
+    {"wrapping", tour_wrapping},   {"addresses", tour_addresses}, {"open and close", NULL},
+    {"contexts", tour_contexts},   {"scratch", tour_scratch},     {"streams", tour_streams},
     {"allocator", tour_allocator}, {"runtime", tour_runtime},
+};
+
+/* The first so many move bytes between the two device contexts. */
+enum {
+    CROSSING_CHAPTERS = 5
 };
 
 static const chapter windows = {"windows", tour_windows};
@@ -92,7 +97,8 @@ static void sweep_chapters(sweep plan, const chapter *list, size_t count)
 
 static void sweep_tour(const test_stack *stack, fault_kind fault, int devices, bool peers)
 {
-    sweep_chapters((sweep){stack, fault, devices, peers, NULL}, chapters, COUNT_OF(chapters));
+    sweep_chapters((sweep){stack, fault, devices, peers, NULL}, chapters,
+                   devices > 1 ? CROSSING_CHAPTERS : COUNT_OF(chapters));
 }
 
 static void sweep_tight_limits(const test_stack *stack, fault_kind fault)

@@ -110,9 +110,8 @@ void noise_free(void *block, size_t bytes)
         heap_free(block, padded(bytes));
 }
 
+/* The file stays, since writing it again would be most of the cost of a short run. */
 void noise_reset(void)
 {
-    if (noise.file_bytes)
-        close(noise.file);
-    memset(&noise, 0, sizeof noise);
+    noise.draws = 0;
 }
