@@ -1,6 +1,6 @@
 /* Each allocation fails in turn while a file, variables and overrides are read. */
 #include "tests/config/fixture.h"
-#include "tests/sweep/heap.h"
+#include "tests/support/failing_heap.h"
 
 static gpubuf_status open_and_close(void)
 {
