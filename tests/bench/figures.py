@@ -71,6 +71,7 @@ def count(build: Path, what: str, *, instructions: bool = True) -> Any:
 
 def measure(build: Path, traces: list[str]) -> dict[str, Any]:
     return {
+        "load": round(os.getloadavg()[0], 1),
         "bench": output_of(
             [str(build / "tools/gpubuf/gpubuf"), "bench", "--json", *traces]
         ),

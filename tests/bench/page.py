@@ -184,8 +184,9 @@ def tables(figures: dict[str, Any]) -> str:
     )
     where = "on the GPU" if bench["gpu"] else "over host memory, not on a GPU"
     return (
-        f"gpubuf {bench['version']} on {hardware(figures)}. Times are medians of "
-        f"{bench['rounds']} rounds, with the lowest and highest.\n\n{targets}\n"
+        f"gpubuf {bench['version']} on {hardware(figures)}, with a load average of "
+        f"{figures['load']} beforehand. Times are medians of {bench['rounds']} rounds, with the "
+        f"lowest and highest.\n\n{targets}\n"
         f"Each trace, {where}. Times and instructions are for one allocate or free; memory is "
         f"in multiples of the trace's peak of live bytes.\n\n{traces}"
     )

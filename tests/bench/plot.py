@@ -50,7 +50,7 @@ def panel(
         parts += [
             f'<path d="M{left} {y}h{bar.value * scale:.1f}" stroke="#5b8fc7" stroke-width="16"/>',
             f'<path d="M{left + bar.low * scale:.1f} {y}H{end:.1f}" stroke="#222"/>',
-            text(end + 6, y + 4, page.number(bar.value)),
+            text(max(end, left + target * scale) + 6, y + 4, page.number(bar.value)),
         ]
     return [*parts, f'<path d="M{left} {TOP}V{bottom}" stroke="#888"/>']
 
