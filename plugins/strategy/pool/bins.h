@@ -51,19 +51,14 @@ static FAST_PATH void bins_file(bins *self, block *added)
     }
 }
 
-/* Files the newest block, so that every block is in a bin. */
-static FAST_PATH void bins_settle(bins *self)
-{
-    if (self->newest) {
-        bins_file(self, self->newest);
-        self->newest = NULL;
-    }
-}
-
+/* Adding NULL only files the newest block, so that every block is in a bin. */
 static FAST_PATH void bins_insert(bins *self, block *added)
 {
-    bins_settle(self);
+    block *const previous = self->newest;
     self->newest = added;
+    if (previous) {
+        bins_file(self, previous);
+    }
 }
 
 static FAST_PATH void bins_remove(bins *self, const block *removed)

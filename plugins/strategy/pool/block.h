@@ -21,7 +21,7 @@ typedef struct block {
     struct block *next;          /* in its bin, or in whichever list its state puts it */
     struct block **link;         /* what points to it in a bin or the list of holes */
     struct heap *heap;
-    uint8_t state; /* block_state */
+    uint16_t state; /* block_state; a store to a byte would make the compiler reload everything */
     uint16_t bin;
     uint32_t access; /* GPUBUF_BLOCK_ bits */
     /* Work pending on a free or deferred block. Nearly always that is one stream's, in `fence`. */

@@ -88,7 +88,7 @@ static block *first_above_bin(const heap *self, size_t bin)
 
 block *heap_first_free(heap *self, size_t size)
 {
-    bins_settle(&self->bins);
+    bins_insert(&self->bins, NULL);
     const size_t bin = bin_of(size);
     return self->bins.heads[bin] ? self->bins.heads[bin] : first_above_bin(self, bin);
 }

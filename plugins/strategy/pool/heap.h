@@ -190,14 +190,16 @@ static FAST_PATH void heap_absorb(heap *self, block *freed, block *neighbour)
 static FAST_PATH void heap_give(heap *self, block *freed)
 {
     self->free_bytes += freed->size;
-    freed->state = BLOCK_FREE;
-    if (freed->below->state == BLOCK_FREE) {
+    const bool joins_below = freed->below->state == BLOCK_FREE;
+    const bool joins_above = freed->above->state == BLOCK_FREE;
+    if (joins_below) {
         freed->address = freed->below->address;
         heap_absorb(self, freed, freed->below);
     }
-    if (freed->above->state == BLOCK_FREE) {
+    if (joins_above) {
         heap_absorb(self, freed, freed->above);
     }
+    freed->state = BLOCK_FREE;
     heap_list(self, freed);
 }
 
