@@ -125,7 +125,6 @@ block *heap_split(heap *self, block *whole, char *address)
     block *const part = heap_cut(self, whole, (size_t)(address - whole->address));
     part->state = whole->state;
     part->fence = (gpubuf_fence){0};
-    block_inherit_fences(self->source->services, part, whole);
     return part;
 }
 

@@ -68,7 +68,7 @@ block *heap_next_free(const heap *self, const block *previous);
 /* Adds a region to `list`, and returns one block for all of it, which is in no list. */
 block *heap_add_region(heap *self, block **list, region *added, const gpubuf_block *upstream);
 
-/* Cuts a block that is in no list at `address`, and returns the lower part, fences and all. */
+/* Cuts a hole, or an idle block that is in no bin, at `address`. Returns the lower part. */
 block *heap_split(heap *self, block *whole, char *address);
 
 /* heap_carve for any free block, with its fences added to `pending`. */

@@ -218,7 +218,7 @@ void rig_close(void)
 {
     rig_walk();
     for (int stream = 0; stream < RIG_STREAMS; stream++) {
-        services.fence_wait(services.timeline_advance(model_timeline(stream)));
+        services.fence_wait(rig_work(stream));
     }
     gpubuf_strategy_entry()->plugin.fini(instance);
     instance = NULL;
@@ -253,18 +253,30 @@ gpubuf_block rig_alloc(int stream, size_t bytes)
     return result;
 }
 
+gpubuf_fence rig_work(int stream)
+{
+    return services.timeline_advance(model_timeline(stream));
+}
+
+void rig_free_behind(gpubuf_block freed, const gpubuf_fence *fences, size_t count)
+{
+    require_backed(freed.pointer, freed.bytes);
+    for (size_t i = 0; i < count; i++) {
+        model_note_use(freed.pointer, freed.bytes, fences[i]);
+    }
+    gpubuf_strategy_entry()->free(instance, &freed, 0, count ? fences : NULL, count);
+}
+
 void rig_free(gpubuf_block freed, unsigned streams)
 {
     gpubuf_fence fences[RIG_STREAMS];
     size_t count = 0;
-    require_backed(freed.pointer, freed.bytes);
     for (int stream = 0; stream < RIG_STREAMS; stream++) {
         if (streams >> stream & 1U) {
-            fences[count] = services.timeline_advance(model_timeline(stream));
-            model_note_use(freed.pointer, freed.bytes, fences[count++]);
+            fences[count++] = rig_work(stream);
         }
     }
-    gpubuf_strategy_entry()->free(instance, &freed, 0, count ? fences : NULL, count);
+    rig_free_behind(freed, fences, count);
 }
 
 void rig_trim(void)

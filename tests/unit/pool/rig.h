@@ -35,6 +35,11 @@ void rig_close(void);
 gpubuf_status rig_try_alloc(int stream, size_t bytes, gpubuf_block *out);
 gpubuf_block rig_alloc(int stream, size_t bytes);
 
+/* New work on a stream. */
+gpubuf_fence rig_work(int stream);
+
+void rig_free_behind(gpubuf_block freed, const gpubuf_fence *fences, size_t count);
+
 /* Frees behind new work on each stream whose bit is set in `streams`. */
 void rig_free(gpubuf_block freed, unsigned streams);
 

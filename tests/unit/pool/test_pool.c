@@ -77,6 +77,21 @@ TEST(pool, merging_keeps_the_fences_of_every_stream)
     rig_close();
 }
 
+TEST(pool, merging_keeps_the_later_fence_whichever_is_freed_last)
+{
+    /* With fresh memory above the second block, the merge takes the general path. */
+    for (size_t second_bytes = 7 * MIB; second_bytes <= 8 * MIB; second_bytes += MIB) {
+        rig_open((rig_settings){.limit = 16 * MIB});
+        const gpubuf_block first = rig_alloc(A, 8 * MIB);
+        const gpubuf_block second = rig_alloc(A, second_bytes);
+        const gpubuf_fence early = rig_work(A);
+        rig_free(first, ON(A));
+        rig_free_behind(second, &early, 1);
+        cr_assert_eq(rig_alloc(C, 10 * MIB).pointer, first.pointer);
+        rig_close();
+    }
+}
+
 TEST(pool, streams_do_not_wait_for_each_other_while_there_is_room)
 {
     rig_open((rig_settings){0});
