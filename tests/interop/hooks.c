@@ -32,9 +32,9 @@ static const standin_controls *start(void)
 
 static void fill(void *block, uint32_t value, gpubuf_stream stream)
 {
-    cr_assert_eq(DRIVER_CALL(cuMemsetD32Async, (void *, unsigned, size_t, gpubuf_stream), block,
-                             value, WORDS, stream),
-                 0);
+    const int result = DRIVER_CALL(cuMemsetD32Async, (void *, unsigned, size_t, gpubuf_stream),
+                                   block, value, WORDS, stream);
+    REQUIRE(result == 0, "the memset gave %d", result);
 }
 
 static void *filled_block(uint32_t value, gpubuf_stream stream)
@@ -145,22 +145,60 @@ TEST(hooks, a_reused_handle_is_another_stream)
     reuse_safely(block, heir);
 }
 
-static void *use_own_stream(void *unused)
+TEST(hooks, a_recorded_stream_may_die_once_the_block_is_freed)
 {
-    (void)unused;
+    start();
+    gpubuf_stream owner = new_stream(framework);
+    for (int also_per_thread = 0; also_per_thread < 2; also_per_thread++) {
+        gpubuf_stream doomed = new_stream(framework);
+        void *block = gpubuf_torch_malloc(BLOCK, 0, owner);
+        gpubuf_torch_record_stream(block, doomed);
+        gpubuf_torch_record_stream(block, also_per_thread ? PER_THREAD : doomed);
+        fill(block, 0xA, doomed);
+        gpubuf_torch_free(block, BLOCK, 0, owner);
+        destroy_stream(doomed);
+        if (also_per_thread) {
+            gpubuf_torch_empty_cache();
+            cr_assert_eq(counter(runtime, "device_reserved"), 0);
+        } else {
+            reuse_safely(block, owner);
+        }
+    }
+}
+
+/* Allocates, lets the test's thread take a turn, and then writes. */
+static void *use_own_stream(void *turns)
+{
     REQUIRE_OK(gpubuf_context_make_current(framework));
-    return filled_block(0xA, PER_THREAD);
+    void *block = gpubuf_torch_malloc(BLOCK, 0, PER_THREAD);
+    pthread_barrier_wait(turns);
+    pthread_barrier_wait(turns);
+    fill(block, 0xA, PER_THREAD);
+    return block;
 }
 
 TEST(hooks, the_per_thread_handle_is_another_stream_in_each_thread)
 {
     start();
-    pthread_t other;
-    void *block = NULL;
-    cr_assert_eq(pthread_create(&other, NULL, use_own_stream, NULL), 0);
-    pthread_join(other, &block);
-    gpubuf_torch_free(block, BLOCK, 0, PER_THREAD);
-    reuse_safely(block, PER_THREAD);
+    gpubuf_stream side = new_stream(framework);
+    pthread_barrier_t turns;
+    pthread_barrier_init(&turns, NULL, 2);
+    for (int recorded = 0; recorded < 2; recorded++) {
+        pthread_t other;
+        void *block = NULL;
+        cr_assert_eq(pthread_create(&other, NULL, use_own_stream, &turns), 0);
+        pthread_barrier_wait(&turns);
+        gpubuf_torch_free(gpubuf_torch_malloc(KIB, 0, PER_THREAD), KIB, 0, PER_THREAD);
+        pthread_barrier_wait(&turns);
+        pthread_join(other, &block);
+        if (recorded) {
+            gpubuf_torch_record_stream(block, side);
+        }
+        gpubuf_torch_free(block, BLOCK, 0, PER_THREAD);
+        reuse_safely(block, PER_THREAD);
+        gpubuf_torch_empty_cache();
+    }
+    pthread_barrier_destroy(&turns);
 }
 
 TEST(hooks, cupy_orders_on_the_stream_in_its_parameter)
