@@ -76,17 +76,19 @@ static gpubuf_status fix_for_consumer(loan *lent, gpubuf_context *context,
 {
     const bool foreign = (options->flags & GPUBUF_DLPACK_CONSUMER_STREAM) &&
                          lent->tensor.device.device_type == kDLCUDA;
+    /* Every per-thread stream synchronizes with the legacy one, which so stands for them all. */
+    const intptr_t stream = options->stream == STREAM_PER_THREAD ? STREAM_LEGACY : options->stream;
     gpubuf_status status =
-        foreign && options->stream != NO_ORDERING
+        foreign && stream != NO_ORDERING
             ? gpubuf_context_borrow(gpubuf_context_runtime(context), gpubuf_context_device(context),
-                                    (gpubuf_stream)options->stream, &lent->consumer)
+                                    (gpubuf_stream)stream, &lent->consumer)
             : gpubuf_context_copy(context, &lent->consumer);
     if (status == GPUBUF_OK) {
         status = gpubuf_buffer_fix(lent->view, lent->consumer,
                                    lent->read_only ? GPUBUF_READ : GPUBUF_READ_WRITE,
                                    &lent->tensor.data);
     }
-    if (status == GPUBUF_OK && foreign && options->stream != STREAM_LEGACY) {
+    if (status == GPUBUF_OK && foreign && stream != STREAM_LEGACY) {
         (void)gpubuf_context_release(lent->consumer);
         lent->consumer = NULL;
     }

@@ -31,8 +31,8 @@ typedef struct gpubuf_dlpack_options {
     const int64_t *shape; /**< Row-major, covering the buffer; NULL for one dimension. Copied. */
     /**
      * For GPUBUF_DLPACK_CONSUMER_STREAM, in DLPack's numbering: 1 is the legacy stream, 2 the
-     * per-thread one, more a stream's handle, and -1 asks for no ordering; 0 is refused. Such a
-     * stream may be gone before the tensor is, so for all but 1 the deleter blocks for the device.
+     * per-thread one, more a stream's handle, and -1 asks for no ordering; 0 is refused. For a
+     * handle or -1 the deleter blocks for the device, since the stream may be gone by then.
      */
     intptr_t stream;
 } gpubuf_dlpack_options;
