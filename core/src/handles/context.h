@@ -68,7 +68,9 @@ static inline void context_claim(gpubuf_context *context)
 /* In one comparison: live, of this process, not capturing, and not on the per-thread stream. */
 static inline bool context_is_plain(const gpubuf_context *context)
 {
-    return context && context->gate == CONTEXT_MAGIC + fork_generation;
+    /* Not `context->gate`: a handle of another kind lacks a context's alignment. */
+    return context && *(const uint32_t *)((const char *)context + offsetof(gpubuf_context, gate)) ==
+                          CONTEXT_MAGIC + fork_generation;
 }
 
 /* Live and of this process. */
