@@ -11,8 +11,8 @@ PATH=$venv/bin:$PATH
 
 report() {
     local status=$?
-    times >"$top/build-ci/times"
-    echo "== $step: exit status $status after $SECONDS s; CPU $(tail -n 1 "$top/build-ci/times")"
+    times >"$top/build-ci/$step.times"
+    echo "== $step: exit status $status after $SECONDS s; CPU $(tail -n 1 "$top/build-ci/$step.times")"
 }
 mkdir -p build-ci
 trap report EXIT
@@ -23,7 +23,9 @@ enter_build() {
     mkdir -p "build-ci/$1"
     cd "build-ci/$1"
     shift
-    [[ -f Makefile ]] || "$top/configure" --quiet --enable-werror NVCCFLAGS= "$@"
+    # Libtool starts faster under sh than under bash.
+    [[ -f Makefile ]] ||
+        CONFIG_SHELL=/bin/sh "$top/configure" --quiet --enable-werror NVCCFLAGS= "$@"
 }
 
 # Moves into the build of the README's commands, which several steps share.
