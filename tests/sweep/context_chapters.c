@@ -124,6 +124,9 @@ static void check_getters(const tour *self)
                 !gpubuf_buffer_is_read_only(x) &&
                 gpubuf_context_device(self->host) == GPUBUF_HOST && *gpubuf_version(),
             "a getter is wrong");
+    REQUIRE(gpubuf_set_last_error(GPUBUF_ERROR_BUSY, "ours") == GPUBUF_ERROR_BUSY &&
+                strcmp(gpubuf_last_error(), "ours") == 0,
+            "the last error was not set");
 }
 
 void tour_runtime(tour *self)
