@@ -120,14 +120,30 @@ TEST_ON(ALL_STACKS, sweep, every_allocation_may_fail)
     sweep_tour(stack, FAULT_HEAP, 1, false);
 }
 
-TEST_ON(DEFAULT_STACK, sweep, anything_may_fail_under_the_other_flows)
+static void sweep_under(flow_id flow, test_stack stack, fault_kind fault)
 {
-    for (flow_id flow = FLOW_sync; flow < FLOW_COUNT; flow++) {
-        test_stack stacked = *stack;
-        stacked.flow = flow;
-        sweep_tour(&stacked, FAULT_DRIVER, 1, false);
-        sweep_tour(&stacked, FAULT_HEAP, 1, false);
-    }
+    stack.flow = flow;
+    sweep_tour(&stack, fault, 1, false);
+}
+
+TEST_ON(DEFAULT_STACK, sweep, every_driver_call_may_fail_under_sync)
+{
+    sweep_under(FLOW_sync, *stack, FAULT_DRIVER);
+}
+
+TEST_ON(DEFAULT_STACK, sweep, every_allocation_may_fail_under_sync)
+{
+    sweep_under(FLOW_sync, *stack, FAULT_HEAP);
+}
+
+TEST_ON(DEFAULT_STACK, sweep, every_driver_call_may_fail_under_check)
+{
+    sweep_under(FLOW_check, *stack, FAULT_DRIVER);
+}
+
+TEST_ON(DEFAULT_STACK, sweep, every_allocation_may_fail_under_check)
+{
+    sweep_under(FLOW_check, *stack, FAULT_HEAP);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, anything_may_fail_with_four_peers)
