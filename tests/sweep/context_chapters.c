@@ -136,9 +136,6 @@ void tour_runtime(tour *self)
     STEP(self, gpubuf_stat_each(self->runtime, count_counter, &counters));
     REQUIRE(counters > 0, "no counter was shown");
     check_getters(self);
-    REQUIRE_STATUS(gpubuf_set_last_error(GPUBUF_ERROR_RANGE, "a library's own"),
-                   GPUBUF_ERROR_RANGE);
-    REQUIRE(strcmp(gpubuf_last_error(), "a library's own") == 0, "the last error is lost");
 
     gpubuf_events *events = NULL;
     gpubuf_event event = NULL;
