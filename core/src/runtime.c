@@ -1,9 +1,8 @@
 /* A runtime's life: opening, references, forks and closing. */
 #include "runtime.h"
 
-#include "base/error.h"
+#include "base/checks.h"
 #include "base/log.h"
-#include "common/try.h"
 #include "config/sources.h"
 #include "handles/handles.h"
 #include "loader/meter.h"
@@ -29,7 +28,7 @@ static gpubuf_status watch_for_forks(void)
     static atomic_bool watching;
     if (!atomic_load(&watching)) {
         if (pthread_atfork(NULL, NULL, after_fork_in_child) != 0) {
-            return fail_no_heap();
+            return fail_heap("a runtime");
         }
         atomic_store(&watching, true);
     }
@@ -153,7 +152,7 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
     gpubuf_runtime *runtime = calloc(1, sizeof *runtime);
     if (!runtime) {
         plan_free(plan);
-        return fail_no_heap();
+        return fail_heap("a runtime");
     }
     runtime->magic = RUNTIME_MAGIC;
     runtime->fork_generation = fork_generation;
@@ -174,6 +173,9 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
 
 gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
 {
+    if (!runtime) {
+        return GPUBUF_OK;
+    }
     TRY(runtime_check(runtime, __func__));
     if (atomic_exchange(&runtime->closed, true)) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the runtime is already closed", __func__);

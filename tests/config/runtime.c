@@ -214,7 +214,7 @@ TEST_AT_HOME(runtime, a_live_handle_keeps_it_working_and_it_closes_once)
     ASSERT_ERROR(gpubuf_close(runtime), GPUBUF_ERROR_INVALID, "already closed");
     ASSERT_OK(gpubuf_set_data(buffer, "x", 0, 1, 1));
     ASSERT_OK(gpubuf_buffer_release(buffer));
-    ASSERT_ERROR(gpubuf_close(NULL), GPUBUF_ERROR_INVALID, "NULL");
+    cr_assert_eq(gpubuf_close(NULL), GPUBUF_OK);
     ASSERT_ERROR(gpubuf_open(NULL, NULL, NULL), GPUBUF_ERROR_INVALID, "NULL");
 }
 

@@ -176,3 +176,24 @@ TEST_ON(GPU_STACKS, handover, waiting_covers_the_readers_of_a_copy_that_was_spil
     check_and_release(source, 5);
     close_scene(&s);
 }
+
+TEST_ON(MIRRORED_STACKS, handover, a_release_that_cannot_write_back_keeps_the_buffer)
+{
+    const scene s = open_scene(stack, NULL);
+    void *const block = new_block(s.on[0], WORDS * WORD);
+    gpubuf_context *writer_back = NULL;
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap(s.on[0], block, WORDS, WORD, NULL, &buffer));
+    action_fill(s.host, buffer, 6);
+
+    /* Wrapped device memory is written back on the thread's default context. */
+    ASSERT_OK(gpubuf_context_default(s.runtime, 0, &writer_back));
+    ASSERT_OK(gpubuf_context_begin_capture(writer_back));
+    REQUIRE_STATUS(gpubuf_buffer_release(buffer), GPUBUF_ERROR_CAPTURING);
+    ASSERT_OK(gpubuf_context_end_capture(writer_back));
+
+    check_and_release(buffer, 6);
+    require_block_holds(s.on[0], block, 6, WORDS);
+    ASSERT_OK(gpubuf_free(s.on[0], block));
+    close_scene(&s);
+}

@@ -1,7 +1,7 @@
 /* Allocations that are all freed together. */
 #include "base/arena.h"
 
-#include "base/error.h"
+#include "base/checks.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -16,7 +16,7 @@ void *arena_alloc(struct arena *arena, size_t bytes)
 {
     struct arena_piece *piece = calloc(1, sizeof *piece + bytes);
     if (!piece) {
-        fail_no_heap();
+        fail_heap("the settings");
         return NULL;
     }
     piece->previous = arena->last;

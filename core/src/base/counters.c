@@ -1,8 +1,7 @@
 /* Counters by name, gathered from the core's parts and from every plugin. */
 #include "base/arena.h"
-#include "base/error.h"
+#include "base/checks.h"
 #include "base/text.h"
-#include "common/try.h"
 #include "handles/handles.h"
 #include "loader/meter.h"
 #include "loader/stack.h"
@@ -144,5 +143,5 @@ gpubuf_status gpubuf_stat_each(gpubuf_runtime *runtime, gpubuf_stat_visitor *vis
         visit(user, at->name, at->value);
     }
     arena_free(&totals.arena);
-    return totals.incomplete ? fail_no_heap() : GPUBUF_OK;
+    return totals.incomplete ? fail_heap("the counters") : GPUBUF_OK;
 }

@@ -20,11 +20,6 @@ gpubuf_status fail(gpubuf_status status, const char *format, ...)
     return status;
 }
 
-gpubuf_status fail_no_heap(void)
-{
-    return fail(GPUBUF_ERROR_SYSTEM, "the C library's heap is out of memory");
-}
-
 const char *gpubuf_last_error(void)
 {
     return last_error;

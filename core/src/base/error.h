@@ -12,7 +12,4 @@ enum {
 __attribute__((cold, format(printf, 2, 3))) gpubuf_status fail(gpubuf_status status,
                                                                const char *format, ...);
 
-/* GPUBUF_ERROR_SYSTEM, for a failed malloc. */
-__attribute__((cold)) gpubuf_status fail_no_heap(void);
-
 #endif

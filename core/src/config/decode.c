@@ -1,7 +1,7 @@
 /* Turning a file's bytes into UTF-8 text whose lines end in a line feed. */
 #include "config/decode.h"
 
-#include "base/error.h"
+#include "base/checks.h"
 #include "base/text.h"
 
 #include <stdlib.h>
@@ -97,7 +97,7 @@ gpubuf_status decode_text(const char *file, const unsigned char *bytes, size_t s
 {
     char *text = calloc(2 * size + 1, 1);
     if (!text) {
-        return fail_no_heap();
+        return fail_heap("the configuration");
     }
     const char *problem = NULL;
     size_t length = 0;

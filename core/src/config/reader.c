@@ -4,10 +4,9 @@
  */
 #include "config/reader.h"
 
-#include "base/error.h"
+#include "base/checks.h"
 #include "base/text.h"
 #include "common/compiler.h"
-#include "common/try.h"
 #include "config/decode.h"
 
 #include <ini.h>
@@ -171,7 +170,7 @@ gpubuf_status reader_parse(struct entries *entries, const unsigned char *bytes, 
     const int result = ini_parse_stream(next_line, &reader, take_pair, &reader);
     free(text);
     if (reader.status == GPUBUF_OK && result != 0) {
-        return result < 0 ? fail_no_heap()
+        return result < 0 ? fail_heap("the configuration")
                           : fail(GPUBUF_ERROR_CONFIG, "%s: not an INI file", entries->file);
     }
     return reader.status;

@@ -1,7 +1,7 @@
 /* Finding the configuration file, and reading it and the overrides. */
 #include "config/sources.h"
 
-#include "base/error.h"
+#include "base/checks.h"
 #include "base/text.h"
 #include "config/reader.h"
 
@@ -35,7 +35,7 @@ static gpubuf_status read_open_file(struct entries *entries, int descriptor)
     const size_t capacity = (size_t)MAX_FILE_BYTES + 1;
     unsigned char *bytes = malloc(capacity);
     if (!bytes) {
-        return fail_no_heap();
+        return fail_heap("the configuration");
     }
     size_t size = 0;
     ssize_t got = 0;

@@ -1,9 +1,8 @@
 /* From a configuration to the plugins that it names, loaded and checked but not started. */
 #include "loader/plan.h"
 
-#include "base/error.h"
+#include "base/checks.h"
 #include "base/log.h"
-#include "common/try.h"
 #include "config/sources.h"
 #include "loader/find.h"
 
@@ -242,7 +241,7 @@ gpubuf_status plan_make(const char *path, const char *const *overrides, struct p
 {
     struct plan *plan = calloc(1, sizeof *plan);
     if (!plan) {
-        return fail_no_heap();
+        return fail_heap("the settings");
     }
     const gpubuf_status status = fill_plan(plan, path, overrides);
     if (status != GPUBUF_OK) {
