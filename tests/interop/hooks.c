@@ -148,8 +148,6 @@ TEST(hooks, a_reused_handle_is_another_stream)
 TEST(hooks, a_recorded_stream_may_die_once_the_block_is_freed)
 {
     start();
-    /* First, or the stand-in would make its legacy stream in the doomed one's place. */
-    gpubuf_torch_free(gpubuf_torch_malloc(KIB, 0, NULL), KIB, 0, NULL);
     gpubuf_stream owner = new_stream(framework);
     for (int also_per_thread = 0; also_per_thread < 2; also_per_thread++) {
         gpubuf_stream doomed = new_stream(framework);

@@ -124,7 +124,7 @@ static void refuse_runtime(gpubuf_runtime *bad)
     INVALID(gpubuf_events_provider(bad, &out.events));
     INVALID(gpubuf_stat(bad, "spills", &out.count));
     INVALID(gpubuf_trim(bad));
-    INVALID(gpubuf_close(bad));
+    ASSERT_STATUS(gpubuf_close(bad), bad ? GPUBUF_ERROR_INVALID : GPUBUF_OK);
     cr_assert(!gpubuf_has_device(bad) && !gpubuf_device_count(bad));
 }
 

@@ -118,6 +118,9 @@ static CUresult create_for_caller(CUstream *out, unsigned flags)
     CUcontext context = NULL;
     TRY(context_current(&context));
     REQUIRE(out && flags <= CU_STREAM_NON_BLOCKING, INVALID_VALUE);
+    /* Made later, it could take a destroyed stream's handle and hide a use of that. */
+    if (!context->legacy)
+        context->legacy = create(context, STREAM_LEGACY, 0);
     *out = create(context, STREAM_CREATED, flags)->handle;
     return CUDA_SUCCESS;
 }
