@@ -111,7 +111,7 @@ size_t arena_free_bytes(const arena *self)
 }
 
 /* With the arena's lock held. NULL if the C heap is full. */
-static heap *heap_for_new_lane(arena *self, size_t class)
+static heap *heap_for_new_lane(arena *self, size_t lane, size_t class)
 {
     heap *const shared = atomic_load(&self->shared[class]);
     if (shared && !self->lane_bytes) {
@@ -125,9 +125,7 @@ static heap *heap_for_new_lane(arena *self, size_t class)
                     class & CLASS_FOR_CPU);
     if (made) {
         self->heaps[self->heap_count++] = made;
-        if (!shared) {
-            atomic_store(&self->shared[class], made);
-        }
+        atomic_store(shared ? &self->own[lane][class] : &self->shared[class], made);
     }
     return made;
 }
@@ -138,7 +136,7 @@ static heap *first_heap(arena *self, size_t lane, size_t class)
     if (!atomic_load(route)) {
         word_lock_take(&self->lock);
         if (!atomic_load(route)) {
-            atomic_store(route, heap_for_new_lane(self, class));
+            atomic_store(route, heap_for_new_lane(self, lane, class));
         }
         word_lock_drop(&self->lock);
     }
@@ -148,17 +146,16 @@ static heap *first_heap(arena *self, size_t lane, size_t class)
 /* How much a lane's own heap may still grow. */
 static size_t lane_allowance(const arena *self, const heap *own, size_t class)
 {
-    size_t budget = self->lane_bytes;
-    size_t spent = heap_backed(own);
-    if (class & CLASS_LARGE) {
-        const heap *shared = atomic_load(&self->shared[class]);
-        budget = max_size(budget, heap_backed(shared) / LARGE_LANES_DIVISOR);
-        for (size_t lane = 0; lane < LANES; lane++) {
-            const heap *other = atomic_load(&self->routes[lane][class]);
-            spent += other && other != shared && other != own ? heap_backed(other) : 0;
-        }
+    const size_t alone = self->lane_bytes - min_size(self->lane_bytes, heap_backed(own));
+    if (!(class & CLASS_LARGE)) {
+        return alone;
     }
-    return budget > spent ? budget - spent : 0;
+    size_t together = heap_backed(atomic_load(&self->shared[class])) / LARGE_LANES_DIVISOR;
+    for (size_t lane = 0; lane < LANES; lane++) {
+        const heap *other = atomic_load(&self->own[lane][class]);
+        together -= other ? min_size(together, heap_backed(other)) : 0;
+    }
+    return max_size(alone, together);
 }
 
 static gpubuf_status take_from(heap *owner, const gpubuf_request *request, size_t size,

@@ -22,7 +22,7 @@ enum {
 typedef struct arena_settings {
     bool vmm;
     size_t chunk;      /* zero: by the limit */
-    size_t lane_bytes; /* the most that a lane's own heap of small blocks grows to */
+    size_t lane_bytes; /* what each of a lane's own heaps may grow to */
 } arena_settings;
 
 typedef struct arena {
@@ -34,6 +34,7 @@ typedef struct arena {
     _Alignas(UNSHARED_ALIGNMENT) word_lock lock; /* guards `heaps`; taken before any heap's */
     heap *heaps[MAX_HEAPS];
     size_t heap_count;
+    _Atomic(heap *) own[LANES][CLASSES];   /* a lane's own heap, even after its route has left it */
     atomic_uint overflows[LANES][CLASSES]; /* requests that a lane's own heap had no room for */
     source source;
 } arena;

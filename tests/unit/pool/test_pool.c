@@ -104,6 +104,31 @@ TEST(pool, streams_do_not_wait_for_each_other_while_there_is_room)
     rig_close();
 }
 
+TEST(pool, every_stream_has_a_whole_cache_of_large_blocks)
+{
+    rig_open((rig_settings){0});
+    for (int round = 0; round < 400; round++) {
+        const int stream = round % RIG_STREAMS;
+        rig_free(rig_alloc(stream, 60 * MIB), ON(stream));
+    }
+    cr_assert_eq(rig.stream_waits, 0);
+    rig_close();
+}
+
+TEST(pool, heaps_that_streams_have_left_still_count_against_the_others)
+{
+    rig_open((rig_settings){0});
+    rig_free(rig_alloc(A, 8 * GIB), ON(A));
+    for (int stream = B; stream < RIG_STREAMS; stream++) {
+        rig_free(rig_alloc(stream, GIB / 2), ON(stream));
+        for (int round = 0; round < 100; round++) {
+            rig_free(rig_alloc(stream, GIB), ON(stream));
+        }
+    }
+    cr_assert_eq(rig.peak, 8 * GIB + GIB / 2);
+    rig_close();
+}
+
 TEST(pool, streams_share_what_is_too_large_to_keep_apart)
 {
     rig_open((rig_settings){0});
