@@ -27,7 +27,6 @@ heap *heap_create(source *from, size_t range_bytes, bool defers)
         self->source = from;
         self->defers = defers;
         self->range_bytes = range_bytes;
-        self->least_piece = MAX_BLOCK_BYTES;
         self->deferred_end = &self->deferred;
         self->no_frontier = (block){.state = BLOCK_EDGE, .below = &self->no_frontier};
         self->frontier = &self->no_frontier;
@@ -114,7 +113,7 @@ block *heap_add_region(heap *self, block **list, region *added, const gpubuf_blo
         .access = upstream->access,
     };
     added->upstream = *upstream;
-    added->is_slab = list == &self->slabs;
+    added->is_slab = list != &self->ranges;
     added->edge = (block){.state = BLOCK_EDGE, .below = whole, .above = whole};
     block_push(list, &added->edge);
     return whole;

@@ -17,7 +17,7 @@ enum {
 };
 
 typedef struct region {
-    block edge; /* its `next` and `link` chain the heap's ranges, or its slabs */
+    block edge; /* its `next` and `link` chain the heap's ranges, slabs or scraps */
     gpubuf_block upstream;
     bool is_slab;
     bool inside_piece[]; /* of a range: whether a mapping runs across the start of each granule */
@@ -40,8 +40,8 @@ typedef struct heap {
     atomic_size_t backed; /* bytes that have memory behind them */
     size_t range_bytes;   /* how many addresses to reserve at a time */
     size_t peak_used;     /* as seen when it grew */
-    size_t least_piece;   /* no smaller block can be given back */
     block *holes, *ranges, *slabs;
+    block *scraps; /* slabs in lower bins than source_unit: they fill the last of a limit */
     block *deferred, **deferred_end; /* oldest first */
     size_t deferred_bytes;
     struct record_batch *batches;

@@ -98,13 +98,13 @@ static bool make_room(demand *asked, size_t cost, span kept)
     return !asked->awaited.count;
 }
 
-static gpubuf_status grow(const demand *asked, bool in_place, block **out)
+static gpubuf_status grow(const demand *asked, bool in_place, size_t cost, block **out)
 {
     if (!heap_stock_records(asked->target)) {
         return source_out_of_heap(&asked->pool->source);
     }
     if (!in_place) {
-        return slabs_add(asked->target, asked->size, out);
+        return slabs_add(asked->target, cost, out);
     }
     const window planned = ranges_plan(asked->target, asked->size);
     return planned.hole ? ranges_fill(asked->target, &planned, 0, out) : GPUBUF_ERROR_OUT_OF_MEMORY;
@@ -115,7 +115,7 @@ static gpubuf_status trade(demand *asked, bool in_place, size_t cost, span kept,
     if (!make_room(asked, cost, kept)) {
         return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
-    const gpubuf_status status = grow(asked, in_place, out);
+    const gpubuf_status status = grow(asked, in_place, cost, out);
     if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
         return status;
     }
@@ -125,7 +125,7 @@ static gpubuf_status trade(demand *asked, bool in_place, size_t cost, span kept,
     if (asked->awaited.count || atomic_load(&asked->pool->source.taken) == before) {
         return status;
     }
-    return grow(asked, in_place, out);
+    return grow(asked, in_place, cost, out);
 }
 
 /* With all locks held. */
@@ -154,8 +154,9 @@ static gpubuf_status attempt(demand *asked, block **out)
             return status;
         }
     }
-    /* A slab needs no addresses of ours, and is not rounded to a granule. */
-    return trade(asked, false, asked->size, (span){0}, out);
+    /* A slab needs no addresses of ours. One takes all that is left of a limit's last granule. */
+    const size_t rest = room < from->granule ? round_down(room, GPUBUF_ALIGNMENT) : 0;
+    return trade(asked, false, max_size(asked->size, rest), (span){0}, out);
 }
 
 static gpubuf_status refuse(const arena *pool, size_t bytes)

@@ -103,7 +103,6 @@ gpubuf_status ranges_add(heap *owner, size_t size)
     owner->frontier = heap_add_region(owner, &owner->ranges, range, &reservation);
     owner->frontier->state = BLOCK_HOLE;
     block_push(&owner->holes, owner->frontier);
-    owner->least_piece = min_size(owner->least_piece, from->granule);
     if (old_top) {
         heap_list(owner, old_top);
     }

@@ -30,20 +30,32 @@ static bool give_back_if_idle(heap *owner, block *freed, span part)
     return true;
 }
 
+static void release_block(heap *owner, block *freed, release_job *job)
+{
+    const span part = releasable_part(owner, freed, job);
+    const size_t bytes = span_size(part);
+    if (!bytes || (job->mode == RELEASE_IDLE && !give_back_if_idle(owner, freed, part))) {
+        return;
+    }
+    if (job->mode == RELEASE_AWAIT) {
+        block_export_fences(owner->source->services, freed, job->awaited);
+    }
+    job->wanted -= min_size(job->wanted, bytes);
+}
+
+/* Scraps have their own list so that the countless small free blocks are never visited. */
 void release_from(heap *owner, release_job *job)
 {
-    block *next = heap_first_free(owner, owner->least_piece);
-    while (next && job->wanted) {
+    for (const block *edge = owner->scraps; edge && job->wanted;) {
+        block *const first = edge->above;
+        edge = edge->next;
+        if (first->state == BLOCK_FREE && slabs_is_whole(first)) {
+            release_block(owner, first, job);
+        }
+    }
+    for (block *next = heap_first_free(owner, source_unit(owner->source)); next && job->wanted;) {
         block *const freed = next;
         next = heap_next_free(owner, freed);
-        const span part = releasable_part(owner, freed, job);
-        const size_t bytes = span_size(part);
-        if (!bytes || (job->mode == RELEASE_IDLE && !give_back_if_idle(owner, freed, part))) {
-            continue;
-        }
-        if (job->mode == RELEASE_AWAIT) {
-            block_export_fences(owner->source->services, freed, job->awaited);
-        }
-        job->wanted -= min_size(job->wanted, bytes);
+        release_block(owner, freed, job);
     }
 }

@@ -20,8 +20,9 @@ gpubuf_status slabs_add(heap *owner, size_t bytes, block **out)
         return status;
     }
     heap_count_growth(owner, bytes);
-    owner->least_piece = min_size(owner->least_piece, bytes);
-    block *const whole = heap_add_region(owner, &owner->slabs, slab, &upstream);
+    const bool is_scrap = bin_of(bytes) < bin_of(source_unit(owner->source));
+    block *const whole =
+        heap_add_region(owner, is_scrap ? &owner->scraps : &owner->slabs, slab, &upstream);
     block_add_fences(services, whole, gpubuf_fences(&pending), pending.count);
     services->fences_clear(&pending);
     *out = heap_insert(owner, whole);
@@ -45,11 +46,17 @@ void slabs_remove(heap *owner, block *freed)
     give_back(owner, slab);
 }
 
-void slabs_destroy(heap *owner)
+static void give_back_all(heap *owner, block **list)
 {
-    while (owner->slabs) {
-        region *const slab = region_of_edge(owner->slabs);
-        owner->slabs = slab->edge.next;
+    while (*list) {
+        region *const slab = region_of_edge(*list);
+        *list = slab->edge.next;
         give_back(owner, slab);
     }
+}
+
+void slabs_destroy(heap *owner)
+{
+    give_back_all(owner, &owner->slabs);
+    give_back_all(owner, &owner->scraps);
 }

@@ -19,6 +19,12 @@ typedef struct source {
     atomic_uint_least64_t grows, releases, pressures, waits;
 } source;
 
+/* The least that is taken or given back at a time, while the limit leaves room for it. */
+static inline size_t source_unit(const source *self)
+{
+    return self->granule ? self->granule : self->slab_unit;
+}
+
 /* What the limit still allows. */
 static inline size_t source_room(const source *self)
 {

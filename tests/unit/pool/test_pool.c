@@ -242,6 +242,24 @@ TEST(pool, a_limit_that_is_no_multiple_of_the_granule_can_be_filled)
     }
 }
 
+TEST(pool, the_last_of_a_limit_is_one_slab_that_can_be_given_back)
+{
+    gpubuf_block blocks[256];
+    rig_open((rig_settings){.limit = 301 * MIB});
+    rig_alloc(A, 300 * MIB);
+    const size_t grows = rig.grows;
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        blocks[i] = rig_alloc(A, MIB / COUNT_OF(blocks));
+    }
+    cr_assert_eq(rig.grows, grows + 1);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        rig_free(blocks[i], ON(A));
+    }
+    rig_trim();
+    cr_assert_eq(rig.taken, 300 * MIB);
+    rig_close();
+}
+
 TEST(pool, running_out_of_addresses_is_not_fatal)
 {
     rig_open((rig_settings){.address_bytes = 100 * MIB});

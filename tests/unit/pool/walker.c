@@ -79,6 +79,7 @@ static void walk_heap(const heap *owner)
     census seen = {0};
     walk_regions(owner, owner->ranges, &seen);
     walk_regions(owner, owner->slabs, &seen);
+    walk_regions(owner, owner->scraps, &seen);
     REQUIRE(count_bins(owner) + (heap_top(owner) != NULL) == seen.blocks[BLOCK_FREE] &&
                 count_list(owner->holes, BLOCK_HOLE) == seen.blocks[BLOCK_HOLE] &&
                 count_list(owner->deferred, BLOCK_DEFERRED) == seen.blocks[BLOCK_DEFERRED],
