@@ -65,6 +65,8 @@ gpubuf_status arena_create(const gpubuf_services *services, int place,
     from->place = place;
     from->limit = services->limit(services, place);
     from->capacity = from->limit == SIZE_MAX && info.total_bytes ? info.total_bytes : from->limit;
+    from->is_system_memory = place == GPUBUF_HOST || !settings->has_gpu;
+    from->trusted = info.total_bytes ? info.total_bytes : SIZE_MAX;
     choose_units(from, &info, settings);
     /* A small budget has no room for partly used heaps: one serves every size and lane. */
     if (from->slab_unit == SLAB_UNIT) {

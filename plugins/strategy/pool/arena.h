@@ -21,6 +21,7 @@ enum {
 
 typedef struct arena_settings {
     bool vmm;
+    bool has_gpu;
     size_t chunk;      /* zero: by the limit */
     size_t lane_bytes; /* what each of a lane's own heaps may grow to */
 } arena_settings;

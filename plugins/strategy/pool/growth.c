@@ -15,6 +15,13 @@ enum {
 #define MAX_SLAB_STEP (64 * MIB)
 #define LEAST_IDLE_SLAB_ALLOWANCE (64 * MIB)
 
+/* A mapping that fails takes all that the device has left first, from other programs too. */
+static bool is_bound_to_fail(const source *from, size_t cost)
+{
+    return atomic_load(&from->taken) + cost > atomic_load(&from->trusted) &&
+           cost > source_upstream_room(from);
+}
+
 static gpubuf_status grow_in_place(heap *owner, size_t size, size_t allowed, block **out)
 {
     window planned = ranges_plan(owner, size);
@@ -25,12 +32,16 @@ static gpubuf_status grow_in_place(heap *owner, size_t size, size_t allowed, blo
         }
         planned = ranges_plan(owner, size);
     }
-    if (!planned.hole || planned.cost > allowed) {
+    if (!planned.hole || planned.cost > allowed || is_bound_to_fail(owner->source, planned.cost)) {
         return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
     const size_t step = min_size(heap_backed(owner) / RANGE_STEP_DIVISOR, owner->source->chunk);
     const size_t bytes = min_size(max_size(planned.cost, step), allowed);
-    return ranges_fill(owner, &planned, bytes - planned.cost, out);
+    const gpubuf_status status = ranges_fill(owner, &planned, bytes - planned.cost, out);
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
+        atomic_store(&owner->source->trusted, 0);
+    }
+    return status;
 }
 
 /* Slabs cannot merge, so ever larger requests would leave a trail of slabs too small for them. */

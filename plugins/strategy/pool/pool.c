@@ -176,6 +176,7 @@ static gpubuf_status pool_init(const gpubuf_services *services, void **out)
     self->place_count = place_count;
     self->settings = (arena_settings){
         .vmm = services->option(services, "vmm")->number,
+        .has_gpu = info.kind != GPUBUF_MEMORY_HOST,
         .chunk = chunk->keyword < 0 ? max_size(chunk->number, 1) : 0,
         .lane_bytes = services->option(services, "context_cache")->number,
     };

@@ -71,22 +71,13 @@ static block *best_of_any_heap(const arena *pool, size_t size)
     return best;
 }
 
-/* What the upstream has left, which is less than the limit allows if others use the device. */
-static size_t upstream_room(const source *from)
-{
-    gpubuf_place_info info = {.size = sizeof info};
-    const gpubuf_status status =
-        GPUBUF_STRATEGY_CALL(from->services->strategy, describe_place, from->place, &info);
-    return status == GPUBUF_OK ? info.free_bytes : SIZE_MAX;
-}
-
 /* Whether there is now room for `cost` new bytes, as far as can be told. */
 static bool make_room(demand *asked, size_t cost, span kept)
 {
     const source *from = &asked->pool->source;
     size_t room = source_room(from);
     if (cost <= room) {
-        room = upstream_room(from);
+        room = source_upstream_room(from);
     }
     if (cost <= room) {
         return true;

@@ -15,7 +15,9 @@ typedef struct source {
     size_t granule;  /* of map and unmap; zero where memory comes in slabs */
     size_t chunk;    /* the largest piece to map, a multiple of `granule` */
     size_t slab_unit;
-    atomic_size_t taken; /* bytes of the upstream's */
+    bool is_system_memory; /* which gives more than it calls free: caches yield, pages come late */
+    atomic_size_t trusted; /* growth past so many bytes first asks what the upstream has left */
+    atomic_size_t taken;   /* bytes of the upstream's */
     atomic_uint_least64_t grows, releases, pressures, waits;
 } source;
 
@@ -30,6 +32,16 @@ static inline size_t source_room(const source *self)
 {
     const size_t taken = atomic_load_explicit(&self->taken, memory_order_relaxed);
     return taken < self->limit ? self->limit - taken : 0;
+}
+
+/* What the upstream has left, which is less than the limit allows if others use the device. */
+static inline size_t source_upstream_room(const source *self)
+{
+    gpubuf_place_info info = {.size = sizeof info};
+    const bool is_known =
+        !self->is_system_memory && GPUBUF_STRATEGY_CALL(self->services->strategy, describe_place,
+                                                        self->place, &info) == GPUBUF_OK;
+    return is_known ? info.free_bytes : SIZE_MAX;
 }
 
 static inline gpubuf_status source_out_of_heap(const source *self)

@@ -54,6 +54,7 @@ static gpubuf_status add_pieces(char *address, size_t bytes, size_t piece_bytes)
     REQUIRE(!chosen.limit || rig.taken + bytes <= chosen.limit,
             "the pool asked for more than its limit");
     if (rig.taken + others_bytes + bytes > chosen.device_bytes) {
+        rig.refusals++;
         return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
     const size_t at = piece_from(address);
@@ -148,7 +149,7 @@ static void upstream_unreserve(void *self, const gpubuf_block *reservation)
 static gpubuf_status upstream_describe(void *self, gpubuf_strategy_info *info)
 {
     (void)self;
-    info->kind = GPUBUF_MEMORY_MIRRORED;
+    info->kind = chosen.no_gpu ? GPUBUF_MEMORY_HOST : GPUBUF_MEMORY_MIRRORED;
     info->device_count = 1;
     return GPUBUF_OK;
 }
@@ -157,8 +158,9 @@ static gpubuf_status upstream_describe_place(void *self, int place, gpubuf_place
 {
     (void)self, (void)place;
     info->total_bytes = chosen.device_bytes;
-    info->free_bytes =
-        chosen.device_bytes - min_size(chosen.device_bytes, rig.taken + others_bytes);
+    info->free_bytes = chosen.no_gpu ? 0
+                                     : chosen.device_bytes -
+                                           min_size(chosen.device_bytes, rig.taken + others_bytes);
     info->granularity = chosen.slabs ? 0 : GRANULE;
     return GPUBUF_OK;
 }

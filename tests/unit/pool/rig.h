@@ -14,6 +14,7 @@ enum {
 
 typedef struct rig_settings {
     bool slabs;
+    bool no_gpu;          /* ordinary memory, of which none is ever said to be free */
     size_t limit;         /* zero: none */
     size_t device_bytes;  /* zero: 16 GiB */
     size_t address_bytes; /* the most that can be reserved in all; zero: any */
@@ -21,7 +22,7 @@ typedef struct rig_settings {
 
 typedef struct rig_counts {
     size_t taken, peak; /* bytes */
-    size_t grows, releases, reserves, polls, host_waits, stream_waits;
+    size_t grows, refusals, releases, reserves, polls, host_waits, stream_waits;
 } rig_counts;
 
 extern rig_counts rig;

@@ -230,6 +230,29 @@ TEST(pool, memory_that_another_program_took_is_made_up_for)
     rig_close();
 }
 
+TEST(pool, a_full_device_is_not_asked_again_and_again)
+{
+    gpubuf_block refused;
+    rig_open((rig_settings){.device_bytes = 1024 * MIB});
+    cr_assert_eq(rig_try_alloc(A, 1026 * MIB, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
+    cr_assert_eq(rig.refusals, 0);
+    rig_take_memory(600 * MIB);
+    for (int i = 0; i < 10; i++) {
+        cr_assert_eq(rig_try_alloc(A, 500 * MIB, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
+    }
+    cr_assert_eq(rig.refusals, 1);
+    rig_take_memory(0);
+    rig_alloc(A, 1024 * MIB);
+    rig_close();
+}
+
+TEST(pool, the_system_is_asked_even_when_it_calls_nothing_free)
+{
+    rig_open((rig_settings){.no_gpu = true, .limit = 301 * MIB});
+    rig_alloc(A, 301 * MIB);
+    rig_close();
+}
+
 TEST(pool, a_limit_that_is_no_multiple_of_the_granule_can_be_filled)
 {
     static const size_t limits[] = {1000 * (size_t)GPUBUF_ALIGNMENT, 3 * MIB, 33 * MIB, 301 * MIB};
