@@ -53,7 +53,7 @@ block *deferred_find(heap *owner, size_t size)
     }
     release_done(owner);
     block *const found = heap_find(owner, size);
-    if (found) {
+    if (found && !heap_is_too_wide(owner, found, size)) {
         return found;
     }
     /* Two of the request's size may be in flight while the CPU fills a third. */

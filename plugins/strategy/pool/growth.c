@@ -12,7 +12,6 @@ enum {
     SLAB_STEP_DIVISOR = 16,
 };
 
-#define MAX_SLAB_STEP (64 * MIB)
 #define LEAST_IDLE_SLAB_ALLOWANCE (64 * MIB)
 
 /* A mapping that fails takes all that the device has left first, from other programs too. */
@@ -73,10 +72,10 @@ gpubuf_status growth_obtain(heap *owner, size_t size, size_t allowed, block **ou
         return source_out_of_heap(owner->source);
     }
     *out = heap_search(owner, size, SEARCH_PATIENCE);
-    if (!*out) {
+    if (!*out || heap_is_too_wide(owner, *out, size)) {
         *out = deferred_find(owner, size);
     }
-    if (*out) {
+    if (*out && !heap_is_too_wide(owner, *out, size)) {
         return GPUBUF_OK;
     }
     allowed = min_size(allowed, source_room(owner->source));

@@ -26,6 +26,7 @@ heap *heap_create(source *from, size_t range_bytes, bool defers)
     if (self) {
         self->source = from;
         self->defers = defers;
+        self->widest_split = from->granule ? SIZE_MAX : 2 * MAX_SLAB_STEP;
         self->range_bytes = range_bytes;
         self->deferred_end = &self->deferred;
         self->no_frontier = (block){.state = BLOCK_EDGE, .below = &self->no_frontier};

@@ -13,8 +13,11 @@
 
 enum {
     /* Processors fetch cache lines in pairs. */
-    UNSHARED_ALIGNMENT = 2 * CACHE_LINE
+    UNSHARED_ALIGNMENT = 2 * CACHE_LINE,
+    MOST_SLAB_PER_BYTE = 64, /* see heap_is_too_wide */
 };
+
+#define MAX_SLAB_STEP (64 * MIB)
 
 typedef struct region {
     block edge; /* its `next` and `link` chain the heap's ranges, slabs or scraps */
@@ -27,7 +30,8 @@ typedef struct heap {
     _Alignas(UNSHARED_ALIGNMENT) word_lock lock; /* guards every field that changes but `backed` */
     bool defers; /* its blocks are for the CPU, which would have to wait for their fences */
     size_t free_bytes;
-    block *spare; /* unused records: BLOCK_USED, with no other_fences */
+    size_t widest_split; /* a free block up to this size may serve any request */
+    block *spare;        /* unused records: BLOCK_USED, with no other_fences */
     /*
      * The hole that ends the newest range. The free block below it, the top, is in no bin and is
      * used last. So where blocks land does not depend on how much is mapped, and a program that
@@ -153,6 +157,12 @@ static FAST_PATH block *heap_find(const heap *self, size_t size)
     }
     found = heap_top(self);
     return found && found->size >= size ? found : NULL;
+}
+
+/* One live block keeps its whole slab, so a far smaller one had better have a new slab. */
+static FAST_PATH bool heap_is_too_wide(const heap *self, const block *found, size_t size)
+{
+    return found->size > self->widest_split && found->size / MOST_SLAB_PER_BYTE > size;
 }
 
 /* Makes a used block of the start of a free one. It needs a spare record, and ignores fences. */

@@ -75,7 +75,8 @@ static gpubuf_status pool_alloc(void *self, const gpubuf_request *request, gpubu
         return alloc_in_general(self, request, out, pending);
     }
     block *const found = heap_find(first, size);
-    if (UNLIKELY(!found || found->other_fences.count || !first->spare)) {
+    if (UNLIKELY(!found || found->other_fences.count || !first->spare ||
+                 heap_is_too_wide(first, found, size))) {
         word_lock_drop(&first->lock);
         return alloc_in_general(self, request, out, pending);
     }

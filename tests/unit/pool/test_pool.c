@@ -326,6 +326,28 @@ TEST(pool, a_slab_is_barely_larger_than_its_block)
     rig_close();
 }
 
+TEST(pool, a_lasting_block_does_not_keep_a_huge_slab)
+{
+    rig_open((rig_settings){.slabs = true, .limit = 6 * GIB});
+    rig_free(rig_alloc(A, 5 * GIB), ON(A));
+    rig_alloc(A, 2 * MIB);
+    rig_alloc(A, 50 * MIB);
+    rig_free(rig_alloc(A, 5 * GIB), ON(A));
+    rig_alloc(A, 5 * GIB + GIB / 2);
+    rig_close();
+}
+
+TEST(pool, pending_memory_stays_bounded_beside_a_huge_idle_slab)
+{
+    rig_open((rig_settings){.slabs = true});
+    rig_free(rig_alloc(RIG_CPU, 2 * GIB), 0);
+    for (int i = 0; i < 200; i++) {
+        rig_free(rig_alloc(RIG_CPU, 8 * MIB), ON(A));
+    }
+    cr_assert_leq(rig.peak, 2 * GIB + 128 * MIB);
+    rig_close();
+}
+
 TEST(pool, ever_larger_requests_leave_it_bounded)
 {
     for (int slabs = 0; slabs < 2; slabs++) {
