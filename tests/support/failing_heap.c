@@ -34,6 +34,7 @@ enum {
 };
 
 static atomic_bool watching; /* from the first arming on */
+static atomic_bool exhausted;
 static atomic_uint_fast64_t countdown;
 static const char *_Atomic failed;
 static atomic_size_t mapped_bytes;
@@ -48,6 +49,12 @@ void heap_fail(uint64_t nth)
     watching = true;
     failed = NULL;
     countdown = nth;
+}
+
+void heap_exhaust(bool on)
+{
+    watching = true;
+    exhausted = on;
 }
 
 const char *heap_failed(void)
@@ -89,7 +96,7 @@ EARLY static bool is_gpubuf(const void *caller)
 
 EARLY static bool must_fail(bool ours, const char *function)
 {
-    if (!ours || countdown == 0 || --countdown > 0) {
+    if (!ours || (!exhausted && (countdown == 0 || --countdown > 0))) {
         return false;
     }
     failed = function;

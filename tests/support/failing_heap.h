@@ -3,6 +3,7 @@
 #ifndef TESTS_SUPPORT_FAILING_HEAP_H
 #define TESTS_SUPPORT_FAILING_HEAP_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,6 +14,8 @@ typedef struct {
 
 /* The nth allocation from now fails once; 1 is the next, and 0 disarms. */
 void heap_fail(uint64_t nth);
+/* While on, every allocation fails. */
+void heap_exhaust(bool on);
 /* The name of the function that was failed since arming, or NULL. */
 const char *heap_failed(void);
 heap_holdings heap_held(void);

@@ -142,11 +142,23 @@ TEST(pool, streams_share_what_is_too_large_to_keep_apart)
 
 TEST(pool, a_fence_that_the_user_follows_is_folded_into_its_own)
 {
-    rig_open((rig_settings){0});
-    rig_free(rig_alloc(A, 40 * MIB), ON(A) | ON(B));
-    rig_alloc(A, 10 * MIB);
-    const block *used = rig_alloc(A, 10 * MIB).cookie;
-    cr_assert_eq(used->above->other_fences.count, 0);
+    for (int user = A; user <= B; user++) {
+        rig_open((rig_settings){0});
+        rig_free(rig_alloc(user, 40 * MIB), ON(A) | ON(B));
+        rig_alloc(user, 10 * MIB);
+        const block *used = rig_alloc(user, 10 * MIB).cookie;
+        cr_assert_eq(used->above->other_fences.count, 0);
+        rig_close();
+    }
+}
+
+TEST(pool, a_free_forgets_the_fence_that_the_block_was_taken_behind)
+{
+    rig_open((rig_settings){.limit = 8 * MIB});
+    rig_free(rig_alloc(A, 8 * MIB), ON(B));
+    rig_free(rig_alloc(A, 8 * MIB), ON(A) | ON(C));
+    rig_alloc(C, 8 * MIB);
+    cr_assert_eq(rig.stream_waits, 2); /* A for B, then C for A alone */
     rig_close();
 }
 
