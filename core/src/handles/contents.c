@@ -12,6 +12,7 @@ static FAST_PATH void copy_rows(const gpubuf_move *move, size_t bytes)
     const size_t to_pitch = move->to_pitch;
     const size_t from_pitch = move->from_pitch;
     for (size_t row = 0, rows = move->rows; row < rows; row++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): NULL only with no bytes. */
         memmove(to + row * to_pitch, from + row * from_pitch, bytes);
     }
 }

@@ -45,7 +45,8 @@ bool copy_is_held(const struct copy *copy, const gpubuf_task *except)
 static void add_resident(struct flow *flow, const struct copy *copy, size_t added, size_t removed)
 {
     struct device *const device = &flow->devices[copy->place];
-    const size_t resident = device->resident += added - removed;
+    const size_t change = added - removed;
+    const size_t resident = atomic_fetch_add(&device->resident, change) + change;
     device->turnover++;
     tell(flow,
          (gpubuf_note){.kind = GPUBUF_NOTE_RESIDENT, .place = copy->place, .bytes = resident});
