@@ -197,3 +197,22 @@ TEST_ON(MIRRORED_STACKS, handover, a_release_that_cannot_write_back_keeps_the_bu
     ASSERT_OK(gpubuf_free(s.on[0], block));
     close_scene(&s);
 }
+
+TEST_ON(MIRRORED_STACKS, handover, an_address_is_brought_up_to_date_after_the_last_open_write)
+{
+    const scene s = open_scene(stack, NULL);
+    gpubuf_buffer *const buffer = new_filled(s.host, 1);
+    gpubuf_operand operands[] = {gpubuf_writes(buffer), gpubuf_updates(buffer)};
+    gpubuf_action *outer = NULL;
+    void *address = NULL;
+    ASSERT_OK(gpubuf_buffer_fix(buffer, s.host, GPUBUF_READ_WRITE, &address));
+    ASSERT_OK(gpubuf_prepare_action(s.on[0], operands, 2, &outer));
+    action_fill(s.on[0], buffer, 2);
+    kernel_fill(s.on[0], operands[0].pointer, 3, WORDS);
+    ASSERT_OK(gpubuf_register_action(outer));
+    ASSERT_OK(gpubuf_wait_till_finished(buffer));
+    cr_assert_eq(((const uint32_t *)address)[WORDS - 1], 3);
+    cr_assert_eq(counter(s.runtime, "bytes_to_host"), WORDS * WORD);
+    check_and_release(buffer, 3);
+    close_scene(&s);
+}

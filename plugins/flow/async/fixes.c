@@ -84,10 +84,21 @@ bool fixes_let_lane_write(const struct hold *hold)
     return false;
 }
 
+/* Such a write could race with the transfer, and its register would take that as followed. */
+static bool is_still_being_written(const struct fix *fix)
+{
+    for (const struct hold *hold = fix->copy->buffer->holds; hold; hold = hold->next) {
+        if (hold->started && (hold->mode & GPUBUF_WRITE) && writes_elsewhere(fix, hold)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 gpubuf_status fixes_write_through(struct mover *mover, const struct hold *hold)
 {
     for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
-        if (writes_elsewhere(fix, hold)) {
+        if (writes_elsewhere(fix, hold) && !is_still_being_written(fix)) {
             TRY(transfer_fetch(mover, fix->copy, &fix->region));
         }
     }
