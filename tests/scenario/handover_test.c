@@ -216,3 +216,25 @@ TEST_ON(MIRRORED_STACKS, handover, an_address_is_brought_up_to_date_after_the_la
     check_and_release(buffer, 3);
     close_scene(&s);
 }
+
+TEST_ON(MIRRORED_STACKS, handover, bytes_arrive_when_peer_access_fails_only_once)
+{
+    if (!standin() || !use_devices(2, true)) {
+        cr_skip_test("only the stand-in can fail a call");
+    }
+    for (uint64_t nth = 1; nth <= 3; nth++) {
+        const scene s = open_scene(stack, NULL);
+        gpubuf_context *const other = new_context(s.runtime, 1);
+        gpubuf_buffer *const source = new_filled(s.on[0], 8);
+        gpubuf_buffer *const target = new_words(s.runtime, WORDS);
+        gpubuf_operand operand = gpubuf_reads(source);
+        standin()->fail_named_call("cuDeviceCanAccessPeer", nth);
+        ASSERT_OK(gpubuf_prefetch(other, &operand, 1));
+        standin()->fail_call(0);
+        action_copy(other, target, source);
+        check_and_release(target, 8);
+        check_and_release(source, 8);
+        ASSERT_OK(gpubuf_context_release(other));
+        close_scene(&s);
+    }
+}

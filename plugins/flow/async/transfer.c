@@ -152,17 +152,18 @@ enum nearness {
     NEARNESSES
 };
 
-static enum nearness nearness_of(const struct flow *flow, int from, int to)
+/* The last way takes every other device, since can_peer may change its answer in between. */
+static bool is_reached(const struct flow *flow, int from, int to, enum nearness nearness)
 {
     if (from == to) {
-        return SAME_DEVICE;
+        return nearness == SAME_DEVICE;
     }
     if (from == GPUBUF_HOST || to == GPUBUF_HOST) {
-        return OVER_THE_LINK;
+        return nearness == OVER_THE_LINK;
     }
-    return flow->strategy->ops.can_peer && GPUBUF_STRATEGY_CALL(flow->strategy, can_peer, to, from)
-               ? FROM_A_PEER
-               : THROUGH_THE_HOST;
+    return nearness == THROUGH_THE_HOST ||
+           (nearness == FROM_A_PEER && flow->strategy->ops.can_peer &&
+            GPUBUF_STRATEGY_CALL(flow->strategy, can_peer, to, from));
 }
 
 static gpubuf_status fetch_from(struct mover *mover, struct copy *source, struct copy *target,
@@ -189,7 +190,7 @@ static gpubuf_status fetch_missing(struct mover *mover, struct copy *target,
         for (struct copy *source = target->buffer->copies;
              source && missing->count && status == GPUBUF_OK; source = source->next) {
             if (source == target || !region_spans_overlap(&source->extent, region) ||
-                nearness_of(mover->flow, source->place, target->place) != nearness) {
+                !is_reached(mover->flow, source->place, target->place, nearness)) {
                 continue;
             }
             taken.count = 0;
