@@ -88,9 +88,8 @@ static void free_device(const setting *here)
 static void spill(const setting *here)
 {
     void *all = NULL;
-    if (gpubuf_malloc(here->scene.on[0], 2 * MIB, &all) == GPUBUF_OK) {
-        REQUIRE_OK(gpubuf_free(here->scene.on[0], all));
-    }
+    REQUIRE_OK(gpubuf_malloc(here->scene.on[0], 2 * MIB, &all));
+    REQUIRE_OK(gpubuf_free(here->scene.on[0], all));
     read_back(here);
 }
 

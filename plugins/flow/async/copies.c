@@ -27,7 +27,7 @@ bool copy_serves(const struct copy *copy, const gpubuf_region *region)
 bool copy_is_fixed(const struct copy *copy)
 {
     const struct fix *fix = copy->buffer->fixes;
-    while (fix && fix->copy != copy) {
+    while (fix && (fix->copy != copy || fix->undone)) { /* a spill first retires what is undone */
         fix = fix->next;
     }
     return fix != NULL;

@@ -189,7 +189,6 @@ static gpubuf_status free_overlapping(struct flow *flow, struct lane *lane, stru
                                       const gpubuf_region *region, bool *freed)
 {
     const int device = lane->shown->place;
-    TRY(publish_backlog(flow, buffer));
     for (const struct copy *copy = buffer->copies; copy; copy = copy->next) {
         if (is_named(copy, device, region) && !may_go(copy)) {
             return flow->services->fail(GPUBUF_ERROR_BUSY,
