@@ -238,3 +238,29 @@ TEST_ON(MIRRORED_STACKS, handover, bytes_arrive_when_peer_access_fails_only_once
         close_scene(&s);
     }
 }
+
+TEST_ON(MIRRORED_STACKS, handover, bringing_an_address_up_to_date_spares_an_open_host_write)
+{
+    const scene s = open_scene(stack, NULL);
+    gpubuf_buffer *const buffer = new_filled(s.host, 1);
+    gpubuf_buffer *const first = new_view(buffer, 0, WORDS / 2);
+    gpubuf_buffer *const second = new_view(buffer, WORDS / 2, WORDS / 2);
+    gpubuf_operand on_device = gpubuf_writes(second);
+    gpubuf_operand on_host = gpubuf_writes(first);
+    gpubuf_action *device_action = NULL;
+    gpubuf_action *host_action = NULL;
+    ASSERT_OK(gpubuf_buffer_fix(buffer, s.host, GPUBUF_READ_WRITE, NULL));
+    ASSERT_OK(gpubuf_prepare_action(s.on[0], &on_device, 1, &device_action));
+    kernel_fill(s.on[0], on_device.pointer, 2, WORDS / 2);
+    action_fill(s.on[1], first, 3); /* stays stale on the host while the other is open */
+
+    ASSERT_OK(gpubuf_prepare_action(s.host, &on_host, 1, &host_action));
+    kernel_fill(s.host, on_host.pointer, 4, WORDS / 2);
+    ASSERT_OK(gpubuf_register_action(device_action));
+    ASSERT_OK(gpubuf_wait_till_finished(buffer));
+    ASSERT_OK(gpubuf_register_action(host_action));
+    check_and_release(first, 4);
+    check_and_release(second, 2);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    close_scene(&s);
+}

@@ -84,11 +84,12 @@ bool fixes_let_lane_write(const struct hold *hold)
     return false;
 }
 
-/* Such a write could race with the transfer, and its register would take that as followed. */
+/* A transfer would race with such a write, be it to the source or to the fixed copy itself. */
 static bool is_still_being_written(const struct fix *fix)
 {
     for (const struct hold *hold = fix->copy->buffer->holds; hold; hold = hold->next) {
-        if (hold->started && (hold->mode & GPUBUF_WRITE) && writes_elsewhere(fix, hold)) {
+        if (hold->started && (hold->mode & GPUBUF_WRITE) &&
+            region_overlaps(&fix->region, &hold->region)) {
             return true;
         }
     }

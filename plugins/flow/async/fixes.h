@@ -20,7 +20,7 @@ void fixes_mark_streams(const struct flow *flow, struct tracked *buffer,
 /* Whether the hold's lane has a writable address of the hold's bytes. */
 bool fixes_let_lane_write(const struct hold *hold);
 
-/* After the last open write is published: brings it to the writable addresses of other copies. */
+/* After a write: brings it to other copies' writable addresses, unless another write is open. */
 gpubuf_status fixes_write_through(struct mover *mover, const struct hold *hold);
 
 /* Publishes the last writes of undone fixes, and frees them. False if the heap is full. */
