@@ -16,7 +16,7 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_MAKEFLAGS = --no-print-directory
 
-AM_CPPFLAGS = -D_GNU_SOURCE -DGPUBUF_SYSCONFDIR='"$(sysconfdir)"' \
+AM_CPPFLAGS = -D_GNU_SOURCE $(ASSERTION_FLAGS) -DGPUBUF_SYSCONFDIR='"$(sysconfdir)"' \
 	-DTOP_SRCDIR='"$(abs_top_srcdir)"' -DTOP_BUILDDIR='"$(abs_top_builddir)"' \
 	-I$(top_srcdir)/core/include -I$(top_srcdir)/core/src -I$(top_srcdir) \
 	$(INIH_CFLAGS) $(ZLIB_CFLAGS) $(CUDA_CPPFLAGS) $(TEST_CFLAGS) $(OPENBLAS_CFLAGS) $(MPI_CFLAGS)
@@ -69,13 +69,14 @@ CLEAN_DIRS =
 include core/library.am
 include common/local.am
 include core/local.am
-include core/src/config/local.am
-include core/src/loader/local.am
-include core/src/base/local.am
-include plugins/cuda/local.am
+include plugins/support/ranges/local.am
+include plugins/support/staging/local.am
+include plugins/backend/cuda/local.am
+include plugins/backend/opencl/local.am
 include plugins/strategy/host/local.am
 include plugins/strategy/pinned/local.am
 include plugins/strategy/unified/local.am
+include plugins/strategy/opencl/local.am
 include plugins/strategy/pool/local.am
 include plugins/strategy/trace/local.am
 include plugins/flow/async/local.am
@@ -89,25 +90,7 @@ include interop/local.am
 include python/local.am
 include examples/local.am
 include examples/plugin/local.am
-include tests/standin/local.am
-include tests/support/local.am
-include tests/config/local.am
-include tests/unit/local.am
-include tests/flows/local.am
-include tests/unit/pool/local.am
-include tests/unit/trace/local.am
-include tests/scenario/local.am
-include tests/model/local.am
-include tests/stress/local.am
-include tests/sweep/local.am
-include tests/scaling/local.am
-include tests/mutation/local.am
-include tests/cli/local.am
-include tests/bench/local.am
-include tests/fuzz/local.am
-include tests/install/local.am
-include tests/abi/local.am
-include tests/docs/local.am
+include tests/local.am
 include docs/api.am
 include packaging/local.am
 include docs/local.am
@@ -136,10 +119,10 @@ NVCC_DEPFILES = $(wildcard $(patsubst %.cu,%.cu.d,$(filter %.cu,$(SOURCES))))
 -include $(NVCC_DEPFILES)
 CLEANFILES += $(NVCC_DEPFILES)
 
-## For .ci/lint.
+## For .ci/lint, which reads the assertions too.
 .PHONY: print-lint-flags
 print-lint-flags:
-	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) -std=c11 $(WARN_FLAGS) $(WARN_CFLAGS)
+	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) -UNDEBUG -std=c11 $(WARN_FLAGS) $(WARN_CFLAGS)
 
 clean-local:
 	rm -rf $(CLEAN_DIRS)

@@ -47,6 +47,7 @@ $PACKAGE_STRING
   prefix:       $prefix
   CUDA Toolkit: ${CUDA_ROOT:-none}
   sanitizer:    ${SANITIZER:-none}
+  assertions:   $enable_assertions
   found:       ${gpubuf_found:- nothing optional}
   left out:${gpubuf_left_out:-     nothing}
 "])

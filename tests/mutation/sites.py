@@ -13,7 +13,7 @@ SCOPE = (
     "plugins/flow/async/*.[ch]",
     "plugins/flow/sync/*.[ch]",
     "plugins/strategy/pool/*.[ch]",
-    "plugins/cuda/*.[ch]",
+    "plugins/backend/cuda/*.[ch]",
 )
 
 OK = "GPUBUF_OK"

@@ -1,5 +1,5 @@
 /* Region geometry and sets of ranges, against one flag for each byte. */
-#include "common/ranges.h"
+#include "plugins/support/ranges/ranges.h"
 #include "tests/support/random.h"
 #include "tests/support/support.h"
 

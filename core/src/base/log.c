@@ -25,7 +25,7 @@ void gpubuf_set_logger(gpubuf_logger *logger, void *user)
 
 void log_after_fork(void)
 {
-    word_lock_drop(&sink_lock);
+    sink_lock = (word_lock)WORD_LOCK_INITIALIZER(0); /* its holder did not survive the fork */
 }
 
 static const char *level_name(gpubuf_log_level level)

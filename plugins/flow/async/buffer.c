@@ -95,6 +95,7 @@ void async_detach_buffer(void *self, gpubuf_storage *storage)
     struct tracked *const buffer = tracked_of(self, storage);
     word_lock_take(&buffer->lock); /* another thread may be spilling it */
     empty(self, buffer);
+    word_lock_drop(&buffer->lock);
     free(buffer);
 }
 

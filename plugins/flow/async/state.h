@@ -8,8 +8,8 @@
 #define ASYNC_STATE_H
 
 #include "common/lock.h"
-#include "common/ranges.h"
 #include "common/try.h"
+#include "plugins/support/ranges/ranges.h"
 
 #include <gpubuf/flow.h>
 #include <pthread.h>

@@ -2,8 +2,8 @@
 #ifndef FLOW_CHECK_CHECKER_H
 #define FLOW_CHECK_CHECKER_H
 
-#include "common/ranges.h"
 #include "plugins/flow/check/quarantine.h"
+#include "plugins/support/ranges/ranges.h"
 
 #include <stdatomic.h>
 #include <sys/queue.h>

@@ -2,7 +2,7 @@
 #ifndef PINNED_HEAD_H
 #define PINNED_HEAD_H
 
-#include "plugins/cuda/options.h"
+#include "plugins/backend/cuda/options.h"
 
 #include <gpubuf/strategy.h>
 

@@ -1,6 +1,6 @@
 /* The pinned strategy: page-locked host memory, and plain device memory or none. */
-#include "plugins/cuda/locked.h"
-#include "plugins/cuda/operations.h"
+#include "plugins/backend/cuda/locked.h"
+#include "plugins/backend/cuda/operations.h"
 #include "plugins/strategy/pinned/head.h"
 #include "plugins/strategy/pinned/vmm.h"
 

@@ -2,7 +2,7 @@
 #ifndef PINNED_VMM_H
 #define PINNED_VMM_H
 
-#include "plugins/cuda/instance.h"
+#include "plugins/backend/cuda/instance.h"
 
 typedef struct vmm {
     cuda_instance *cuda;

@@ -60,6 +60,7 @@ gpubuf_status arena_create(const gpubuf_services *services, int place,
         return source_out_of_heap(&(source){.services = services});
     }
     memset(self, 0, sizeof *self);
+    self->lock = (word_lock)WORD_LOCK_INITIALIZER(RANK_ARENA);
     source *const from = &self->source;
     from->services = services;
     from->place = place;
@@ -91,7 +92,7 @@ void arena_lock_all(arena *self)
 {
     word_lock_take(&self->lock);
     for (size_t i = 0; i < self->heap_count; i++) {
-        word_lock_take(&self->heaps[i]->lock);
+        word_lock_take_among_equals(&self->heaps[i]->lock); /* the arena's lock admits one thread */
     }
 }
 

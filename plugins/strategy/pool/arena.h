@@ -11,6 +11,12 @@
 
 #include "plugins/strategy/pool/heap.h"
 
+/* The order of locks: the highest is taken first. */
+enum {
+    RANK_HEAP,
+    RANK_ARENA
+};
+
 enum {
     CLASS_LARGE = 1,
     CLASS_FOR_CPU = 2,

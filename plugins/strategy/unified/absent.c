@@ -1,5 +1,5 @@
 /* The unified strategy of a build without CUDA: it only says so. */
-#include "plugins/cuda/absent.h"
+#include "plugins/backend/cuda/absent.h"
 #include "plugins/strategy/unified/head.h"
 
 const gpubuf_strategy *gpubuf_strategy_entry(void)

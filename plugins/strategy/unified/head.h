@@ -2,7 +2,7 @@
 #ifndef UNIFIED_HEAD_H
 #define UNIFIED_HEAD_H
 
-#include "plugins/cuda/options.h"
+#include "plugins/backend/cuda/options.h"
 
 #include <gpubuf/strategy.h>
 

@@ -1,6 +1,6 @@
 /* The unified strategy: managed memory, kept within what the GPU has free, moved by prefetch. */
-#include "plugins/cuda/instance.h"
-#include "plugins/cuda/operations.h"
+#include "plugins/backend/cuda/instance.h"
+#include "plugins/backend/cuda/operations.h"
 #include "plugins/strategy/unified/head.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #include "tests/unit/cuda/rig.h"
 
 #include "common/compiler.h"
-#include "plugins/cuda/driver.h"
+#include "plugins/backend/cuda/driver.h"
 
 enum {
     MOST_MOVES = 1024

@@ -2,7 +2,7 @@
 #ifndef BENCH_GPU_H
 #define BENCH_GPU_H
 
-#include "plugins/cuda/driver.h"
+#include "plugins/backend/cuda/driver.h"
 #include "tools/gpubuf/bench/session.h"
 
 /* What only baselines call. The stand-in driver lacks most of them. */

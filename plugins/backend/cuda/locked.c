@@ -1,6 +1,6 @@
 /* Page-locks host memory. Large blocks are huge pages of our own, which lock about twice as fast.
  */
-#include "plugins/cuda/locked.h"
+#include "plugins/backend/cuda/locked.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

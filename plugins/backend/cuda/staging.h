@@ -2,7 +2,7 @@
 #ifndef CUDA_STAGING_H
 #define CUDA_STAGING_H
 
-#include "plugins/cuda/instance.h"
+#include "plugins/backend/cuda/instance.h"
 
 typedef enum staging_direction {
     STAGING_UP,  /* `from` is pageable */

@@ -8,10 +8,10 @@
  * Rows are packed in a slot, so the device's copy does the scattering or gathering. Only the
  * calling thread calls the driver: a per-thread stream would be another stream in a worker.
  */
-#include "plugins/cuda/staging.h"
+#include "plugins/backend/cuda/staging.h"
 
-#include "plugins/cuda/copy.h"
-#include "plugins/cuda/ring.h"
+#include "plugins/backend/cuda/copy.h"
+#include "plugins/backend/cuda/ring.h"
 
 enum {
     WORTH_WORKERS_BYTES = 1 << 20,

@@ -1,5 +1,5 @@
 /* Repeating sets of bytes. */
-#include "common/pattern.h"
+#include "plugins/support/ranges/pattern.h"
 
 #include "common/compiler.h"
 

@@ -1,8 +1,8 @@
 /* The operations that move bytes: straight to the driver, or staged if the host side is pageable.
  */
-#include "plugins/cuda/copy.h"
-#include "plugins/cuda/operations.h"
-#include "plugins/cuda/staging.h"
+#include "plugins/backend/cuda/copy.h"
+#include "plugins/backend/cuda/operations.h"
+#include "plugins/backend/cuda/staging.h"
 
 static gpubuf_status transfer(cuda_instance *cuda, gpubuf_queue queue, staging_direction direction,
                               const gpubuf_move *moves, size_t count, uint32_t flags)

@@ -2,7 +2,7 @@
 #ifndef CUDA_LOCKED_H
 #define CUDA_LOCKED_H
 
-#include "plugins/cuda/instance.h"
+#include "plugins/backend/cuda/instance.h"
 
 /*
  * Sets `pointer` and `cookie` of a block whose `bytes` and `place` are set. It words no failure.

@@ -2,7 +2,7 @@
 #ifndef CUDA_COPY_H
 #define CUDA_COPY_H
 
-#include "plugins/cuda/instance.h"
+#include "plugins/backend/cuda/instance.h"
 
 /* The same move as one row, if its rows touch on both sides. */
 static inline gpubuf_move move_flattened(gpubuf_move move)

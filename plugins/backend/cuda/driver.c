@@ -1,5 +1,5 @@
 /* Loads libcuda.so.1, and turns its results into statuses and words. */
-#include "plugins/cuda/driver.h"
+#include "plugins/backend/cuda/driver.h"
 
 #include <dlfcn.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Changing a set of ranges. Its tree is a treap. */
-#include "common/ranges.h"
+#include "plugins/support/ranges/ranges.h"
 
-#include "common/pattern.h"
+#include "plugins/support/ranges/pattern.h"
 
 #include <stdlib.h>
 

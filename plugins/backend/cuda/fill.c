@@ -1,7 +1,7 @@
 /* Fills device memory with a pattern of any size: by memset, or by doubling one written copy. */
-#include "plugins/cuda/copy.h"
-#include "plugins/cuda/operations.h"
-#include "plugins/cuda/staging.h"
+#include "plugins/backend/cuda/copy.h"
+#include "plugins/backend/cuda/operations.h"
+#include "plugins/backend/cuda/staging.h"
 
 #include <string.h>
 

@@ -5,7 +5,7 @@
  * which the flow moves as whole spans, and the CPU may not read page-locked memory ahead of the
  * stream, since an earlier download may still be filling it.
  */
-#include "plugins/cuda/copy.h"
+#include "plugins/backend/cuda/copy.h"
 
 enum {
     BATCH_CAPACITY = 256,

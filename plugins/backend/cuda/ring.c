@@ -1,8 +1,8 @@
 /* Makes, lends and frees the staging slots. */
-#include "plugins/cuda/ring.h"
+#include "plugins/backend/cuda/ring.h"
 
-#include "plugins/cuda/locked.h"
-#include "plugins/cuda/operations.h"
+#include "plugins/backend/cuda/locked.h"
+#include "plugins/backend/cuda/operations.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #define CUDA_INSTANCE_H
 
 #include "common/compiler.h"
-#include "plugins/cuda/driver.h"
+#include "plugins/backend/cuda/driver.h"
 
 #include <gpubuf/strategy.h>
 

@@ -1,7 +1,7 @@
 /* Finds the devices, retains their primary contexts, and brackets driver calls. */
-#include "plugins/cuda/instance.h"
+#include "plugins/backend/cuda/instance.h"
 
-#include "plugins/cuda/ring.h"
+#include "plugins/backend/cuda/ring.h"
 
 #include <stdio.h>
 #include <stdlib.h>

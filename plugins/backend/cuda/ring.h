@@ -2,8 +2,8 @@
 #ifndef CUDA_RING_H
 #define CUDA_RING_H
 
-#include "plugins/cuda/crew.h"
-#include "plugins/cuda/instance.h"
+#include "plugins/backend/cuda/crew.h"
+#include "plugins/backend/cuda/instance.h"
 
 enum {
     RING_SLOTS = 16,

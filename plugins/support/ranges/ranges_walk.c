@@ -1,6 +1,6 @@
 /* Reading a set of ranges: which pieces of a region are in it, and which are not. */
-#include "common/pattern.h"
-#include "common/ranges.h"
+#include "plugins/support/ranges/pattern.h"
+#include "plugins/support/ranges/ranges.h"
 
 struct walk {
     ranges_visitor *visit;

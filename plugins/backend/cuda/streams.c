@@ -1,6 +1,6 @@
 /* Streams and events. */
-#include "plugins/cuda/instance.h"
-#include "plugins/cuda/operations.h"
+#include "plugins/backend/cuda/instance.h"
+#include "plugins/backend/cuda/operations.h"
 
 /* Returns the status of one driver call that is made inside the device's scope. */
 #define RETURN_CALL_ON(cuda, device, name, ...)                                                    \

@@ -1,5 +1,5 @@
 /* Cuts CPU copies into pieces, which workers and the caller take in turn. */
-#include "plugins/cuda/crew.h"
+#include "plugins/backend/cuda/crew.h"
 
 #include "common/compiler.h"
 
