@@ -28,8 +28,10 @@ PKG_CHECK_MODULES([ZLIB], [zlib], [], [AC_MSG_ERROR([zlib is missing (Debian: zl
 
 dnl Optional.
 GPUBUF_CUDA
+GPUBUF_OPENCL
 GPUBUF_PACKAGE([CRITERION], [criterion], [most tests], [libcriterion-dev])
 GPUBUF_PACKAGE([OPENBLAS], [openblas], [OpenBLAS in the examples], [libopenblas-dev])
+GPUBUF_PACKAGE([PNG], [libpng], [the heat example], [libpng-dev])
 GPUBUF_MPI
 AS_IF([test "$have_nvcc" = yes && test -n "$CUBLAS_LIBS" && test -n "$CUSPARSE_LIBS"],
     [have_gpu_examples=yes], [have_gpu_examples=no])
