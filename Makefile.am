@@ -19,7 +19,8 @@ AM_MAKEFLAGS = --no-print-directory
 AM_CPPFLAGS = -D_GNU_SOURCE $(ASSERTION_FLAGS) -DGPUBUF_SYSCONFDIR='"$(sysconfdir)"' \
 	-DTOP_SRCDIR='"$(abs_top_srcdir)"' -DTOP_BUILDDIR='"$(abs_top_builddir)"' \
 	-I$(top_srcdir)/core/include -I$(top_srcdir)/core/src -I$(top_srcdir) \
-	$(INIH_CFLAGS) $(ZLIB_CFLAGS) $(CUDA_CPPFLAGS) $(TEST_CFLAGS) $(OPENBLAS_CFLAGS) $(MPI_CFLAGS)
+	$(INIH_CFLAGS) $(ZLIB_CFLAGS) $(JANSSON_CFLAGS) \
+	$(CUDA_CPPFLAGS) $(TEST_CFLAGS) $(OPENBLAS_CFLAGS) $(MPI_CFLAGS)
 ## Packing pairs of pointers into vector registers only lengthens the fast paths.
 CODE_FLAGS = -pthread -fvisibility=hidden -fno-plt -fno-semantic-interposition \
 	-fno-tree-slp-vectorize $(SANITIZER_FLAGS)
@@ -71,6 +72,7 @@ include common/local.am
 include core/local.am
 include plugins/support/ranges/local.am
 include plugins/support/staging/local.am
+include plugins/support/recording/local.am
 include plugins/backend/cuda/local.am
 include plugins/backend/opencl/local.am
 include plugins/strategy/host/local.am

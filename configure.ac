@@ -25,6 +25,11 @@ GPUBUF_RELATIVE_PATHS
 dnl Required.
 PKG_CHECK_MODULES([INIH], [inih], [], [AC_MSG_ERROR([inih is missing (Debian: libinih-dev)])])
 PKG_CHECK_MODULES([ZLIB], [zlib], [], [AC_MSG_ERROR([zlib is missing (Debian: zlib1g-dev)])])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11], [],
+    [AC_MSG_ERROR([jansson is missing (Debian: libjansson-dev)])])
+dnl libcsv has no pkg-config file.
+AC_CHECK_LIB([csv], [csv_parse], [AC_SUBST([CSV_LIBS], [-lcsv])],
+    [AC_MSG_ERROR([libcsv is missing (Debian: libcsv-dev)])])
 
 dnl Optional.
 GPUBUF_CUDA
