@@ -2,7 +2,7 @@
 #include "tools/gpubuf/trace/trace.h"
 
 #include "tests/fuzz/target.h"
-#include "tests/unit/trace/from_memory.h"
+#include "tests/strategy/trace/from_memory.h"
 
 #include <stdlib.h>
 

@@ -103,9 +103,7 @@ class Hunt:
                 * (1 + kills[test.name])
                 / variants[family]
             )
-            rank[test.name] = (
-                0 if test.program == suite.FOCUSED else test.seconds / promise
-            )
+            rank[test.name] = test.seconds / promise
         rank[self.killers.get(site.name, "")] = -1
         return sorted(reaching, key=lambda test: rank[test.name])
 

@@ -9,15 +9,14 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-FOCUSED = "tests/mutation/guards_test"
 PROGRAMS = (
-    "tests/unit/unit_test",
+    "tests/core/core_test",
+    "tests/flow/async/async_test",
     "tests/model/model_test",
-    "tests/scenario/scenario_test",
-    "tests/unit/cuda/strategies",
-    "tests/unit/pool/test_pool",
-    "tests/flows/flows_test",
-    FOCUSED,
+    "tests/strategy/cuda/cuda_test",
+    "tests/strategy/pool/pool_test",
+    "tests/flow/check/check_test",
+    "tests/flow/sync/sync_test",
 )
 # Variants that run the same sites as the rest. Leaving tests out can only add survivors.
 REPETITIONS = (
@@ -97,9 +96,7 @@ def survey(tree: Path, program: str) -> list[Test]:
     ):
         return [Test(**fields) for fields in json.loads(memo.read_text())]
     names = list_tests(tree / program)
-    names = [
-        name for name in names if program == FOCUSED or not re.search(REPETITIONS, name)
-    ]
+    names = [name for name in names if not re.search(REPETITIONS, name)]
     failure, log = run(tree, program, names, None, SURVEY_TIME_LIMIT)
     if failure:
         raise SystemExit(f"with nothing removed, {failure} in {program}")

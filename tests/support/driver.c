@@ -172,6 +172,13 @@ void let_the_gpu_catch_up(void)
     }
 }
 
+void require_nothing_pending(void)
+{
+    if (standin()) {
+        REQUIRE(standin()->pending() == 0, "%zu operations are pending", standin()->pending());
+    }
+}
+
 void require_driver_holds_nothing(void)
 {
     if (!standin()) {

@@ -42,6 +42,9 @@ void delay(gpubuf_context *context);
 /* Runs what the stand-in has put off, as a real GPU would by itself. It orders nothing. */
 void let_the_gpu_catch_up(void);
 
+/* Requires the host to have waited for all that was queued. */
+void require_nothing_pending(void);
+
 /* Aborts if the stand-in holds memory, streams, events or graphs. */
 void require_driver_holds_nothing(void);
 

@@ -1,10 +1,13 @@
-/* Starts threads, measures the heap and reads numbers. */
+/* Starts threads, measures host allocations, and reads the environment. */
 #include "tests/support/process.h"
 
 #include "tests/support/require.h"
 
 #include <dlfcn.h>
 #include <malloc.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,4 +60,41 @@ uint64_t number_from_environment(const char *name, uint64_t otherwise)
 {
     const char *text = getenv(name);
     return text ? parse_number(text) : otherwise;
+}
+
+const char *text_of(const char *format, ...)
+{
+    /* Kept reachable, so that a leak checker does not report them. */
+    static char *volatile texts[4096];
+    static atomic_size_t count;
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    const int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    const size_t slot = count++;
+    REQUIRE(length >= 0 && slot < sizeof texts / sizeof texts[0], "no room for another text");
+    return texts[slot] = text;
+}
+
+static const char *in_folder(const char *variable, const char *relative)
+{
+    const char *folder = getenv(variable);
+    REQUIRE(folder, "$%s is not set; `make check` sets it", variable);
+    return text_of("%s/%s", folder, relative);
+}
+
+const char *in_source(const char *relative)
+{
+    return in_folder("abs_top_srcdir", relative);
+}
+
+const char *in_build(const char *relative)
+{
+    return in_folder("abs_top_builddir", relative);
+}
+
+const char *test_plugin(const char *file)
+{
+    return in_build(text_of("tests/support/plugins/.libs/%s", file));
 }

@@ -1,4 +1,4 @@
-/* The test's own process: its threads, its heap and its environment. */
+/* The test's own process: its threads, its memory, its environment and its folders. */
 #ifndef TESTS_SUPPORT_PROCESS_H
 #define TESTS_SUPPORT_PROCESS_H
 
@@ -20,5 +20,15 @@ size_t heap_bytes(void);
 /* A whole decimal number; anything else aborts. */
 uint64_t parse_number(const char *text);
 uint64_t number_from_environment(const char *name, uint64_t otherwise);
+
+/* As printf would write it. The text lasts as long as the process. */
+__attribute__((format(printf, 1, 2))) const char *text_of(const char *format, ...);
+
+/* Absolute paths, by $abs_top_srcdir and $abs_top_builddir, which the harness exports. No folder is
+   compiled in, so that test programs can be moved to another machine. */
+const char *in_source(const char *relative);
+const char *in_build(const char *relative);
+/* A file such as "strategy-faulty.so", built from tests/support/plugins. */
+const char *test_plugin(const char *file);
 
 #endif

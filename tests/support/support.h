@@ -13,7 +13,9 @@
 #define TESTS_SUPPORT_SUPPORT_H
 
 #include "tests/support/driver.h"
+#include "tests/support/home.h"
 #include "tests/support/kernels.h"
+#include "tests/support/log.h"
 #include "tests/support/process.h"
 #include "tests/support/random.h"
 #include "tests/support/require.h"
@@ -21,6 +23,7 @@
 
 #include <criterion/criterion.h>
 
+#include <stdlib.h>
 #include <string.h>
 
 /* Seconds, for every test: Criterion lets an overrun pass when timeouts are mixed. */
@@ -28,6 +31,10 @@
 
 /* A test that runs once. */
 #define TEST(suite, name) Test(suite, name, .timeout = TEST_TIMEOUT)
+
+/* A test that runs once, in an empty home folder: see home.h. */
+#define TEST_AT_HOME(suite, name)                                                                  \
+    Test(suite, name, .init = enter_home, .fini = leave_home, .timeout = TEST_TIMEOUT)
 
 /* A test that runs on each stack of one set below, with the async flow; or with each flow. */
 #define TEST_ON(stacks, suite, name)                                                               \
@@ -37,6 +44,13 @@
     STACK_TEST_BODY(suite, name);                                                                  \
     stacks(STACK_TEST, suite, name, async) stacks(STACK_TEST, suite, name, sync)                   \
         stacks(STACK_TEST, suite, name, check) STACK_TEST_BODY(suite, name)
+
+/* TEST_ON, and again under the check flow, which must find nothing; and once under sync. */
+#define TEST_CHECKED_ON(stacks, suite, name)                                                       \
+    STACK_TEST_BODY(suite, name);                                                                  \
+    STACK_TEST(pool, suite, name, sync)                                                            \
+    stacks(STACK_TEST, suite, name, check) stacks(STACK_TEST, suite, name, async)                  \
+        STACK_TEST_BODY(suite, name)
 
 /* clang-format off */
 #define DEFAULT_STACK(each, ...)   each(pool, __VA_ARGS__)
@@ -79,6 +93,8 @@ static inline const standin_controls *standin_or_skip(void)
 /* The call fails with that status, and its message contains `text`. */
 #define ASSERT_ERROR(call, expected, text)                                                         \
     assert_status_at(__FILE__, __LINE__, #call, (call), (expected), (text))
+
+#define ASSERT_HAS(text, part) cr_assert(strstr(text, part), "no \"%s\" in \"%s\"", part, text)
 
 static inline void assert_status_at(const char *file, int line, const char *call,
                                     gpubuf_status status, gpubuf_status expected, const char *text)

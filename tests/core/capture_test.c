@@ -1,0 +1,127 @@
+/* Capturing actions in a CUDA graph. */
+#include "tests/support/fixture.h"
+#include "tests/support/support.h"
+
+typedef struct CUgraph_st *graph;
+typedef struct CUgraphExec_st *graph_exec;
+
+static void begin_graph(gpubuf_context *context)
+{
+    ASSERT_OK(gpubuf_context_make_current(context));
+    ASSERT_OK(gpubuf_context_begin_capture(context));
+    cr_assert_eq(
+        DRIVER_CALL(cuStreamBeginCapture, (gpubuf_stream, int), gpubuf_context_stream(context), 0),
+        0);
+}
+
+static graph_exec end_graph(gpubuf_context *context)
+{
+    graph captured = NULL;
+    graph_exec ready = NULL;
+    cr_assert_eq(DRIVER_CALL(cuStreamEndCapture, (gpubuf_stream, graph *),
+                             gpubuf_context_stream(context), &captured),
+                 0);
+    ASSERT_OK(gpubuf_context_end_capture(context));
+    cr_assert_eq(DRIVER_CALL(cuGraphInstantiateWithFlags, (graph_exec *, graph, unsigned long long),
+                             &ready, captured, 0),
+                 0);
+    cr_assert_eq(DRIVER_CALL(cuGraphDestroy, (graph), captured), 0);
+    return ready;
+}
+
+static void launch_graph(gpubuf_context *context, graph_exec ready)
+{
+    cr_assert_eq(DRIVER_CALL(cuGraphLaunch, (graph_exec, gpubuf_stream), ready,
+                             gpubuf_context_stream(context)),
+                 0);
+}
+
+typedef enum {
+    FIX_BEFORE_THE_OUTER_ACTION,
+    FIX_INSIDE_IT,
+    FIX_AFTER_IT,
+    FIX_TIMES
+} fix_time;
+
+static void fix_if(bool now, gpubuf_context *context, const gpubuf_operand operands[2])
+{
+    for (size_t i = 0; now && i < 2; i++) {
+        ASSERT_OK(gpubuf_buffer_fix(operands[i].buffer, context, GPUBUF_FIX_ONLY, NULL));
+    }
+}
+
+static void capture_and_replay(const fixture *here, fix_time when)
+{
+    gpubuf_buffer *to = new_words(here->runtime, WORDS);
+    action_fill(here->device, to, 0);
+    gpubuf_buffer *from = new_numbered(here, WORDS);
+    gpubuf_operand operands[] = {gpubuf_updates(to), gpubuf_reads(from)};
+    fix_if(when == FIX_BEFORE_THE_OUTER_ACTION, here->device, operands);
+    gpubuf_action *outer = prepare(here->device, operands, 2);
+    fix_if(when == FIX_INSIDE_IT, here->device, operands);
+    begin_graph(here->device);
+    const uint64_t calls = standin() ? standin()->calls(NULL) : 0;
+    action_touch(here->device, gpubuf_reads(from));
+    cr_assert(!standin() || standin()->calls(NULL) == calls);
+    action_copy(here->device, to, from);
+    graph_exec ready = end_graph(here->device);
+    launch_graph(here->device, ready);
+    ASSERT_OK(gpubuf_register_action(outer));
+    fix_if(when == FIX_AFTER_IT, here->device, operands);
+    require_numbered(here->host, gpubuf_reads(to));
+
+    for (uint32_t round = 1; round <= 3; round++) {
+        action_fill(here->host, from, round);
+        gpubuf_action *later = prepare(here->device, operands, 2);
+        launch_graph(here->device, ready);
+        ASSERT_OK(gpubuf_register_action(later));
+        require_buffer_holds(to, round);
+    }
+    cr_assert_eq(DRIVER_CALL(cuGraphExecDestroy, (graph_exec), ready), 0);
+    ASSERT_OK(gpubuf_buffer_release(to));
+    ASSERT_OK(gpubuf_buffer_release(from));
+}
+
+TEST_CHECKED_ON(GPU_STACKS, capture, a_graph_is_replayed_in_later_actions)
+{
+    const fixture here = open_fixture(stack, NULL);
+    for (int when = 0; when < FIX_TIMES; when++) {
+        capture_and_replay(&here, (fix_time)when);
+    }
+    close_fixture(&here);
+}
+
+TEST_CHECKED_ON(GPU_STACKS, capture, whatever_else_needs_the_stream_is_refused)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *inside = new_numbered(&here, WORDS);
+    gpubuf_buffer *outside = new_numbered(&here, WORDS);
+    gpubuf_operand operand = gpubuf_updates(inside);
+    gpubuf_operand stranger = gpubuf_reads(outside);
+    gpubuf_action *outer = prepare(here.device, &operand, 1);
+    gpubuf_action *action = NULL;
+    void *block = NULL;
+    ASSERT_STATUS(gpubuf_context_end_capture(here.device), GPUBUF_ERROR_INVALID);
+    begin_graph(here.device);
+#define REFUSED(call) ASSERT_STATUS(call, GPUBUF_ERROR_CAPTURING)
+    REFUSED(gpubuf_prepare_action(here.device, &stranger, 1, &action));
+    REFUSED(gpubuf_prefetch(here.device, &stranger, 1));
+    REFUSED(gpubuf_synchronize_to_device(outside, here.device));
+    REFUSED(gpubuf_buffer_fix(outside, here.device, GPUBUF_READ, &block));
+    REFUSED(gpubuf_buffer_upload_from(outside, here.device, 0));
+    REFUSED(gpubuf_malloc(here.device, BYTES, &block));
+    REFUSED(gpubuf_context_synchronize(here.device));
+    REFUSED(gpubuf_commit_transfer(here.device));
+    REFUSED(gpubuf_wait_till_ready(outer));
+    REFUSED(gpubuf_register_action(outer));
+    REFUSED(gpubuf_cancel_action(outer));
+#undef REFUSED
+    action = prepare(here.device, &operand, 1);
+    fill_rows(here.device, &operand, FILLER);
+    ASSERT_STATUS(gpubuf_context_end_capture(here.device), GPUBUF_ERROR_BUSY);
+    ASSERT_OK(gpubuf_register_action(action));
+    cr_assert_eq(DRIVER_CALL(cuGraphExecDestroy, (graph_exec), end_graph(here.device)), 0);
+    ASSERT_OK(gpubuf_cancel_action(outer));
+    require_numbered(here.host, gpubuf_reads(inside));
+    CLOSE_FIXTURE(&here, inside, outside);
+}

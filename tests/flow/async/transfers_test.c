@@ -1,0 +1,135 @@
+/* Transfers are ordered, recorded and awaited where the flow says that they are. */
+#include "tests/support/failing_heap.h"
+#include "tests/support/fixture.h"
+#include "tests/support/support.h"
+
+#include <sched.h>
+
+TEST_ON(GPU_STACKS, transfers, a_prefetch_follows_the_writer_and_is_recorded_at_once)
+{
+    standin_or_skip();
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.on[0], 1);
+    ASSERT_OK(gpubuf_begin_transfer(here.on[0])); /* records the writer's event */
+    const uint64_t moves = stack->kind != GPUBUF_MEMORY_MAPPED;
+    const gpubuf_operand all = gpubuf_reads(buffer);
+    standin()->reset_counters();
+    ASSERT_OK(gpubuf_prefetch(here.host, &all, 1));
+    cr_assert_eq(standin()->calls("cuStreamWaitEvent"), moves);
+    cr_assert_eq(standin()->calls("cuEventRecord"), moves);
+    check_and_release(buffer, 1);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, transfers, an_action_that_needed_one_is_recorded_at_once)
+{
+    standin_or_skip();
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.host, 1);
+    gpubuf_action *action = begin_fill(here.on[0], gpubuf_updates(buffer), 2);
+    standin()->reset_counters();
+    ASSERT_OK(gpubuf_register_action(action));
+    cr_assert_eq(standin()->calls("cuEventRecord"), 1);
+    check_and_release(buffer, 2);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, transfers, a_stream_that_needed_no_wait_follows_a_new_download)
+{
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.on[0], 1);
+    const gpubuf_operand all = gpubuf_reads(buffer);
+    action_fill(here.on[0], buffer, 2);
+    ASSERT_OK(gpubuf_prefetch(here.host, &all, 1));
+    action_fill(here.on[0], buffer, 3);
+    check_and_release(buffer, 3);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, transfers, a_write_elsewhere_is_copied_to_a_writable_address)
+{
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.host, 1);
+    void *address = NULL;
+    ASSERT_OK(gpubuf_buffer_fix(buffer, here.host, GPUBUF_READ_WRITE, &address));
+    action_fill(here.on[0], buffer, 2);
+    ASSERT_OK(gpubuf_wait_till_finished(buffer));
+    require_block_holds(here.host, address, 2, WORDS);
+    check_and_release(buffer, 2);
+    close_fixture(&here);
+}
+
+TEST_ON(SHARED_STACKS, transfers, managed_pages_are_fetched_again_after_each_visit_to_the_host)
+{
+    standin_or_skip();
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.on[0], 1);
+    require_buffer_holds(buffer, 1);
+    standin()->reset_counters();
+    action_fill(here.on[0], buffer, 2);
+    cr_assert_eq(standin()->traffic().prefetched, stack->kind == GPUBUF_MEMORY_MANAGED ? BYTES : 0);
+    check_and_release(buffer, 2);
+    close_fixture(&here);
+}
+
+enum {
+    FINE_ROWS = 2048
+};
+
+static void *read_even_words(void *buffer)
+{
+    static uint32_t even[FINE_ROWS];
+    REQUIRE_OK(gpubuf_get_data(buffer, even, 0, 2, FINE_ROWS));
+    return NULL;
+}
+
+/* The download covers the gaps of so fine a stride, unless it knows of the write in one. */
+TEST_ON(DEFAULT_STACK, transfers, a_pageable_download_waits_unlocked_and_sees_writes_made_meanwhile)
+{
+    standin_or_skip();
+    static uint32_t pageable[2 * FINE_ROWS];
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap_host(here.runtime, pageable, COUNT_OF(pageable), WORD, &buffer));
+    stall(here.on[0]);
+    action_fill(here.on[0], buffer, 1);
+    standin()->reset_counters();
+    const pthread_t reader = start_thread(read_even_words, buffer);
+    while (standin()->host_waits() == 0) {
+        sched_yield();
+    }
+    cr_assert_eq(standin()->traffic().to_host, 0);
+
+    gpubuf_action *action = begin_fill(here.host, gpubuf_range(buffer, GPUBUF_WRITE, 1, 1), 2);
+    heap_exhaust(true);
+    ASSERT_OK(gpubuf_register_action(action));
+    heap_exhaust(false);
+    resume(here.on[0]);
+    join_thread(reader);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    cr_assert_eq(pageable[0], 1);
+    cr_assert_eq(pageable[1], 2);
+    close_fixture(&here);
+}
+
+TEST_ON(MIRRORED_STACKS, transfers, bytes_arrive_when_peer_access_fails_only_once)
+{
+    if (!standin() || !use_devices(2, true)) {
+        cr_skip_test("only the stand-in can fail a call");
+    }
+    for (uint64_t nth = 1; nth <= 3; nth++) {
+        const fixture here = open_fixture_with_streams(stack, NULL);
+        gpubuf_context *const other = new_context(here.runtime, 1);
+        gpubuf_buffer *const source = new_filled(here.on[0], 8);
+        gpubuf_buffer *const target = new_words(here.runtime, WORDS);
+        gpubuf_operand operand = gpubuf_reads(source);
+        standin()->fail_named_call("cuDeviceCanAccessPeer", nth);
+        ASSERT_OK(gpubuf_prefetch(other, &operand, 1));
+        standin()->fail_call(0);
+        action_copy(other, target, source);
+        check_and_release(target, 8);
+        check_and_release(source, 8);
+        ASSERT_OK(gpubuf_context_release(other));
+        close_fixture(&here);
+    }
+}
