@@ -88,6 +88,18 @@ void reopen_standin(standin_settings settings)
     open_device();
 }
 
+bool has_attribute(CUdevice_attribute attribute)
+{
+    int value = 0;
+    return cu.DeviceGetAttribute(&value, attribute, 0) == CUDA_SUCCESS && value;
+}
+
+void require_attribute(CUdevice_attribute attribute, const char *name)
+{
+    if (!has_attribute(attribute))
+        cr_skip_test("the device lacks %s", name);
+}
+
 CUdeviceptr device_memory(size_t bytes)
 {
     CUdeviceptr address = 0;
@@ -105,6 +117,7 @@ void *locked_memory(size_t bytes)
 CUdeviceptr managed_memory(size_t bytes)
 {
     CUdeviceptr address = 0;
+    NEEDS(MANAGED_MEMORY);
     OK(cu.MemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL));
     return address;
 }
@@ -153,6 +166,7 @@ CUmemGenericAllocationHandle new_handle(size_t bytes)
 {
     const CUmemAllocationProp properties = memory_on(0);
     CUmemGenericAllocationHandle handle = 0;
+    NEEDS(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
     OK(cu.MemCreate(&handle, bytes, &properties, 0));
     return handle;
 }
@@ -160,6 +174,7 @@ CUmemGenericAllocationHandle new_handle(size_t bytes)
 CUdeviceptr reserve(size_t bytes)
 {
     CUdeviceptr address = 0;
+    NEEDS(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
     OK(cu.MemAddressReserve(&address, bytes, 0, 0, 0));
     return address;
 }

@@ -13,6 +13,7 @@
     X(CtxEnablePeerAccess, 4000) \
     X(CtxGetCurrent, 4000) \
     X(CtxGetDevice, 2000) \
+    X(CtxGetId, 12000) \
     X(CtxPopCurrent, 4000) \
     X(CtxPushCurrent, 4000) \
     X(CtxSetCurrent, 4000) \
@@ -21,7 +22,9 @@
     X(DeviceGet, 2000) \
     X(DeviceGetAttribute, 2000) \
     X(DeviceGetCount, 2000) \
+    X(DevicePrimaryCtxGetState, 7000) \
     X(DevicePrimaryCtxRelease, 11000) \
+    X(DevicePrimaryCtxReset, 11000) \
     X(DevicePrimaryCtxRetain, 7000) \
     X(DriverGetVersion, 2020) \
     X(EventCreate, 2000) \
@@ -48,7 +51,9 @@
     X(MemFree, 3020) \
     X(MemFreeAsync, 11020) \
     X(MemFreeHost, 2000) \
+    X(MemGetAccess, 10020) \
     X(MemGetAllocationGranularity, 10020) \
+    X(MemGetAllocationPropertiesFromHandle, 10020) \
     X(MemGetInfo, 3020) \
     X(MemHostAlloc, 2020) \
     X(MemHostGetDevicePointer, 3020) \
@@ -57,6 +62,7 @@
     X(MemMap, 10020) \
     X(MemPrefetchAsync, 8000) \
     X(MemRelease, 10020) \
+    X(MemRetainAllocationHandle, 11000) \
     X(MemSetAccess, 10020) \
     X(MemUnmap, 10020) \
     X(Memcpy2DAsync, 3020) \
@@ -120,6 +126,11 @@ void expect_result(CUresult got, CUresult wanted, const char *call, const char *
 /* NULL if the driver lacks the function at that version. */
 void (*driver_function(const char *name, int version))(void);
 #define FUNCTION(name, version) ((PFN_##name##_v##version)driver_function(#name, version))
+
+bool has_attribute(CUdevice_attribute attribute);
+/* Skips the test if the device lacks it. */
+void require_attribute(CUdevice_attribute attribute, const char *name);
+#define NEEDS(attribute) require_attribute(CU_DEVICE_ATTRIBUTE_##attribute, #attribute)
 
 CUdeviceptr device_memory(size_t bytes);
 void *locked_memory(size_t bytes);

@@ -24,6 +24,32 @@ typedef struct {
     bool vmm;            /* VMM, 1 */
 } standin_settings;
 
+/* Ways in which memory from cuMemCreate can be shared with a network card or another process. */
+enum {
+    STANDIN_RDMA = 1,
+    STANDIN_POSIX_HANDLE = 2,
+    STANDIN_FABRIC_HANDLE = 4
+};
+
+/* How real machines differ. Each field is first read from GPUBUF_STANDIN_<NAME>, as above. */
+typedef struct {
+    unsigned sharing;         /* SHARING, 3: the ways that the device's attributes offer */
+    unsigned refused_sharing; /* REFUSED_SHARING, 0: those that cuMemCreate refuses all the same */
+    bool wsl; /* WSL, 0: a shortage is NOT_READY, and there is no concurrent managed access */
+    /* Device memory that the driver takes for itself. cuMemGetInfo sees it; `resources` does not.
+     */
+    size_t context_bytes; /* CONTEXT_MEMORY, 0: for each context */
+    size_t stream_bytes;  /* STREAM_MEMORY, 0: for each stream created */
+    size_t kernel_bytes;  /* KERNEL_MEMORY, 0: at the first `launch` in each context */
+    /* QUEUES, 0: each stream has a hardware queue of its own. Otherwise a device's streams take
+       this many queues in turn, and work in one queue runs in the order in which it was queued. */
+    unsigned queues;
+    /* LEFT_OVER_ERRORS, 0: an injected failure of a free, destroy or release stands for an error
+       left over from earlier work, so the call takes effect all the same and must not be repeated.
+     */
+    bool left_over_errors;
+} standin_hardware;
+
 /* What is live now, over all devices. Peaks are since the last reset or reset_counters. */
 typedef struct {
     size_t device_bytes, device_peak; /* cuMemAlloc, cuMemAllocAsync and cuMemCreate */
@@ -77,11 +103,13 @@ typedef struct {
     size_t (*pending)(void);
 
     /* The nth call from now (1 is the next, 0 disarms) fails once and has no effect: with
-       OUT_OF_MEMORY if it allocates, else UNKNOWN. Error names and cuGetProcAddress never fail. */
+       OUT_OF_MEMORY if it allocates, else UNKNOWN. It passes over the calls that work on a broken
+       device too: those that read or set only the thread's context or capture mode, cuCtxGetId,
+       error names and cuGetProcAddress. */
     void (*fail_call)(uint64_t nth);
     /* The same, counting only calls of one function. */
     void (*fail_named_call)(const char *name, uint64_t nth);
-    /* The name of the call that was failed since arming, or NULL. */
+    /* The name of the first call that was failed since arming, or NULL. */
     const char *(*failed_call)(void);
     /* While on, every allocation of device, page-locked or managed memory is OUT_OF_MEMORY. */
     void (*fail_allocations)(bool on);
@@ -111,6 +139,24 @@ typedef struct {
     uint64_t (*violations)(void);
     /* The cause of the latest violation, or "". */
     const char *(*last_violation)(void);
+
+    /* From the nth call on (1 is the next), every call of the function fails and has no effect,
+       until `stop_failing`. It answers `result`, or for 0 as `fail_call` does. Up to 8 of these
+       can be armed at once. NULL means all the functions that `fail_call` counts. */
+    void (*keep_failing)(const char *name, uint64_t nth, int result);
+    /* Disarms `keep_failing`, `fail_call` and `fail_named_call`. */
+    void (*stop_failing)(void);
+    /* How many calls those three have failed since the last reset or reset_counters. */
+    uint64_t (*failed_calls)(void);
+
+    standin_hardware (*hardware)(void);
+    /* Applies to what is made from now on. `reset` goes back to the environment's values. */
+    void (*set_hardware)(const standin_hardware *hardware);
+    /* A bit for each device that has had a context since the last reset, however briefly. */
+    unsigned (*devices_with_contexts)(void);
+    /* Queues one rank's part of a collective: a kernel that ends only when all `ranks` kernels
+       with this `id` have started, each on its own stream. It orders no memory between them. */
+    int (*collective)(standin_stream, uint64_t id, unsigned ranks);
 } standin_controls;
 
 /* The controls, or NULL when libcuda.so.1 is a real driver or is missing. */

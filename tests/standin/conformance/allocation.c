@@ -14,7 +14,8 @@ Test(allocation, zero_bytes)
     ANSWERS(cu.MemAlloc(&address, 0), INVALID_VALUE);
     OK(cu.MemHostAlloc(&block, 0, 0));
     ANSWERS(cu.MemAllocManaged(&address, 0, CU_MEM_ATTACH_GLOBAL), INVALID_VALUE);
-    OK(cu.MemAllocAsync(&address, 0, s));
+    if (has_attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED))
+        OK(cu.MemAllocAsync(&address, 0, s));
 }
 
 Test(allocation, out_of_memory_is_not_sticky)
@@ -41,6 +42,7 @@ Test(allocation, only_a_live_start_can_be_freed)
 
 Test(allocation, stream_ordered_memory_lives_until_its_free_runs)
 {
+    NEEDS(MEMORY_POOLS_SUPPORTED);
     uint32_t *word = locked_memory(4);
     CUdeviceptr address = 0;
     OK(cu.MemAllocAsync(&address, MIB, s));
@@ -53,6 +55,7 @@ Test(allocation, stream_ordered_memory_lives_until_its_free_runs)
 
 Test(allocation, registration_is_by_the_byte)
 {
+    NEEDS(HOST_REGISTER_SUPPORTED);
     OK(cu.MemHostRegister(pages + 100, 1001, 0));
     ANSWERS(cu.MemHostRegister(pages + 100, 1001, 0), HOST_MEMORY_ALREADY_REGISTERED);
     OK(cu.MemHostRegister(pages + 2000, 100, 0));
@@ -63,6 +66,7 @@ Test(allocation, registration_is_by_the_byte)
 
 Test(allocation, a_copy_is_judged_by_where_it_starts)
 {
+    NEEDS(HOST_REGISTER_SUPPORTED);
     const CUdeviceptr device = device_memory(sizeof pages);
     OK(cu.MemHostRegister(pages + 4096, 4096, 0));
     ANSWERS(cu.MemcpyHtoDAsync(device, pages + 4096, 8192, s), INVALID_VALUE);
@@ -103,6 +107,7 @@ Test(allocation, pointer_attributes)
 
 Test(allocation, prefetch_keeps_managed_bytes_and_refuses_others)
 {
+    NEEDS(CONCURRENT_MANAGED_ACCESS);
     const CUdeviceptr address = managed_memory(MIB);
     uint32_t *words = pointer_to(address);
     words[0] = 11;

@@ -48,6 +48,7 @@ LOSES_CAPTURE(event_wait, cu.EventSynchronize(outside), STREAM_CAPTURE_UNSUPPORT
 LOSES_CAPTURE(outside_dependency, cu.StreamWaitEvent(s, outside, 0), STREAM_CAPTURE_ISOLATION)
 LOSES_CAPTURE(stream_query, cu.StreamQuery(s), STREAM_CAPTURE_UNSUPPORTED)
 LOSES_CAPTURE(other_stream_wait, cu.StreamSynchronize(s2), STREAM_CAPTURE_UNSUPPORTED)
+LOSES_CAPTURE(context_wait, cu.CtxSynchronize(), STREAM_CAPTURE_UNSUPPORTED)
 LOSES_CAPTURE(other_threads_query, on_new_thread(query_outside), STREAM_CAPTURE_UNSUPPORTED)
 
 Test(capture, query_of_a_captured_event)
@@ -90,6 +91,13 @@ Test(capture, a_relaxed_thread_may_allocate_and_query)
     device_memory(256);
     OK(query_outside());
     cr_assert_not_null(finish_graph());
+}
+
+Test(capture, not_even_a_relaxed_thread_may_wait_for_the_context)
+{
+    OK(cu.ThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED}));
+    cr_assert_neq(cu.CtxSynchronize(), CUDA_SUCCESS);
+    expect_lost();
 }
 
 Test(capture, a_graph_runs_at_each_launch_and_not_before)

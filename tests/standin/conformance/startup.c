@@ -40,12 +40,12 @@ Test(startup, attributes)
     } recorded[] = {
         {CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT, 3, false},
         {CU_DEVICE_ATTRIBUTE_MAX_PITCH, INT32_MAX, true},
-        {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1, true},
+        {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1, false},
         {CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 0, false},
-        {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1, true},
-        {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 1, true},
-        {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1, true},
-        {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1, true},
+        {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1, false},
+        {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 1, false},
+        {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1, false},
+        {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1, false},
         {CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 1, false},
     };
     for (size_t i = 0; i < sizeof recorded / sizeof *recorded; i++) {
@@ -114,6 +114,22 @@ Test(startup, the_last_release_frees_the_contexts_memory)
     OK(cu.DevicePrimaryCtxRetain(&context, 0));
     OK(cu.CtxSetCurrent(context));
     ANSWERS(cu.MemFree(address), INVALID_VALUE);
+}
+
+Test(startup, a_reset_ends_the_context_but_not_its_retains)
+{
+    unsigned long long before = 0;
+    unsigned long long after = 0;
+    int active = -1;
+    OK(cu.CtxGetId(context, &before));
+    OK(cu.DevicePrimaryCtxReset(0));
+    OK(cu.DevicePrimaryCtxGetState(0, &(unsigned){0}, &active));
+    cr_assert_eq(active, 0);
+    OK(cu.DevicePrimaryCtxRetain(&context, 0));
+    OK(cu.CtxGetId(context, &after));
+    cr_assert_neq(before, after);
+    OK(cu.DevicePrimaryCtxRelease(0));
+    OK(cu.DevicePrimaryCtxRelease(0));
 }
 
 Test(startup, a_forked_child_has_no_driver)

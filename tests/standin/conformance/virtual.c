@@ -1,7 +1,13 @@
 /* Virtual memory management. */
 #include "../fixture.h"
 
-SUITE(virtual_memory, open_device);
+static void open_device_with_mappings(void)
+{
+    open_device();
+    NEEDS(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+}
+
+SUITE(virtual_memory, open_device_with_mappings);
 
 Test(virtual_memory, sizes_are_whole_granules)
 {
@@ -56,4 +62,53 @@ Test(virtual_memory, bytes_belong_to_the_handle)
     OK(cu.MemMap(base + 2 * GRANULE, GRANULE, 0, handle, 0));
     OK(allow_access(base + 2 * GRANULE, GRANULE, 0));
     cr_assert_eq(word_at(base + 2 * GRANULE + 8), 42);
+}
+
+Test(virtual_memory, a_mapping_tells_how_it_can_be_shared)
+{
+    NEEDS(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    CUmemAllocationProp asked = memory_on(0);
+    asked.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    asked.allocFlags.gpuDirectRDMACapable =
+        has_attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    const CUdeviceptr base = reserve(GRANULE);
+    CUmemGenericAllocationHandle handle = 0;
+    OK(cu.MemCreate(&handle, GRANULE, &asked, 0));
+    OK(cu.MemMap(base, GRANULE, 0, handle, 0));
+    OK(allow_access(base, GRANULE, 0));
+    OK(cu.MemRelease(handle));
+
+    CUmemAllocationProp told;
+    unsigned rdma = 0;
+    OK(cu.MemRetainAllocationHandle(&handle, pointer_to(base + 8)));
+    OK(cu.MemGetAllocationPropertiesFromHandle(&told, handle));
+    OK(cu.MemRelease(handle));
+    OK(cu.PointerGetAttribute(&rdma, CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, base));
+    cr_assert_eq(told.requestedHandleTypes, asked.requestedHandleTypes);
+    cr_assert_geq(rdma, asked.allocFlags.gpuDirectRDMACapable);
+}
+
+Test(virtual_memory, enabling_peer_access_does_not_open_a_mapping)
+{
+    int are_peers = 0;
+    if (standin) {
+        standin_settings settings = standin->settings();
+        settings.device_count = 2;
+        reopen_standin(settings);
+    }
+    if (cu.DeviceCanAccessPeer(&are_peers, 1, 0) != CUDA_SUCCESS || !are_peers)
+        cr_skip_test("needs two GPUs that are peers");
+    const CUdeviceptr base = reserve(GRANULE);
+    const CUmemLocation peer = memory_on(1).location;
+    CUcontext other = NULL;
+    unsigned long long access = 0;
+    map_new(base, GRANULE);
+    OK(cu.DevicePrimaryCtxRetain(&other, 1));
+    OK(cu.CtxSetCurrent(other));
+    OK(cu.CtxEnablePeerAccess(context, 0));
+    OK(cu.MemGetAccess(&access, &peer, base));
+    cr_assert_eq(access, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+    OK(allow_access(base, GRANULE, 1));
+    OK(cu.MemGetAccess(&access, &peer, base));
+    cr_assert_eq(access, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 }

@@ -60,6 +60,31 @@ Test(controls, the_nth_call_fails_once_and_does_nothing)
     OK(cu.MemsetD8Async(address, 0, 8, s));
 }
 
+Test(controls, a_persistent_failure_lasts_until_it_is_disarmed)
+{
+    standin->keep_failing("cuStreamQuery", 2, CUDA_ERROR_NOT_SUPPORTED);
+    standin->keep_failing("cuMemAlloc", 1, 0);
+    OK(cu.StreamQuery(s));
+    for (int call = 0; call < 3; call++) {
+        ANSWERS(cu.StreamQuery(s), NOT_SUPPORTED);
+        ANSWERS(cu.MemAlloc(&(CUdeviceptr){0}, 8), OUT_OF_MEMORY);
+        OK(cu.StreamSynchronize(s));
+    }
+    cr_assert_str_eq(standin->failed_call(), "cuStreamQuery");
+    cr_assert_eq(standin->failed_calls(), 6);
+    standin->stop_failing();
+    OK(cu.StreamQuery(s));
+}
+
+Test(controls, a_persistent_failure_of_all_calls_spares_the_threads_own_state)
+{
+    standin->keep_failing(NULL, 1, 0);
+    ANSWERS(cu.StreamSynchronize(s), UNKNOWN);
+    OK(cu.CtxPopCurrent(&(CUcontext){NULL}));
+    OK(cu.ThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED}));
+    ANSWERS(cu.StreamQuery(s), UNKNOWN);
+}
+
 Test(controls, memory_can_be_withheld)
 {
     CUdeviceptr address = 0;

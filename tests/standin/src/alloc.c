@@ -7,7 +7,7 @@
 
 enum {
     ALLOCATION = NEEDS_CONTEXT | ALLOCATES | UNSAFE_IN_CAPTURE,
-    RELEASE = NEEDS_CONTEXT | UNSAFE_IN_CAPTURE
+    FREE = NEEDS_CONTEXT | RELEASES | UNSAFE_IN_CAPTURE
 };
 
 static void count(size_t *live, size_t *peak, size_t bytes)
@@ -19,13 +19,23 @@ static void count(size_t *live, size_t *peak, size_t bytes)
 
 static size_t free_bytes(CUcontext context)
 {
-    const size_t unused = driver.settings.device_bytes - context->used_bytes;
+    const size_t unused =
+        driver.settings.device_bytes - context->used_bytes - context->overhead_bytes;
     return unused > context->foreign_bytes ? unused - context->foreign_bytes : 0;
+}
+
+CUresult device_charge_overhead(CUcontext context, size_t bytes)
+{
+    if (bytes > free_bytes(context))
+        return shortage_result();
+    context->overhead_bytes += bytes;
+    return CUDA_SUCCESS;
 }
 
 CUresult device_charge(CUcontext context, size_t bytes)
 {
-    REQUIRE(!driver.fail_allocations && bytes <= free_bytes(context), OUT_OF_MEMORY);
+    if (driver.fail_allocations || bytes > free_bytes(context))
+        return shortage_result();
     context->used_bytes += bytes;
     count(&driver.live.device_bytes, &driver.live.device_peak, bytes);
     return CUDA_SUCCESS;
@@ -53,7 +63,8 @@ static CUresult add_host(enum region_kind kind, void **block, size_t bytes)
     TRY(context_current(&context));
     size_t *live = kind == REGION_MANAGED ? &driver.live.managed_bytes : &driver.live.locked_bytes;
     size_t *peak = kind == REGION_MANAGED ? &driver.live.managed_peak : &driver.live.locked_peak;
-    REQUIRE(!driver.fail_allocations && bytes <= HOST_CAPACITY - *live, OUT_OF_MEMORY);
+    if (driver.fail_allocations || bytes > HOST_CAPACITY - *live)
+        return shortage_result();
     void *memory = kind == REGION_REGISTERED ? *block : noise_alloc(bytes);
     REQUIRE(memory, OUT_OF_MEMORY);
     if (region_first((uintptr_t)memory, (uintptr_t)memory + bytes)) {
@@ -94,6 +105,14 @@ void allocations_drop(CUcontext context)
     }
 }
 
+void allocations_remember_as_dead(CUcontext context)
+{
+    for (const struct region *region = region_first(0, UINTPTR_MAX); region;
+         region = region_first(region->span.end, UINTPTR_MAX))
+        if (region->context == context && region->kind != REGION_REGISTERED)
+            region_remember_as_dead(region);
+}
+
 static struct region *starting_at(uintptr_t address, enum region_kind kind)
 {
     struct region *region = region_at(address);
@@ -104,6 +123,8 @@ static struct region *starting_at(uintptr_t address, enum region_kind kind)
 static CUresult wait_and_free(uintptr_t address, enum region_kind kind)
 {
     struct region *region = starting_at(address, kind);
+    if (kind != REGION_REGISTERED)
+        report_if_dead(address);
     REQUIRE(region, INVALID_VALUE);
     CUcontext context = region->context;
     if (!region->stream_ordered)
@@ -114,7 +135,7 @@ static CUresult wait_and_free(uintptr_t address, enum region_kind kind)
     const standin_range whole = region_whole(region);
     race_check(NULL, &whole, "frees");
     destroy(region);
-    return CUDA_SUCCESS;
+    return released();
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total)
@@ -143,7 +164,7 @@ CUresult cuMemAlloc(CUdeviceptr *out, size_t bytes)
 
 CUresult cuMemFree(CUdeviceptr address)
 {
-    ENTER(RELEASE);
+    ENTER(FREE);
     if (!address)
         return CUDA_SUCCESS;
     return wait_and_free(address, is_device_address(address) ? REGION_DEVICE : REGION_MANAGED);
@@ -222,7 +243,7 @@ CUresult cuMemAllocHost(void **out, size_t bytes)
 
 CUresult cuMemFreeHost(void *block)
 {
-    ENTER(RELEASE);
+    ENTER(FREE);
     return block ? wait_and_free((uintptr_t)block, REGION_LOCKED) : CUDA_SUCCESS;
 }
 
@@ -246,7 +267,7 @@ CUresult cuMemHostRegister(void *block, size_t bytes, unsigned flags)
 
 CUresult cuMemHostUnregister(void *block)
 {
-    ENTER(RELEASE);
+    ENTER(FREE);
     REQUIRE(!block || region_at((uintptr_t)block), HOST_MEMORY_NOT_REGISTERED);
     return wait_and_free((uintptr_t)block, REGION_REGISTERED);
 }

@@ -213,7 +213,7 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *out)
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
-    ENTER(PLAIN);
+    ENTER(THREAD_STATE);
     REQUIRE(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
     const CUstreamCaptureMode previous = this_thread()->capture_mode;
     this_thread()->capture_mode = *mode;

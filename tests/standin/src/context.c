@@ -19,7 +19,7 @@ static CUcontext top_of_stack(void)
 static CUresult check_alive(CUcontext context)
 {
     REQUIRE(context && is_context(context), INVALID_CONTEXT);
-    REQUIRE(context->retains, CONTEXT_IS_DESTROYED);
+    REQUIRE(context->active, CONTEXT_IS_DESTROYED);
     return CUDA_SUCCESS;
 }
 
@@ -35,11 +35,23 @@ CUresult context_current(CUcontext *out)
     return context_check(*out);
 }
 
+static CUresult activate(CUcontext context)
+{
+    static unsigned long long last_id;
+    TRY(device_charge_overhead(context, driver.hardware.context_bytes));
+    context->active = true;
+    context->id = ++last_id;
+    driver.devices_with_contexts |= 1U << device_of(context);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device)
 {
     ENTER(ALLOCATES);
     REQUIRE(out, INVALID_VALUE);
     TRY(device_check(device));
+    if (!driver.devices[device].active)
+        TRY(activate(&driver.devices[device]));
     *out = &driver.devices[device];
     (*out)->retains++;
     driver.live.context_retains++;
@@ -48,31 +60,59 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device)
 
 static void reset(CUcontext context)
 {
-    const standin_resources before = driver.live;
     streams_drop(context);
     events_drop(context);
     allocations_drop(context);
-    /* What was left behind goes on counting as a leak, unless a fault made freeing impossible. */
-    if (!context->fault)
-        driver.live = before;
     for (CUdevice device = 0; device < driver.settings.device_count; device++)
         driver.devices[device].enabled_peers &= ~(1U << device_of(context));
     context->enabled_peers = 0;
     context->fault = CUDA_SUCCESS;
+    context->overhead_bytes = 0;
+    context->kernels_loaded = false;
+    context->active = false;
     context->resets++;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
-    ENTER(PLAIN);
+    ENTER(RELEASES);
     TRY(device_check(device));
     CUcontext context = &driver.devices[device];
     if (context->retains == 1)
         queue_wait_for_context(context);
     REQUIRE(context->retains, INVALID_CONTEXT);
     driver.live.context_retains--;
-    if (--context->retains == 0)
-        reset(context);
+    if (--context->retains)
+        return released();
+    /* What was left behind goes on counting as a leak, unless a fault made freeing impossible. */
+    const standin_resources before = driver.live;
+    const bool faulted = context->fault != CUDA_SUCCESS;
+    reset(context);
+    if (!faulted)
+        driver.live = before;
+    return released();
+}
+
+/* What cudaDeviceReset does. Those who retained the context must still release it. */
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+    ENTER(PLAIN);
+    TRY(device_check(device));
+    CUcontext context = &driver.devices[device];
+    queue_wait_for_context(context);
+    allocations_remember_as_dead(context);
+    vmm_drop(context);
+    reset(context);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *out)
+{
+    ENTER(THREAD_STATE);
+    REQUIRE(out, INVALID_VALUE);
+    context = context ? context : top_of_stack();
+    TRY(check_alive(context));
+    *out = context->id;
     return CUDA_SUCCESS;
 }
 
@@ -82,13 +122,13 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *activ
     REQUIRE(flags && active, INVALID_VALUE);
     TRY(device_check(device));
     *flags = 0;
-    *active = driver.devices[device].retains > 0;
+    *active = driver.devices[device].active;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent(CUcontext context)
 {
-    ENTER(PLAIN);
+    ENTER(THREAD_STATE);
     struct thread *thread = this_thread();
     REQUIRE(is_context(context), INVALID_CONTEXT);
     if (thread->depth == CONTEXT_STACK_DEPTH) {
@@ -101,7 +141,7 @@ CUresult cuCtxPushCurrent(CUcontext context)
 
 CUresult cuCtxPopCurrent(CUcontext *out)
 {
-    ENTER(PLAIN);
+    ENTER(THREAD_STATE);
     REQUIRE(top_of_stack(), INVALID_CONTEXT);
     if (out)
         *out = top_of_stack();
@@ -111,7 +151,7 @@ CUresult cuCtxPopCurrent(CUcontext *out)
 
 CUresult cuCtxSetCurrent(CUcontext context)
 {
-    ENTER(PLAIN);
+    ENTER(THREAD_STATE);
     struct thread *thread = this_thread();
     REQUIRE(!context || is_context(context), INVALID_CONTEXT);
     if (thread->depth)
@@ -123,7 +163,7 @@ CUresult cuCtxSetCurrent(CUcontext context)
 
 CUresult cuCtxGetCurrent(CUcontext *out)
 {
-    ENTER(PLAIN);
+    ENTER(THREAD_STATE);
     REQUIRE(out, INVALID_VALUE);
     *out = top_of_stack();
     return CUDA_SUCCESS;

@@ -16,6 +16,24 @@ static void reset(const standin_settings *wanted)
     driver_restart(wanted);
 }
 
+static standin_hardware hardware(void)
+{
+    LOCKED;
+    return driver.hardware;
+}
+
+static void set_hardware(const standin_hardware *wanted)
+{
+    LOCKED;
+    driver.hardware = *wanted;
+}
+
+static unsigned devices_with_contexts(void)
+{
+    LOCKED;
+    return driver.devices_with_contexts;
+}
+
 static uint64_t calls(const char *name)
 {
     LOCKED;
@@ -39,6 +57,7 @@ static void reset_counters(void)
     LOCKED;
     functions_reset_calls();
     driver.host_waits = 0;
+    driver.failed_calls = 0;
     driver.traffic = (standin_traffic){0};
     driver.live.device_peak = driver.live.device_bytes;
     driver.live.locked_peak = driver.live.locked_bytes;
@@ -63,10 +82,25 @@ static size_t pending(void)
 static void fail_named_call(const char *name, uint64_t nth)
 {
     LOCKED;
-    driver.fail_only = name ? function_named(name) : NULL;
-    driver.fail_countdown = nth;
-    if (nth)
-        driver.failed_call = NULL;
+    failure_arm_once(name, nth);
+}
+
+static void keep_failing(const char *name, uint64_t nth, int result)
+{
+    LOCKED;
+    failure_arm_persistent(name, nth, (CUresult)result);
+}
+
+static void stop_failing(void)
+{
+    LOCKED;
+    failures_disarm();
+}
+
+static uint64_t failed_calls(void)
+{
+    LOCKED;
+    return driver.failed_calls;
 }
 
 static void fail_call(uint64_t nth)
@@ -121,6 +155,17 @@ static int release(standin_stream handle)
     return result;
 }
 
+static int collective(standin_stream handle, uint64_t id, unsigned ranks)
+{
+    LOCKED;
+    struct stream *stream = NULL;
+    TRY(stream_find_uncaptured(handle, &stream));
+    struct op *op = op_create(OP_COLLECTIVE, NULL, 0, 0);
+    op->collective.id = id;
+    op->collective.ranks = ranks;
+    return stream_submit(stream, op);
+}
+
 static void run_fault(struct op *op, void *const *data)
 {
     (void)data;
@@ -156,6 +201,9 @@ static int launch(standin_stream handle, standin_kernel *kernel, const void *arg
             return CUDA_ERROR_ILLEGAL_ADDRESS;
         }
     }
+    if (!stream->context->kernels_loaded)
+        TRY(device_charge_overhead(stream->context, driver.hardware.kernel_bytes));
+    stream->context->kernels_loaded = true;
     struct op *op = op_create(OP_KERNEL, ranges, count, argument_bytes);
     op->name = "a kernel";
     op->run = kernel ? run_kernel : NULL;
@@ -227,4 +275,11 @@ __attribute__((visibility("default"))) const standin_controls gpubuf_standin_con
     .count_violations = count_violations,
     .violations = violations,
     .last_violation = last_violation,
+    .keep_failing = keep_failing,
+    .stop_failing = stop_failing,
+    .failed_calls = failed_calls,
+    .hardware = hardware,
+    .set_hardware = set_hardware,
+    .devices_with_contexts = devices_with_contexts,
+    .collective = collective,
 };

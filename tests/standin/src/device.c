@@ -69,6 +69,11 @@ CUresult cuDeviceTotalMem(size_t *out, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+static bool mappings_offer(unsigned sharing)
+{
+    return driver.settings.vmm && (driver.hardware.sharing & sharing);
+}
+
 static int attribute_value(CUdevice_attribute attribute, CUdevice device)
 {
     switch (attribute) {
@@ -81,12 +86,22 @@ static int attribute_value(CUdevice_attribute attribute, CUdevice device)
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
         return device + 1;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
         return driver.settings.vmm;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+        return (driver.hardware.sharing & STANDIN_RDMA) != 0;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+        return mappings_offer(STANDIN_RDMA);
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+        return mappings_offer(STANDIN_POSIX_HANDLE);
+#if CUDA_VERSION >= 12030
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+        return mappings_offer(STANDIN_FABRIC_HANDLE);
+#endif
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
+        return !driver.hardware.wsl;
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
-    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
     case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:

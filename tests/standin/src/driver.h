@@ -10,17 +10,29 @@
 
 enum {
     CONTEXT_STACK_DEPTH = 64,
+    MAX_PERSISTENT_FAILURES = 8,
     MESSAGE_BYTES = 512
 };
 
 /* A device, which is also its own primary context. */
 struct CUctx_st {
     size_t used_bytes, foreign_bytes;
+    size_t overhead_bytes; /* what the context, its streams and its kernels take */
     size_t retains;
+    bool active; /* false before the first retain, and from a reset until the next retain */
+    bool kernels_loaded;
+    unsigned long long id;  /* new each time that it becomes active */
     unsigned enabled_peers; /* a bit for each device */
     CUresult fault;
     struct stream *legacy;
     uint64_t resets;
+    unsigned next_queue;
+};
+
+struct failure {
+    const struct function *function; /* NULL: any */
+    uint64_t countdown;              /* 1: the next call fails; 0: disarmed */
+    CUresult result;                 /* CUDA_SUCCESS: the function's usual failure */
 };
 
 struct thread {
@@ -30,11 +42,14 @@ struct thread {
     CUstream own_streams[STANDIN_MAX_DEVICES];
     uint64_t own_stream_resets[STANDIN_MAX_DEVICES];
     CUstreamCaptureMode capture_mode;
-    const char *call; /* the entry point that it is in */
+    CUresult left_over_error; /* injected into the current call, which goes ahead all the same */
+    const char *call;         /* the entry point that it is in */
 };
 
 extern struct driver {
     standin_settings settings;
+    standin_hardware hardware;
+    unsigned devices_with_contexts;
     bool initialized, forked;
     struct CUctx_st devices[STANDIN_MAX_DEVICES];
     standin_resources live;
@@ -42,8 +57,9 @@ extern struct driver {
     uint64_t host_waits;
     uint64_t random;
 
-    uint64_t fail_countdown;
-    const struct function *fail_only;
+    struct failure one_shot, persistent[MAX_PERSISTENT_FAILURES];
+    size_t persistent_count;
+    uint64_t failed_calls;
     const char *failed_call;
     bool fail_allocations;
 
@@ -70,6 +86,8 @@ enum call_traits {
     ALLOCATES = 8,
     UNSAFE_IN_CAPTURE = 16,
     SUCCEEDS_AFTER_FORK = 32,
+    THREAD_STATE = 64, /* it touches only the calling thread's state */
+    RELEASES = 128,    /* it ends with `return released();` */
 };
 
 /* Holds the lock until the enclosing function returns. */
@@ -96,7 +114,25 @@ struct thread *this_thread(void);
 uint64_t random_below(uint64_t bound);
 __attribute__((format(printf, 1, 2))) void violation(const char *format, ...);
 
+static inline CUresult released(void)
+{
+    return this_thread()->left_over_error;
+}
+
+/* failures.c */
+void failure_arm_once(const char *name, uint64_t nth);
+void failure_arm_persistent(const char *name, uint64_t nth, CUresult result);
+void failures_disarm(void);
+/* Counts the call against each armed failure. CUDA_SUCCESS if it may go ahead. */
+CUresult failure_for_call(const struct function *function, unsigned traits);
+
+static inline CUresult shortage_result(void)
+{
+    return driver.hardware.wsl ? CUDA_ERROR_NOT_READY : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 /* settings.c */
+standin_hardware hardware_from_environment(void);
 standin_settings settings_from_environment(void);
 bool settings_count_violations(void);
 
@@ -138,6 +174,8 @@ void *handle_find(enum handle_kind kind, const void *handle);
 /* The same, but a handle that is neither open nor NULL is a violation. */
 void *handle_use(enum handle_kind kind, const void *handle);
 void handle_close(enum handle_kind kind, const void *handle);
+/* Closes it so that no later object gets the same handle, not even a stream. */
+void handle_retire(enum handle_kind kind, const void *handle);
 /* Iterates over open objects; start with *cursor = 0. */
 void *handle_next(enum handle_kind kind, size_t *cursor);
 void handles_reset(void);

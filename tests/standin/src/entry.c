@@ -58,6 +58,7 @@ void driver_restart(const standin_settings *settings)
 {
     driver = (struct driver){
         .settings = settings ? *settings : settings_from_environment(),
+        .hardware = hardware_from_environment(),
         .count_violations = settings_count_violations(),
     };
     if (driver.settings.device_count < 0 || driver.settings.device_count > STANDIN_MAX_DEVICES)
@@ -102,15 +103,6 @@ void driver_leave(const bool *locked)
     pthread_mutex_unlock(&lock);
 }
 
-static bool is_chosen_to_fail(const struct function *function)
-{
-    if (!driver.fail_countdown || (driver.fail_only && driver.fail_only != function) ||
-        --driver.fail_countdown)
-        return false;
-    driver.failed_call = function->name;
-    return true;
-}
-
 CUresult driver_admit(struct function **self, unsigned traits)
 {
     if (!*self)
@@ -119,8 +111,9 @@ CUresult driver_admit(struct function **self, unsigned traits)
     thread.call = (*self)->name;
     if (traits & NEVER_FAILS)
         return CUDA_SUCCESS;
-    if (is_chosen_to_fail(*self))
-        return traits & ALLOCATES ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
+    thread.left_over_error = failure_for_call(*self, traits);
+    if (!(traits & RELEASES) || !driver.hardware.left_over_errors)
+        TRY(thread.left_over_error);
     REQUIRE(!driver.forked || (traits & SUCCEEDS_AFTER_FORK), NOT_INITIALIZED);
     REQUIRE(driver.initialized || (traits & BEFORE_INIT), NOT_INITIALIZED);
     CUcontext context = NULL;

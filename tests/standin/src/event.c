@@ -42,11 +42,11 @@ CUresult cuEventCreate(CUevent *out, unsigned flags)
 
 CUresult cuEventDestroy(CUevent handle)
 {
-    ENTER(PLAIN);
+    ENTER(RELEASES);
     struct event *event = NULL;
     TRY(find(handle, &event));
     destroy(event);
-    return CUDA_SUCCESS;
+    return released();
 }
 
 static void run_stamp(struct op *op, void *const *data)

@@ -82,6 +82,12 @@ void handle_close(enum handle_kind kind, const void *handle)
     table->first_free = index_of(handle) + 1;
 }
 
+void handle_retire(enum handle_kind kind, const void *handle)
+{
+    handle_close(kind, handle);
+    tables[kind].slots[index_of(handle)].generation++;
+}
+
 void *handle_next(enum handle_kind kind, size_t *cursor)
 {
     while (*cursor < tables[kind].count) {

@@ -11,6 +11,13 @@ static CUmemorytype memory_type(const struct region *region)
     return region_is_host(region) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
 }
 
+static bool is_rdma_capable(const struct region *region)
+{
+    if (region->kind == REGION_MAPPING)
+        return mapping_properties(region)->allocFlags.gpuDirectRDMACapable;
+    return region->kind == REGION_DEVICE && (driver.hardware.sharing & STANDIN_RDMA);
+}
+
 /* Memory that the driver does not know (a NULL region) gets each attribute's default. */
 static CUresult describe(void *out, CUpointer_attribute attribute, const struct region *region,
                          CUdeviceptr address)
@@ -33,6 +40,12 @@ static CUresult describe(void *out, CUpointer_attribute attribute, const struct 
         return ANSWER(CUdeviceptr, region ? region->span.start : 0);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
         return ANSWER(size_t, region ? region_whole(region).bytes : 0);
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+        return ANSWER(unsigned, region &&is_rdma_capable(region));
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        return ANSWER(unsigned, region && region->kind == REGION_MAPPING
+                                    ? mapping_properties(region)->requestedHandleTypes
+                                    : CU_MEM_HANDLE_TYPE_NONE);
     default:
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -98,6 +111,7 @@ static CUresult prefetch(CUdeviceptr address, size_t bytes, CUdevice device, CUs
     TRY(stream_find_uncaptured(handle, &stream));
     TRY(check_managed(address, bytes));
     TRY(check_place(device));
+    REQUIRE(!driver.hardware.wsl, INVALID_DEVICE); /* it needs concurrent managed access */
     /* It has no mode: moving pages conflicts with no access. */
     const standin_range range = {.address = as_pointer(address), .bytes = bytes};
     struct op *op = op_create(OP_BUILT_IN, &range, 1, 0);

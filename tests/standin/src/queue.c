@@ -12,6 +12,7 @@ enum {
 static struct {
     struct lane **at;
     size_t count;
+    uint64_t pushes;
 } lanes;
 
 static size_t payload_offset(size_t range_count)
@@ -88,11 +89,28 @@ struct lane *lane_open(CUcontext context, CUstream handle)
     lane->blocking = false;
     lane->context = context;
     lane->handle = handle;
+    lane->hardware_queue =
+        driver.hardware.queues ? 1 + context->next_queue++ % driver.hardware.queues : 0;
     return lane;
+}
+
+static struct position last_in_hardware_queue(const struct lane *lane)
+{
+    const struct lane *last = lane;
+    for (size_t i = 0; i < lanes.count; i++) {
+        const struct lane *other = lanes.at[i];
+        if (other->context == lane->context && other->hardware_queue == lane->hardware_queue &&
+            other->last_push > last->last_push)
+            last = other;
+    }
+    return (struct position){last->index, last->issued};
 }
 
 void lane_push(struct lane *lane, struct op *op)
 {
+    if (lane->hardware_queue)
+        op->ahead = last_in_hardware_queue(lane);
+    lane->last_push = ++lanes.pushes;
     clock_raise(&lane->clock, lane->index, ++lane->issued);
     race_record(lane, op);
     if (op->traffic)

@@ -38,7 +38,9 @@ struct lane {
     uint64_t released;    /* stalls up to here have ended */
     uint64_t last_access; /* the newest epoch in the histories */
     struct history reads, writes;
-    bool blocking; /* the legacy stream waits for it */
+    unsigned hardware_queue; /* counted from 1; 0: it shares none */
+    uint64_t last_push;      /* when it was last given work, as a count of all operations */
+    bool blocking;           /* the legacy stream waits for it */
     bool retired, in_host_function;
 };
 
@@ -48,7 +50,14 @@ enum op_kind {
     OP_HOST_FUNCTION,
     OP_WAIT,
     OP_WAIT_VALUE,
-    OP_STALL
+    OP_STALL,
+    OP_COLLECTIVE
+};
+
+/* One operation's position. Epoch 0 is no operation. */
+struct position {
+    size_t lane;
+    uint64_t epoch;
 };
 
 /* One allocation: this header, the ranges, then the payload. */
@@ -60,12 +69,15 @@ struct op {
     size_t batch_position; /* this many operations before it are unordered with it */
     unsigned pageable;     /* a bit for each range that is ordinary host memory */
     uint64_t *traffic;     /* the counter that its first range adds to */
+    struct position ahead; /* in its hardware queue. It delays this one, but orders no memory. */
     void (*run)(struct op *op, void *const *data);
     union {
+        struct position wait;
         struct {
-            size_t lane;
-            uint64_t epoch;
-        } wait;
+            uint64_t id;
+            unsigned ranks;
+            bool all_started;
+        } collective;
         struct {
             uint32_t value, flags;
         } watch;

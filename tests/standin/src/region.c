@@ -2,7 +2,29 @@
 #include "region.h"
 
 static struct span *regions;
+static struct span *dead; /* allocations that a reset of their device destroyed */
 static uintptr_t allocation_cursor;
+
+static void forget_dead(uintptr_t start, uintptr_t end)
+{
+    for (struct span *span; (span = spans_first(dead, start, end));) {
+        spans_remove(&dead, span);
+        heap_free(span, sizeof *span);
+    }
+}
+
+void region_remember_as_dead(const struct region *region)
+{
+    struct span *span = heap_alloc(sizeof *span);
+    *span = (struct span){.start = region->span.start, .end = region->span.end};
+    spans_insert(&dead, span);
+}
+
+void report_if_dead(uintptr_t address)
+{
+    if (spans_first(dead, address, address + 1))
+        violation("the memory at %p died when its device was reset", as_pointer(address));
+}
 
 struct region *region_add(enum region_kind kind, CUcontext context, uintptr_t start, size_t bytes)
 {
@@ -15,6 +37,7 @@ struct region *region_add(enum region_kind kind, CUcontext context, uintptr_t st
                               .writers = ~0U,
                               .own = {.bytes = bytes},
                               .freshness = &region->own};
+    forget_dead(start, start + bytes);
     spans_insert(&regions, &region->span);
     return region;
 }
@@ -83,6 +106,8 @@ bool range_is_reachable(const standin_range *range, CUcontext context, enum reac
         return false;
     while (at < end) {
         const struct region *region = region_at(at);
+        if (!region)
+            report_if_dead(at);
         if (!region || !permits(region, range->mode, context, reach))
             return false;
         at = region->span.end;
@@ -186,5 +211,6 @@ uintptr_t regions_find_room(size_t bytes)
 void regions_reset(void)
 {
     regions = NULL;
+    dead = NULL;
     allocation_cursor = 0;
 }

@@ -58,6 +58,9 @@ enum reach {
 /* region.c */
 struct region *region_add(enum region_kind kind, CUcontext context, uintptr_t start, size_t bytes);
 void region_remove(struct region *region);
+void region_remember_as_dead(const struct region *region);
+/* A violation if the address lies in memory that a reset of its device destroyed. */
+void report_if_dead(uintptr_t address);
 /* The lowest region that overlaps [start, end), or NULL. */
 struct region *region_first(uintptr_t start, uintptr_t end);
 /* The live region that holds the address, or NULL. */
@@ -92,10 +95,16 @@ void noise_reset(void);
 /* alloc.c */
 CUresult device_charge(CUcontext context, size_t bytes);
 void device_refund(CUcontext context, size_t bytes);
+/* For memory that the driver needs for itself. The context's end gives it back. */
+CUresult device_charge_overhead(CUcontext context, size_t bytes);
+void allocations_remember_as_dead(CUcontext context);
 void allocations_drop(CUcontext context);
 
 /* vmm.c */
 uint8_t *mapping_bytes(const struct region *mapping);
+const CUmemAllocationProp *mapping_properties(const struct region *mapping);
+/* Destroys the device's mappings and handles, and the reservations that were made for it. */
+void vmm_drop(CUcontext context);
 void vmm_reset(void);
 
 #endif

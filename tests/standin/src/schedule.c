@@ -29,15 +29,43 @@ static bool value_is_reached(const struct op *op)
     }
 }
 
+static bool is_done(struct position position)
+{
+    return lane_at(position.lane)->done >= position.epoch;
+}
+
+static bool is_part_of(const struct op *op, uint64_t collective)
+{
+    return op && op->kind == OP_COLLECTIVE && op->collective.id == collective;
+}
+
+/* Once they all have, each may end, though the others then leave their queues. */
+static bool all_ranks_have_started(const struct op *op)
+{
+    unsigned started = 0;
+    for (size_t i = 0; lane_at(i); i++) {
+        const struct op *first = STAILQ_FIRST(&lane_at(i)->ops);
+        started += is_part_of(first, op->collective.id) && is_done(first->ahead);
+    }
+    for (size_t i = 0; lane_at(i) && started >= op->collective.ranks; i++) {
+        struct op *first = STAILQ_FIRST(&lane_at(i)->ops);
+        if (is_part_of(first, op->collective.id))
+            first->collective.all_started = true;
+    }
+    return op->collective.all_started;
+}
+
 static bool can_run(const struct lane *lane)
 {
     const struct op *op = STAILQ_FIRST(&lane->ops);
-    if (lane->in_host_function)
+    if (lane->in_host_function || !is_done(op->ahead))
         return false;
     if (op->kind == OP_WAIT)
-        return lane_at(op->wait.lane)->done >= op->wait.epoch;
+        return is_done(op->wait);
     if (lane->context->fault)
         return true;
+    if (op->kind == OP_COLLECTIVE)
+        return all_ranks_have_started(op);
     if (op->kind == OP_STALL)
         return lane->done < lane->released;
     return op->kind != OP_WAIT_VALUE || value_is_reached(op);
@@ -118,12 +146,55 @@ static struct clock copy_of(const struct clock *clock)
     return copy;
 }
 
+static bool want(struct clock *wanted, struct position position)
+{
+    if (is_done(position) || position.epoch <= clock_at(wanted, position.lane))
+        return false;
+    clock_raise(wanted, position.lane, position.epoch);
+    return true;
+}
+
+static bool want_other_ranks(struct clock *wanted, uint64_t collective)
+{
+    bool added = false;
+    for (size_t i = 0; lane_at(i); i++) {
+        uint64_t epoch = lane_at(i)->done + 1;
+        for (const struct op *op = STAILQ_FIRST(&lane_at(i)->ops); op;
+             op = STAILQ_NEXT(op, link), epoch++)
+            if (is_part_of(op, collective))
+                added |= want(wanted, (struct position){i, epoch});
+    }
+    return added;
+}
+
+/* A shared hardware queue or a collective makes work wait for work that is not ordered before it.
+   Adds that to `wanted`; false if there is none. */
+static bool want_what_is_in_the_way(struct clock *wanted)
+{
+    bool added = false;
+    for (size_t i = 0; i < wanted->size; i++) {
+        if (!is_behind(wanted, i))
+            continue;
+        const struct op *op = STAILQ_FIRST(&lane_at(i)->ops);
+        added |= want(wanted, op->ahead);
+        if (op->kind == OP_WAIT)
+            added |= want(wanted, op->wait);
+        if (op->kind == OP_COLLECTIVE)
+            added |= want_other_ranks(wanted, op->collective.id);
+    }
+    return added;
+}
+
 bool queue_advance(const struct clock *target)
 {
     struct clock copy = copy_of(target);
-    for (struct lane *lane = pick_lane(&copy); lane; lane = pick_lane(&copy))
-        run_first(lane);
+    struct clock wanted = copy_of(target);
+    do {
+        for (struct lane *lane = pick_lane(&wanted); lane; lane = pick_lane(&wanted))
+            run_first(lane);
+    } while (want_what_is_in_the_way(&wanted));
     const bool finished = has_run(&copy);
+    clock_clear(&wanted);
     clock_clear(&copy);
     return finished;
 }

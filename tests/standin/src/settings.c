@@ -35,6 +35,23 @@ standin_settings settings_from_environment(void)
     };
 }
 
+standin_hardware hardware_from_environment(void)
+{
+    const unsigned usual = STANDIN_RDMA | STANDIN_POSIX_HANDLE;
+    const unsigned all = usual | STANDIN_FABRIC_HANDLE;
+    const size_t most = (size_t)1 << 40;
+    return (standin_hardware){
+        .sharing = (unsigned)read_number("GPUBUF_STANDIN_SHARING", usual, all),
+        .refused_sharing = (unsigned)read_number("GPUBUF_STANDIN_REFUSED_SHARING", 0, all),
+        .wsl = read_number("GPUBUF_STANDIN_WSL", 0, 1) != 0,
+        .context_bytes = read_number("GPUBUF_STANDIN_CONTEXT_MEMORY", 0, most),
+        .stream_bytes = read_number("GPUBUF_STANDIN_STREAM_MEMORY", 0, most),
+        .kernel_bytes = read_number("GPUBUF_STANDIN_KERNEL_MEMORY", 0, most),
+        .left_over_errors = read_number("GPUBUF_STANDIN_LEFT_OVER_ERRORS", 0, 1) != 0,
+        .queues = (unsigned)read_number("GPUBUF_STANDIN_QUEUES", 0, INT_MAX),
+    };
+}
+
 bool settings_count_violations(void)
 {
     return read_number("GPUBUF_STANDIN_COUNT_VIOLATIONS", 0, 1) != 0;

@@ -19,22 +19,35 @@ static struct stream *create(CUcontext context, enum stream_kind kind, unsigned 
     return stream;
 }
 
-static void destroy(struct stream *stream)
+/* Leaves the handle for the caller to close. */
+static void dismantle(struct stream *stream)
 {
     capture_abandon(stream);
+    stream->context->overhead_bytes -= stream->overhead_bytes;
     stream->lane->retired = true;
     if (stream->kind == STREAM_CREATED)
         driver.live.streams--;
-    handle_close(HANDLE_STREAM, stream->handle);
     heap_free(stream, sizeof *stream);
+}
+
+static void destroy(struct stream *stream)
+{
+    CUstream handle = stream->handle;
+    dismantle(stream);
+    handle_close(HANDLE_STREAM, handle);
 }
 
 void streams_drop(CUcontext context)
 {
     size_t cursor = 0;
-    for (struct stream *stream; (stream = handle_next(HANDLE_STREAM, &cursor));)
-        if (stream->context == context)
-            destroy(stream);
+    for (struct stream *stream; (stream = handle_next(HANDLE_STREAM, &cursor));) {
+        if (stream->context != context)
+            continue;
+        CUstream handle = stream->handle;
+        dismantle(stream);
+        /* Were the handle reused, a use of the dead stream would go unseen. */
+        handle_retire(HANDLE_STREAM, handle);
+    }
     context->legacy = NULL;
 }
 
@@ -121,7 +134,10 @@ static CUresult create_for_caller(CUstream *out, unsigned flags)
     /* Made later, it could take a destroyed stream's handle and hide a use of that. */
     if (!context->legacy)
         context->legacy = create(context, STREAM_LEGACY, 0);
-    *out = create(context, STREAM_CREATED, flags)->handle;
+    TRY(device_charge_overhead(context, driver.hardware.stream_bytes));
+    struct stream *stream = create(context, STREAM_CREATED, flags);
+    stream->overhead_bytes = driver.hardware.stream_bytes;
+    *out = stream->handle;
     return CUDA_SUCCESS;
 }
 
@@ -150,12 +166,12 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest)
 
 CUresult cuStreamDestroy(CUstream handle)
 {
-    ENTER(PLAIN);
+    ENTER(RELEASES);
     struct stream *stream = NULL;
     TRY(stream_find(handle, &stream));
     REQUIRE(stream->kind == STREAM_CREATED, INVALID_HANDLE);
     destroy(stream);
-    return CUDA_SUCCESS;
+    return released();
 }
 
 static CUresult find_to_describe(CUstream handle, const void *answer, struct stream **out)

@@ -16,6 +16,7 @@ struct stream {
     CUcontext context;
     unsigned long long id;
     unsigned flags;
+    size_t overhead_bytes;
     struct lane *lane;
     struct capture *capture; /* NULL unless it is capturing */
     size_t branch;

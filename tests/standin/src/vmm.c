@@ -11,7 +11,8 @@
 #define PHYSICAL_KEYS ((uintptr_t)1 << 62)
 
 enum {
-    GRANULE = 2 << 20
+    GRANULE = 2 << 20,
+    FABRIC_HANDLE_TYPE = 8 /* CU_MEM_HANDLE_TYPE_FABRIC, which toolkits before 12.3 lack */
 };
 
 struct physical {
@@ -19,12 +20,15 @@ struct physical {
     off_t offset;
     struct freshness freshness;
     size_t mappings;
-    bool released;
+    CUmemAllocationProp properties;
+    void *handle;      /* open while there are references */
+    size_t references; /* cuMemCreate's, and each cuMemRetainAllocationHandle's */
 };
 
 struct reservation {
     struct span span;
     uint8_t *shadow;
+    CUcontext context; /* of its latest mapping, else the one current when it was made, if any */
 };
 
 static struct {
@@ -61,6 +65,11 @@ uint8_t *mapping_bytes(const struct region *mapping)
     return shadow_of(mapping);
 }
 
+const CUmemAllocationProp *mapping_properties(const struct region *mapping)
+{
+    return &mapping->physical->properties;
+}
+
 void vmm_reset(void)
 {
     if (vmm.file_bytes)
@@ -70,7 +79,7 @@ void vmm_reset(void)
 
 static void destroy_if_unused(struct physical *physical)
 {
-    if (!physical->released || physical->mappings)
+    if (physical->references || physical->mappings)
         return;
     const size_t bytes = physical->freshness.bytes;
     if (physical->freshness.used)
@@ -121,24 +130,53 @@ CUresult cuMemAddressReserve(CUdeviceptr *out, size_t bytes, size_t alignment, C
     REQUIRE(room, OUT_OF_MEMORY);
     struct reservation *reservation = heap_alloc(sizeof *reservation);
     *reservation = (struct reservation){.span = {.start = room + gap, .end = room + gap + bytes}};
+    (void)context_current(&reservation->context);
     spans_insert(&vmm.reservations, &reservation->span);
     driver.live.reservations++;
     *out = reservation->span.start;
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes)
+static void free_reservation(struct reservation *reservation)
 {
-    ENTER(PLAIN);
-    struct reservation *reservation = spans_first(vmm.reservations, address, address + 1);
-    REQUIRE(reservation && reservation->span.start == address &&
-                size_of(&reservation->span) == bytes && !region_first(address, address + bytes),
-            INVALID_VALUE);
     spans_remove(&vmm.reservations, &reservation->span);
     heap_unmap(reservation->shadow);
     heap_free(reservation, sizeof *reservation);
     driver.live.reservations--;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes)
+{
+    ENTER(RELEASES);
+    struct reservation *reservation = spans_first(vmm.reservations, address, address + 1);
+    report_if_dead(address);
+    REQUIRE(reservation && reservation->span.start == address &&
+                size_of(&reservation->span) == bytes && !region_first(address, address + bytes),
+            INVALID_VALUE);
+    free_reservation(reservation);
+    return released();
+}
+
+static CUresult check_sharing(const CUmemAllocationProp *properties)
+{
+    const unsigned types = properties->requestedHandleTypes;
+    REQUIRE(!(types & ~(unsigned)(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | FABRIC_HANDLE_TYPE)),
+            INVALID_VALUE);
+    const unsigned asked =
+        (properties->allocFlags.gpuDirectRDMACapable ? STANDIN_RDMA : 0U) |
+        (types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? STANDIN_POSIX_HANDLE : 0U) |
+        (types & FABRIC_HANDLE_TYPE ? STANDIN_FABRIC_HANDLE : 0U);
+    REQUIRE(!(asked & ~driver.hardware.sharing), NOT_SUPPORTED);
+    REQUIRE(!(asked & driver.hardware.refused_sharing), NOT_PERMITTED);
     return CUDA_SUCCESS;
+}
+
+static CUmemGenericAllocationHandle add_reference(struct physical *physical)
+{
+    if (physical->references++ == 0)
+        physical->handle = handle_open(HANDLE_MEMORY, physical);
+    driver.live.handles++;
+    return (uintptr_t)physical->handle;
 }
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes,
@@ -147,27 +185,74 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes,
     ENTER(ALLOCATES);
     TRY(check_properties(properties));
     REQUIRE(out && bytes && bytes % GRANULE == 0 && !flags, INVALID_VALUE);
+    TRY(check_sharing(properties));
     CUcontext context = &driver.devices[properties->location.id];
     TRY(device_charge(context, bytes));
     struct physical *physical = heap_alloc(sizeof *physical);
-    *physical = (struct physical){
-        .context = context, .offset = vmm.next_offset, .freshness = {.bytes = bytes}};
+    *physical = (struct physical){.context = context,
+                                  .offset = vmm.next_offset,
+                                  .freshness = {.bytes = bytes},
+                                  .properties = *properties};
     vmm.next_offset += (off_t)bytes;
-    driver.live.handles++;
-    *out = (uintptr_t)handle_open(HANDLE_MEMORY, physical);
+    *out = add_reference(physical);
+    return CUDA_SUCCESS;
+}
+
+static void drop_references(struct physical *physical, size_t count)
+{
+    physical->references -= count;
+    driver.live.handles -= count;
+    if (!physical->references)
+        handle_close(HANDLE_MEMORY, physical->handle);
+    destroy_if_unused(physical);
+}
+
+static const struct region *mapping_at(uintptr_t address)
+{
+    const struct region *region = region_at(address);
+    return region && region->kind == REGION_MAPPING ? region : NULL;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *address)
+{
+    ENTER(PLAIN);
+    const struct region *mapping = mapping_at((uintptr_t)address);
+    REQUIRE(out && mapping, INVALID_VALUE);
+    *out = add_reference(mapping->physical);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *out,
+                                                CUmemGenericAllocationHandle handle)
+{
+    ENTER(PLAIN);
+    const struct physical *physical = handle_use(HANDLE_MEMORY, as_pointer(handle));
+    REQUIRE(out && physical, INVALID_VALUE);
+    *out = physical->properties;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAccess(unsigned long long *out, const CUmemLocation *location, CUdeviceptr address)
+{
+    ENTER(PLAIN);
+    const struct region *mapping = mapping_at(address);
+    REQUIRE(out && location && mapping, INVALID_VALUE);
+    TRY(check_location(location));
+    const unsigned device = 1U << location->id;
+    *out = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    if (mapping->readers & device)
+        *out = mapping->writers & device ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                         : CU_MEM_ACCESS_FLAGS_PROT_READ;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-    ENTER(PLAIN);
+    ENTER(RELEASES);
     struct physical *physical = handle_use(HANDLE_MEMORY, as_pointer(handle));
     REQUIRE(physical, INVALID_VALUE);
-    handle_close(HANDLE_MEMORY, as_pointer(handle));
-    driver.live.handles--;
-    physical->released = true;
-    destroy_if_unused(physical);
-    return CUDA_SUCCESS;
+    drop_references(physical, 1);
+    return released();
 }
 
 CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
@@ -188,6 +273,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
     mapping->freshness = &physical->freshness;
     mapping->physical = physical;
     mapping->reservation = reservation;
+    reservation->context = physical->context;
     physical->mappings++;
     driver.live.mappings++;
     return CUDA_SUCCESS;
@@ -265,9 +351,30 @@ static void unmap(struct region *mapping)
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes)
 {
     ENTER(PLAIN);
+    report_if_dead(address);
     REQUIRE(is_whole_mappings(address, bytes), INVALID_VALUE);
     for (struct region *mapping = region_at(address); mapping;
          mapping = region_first(address, address + bytes))
         unmap(mapping);
     return CUDA_SUCCESS;
+}
+
+void vmm_drop(CUcontext context)
+{
+    for (struct region *region = region_first(0, UINTPTR_MAX); region;) {
+        const uintptr_t end = region->span.end;
+        if (region->context == context && region->kind == REGION_MAPPING)
+            unmap(region);
+        region = region_first(end, UINTPTR_MAX);
+    }
+    size_t cursor = 0;
+    for (struct physical *physical; (physical = handle_next(HANDLE_MEMORY, &cursor));)
+        if (physical->context == context)
+            drop_references(physical, physical->references);
+    for (struct reservation *each = spans_first(vmm.reservations, 0, UINTPTR_MAX); each;) {
+        const uintptr_t end = each->span.end;
+        if (each->context == context && !region_first(each->span.start, end))
+            free_reservation(each);
+        each = spans_first(vmm.reservations, end, UINTPTR_MAX);
+    }
 }
