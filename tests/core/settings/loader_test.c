@@ -107,7 +107,7 @@ TEST_AT_HOME(loader, plugins_are_listed_in_order_with_their_problems)
     setenv("GPUBUF_PLUGIN_PATH", ".:.", 1);
     write_text("strategy-a.so", "no library");
     ASSERT_OK(gpubuf_plugin_each(append_name, names));
-    cr_assert_eq(strstr(names, "a! host pinned pool "), names, "%s", names);
+    cr_assert_eq(strstr(names, "a! host opencl pinned pool "), names, "%s", names);
     ASSERT_HAS(names, " async ");
 }
 
