@@ -122,9 +122,11 @@ NVCC_DEPFILES = $(wildcard $(patsubst %.cu,%.cu.d,$(filter %.cu,$(SOURCES))))
 CLEANFILES += $(NVCC_DEPFILES)
 
 ## For .ci/lint, which reads the assertions too.
-.PHONY: print-lint-flags
-print-lint-flags:
+.PHONY: print-c-flags print-c++-flags
+print-c-flags:
 	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) -UNDEBUG -std=c11 $(WARN_FLAGS) $(WARN_CFLAGS)
+print-c++-flags:
+	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) -UNDEBUG -xc++ -std=c++17 $(WARN_FLAGS)
 
 clean-local:
 	rm -rf $(CLEAN_DIRS)

@@ -37,3 +37,14 @@ enter_main_build() {
 build() {
     make -s -j"$jobs" "$@"
 }
+
+# from_conda_forge FOLDER FILE PACKAGE...: installs into build-ci/FOLDER, unless FILE is there.
+from_conda_forge() {
+    local prefix=$top/build-ci/$1
+    [[ ! -e $prefix/$2 ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "This step needs micromamba, or else $prefix/$2 from: ${*:3}" >&2
+        exit 1
+    fi
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${@:3}"
+}
