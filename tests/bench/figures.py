@@ -3,6 +3,7 @@
 
 It runs `gpubuf bench` on the machine's own driver, if any, then counts driver calls on the
 stand-in and instructions under callgrind. `make figures` builds what it needs and runs it.
+With --gpu-results it measures nothing, and publishes what the GPU kit found elsewhere.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import hardware
 import page
 import plot
 
@@ -28,7 +30,6 @@ COUNTED_CALLS = (
     "gpubuf_prepare_action",
     "gpubuf_register_action",
 )
-BEGIN, END = "<!-- begin figures -->\n", "<!-- end figures -->\n"
 
 
 def output_of(command: list[str], **environment: str) -> Any:
@@ -83,33 +84,49 @@ def measure(build: Path, traces: list[str]) -> dict[str, Any]:
     }
 
 
-def update_docs(figures: dict[str, Any], tables: str) -> None:
-    text = (DOCS / "performance.md").read_text()
-    before, after = text[: text.index(BEGIN)], text[text.index(END) :]
-    (DOCS / "performance.md").write_text(before + BEGIN + tables + after)
-    (DOCS / "performance.json").write_text(json.dumps(figures, indent=1) + "\n")
-    (DOCS / "performance.svg").write_text(plot.draw(figures))
+def replace_between_marks(file: Path, name: str, new: str) -> None:
+    begin, end = f"<!-- begin {name} -->\n", f"<!-- end {name} -->\n"
+    text = file.read_text()
+    file.write_text(text[: text.index(begin)] + begin + new + text[text.index(end) :])
+
+
+def update_docs(docs: Path, figures: dict[str, Any]) -> None:
+    gpu = figures.get("gpu")
+    replace_between_marks(docs / "performance.md", "figures", page.tables(figures))
+    replace_between_marks(
+        docs / "performance.md", "comparisons", hardware.comparisons(gpu)
+    )
+    replace_between_marks(docs / "gpu-kit.md", "results", hardware.results(gpu))
+    replace_between_marks(docs.parent / "README.md", "hardware", hardware.headline(gpu))
+    (docs / "performance.json").write_text(json.dumps(figures, indent=1) + "\n")
+    (docs / "performance.svg").write_text(plot.draw(figures))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--update", action="store_true", help="rewrite docs/performance.*"
-    )
+    parser.add_argument("--update", action="store_true", help="rewrite the docs")
+    parser.add_argument("--docs", type=Path, default=DOCS, help="their folder")
+    parser.add_argument("--gpu-results", type=Path, help="the OUT_DIR of gpu-kit/run")
     parser.add_argument("build", type=Path, help="the build tree")
     parser.add_argument("traces", nargs="+", help="allocation logs")
     arguments = parser.parse_args()
-    if not shutil.which("valgrind"):
+    figures = json.loads((arguments.docs / "performance.json").read_text())
+    if arguments.gpu_results:
+        try:
+            figures["gpu"] = hardware.add_run(figures.get("gpu"), arguments.gpu_results)
+        except (OSError, ValueError) as error:
+            sys.exit(f"figures.py: {arguments.gpu_results}: {error}")
+    elif not shutil.which("valgrind"):
         sys.exit("figures.py: valgrind is missing (Debian: valgrind)")
-    figures = measure(arguments.build.resolve(), arguments.traces)
+    else:
+        figures.update(measure(arguments.build.resolve(), arguments.traces))
     if figures["bench"]["ran_on"] == "stand-in":
         sys.exit(
             "figures.py: take the stand-in out of LD_LIBRARY_PATH: its times mean nothing"
         )
-    tables = page.tables(figures)
-    print(tables, end="")
+    print(page.tables(figures), end="")
     if arguments.update:
-        update_docs(figures, tables)
+        update_docs(arguments.docs, figures)
 
 
 if __name__ == "__main__":

@@ -131,14 +131,28 @@ def measures_without_gpu(figures: dict[str, Any]) -> dict[str, str]:
 
 
 def on_gpu(figures: dict[str, Any], row_id: str) -> str:
-    rows = [row for row in rows_of(figures, row_id) if row["ran_on"] == "gpu"]
-    results = [
-        f"{row['subject']}: {target['value']:.3g} {target['measure']} ({target['outcome']})"
+    """From the GPU kit's last run, or else from this machine's GPU."""
+    kit = [
+        row
+        for part in figures.get("gpu", {}).get("parts", {}).values()
+        for row in part["rows"]
+    ]
+    rows = [
+        row
+        for row in kit or figures["bench"]["rows"]
+        if row["id"] == row_id and row["ran_on"] == "gpu"
+    ]
+    # A target is measured again beside each peer; its last figure stands.
+    results = {
+        (
+            row["subject"],
+            target["measure"],
+        ): f"{row['subject']}: {target['value']:.3g} {target['measure']} ({target['outcome']})"
         for row in rows
         for target in row["targets"]
         if target["value"] is not None
-    ]
-    return "<br>".join(results) or (
+    }
+    return "<br>".join(results.values()) or (
         "not run beside PyTorch" if rows else "not run on a GPU"
     )
 

@@ -1,0 +1,253 @@
+"""What the kit runs. To add to it, add a step to a part, or a part to PARTS."""
+
+from __future__ import annotations
+
+import json
+import random
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import criterion
+from machine import Machine
+from steps import FAILED, PASSED, SKIPPED, Output, Result, Step, by_status, last_line
+
+CONFORMANCE = "tests/standin/"
+PROBES = "tests/standin/probes/probes"
+STRATEGIES = {
+    "pool": [],
+    "pinned": ["--set=strategy=pinned"],
+    "unified": ["--set=strategy=unified"],
+    "zero_copy": ["--set=strategy=pinned", "--set=pinned.zero_copy=true"],
+}
+# The experiments of `gpubuf bench`, the quick ones first.
+EXPERIMENTS = (
+    "action",
+    "dependency",
+    "transfer",
+    "pipeline",
+    "churn",
+    "pageable",
+    "strided",
+    "unified",
+)
+
+
+def test_steps(machine: Machine, name: str) -> list[Step]:
+    """The steps of one entry of `make check`."""
+    if name.endswith(".py"):
+        return [Step(name, [sys.executable, str(machine.source / name)], 90)]
+    if name.endswith(".sh"):
+        return [Step(name, ["bash", str(machine.source / name)], 90)]
+    program = machine.build / name
+    if criterion.is_criterion(program):
+        return criterion.steps_of(name, program, machine.runner)
+    return [
+        Step(name, [str(program)], 60, lacks=", ".join(machine.missing_libraries(name)))
+    ]
+
+
+def read_probe(name: str, output: Output) -> list[Result]:
+    answers = [json.loads(line) for line in output.stdout.splitlines()]
+    if not answers:
+        return [
+            Result(
+                name,
+                FAILED,
+                f"no answer, exit status {output.status}: {last_line(output)}",
+            )
+        ]
+    summary = "; ".join(answer["answer"] for answer in answers)
+    if output.status != 0:
+        return [Result(name, FAILED, summary, answers)]
+    if all(answer["status"] == "skipped" for answer in answers):
+        return [Result(name, SKIPPED, summary, answers)]
+    return [Result(name, PASSED, data=answers)]
+
+
+def conformance(machine: Machine) -> Iterator[Step]:
+    for name in machine.manifest["tests"]:
+        if name.startswith(CONFORMANCE) and name != PROBES:
+            yield from test_steps(machine, name)
+    probes = str(machine.build / PROBES)
+    listing = [probes, "--list"]
+    names = machine.runner.run(listing, criterion.SECONDS_TO_LIST).stdout.split()
+    if not names:
+        yield Step(PROBES, listing, criterion.SECONDS_TO_LIST, criterion.listed_nothing)
+    for name in names:
+        yield Step(f"probe {name}", [probes, name], 35, read_probe, alone=True)
+
+
+def tests(machine: Machine) -> Iterator[Step]:
+    for plugin in ("pool", "pinned", "unified", "async"):
+        yield Step(f"gpubuf check {plugin}", [machine.gpubuf, "check", plugin], 90)
+    steps = [
+        step
+        for name in machine.manifest["tests"]
+        if not name.startswith(CONFORMANCE)
+        for step in test_steps(machine, name)
+    ]
+    # If time runs out, every suite has had its share. Whole programs are slow, so they go first.
+    random.Random(0).shuffle(steps)
+    yield from sorted(steps, key=lambda step: bool(step.tests))
+
+
+def read_example(name: str, output: Output) -> list[Result]:
+    """An example falls back to the CPU, and passes, when the driver is older than its runtime."""
+    if output.status == 0 and "on the CPU" in output.stdout.partition("\n")[0]:
+        return [Result(name, SKIPPED, f"it ran on the CPU: {last_line(output)}")]
+    return by_status(name, output)
+
+
+def read_table(name: str, output: Output) -> list[Result]:
+    """Keeps what a benchmark printed."""
+    (result,) = read_example(name, output)
+    result.data = output.stdout
+    return [result]
+
+
+def example(machine: Machine, name: str, *arguments: str, seconds: float = 30) -> Step:
+    # The stand-in runs no GPU code, so it gets a build that queues each kernel's CPU twin.
+    program = (
+        f"examples/{name}/{name}"
+        if machine.is_hardware
+        else f"tests/examples/{name}-standin"
+    )
+    lacks = machine.missing_libraries(program)
+    if not (machine.build / program).exists():
+        lacks = [f"{program}, which was not built"]
+    command = [str(machine.build / program), *arguments]
+    return Step(
+        " ".join([name, *arguments]),
+        command,
+        seconds,
+        read_example,
+        lacks=", ".join(lacks),
+    )
+
+
+def launched_by(machine: Machine, step: Step, launcher: str, *arguments: str) -> Step:
+    found = machine.find_program(launcher)
+    step.name = f"{launcher} {step.name}"
+    step.command = [found or launcher, *arguments, *step.command]
+    step.lacks = step.lacks or ("" if found else launcher)
+    return step
+
+
+def examples(machine: Machine) -> Iterator[Step]:
+    # Matrices of 12 MiB, or 768 MiB on a GPU, with room for a third of them.
+    order, limit = (8192, "256MiB") if machine.is_hardware else (1024, "4MiB")
+    for settings in STRATEGIES.values():
+        yield example(machine, "heat", *settings)
+        yield example(machine, "cg", "--size=64", *settings)
+        yield example(machine, "bigmul", "--size=512", *settings)
+    yield example(machine, "heat", "--steps=40", "--set=flow=check")
+    yield example(machine, "cg", "--size=64", "--graph")
+    yield example(machine, "bigmul", f"--size={order}", f"--set=device_limit={limit}")
+    yield example(machine, "allreduce")
+
+    halo = launched_by(
+        machine, example(machine, "halo", "--steps=40"), "mpiexec", "-n", "2"
+    )
+    # Rented nodes often run as root, with few cores. Other MPIs ignore these variables.
+    allowed = (
+        "ALLOW_RUN_AS_ROOT",
+        "ALLOW_RUN_AS_ROOT_CONFIRM",
+        "MCA_rmaps_base_oversubscribe",
+    )
+    halo.command = ["env", *(f"OMPI_{name}=1" for name in allowed), *halo.command]
+    yield halo
+
+    # Without the pool, every block is an allocation whose bounds the sanitizer knows.
+    small = {"heat": "--steps=20", "cg": "--size=16", "bigmul": "--size=256"}
+    for name, size in small.items():
+        step = example(machine, name, size, *STRATEGIES["pinned"], seconds=45)
+        # gpubuf asks the driver questions whose answer may be an error, and handles that.
+        options = ("--error-exitcode=1", "--report-api-errors=no")
+        step = launched_by(machine, step, "compute-sanitizer", *options)
+        step.lacks = step.lacks if machine.is_hardware else "a GPU"
+        yield step
+
+
+def read_bench(name: str, output: Output) -> list[Result]:
+    """Keeps the reports of `gpubuf bench --json`, which follow one another."""
+    (result,) = by_status(name, output)
+    if result.outcome == PASSED:
+        result.data, rest = [], output.stdout
+        while rest or not result.data:
+            report, end = json.JSONDecoder().raw_decode(rest)
+            result.data.append(report)
+            rest = rest[end:].lstrip()
+    return [result]
+
+
+def traces(machine: Machine) -> list[str]:
+    return [str(path) for path in sorted(machine.kit.glob("traces/*"))]
+
+
+def benchmarks(machine: Machine) -> Iterator[Step]:
+    bench = [machine.gpubuf, "bench", "--json", "--only"]
+    yield Step(
+        "bench traces", [*bench, "traces", *traces(machine)], 70, read_bench, alone=True
+    )
+    for name in EXPERIMENTS:
+        yield Step(f"bench {name}", [*bench, name], 40, read_bench, alone=True)
+    size = "--size=16384" if machine.is_hardware else "--size=256"
+    step = example(machine, "bigmul", "--benchmark", size, "--repeats=2", seconds=60)
+    step.read, step.alone = read_table, True
+    yield step
+
+
+def read_training(name: str, output: Output) -> list[Result]:
+    """The script also fails for a missed speed target, which to the kit is a finding."""
+    if "the losses match: yes" in output.stdout:
+        return [Result(name, PASSED, data=output.stdout)]
+    return by_status(name, output)
+
+
+def frameworks(machine: Machine) -> Iterator[Step]:
+    libraries = (
+        machine.build / folder for folder in machine.manifest["library_folders"]
+    )
+    python = [
+        "env",
+        f"LD_LIBRARY_PATH={machine.framework_library_path}",
+        f"PYTHONPATH={machine.source / 'python'}:{':'.join(filter(None, sys.path[1:]))}",
+        f"GPUBUF_LIBRARY_PATH={':'.join(map(str, libraries))}",
+        sys.executable,
+    ]
+
+    def script(name: str, module: str, seconds: float, *arguments: str) -> Step:
+        lacks = "" if machine.has_module(module) else f"the module {module}"
+        command = [*python, str(machine.source / "tests/bench" / name), *arguments]
+        step = Step(name, command, seconds, read_table, alone=True)
+        step.lacks = lacks if machine.is_hardware else "a GPU"
+        return step
+
+    yield script("cupy_arrays.py", "cupy", 30)
+    training = script("transformer.py", "torch", 50, "--repeats=1", "--steps=30")
+    training.read = read_training
+    yield training
+    peer = script(
+        "pytorch.py", "torch", 120, machine.gpubuf, "--json", *traces(machine)
+    )
+    peer.read = read_bench
+    yield peer
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    summary: str
+    share: int  # of the time; what a part leaves goes to those after it
+    steps: Callable[[Machine], Iterator[Step]]
+
+
+# The most valuable first: a wrong belief about the driver explains the failures that follow it.
+PARTS = (
+    Part("conformance", "whether the driver answers as gpubuf assumes", 3, conformance),
+    Part("tests", "the test suite and `gpubuf check`", 5, tests),
+    Part("examples", "each example, also under compute-sanitizer and MPI", 2, examples),
+    Part("benchmarks", "`gpubuf bench` and `bigmul --benchmark`", 5, benchmarks),
+    Part("frameworks", "CuPy and PyTorch, beside their own allocators", 5, frameworks),
+)
