@@ -8,12 +8,15 @@ done
 export GPUBUF_CONFIG="$abs_top_srcdir/tests/harness/empty.ini"
 
 case $GPU in
-standin)
+standin | rehearsal)
     export LD_LIBRARY_PATH="$abs_top_builddir/tests/standin/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
     ;;
-real) ;;
+real)
+    # By default streams share 8 hardware queues, where one test's stall would hold up its others.
+    export CUDA_DEVICE_MAX_CONNECTIONS="${CUDA_DEVICE_MAX_CONNECTIONS:-32}"
+    ;;
 *)
-    echo "GPU is 'standin' or 'real', not '$GPU'" >&2
+    echo "GPU is 'standin', 'real' or 'rehearsal', not '$GPU'" >&2
     exit 2
     ;;
 esac

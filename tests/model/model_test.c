@@ -71,13 +71,11 @@ TEST_FLOWS_ON(ALL_STACKS, model, one_device)
 
 TEST_ON(GPU_STACKS, model, four_peers)
 {
-    standin_or_skip();
     run_with_ample_memory((program){.stack = *stack, .devices = 4, .peers = true});
 }
 
 TEST_ON(GPU_STACKS, model, four_devices_without_peer_access)
 {
-    standin_or_skip();
     run_with_ample_memory((program){.stack = *stack, .devices = 4});
 }
 

@@ -1,38 +1,34 @@
 /* Finds the driver, and holds streams back on either kind. */
 #include "tests/support/driver.h"
 
+#include "tests/support/gpu_kernel.h"
+#include "tests/support/rehearsal.h"
 #include "tests/support/require.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 enum {
     DRIVER_API_VERSION = 12000,
     STREAM_NON_BLOCKING = 1,
-    STALL_MILLISECONDS = 1000,
-    DELAY_MILLISECONDS = 20,
-    MAX_STALLS = 64,
+    LAST_SPECIAL_STREAM = 2,      /* NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD */
+    DELAY_NANOSECONDS = 20000000, /* the host gets through any test's next steps in less */
+    POLL_MICROSECONDS = 100,
 };
 
 typedef int function_finder(const char *name, driver_entry **out, int version, uint64_t flags,
                             int *found);
-typedef void host_function(void *argument);
-
-/* A stall of a real GPU. */
-typedef struct {
-    gpubuf_context *_Atomic context;
-} gate;
 
 static const standin_controls *controls;
 static function_finder *find_function;
-static gate gates[MAX_STALLS];
-static atomic_size_t gates_used;
 
 static void open_driver(void)
 {
     controls = standin_find();
+    if (rehearsal_begin(controls)) {
+        controls = NULL;
+    }
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (driver) {
         void *symbol = dlsym(driver, "cuGetProcAddress_v2");
@@ -51,10 +47,11 @@ const standin_controls *standin(void)
 driver_entry *driver_function(const char *name)
 {
     (void)standin();
-    driver_entry *function = NULL;
-    REQUIRE(find_function && find_function(name, &function, DRIVER_API_VERSION, 0, NULL) == 0 &&
-                function,
-            "the driver has no %s", name);
+    driver_entry *function = rehearsal_function(name);
+    if (!function && find_function) {
+        (void)find_function(name, &function, DRIVER_API_VERSION, 0, NULL);
+    }
+    REQUIRE(function, "the driver has no %s", name);
     return function;
 }
 
@@ -77,6 +74,11 @@ bool gpu_is_available(void)
 #else
     return false;
 #endif
+}
+
+bool gpu_is_real(void)
+{
+    return gpu_is_available() && !standin_find();
 }
 
 bool use_devices(int count, bool peer_access)
@@ -111,57 +113,58 @@ bool runs_on_gpu(gpubuf_context *context)
            gpubuf_has_device(gpubuf_context_runtime(context));
 }
 
-static void launch_host_function(gpubuf_context *context, host_function *function, void *argument)
+gpubuf_stream launch_stream(gpubuf_context *context)
 {
-    REQUIRE(DRIVER_CALL(cuLaunchHostFunc, (gpubuf_stream, host_function *, void *),
-                        gpubuf_context_stream(context), function, argument) == 0,
-            "cuLaunchHostFunc failed");
+    gpubuf_stream stream = gpubuf_context_stream(context);
+    if ((uintptr_t)stream <= LAST_SPECIAL_STREAM) {
+        REQUIRE_OK(gpubuf_context_make_current(context));
+    }
+    return stream;
 }
 
-/* Bounded, since real streams share hardware queues and one thread for host functions. */
-static void wait_at_gate(void *argument)
+void stall_stream(gpubuf_stream stream)
 {
-    gate *closed = argument;
-    for (int waited = 0; waited < STALL_MILLISECONDS && atomic_load(&closed->context); waited++) {
-        usleep(1000);
+    if (standin()) {
+        REQUIRE(standin()->stall(stream) == 0, "cannot stall");
+    } else {
+        gpu_kernel_launch(stream, (kernel_job){.wait_nanoseconds = STALL_NANOSECONDS});
+    }
+}
+
+void resume_stream(gpubuf_stream stream)
+{
+    if (standin()) {
+        REQUIRE(standin()->release(stream) == 0, "cannot resume");
+    } else {
+        gpu_kernel_release(stream);
+    }
+}
+
+void delay_stream(gpubuf_stream stream)
+{
+    if (!standin()) {
+        gpu_kernel_launch(stream, (kernel_job){.wait_nanoseconds = DELAY_NANOSECONDS});
     }
 }
 
 void stall(gpubuf_context *context)
 {
-    if (!runs_on_gpu(context)) {
-        return;
+    if (runs_on_gpu(context)) {
+        stall_stream(launch_stream(context));
     }
-    if (standin()) {
-        REQUIRE(standin()->stall(gpubuf_context_stream(context)) == 0, "cannot stall");
-        return;
-    }
-    gate *closed = &gates[atomic_fetch_add(&gates_used, 1) % MAX_STALLS];
-    atomic_store(&closed->context, context);
-    launch_host_function(context, wait_at_gate, closed);
 }
 
 void resume(gpubuf_context *context)
 {
-    if (runs_on_gpu(context) && standin()) {
-        REQUIRE(standin()->release(gpubuf_context_stream(context)) == 0, "cannot resume");
+    if (runs_on_gpu(context)) {
+        resume_stream(launch_stream(context));
     }
-    for (size_t i = 0; i < MAX_STALLS; i++) {
-        gpubuf_context *expected = context;
-        atomic_compare_exchange_strong(&gates[i].context, &expected, NULL);
-    }
-}
-
-static void sleep_briefly(void *unused)
-{
-    (void)unused;
-    usleep(DELAY_MILLISECONDS * 1000);
 }
 
 void delay(gpubuf_context *context)
 {
-    if (runs_on_gpu(context) && !standin()) {
-        launch_host_function(context, sleep_briefly, NULL);
+    if (runs_on_gpu(context)) {
+        delay_stream(launch_stream(context));
     }
 }
 
@@ -169,14 +172,25 @@ void let_the_gpu_catch_up(void)
 {
     if (standin()) {
         standin()->run_pending();
+    } else if (gpu_kernels_stalled() > 0) {
+        /* There is no telling which kernels are behind the stall. */
+        usleep(DELAY_NANOSECONDS / 1000);
+    } else {
+        while (gpu_kernels_unfinished() > 0) {
+            usleep(POLL_MICROSECONDS);
+        }
     }
+}
+
+size_t pending_work(void)
+{
+    return standin() ? standin()->pending() : gpu_kernels_unfinished();
 }
 
 void require_nothing_pending(void)
 {
-    if (standin()) {
-        REQUIRE(standin()->pending() == 0, "%zu operations are pending", standin()->pending());
-    }
+    const size_t pending = pending_work();
+    REQUIRE(pending == 0, "%zu operations are pending", pending);
 }
 
 void require_driver_holds_nothing(void)

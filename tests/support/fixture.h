@@ -9,8 +9,6 @@
 #include "tests/support/require.h"
 #include "tests/support/stacks.h"
 
-#define PER_THREAD_STREAM ((gpubuf_stream)0x2)
-
 enum {
     WORDS = 1024, /* in the usual buffer */
     BYTES = WORDS * WORD,

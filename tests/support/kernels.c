@@ -2,6 +2,8 @@
 #include "tests/support/kernels.h"
 
 #include "tests/support/driver.h"
+#include "tests/support/gpu_kernel.h"
+#include "tests/support/random.h"
 #include "tests/support/require.h"
 #include "tests/support/stacks.h"
 
@@ -10,18 +12,83 @@
 
 typedef unsigned long long device_address;
 
+/* A kernel on a GPU first waits this long: many times a launch, so that the host runs ahead. The
+   time varies, so that a kernel on one stream can overtake an earlier one on another. */
 enum {
-    LAST_SPECIAL_STREAM = 2, /* NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD */
+    LEAST_WAIT_NANOSECONDS = 50000,
+    WAIT_SPREAD_NANOSECONDS = 400000,
 };
 
-/* The special streams belong to whichever device is current. */
-static gpubuf_stream launch_stream(gpubuf_context *context)
+static void launch_slowly(gpubuf_stream stream, kernel_job job)
 {
-    gpubuf_stream stream = gpubuf_context_stream(context);
-    if ((uintptr_t)stream <= LAST_SPECIAL_STREAM) {
-        REQUIRE_OK(gpubuf_context_make_current(context));
+    static _Atomic uint64_t launches;
+    uint64_t seed = launches++;
+    job.wait_nanoseconds = LEAST_WAIT_NANOSECONDS + random_below(&seed, WAIT_SPREAD_NANOSECONDS);
+    gpu_kernel_launch(stream, job);
+}
+
+void stream_fill(gpubuf_stream stream, void *to, uint32_t value, size_t words)
+{
+    if (standin()) {
+        const int result =
+            DRIVER_CALL(cuMemsetD32Async, (device_address, unsigned, size_t, gpubuf_stream),
+                        (uintptr_t)to, value, words, stream);
+        REQUIRE(result == 0, "cuMemsetD32Async gave %d", result);
+        return;
     }
-    return stream;
+    launch_slowly(stream, (kernel_job){.to = (uintptr_t)to,
+                                       .value = value,
+                                       .unit_bytes = WORD,
+                                       .row_units = words,
+                                       .rows = 1});
+}
+
+static void move_rows(void *const *data, void *argument)
+{
+    const gpubuf_move *move = argument;
+    for (size_t row = 0; row < move->rows; row++) {
+        memcpy((char *)data[0] + row * move->to_pitch,
+               (const char *)data[1] + row * move->from_pitch, move->bytes);
+    }
+}
+
+static standin_range written_by(const gpubuf_move *move)
+{
+    return (standin_range){move->to, move->bytes, STANDIN_WRITE, move->rows, move->to_pitch};
+}
+
+static standin_range read_by(const gpubuf_move *move)
+{
+    return (standin_range){move->from, move->bytes, STANDIN_READ, move->rows, move->from_pitch};
+}
+
+void stream_move(gpubuf_stream stream, gpubuf_move move)
+{
+    if (standin()) {
+        const standin_range ranges[] = {written_by(&move), read_by(&move)};
+        const int result = standin()->launch(stream, move_rows, &move, sizeof move, ranges, 2);
+        REQUIRE(result == 0, "the launch gave %d", result);
+        return;
+    }
+    const size_t low_bits =
+        (uintptr_t)move.to | (uintptr_t)move.from | move.bytes | move.to_pitch | move.from_pitch;
+    const size_t unit = low_bits % WORD == 0 ? WORD : 1;
+    launch_slowly(stream, (kernel_job){.to = (uintptr_t)move.to,
+                                       .to_pitch = move.to_pitch,
+                                       .from = (uintptr_t)move.from,
+                                       .from_pitch = move.from_pitch,
+                                       .unit_bytes = unit,
+                                       .row_units = move.bytes / unit,
+                                       .rows = move.rows});
+}
+
+void stream_trap(gpubuf_stream stream)
+{
+    if (standin()) {
+        REQUIRE(standin()->fault(stream) == 0, "cannot queue a fault");
+    } else {
+        gpu_kernel_trap(stream);
+    }
 }
 
 /* Lets the stand-in's race detector see what the CPU does. */
@@ -38,10 +105,7 @@ void kernel_fill(gpubuf_context *context, void *to, uint32_t value, size_t words
         return;
     }
     if (runs_on_gpu(context)) {
-        const int result =
-            DRIVER_CALL(cuMemsetD32Async, (device_address, unsigned, size_t, gpubuf_stream),
-                        (uintptr_t)to, value, words, launch_stream(context));
-        REQUIRE(result == 0, "cuMemsetD32Async gave %d", result);
+        stream_fill(launch_stream(context), to, value, words);
         return;
     }
     declare_cpu_access(
@@ -57,7 +121,7 @@ void kernel_copy(gpubuf_context *context, void *to, const void *from, size_t wor
     if (words == 0) {
         return;
     }
-    if (runs_on_gpu(context)) {
+    if (runs_on_gpu(context) && standin()) {
         const int result =
             DRIVER_CALL(cuMemcpyDtoDAsync, (device_address, device_address, size_t, gpubuf_stream),
                         (uintptr_t)to, (uintptr_t)from, words * WORD, launch_stream(context));
@@ -67,43 +131,20 @@ void kernel_copy(gpubuf_context *context, void *to, const void *from, size_t wor
     kernel_move(context, (gpubuf_move){.to = to, .from = from, .bytes = words * WORD, .rows = 1});
 }
 
-static void move_rows(void *const *data, void *argument)
-{
-    const gpubuf_move *move = argument;
-    for (size_t row = 0; row < move->rows; row++) {
-        memcpy((char *)data[0] + row * move->to_pitch,
-               (const char *)data[1] + row * move->from_pitch, move->bytes);
-    }
-}
-
-static void move_rows_by_driver(gpubuf_stream stream, const gpubuf_move *move)
-{
-    for (size_t row = 0; row < move->rows; row++) {
-        const int result =
-            DRIVER_CALL(cuMemcpyAsync, (device_address, device_address, size_t, gpubuf_stream),
-                        (uintptr_t)move->to + row * move->to_pitch,
-                        (uintptr_t)move->from + row * move->from_pitch, move->bytes, stream);
-        REQUIRE(result == 0, "cuMemcpyAsync gave %d", result);
-    }
-}
-
 void kernel_move(gpubuf_context *context, gpubuf_move move)
 {
-    const standin_range ranges[] = {
-        {move.to, move.bytes, STANDIN_WRITE, move.rows, move.to_pitch},
-        {move.from, move.bytes, STANDIN_READ, move.rows, move.from_pitch},
-    };
-    if (!runs_on_gpu(context)) {
-        declare_cpu_access(context, ranges[0]);
-        declare_cpu_access(context, ranges[1]);
-        move_rows((void *const[]){move.to, (void *)(uintptr_t)move.from}, &move);
-    } else if (standin()) {
-        const int result =
-            standin()->launch(launch_stream(context), move_rows, &move, sizeof move, ranges, 2);
-        REQUIRE(result == 0, "the launch gave %d", result);
-    } else {
-        move_rows_by_driver(launch_stream(context), &move);
+    if (runs_on_gpu(context)) {
+        stream_move(launch_stream(context), move);
+        return;
     }
+    declare_cpu_access(context, written_by(&move));
+    declare_cpu_access(context, read_by(&move));
+    move_rows((void *const[]){move.to, (void *)(uintptr_t)move.from}, &move);
+}
+
+void kernel_trap(gpubuf_context *context)
+{
+    stream_trap(launch_stream(context));
 }
 
 void fetch_words(gpubuf_context *context, uint32_t *to, const void *from, size_t words)
