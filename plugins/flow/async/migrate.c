@@ -3,17 +3,15 @@
 
 #include "copies.h"
 #include "hazards.h"
+#include "streams.h"
 
 #include <stdlib.h>
 
-static gpubuf_status prefetch(struct mover *mover, const struct hold *hold, int device,
-                              const struct pieces *pieces)
+/* Queues one call of the strategy for all the pieces, which may then join them by pages. */
+static gpubuf_status queue_prefetch(const struct mover *mover, const struct hold *hold,
+                                    gpubuf_timeline *timeline, const struct pieces *pieces)
 {
     struct flow *const flow = mover->flow;
-    const int place = mover->lane->shown->place;
-    const enum route download = mover->ahead ? DOWNLOAD_AHEAD : DOWNLOAD_NOW;
-    gpubuf_timeline *timeline = NULL;
-    TRY(transfer_timeline(mover, device, place == GPUBUF_HOST ? download : UPLOAD, &timeline));
 
     /* Pages taken from under a running kernel would only fault back. */
     gpubuf_fence_set waits = {0};
@@ -26,23 +24,34 @@ static gpubuf_status prefetch(struct mover *mover, const struct hold *hold, int 
     if (!moves) {
         return fail_heap(flow);
     }
-    size_t bytes = 0;
     for (size_t i = 0; i < pieces->count; i++) {
         const gpubuf_region *const piece = &pieces->items[i];
         char *const address = copy_address(hold->copy, piece->offset);
         moves[i] =
             (gpubuf_move){address, NULL, piece->bytes, piece->rows, piece->stride, piece->stride};
-        bytes += region_size(piece);
     }
     status =
         GPUBUF_STRATEGY_CALL(flow->strategy, prefetch, flow->services->timeline_queue(timeline),
-                             place, moves, pieces->count);
+                             mover->lane->shown->place, moves, pieces->count);
     free(moves);
+    return status;
+}
+
+static gpubuf_status prefetch(struct mover *mover, const struct hold *hold, int device,
+                              const struct pieces *pieces)
+{
+    struct flow *const flow = mover->flow;
+    const int place = mover->lane->shown->place;
+    const enum route download = mover->ahead ? DOWNLOAD_AHEAD : DOWNLOAD_NOW;
+    struct transfer_stream *stream = NULL;
+    TRY(stream_begin(flow, mover->lane, device, place == GPUBUF_HOST ? download : UPLOAD, &stream));
+    const gpubuf_status status = queue_prefetch(mover, hold, stream->timeline, pieces);
+    const gpubuf_fence fence = stream_end(flow, stream);
     /* As a write, so that the access waits for its pages instead of faulting on them. */
-    const gpubuf_fence fence = flow->services->timeline_advance(timeline);
     hazards_append(flow, &hold->copy->hazards, &(struct hazard){hold->region, fence, true, true});
     TRY(status);
 
+    const size_t bytes = pieces_size(pieces);
     mover->moved = true;
     count_up(flow, device, BYTES_PREFETCHED, bytes);
     if (hold->mode & GPUBUF_READ) {

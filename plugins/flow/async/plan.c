@@ -15,6 +15,15 @@ void pieces_free(struct pieces *pieces)
     *pieces = (struct pieces){0};
 }
 
+size_t pieces_size(const struct pieces *pieces)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < pieces->count; i++) {
+        bytes += region_size(&pieces->items[i]);
+    }
+    return bytes;
+}
+
 /* A walk cuts a tile where the set's stretches meet; joined again, it is one driver copy. */
 static bool join(gpubuf_region *last, const gpubuf_region *piece)
 {

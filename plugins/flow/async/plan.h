@@ -12,6 +12,9 @@ struct pieces {
 
 void pieces_free(struct pieces *pieces);
 
+/* Their bytes, added up. */
+size_t pieces_size(const struct pieces *pieces);
+
 /* Adds the parts of `region` that are in, or out of, the set. */
 bool pieces_add_from(struct pieces *pieces, const ranges *set, const gpubuf_region *region,
                      bool member);

@@ -4,6 +4,7 @@
 #include "fixes.h"
 #include "holds.h"
 #include "spill.h"
+#include "streams.h"
 
 #include <stdlib.h>
 
@@ -27,7 +28,8 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
                           .ended = PTHREAD_COND_INITIALIZER};
     for (int device = 0; device < info.device_count; device++) {
         devices[device] = (struct device){.placing = PTHREAD_MUTEX_INITIALIZER,
-                                          .lru_lock = PTHREAD_MUTEX_INITIALIZER};
+                                          .lru_lock = PTHREAD_MUTEX_INITIALIZER,
+                                          .streams_lock = MUTEX_INITIALIZER(-1)};
     }
     *self = flow;
     return GPUBUF_OK;
@@ -37,6 +39,7 @@ static void fini(void *self)
 {
     struct flow *const flow = self;
     for (int device = 0; device < flow->info.device_count; device++) {
+        streams_destroy(flow, &flow->devices[device]);
         free(flow->devices[device].lru);
     }
     free(flow->devices);
@@ -63,16 +66,11 @@ static void stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
     visit(user, "device_resident", flow->devices[place].resident);
 }
 
-static size_t route_count(const struct flow *flow)
-{
-    return (size_t)flow->info.device_count * ROUTES;
-}
-
 static gpubuf_status attach_context(void *self, gpubuf_lane *shown)
 {
     const struct flow *const flow = self;
-    struct lane *const lane =
-        calloc(1, sizeof *lane + route_count(flow) * sizeof(gpubuf_timeline *));
+    const size_t slots = (size_t)flow->info.device_count * ROUTES;
+    struct lane *const lane = calloc(1, sizeof *lane + slots * sizeof lane->streams[0]);
     if (!lane) {
         return flow->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for a context");
     }
@@ -83,11 +81,9 @@ static gpubuf_status attach_context(void *self, gpubuf_lane *shown)
 
 static void detach_context(void *self, gpubuf_lane *shown)
 {
-    const struct flow *const flow = self;
+    struct flow *const flow = self;
     struct lane *const lane = shown->state[flow->layer];
-    for (size_t route = 0; route < route_count(flow); route++) {
-        flow->services->timeline_retire(lane->transfers[route]);
-    }
+    streams_forget_lane(flow, lane);
     flow->services->fences_clear(&lane->waits);
     holds_free_spare(lane);
     free(lane);

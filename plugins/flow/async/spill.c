@@ -71,9 +71,7 @@ static gpubuf_status spill(struct flow *flow, struct lane *lane, struct copy *co
     const gpubuf_status status = write_back(flow, lane, copy, &dirty);
     if (status == GPUBUF_OK) {
         count_up(flow, copy->place, SPILLS, 1);
-        for (size_t i = 0; i < dirty.count; i++) {
-            count_up(flow, copy->place, BYTES_SPILLED, region_size(&dirty.items[i]));
-        }
+        count_up(flow, copy->place, BYTES_SPILLED, pieces_size(&dirty));
         tell(flow, (gpubuf_note){GPUBUF_NOTE_SPILL, copy->place, GPUBUF_HOST, copy->block.bytes,
                                  copy->buffer->storage->label});
         for (uint32_t i = 0; i < copy->hazards.count; i++) {

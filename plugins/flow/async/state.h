@@ -123,11 +123,12 @@ enum route {
 struct lane {
     gpubuf_lane *shown;
     struct hold *spare_holds;
-    uint64_t now;                 /* its clock for last_use */
-    gpubuf_fence_set waits;       /* what the task being prepared must follow */
-    uint64_t seen_turnover;       /* see spill_one */
-    unsigned fruitless_rounds;    /* likewise */
-    gpubuf_timeline *transfers[]; /* by device, then route; made on first use */
+    uint64_t now;              /* its clock for last_use */
+    gpubuf_fence_set waits;    /* what the task being prepared must follow */
+    uint64_t seen_turnover;    /* see spill_one */
+    unsigned fruitless_rounds; /* likewise */
+    /* By device, then route: the stream that it last used, unless another lane has taken that. */
+    struct transfer_stream *streams[];
 };
 
 enum counter {
@@ -150,6 +151,9 @@ struct device {
     pthread_mutex_t lru_lock;       /* protects the rest */
     struct copy **lru;              /* a heap, least lru_key first */
     size_t lru_count, lru_capacity;
+
+    mutex streams_lock;              /* protects the ring, and every lane's slots for the device */
+    struct transfer_stream *streams; /* a ring */
 };
 
 struct flow {

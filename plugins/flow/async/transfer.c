@@ -4,6 +4,7 @@
 #include "copies.h"
 #include "hazards.h"
 #include "publish.h"
+#include "streams.h"
 
 #include <stdlib.h>
 
@@ -11,18 +12,6 @@
 enum {
     MOST_ORDERED_APART = 4
 };
-
-gpubuf_status transfer_timeline(const struct mover *mover, int device, enum route route,
-                                gpubuf_timeline **out)
-{
-    const gpubuf_services *const services = mover->flow->services;
-    gpubuf_timeline **const slot = &mover->lane->transfers[(size_t)device * ROUTES + route];
-    if (!*slot) {
-        TRY(services->timeline_create(services, device, slot));
-    }
-    *out = *slot;
-    return GPUBUF_OK;
-}
 
 /* Writes the moves to `moves`, unless it is NULL, and returns how many they are. */
 static size_t list_moves(const struct copy *source, const struct copy *target,
@@ -80,10 +69,7 @@ static gpubuf_status queue_moves(const struct flow *flow, gpubuf_timeline *timel
 static void account(struct flow *flow, const struct copy *source, const struct copy *target,
                     const struct pieces *pieces)
 {
-    size_t bytes = 0;
-    for (size_t i = 0; i < pieces->count; i++) {
-        bytes += region_size(&pieces->items[i]);
-    }
+    const size_t bytes = pieces_size(pieces);
     if (source->place == GPUBUF_HOST) {
         count_up(flow, target->place, BYTES_TO_DEVICE, bytes);
     } else if (target->place == GPUBUF_HOST) {
@@ -108,9 +94,11 @@ gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct c
 {
     struct flow *const flow = mover->flow;
     const enum route download = mover->ahead ? DOWNLOAD_AHEAD : DOWNLOAD_NOW;
-    gpubuf_timeline *timeline = NULL;
-    TRY(target->place == GPUBUF_HOST ? transfer_timeline(mover, source->place, download, &timeline)
-                                     : transfer_timeline(mover, target->place, UPLOAD, &timeline));
+    struct transfer_stream *stream = NULL;
+    TRY(target->place == GPUBUF_HOST
+            ? stream_begin(flow, mover->lane, source->place, download, &stream)
+            : stream_begin(flow, mover->lane, target->place, UPLOAD, &stream));
+    gpubuf_timeline *const timeline = stream->timeline;
 
     const bool apart = pieces->count <= MOST_ORDERED_APART;
     const gpubuf_region *const ordered = apart ? pieces->items : bounds;
@@ -122,11 +110,14 @@ gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct c
     }
     gpubuf_status status = waits_apply(flow, &waits, timeline);
     flow->services->fences_clear(&waits);
-    TRY(status);
+    if (status != GPUBUF_OK) {
+        (void)stream_end(flow, stream);
+        return status;
+    }
 
     /* A batch that fails may be partly queued, so its hazards count either way. */
     status = queue_moves(flow, timeline, source, target, pieces);
-    const gpubuf_fence fence = flow->services->timeline_advance(timeline);
+    const gpubuf_fence fence = stream_end(flow, stream);
     for (size_t i = 0; i < ordered_count; i++) {
         record_transfer(flow, source, &(struct hazard){ordered[i], fence, false, true});
         record_transfer(flow, target, &(struct hazard){ordered[i], fence, true, true});
@@ -140,7 +131,7 @@ gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct c
         }
     }
     /* Recorded now, or whoever waits for it would wait for later transfers too. */
-    return target->pageable ? GPUBUF_OK : flow->services->fence_record(fence);
+    return flow->services->fence_record(fence);
 }
 
 /* Sources are tried in this order. */

@@ -20,8 +20,4 @@ gpubuf_status transfer_fetch(struct mover *mover, struct copy *target, const gpu
 gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct copy *target,
                               const struct pieces *pieces, const gpubuf_region *bounds);
 
-/* The lane's stream for one device and direction. */
-gpubuf_status transfer_timeline(const struct mover *mover, int device, enum route route,
-                                gpubuf_timeline **out);
-
 #endif
