@@ -140,7 +140,7 @@ static void assert_memory_stays_flat(gpubuf_buffer *buffer, thread_body *round, 
             let_the_gpu_catch_up();
         }
         require_buffer_holds(buffer, 8);
-        heap[half] = heap_bytes();
+        heap[half] = malloc_bytes();
         held[half] = counter(runtime, "device_reserved") + counter(runtime, "host_reserved") +
                      counter(runtime, "contexts_live");
     }

@@ -3,8 +3,8 @@
 
 static placed_region placed(const part *what)
 {
-    const size_t pitch = what->operand.pitch * what->storage->element_size;
-    return (placed_region){&what->storage->shadow, what->region, what->operand.pointer,
+    const size_t pitch = what->operand.pitch * what->backing->element_size;
+    return (placed_region){&what->backing->shadow, what->region, what->operand.pointer,
                            what->region.rows > 1 ? pitch : what->region.bytes};
 }
 
@@ -13,14 +13,14 @@ static void shrink(world *self, part *what)
 {
     what->operand.length = random_between(&self->random, 1, what->operand.length);
     what->operand.rows = what->region.rows = random_between(&self->random, 1, what->region.rows);
-    what->region.bytes = what->operand.length * what->storage->element_size;
+    what->region.bytes = what->operand.length * what->backing->element_size;
 }
 
 /* Operand by operand, so a later one that overlaps an earlier one must see its writes. An update
    changes only some bytes, and must keep the rest. */
 static void run_kernel(world *self, const open_action *open)
 {
-    gpubuf_context *context = open->lane->context;
+    gpubuf_context *context = open->on->context;
     for (size_t i = 0; i < open->count; i++) {
         part what = open->parts[i];
         if (what.operand.mode & GPUBUF_READ) {
@@ -35,15 +35,15 @@ static void run_kernel(world *self, const open_action *open)
 
 static void expect_action(world *self, const open_action *open)
 {
-    const int place = open->lane->place;
+    const int place = open->on->place;
     for (size_t i = 0; i < open->count; i++) {
         const part *what = &open->parts[i];
-        note_use(self, what->storage);
+        mark_used(self, what->backing);
         if (what->operand.mode & GPUBUF_READ) {
             expect_read(self, what, place);
         }
         self->totals->windows += self->program->memory != MEMORY_AMPLE && place != GPUBUF_HOST &&
-                                 what->storage->shadow.bytes > room_bytes(self->program);
+                                 what->backing->shadow.bytes > room_bytes(self->program);
     }
     for (size_t i = 0; i < open->count; i++) {
         if ((open->parts[i].operand.mode & GPUBUF_WRITE) && !open->will_cancel) {
@@ -56,12 +56,12 @@ static gpubuf_status prepare(world *self, open_action *open)
 {
     gpubuf_operand operands[MAX_OPERANDS];
     for (size_t i = 0; i < open->count; i++) {
-        narrate_part(self, open->will_cancel ? "prepare to cancel" : "prepare", open->lane,
+        narrate_part(self, open->will_cancel ? "prepare to cancel" : "prepare", open->on,
                      &open->parts[i]);
         operands[i] = open->parts[i].operand;
     }
     const gpubuf_status status =
-        gpubuf_prepare_action(open->lane->context, operands, open->count, &open->action);
+        gpubuf_prepare_action(open->on->context, operands, open->count, &open->action);
     for (size_t i = 0; i < open->count; i++) {
         open->parts[i].operand = operands[i];
     }
@@ -76,7 +76,7 @@ static bool begin_action(world *self, open_action *open)
     expect_action(self, open);
     run_kernel(self, open);
     for (size_t i = 0; i < open->count; i++) {
-        open->parts[i].storage->open_uses++;
+        open->parts[i].backing->open_uses++;
     }
     self->totals->actions++;
     return true;
@@ -88,8 +88,8 @@ void end_action(world *self, open_action *open)
                                    : gpubuf_register_action(open->action));
     open->action = NULL;
     for (size_t i = 0; i < open->count; i++) {
-        storage *bytes = open->parts[i].storage;
-        note_use(self, bytes);
+        backing *bytes = open->parts[i].backing;
+        mark_used(self, bytes);
         bytes->open_uses--;
         forget_if_unused(bytes);
     }
@@ -100,7 +100,7 @@ static bool needs_wide_window(const open_action *open, const part *added)
 {
     for (size_t i = 0; i < open->count; i++) {
         const part *other = &open->parts[i];
-        if (other->storage == added->storage &&
+        if (other->backing == added->backing &&
             max_size(region_span(other->region), region_span(added->region)) > MAX_PART_BYTES) {
             return true;
         }
@@ -109,10 +109,10 @@ static bool needs_wide_window(const open_action *open, const part *added)
 }
 
 /* Whether it meets an action of its own context, and so might count as nested. */
-static bool may_nest(const world *self, const lane *where, const part *what)
+static bool may_nest(const world *self, const context_slot *where, const part *what)
 {
     for (size_t i = 0; i < OPEN_ACTIONS; i++) {
-        if (self->open[i].lane == where && conflicts_with(&self->open[i], what)) {
+        if (self->open[i].on == where && conflicts_with(&self->open[i], what)) {
             return true;
         }
     }
@@ -121,12 +121,13 @@ static bool may_nest(const world *self, const lane *where, const part *what)
 
 static bool begin_random_action(world *self, open_action *slot)
 {
-    open_action open = {.lane = choose_lane(self), .will_cancel = random_one_in(&self->random, 10)};
+    open_action open = {.on = choose_context(self),
+                        .will_cancel = random_one_in(&self->random, 10)};
     bool held = false;
     for (size_t wanted = random_between(&self->random, 1, MAX_OPERANDS); wanted > 0; wanted--) {
         part what;
         if (choose_part(self, NULL, SHAPE_ANY, choose_mode(self), &what) &&
-            !may_nest(self, open.lane, &what)) {
+            !may_nest(self, open.on, &what)) {
             held |= is_held(self, &what);
             self->step_may_not_fit |= needs_wide_window(&open, &what);
             open.parts[open.count++] = what;
@@ -179,7 +180,7 @@ void step_nested_action(world *self)
     if (!outer->action || outer->count == 0) {
         return;
     }
-    open_action inner = {.lane = outer->lane, .will_cancel = outer->will_cancel, .count = 1};
+    open_action inner = {.on = outer->on, .will_cancel = outer->will_cancel, .count = 1};
     part *what = &inner.parts[0];
     *what = outer->parts[random_below(&self->random, outer->count)];
     what->operand.mode &= choose_mode(self);

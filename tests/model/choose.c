@@ -6,14 +6,14 @@ enum {
     FINE_ROWS = 1100, /* enough for a stride to be widened to its span */
 };
 
-lane *choose_lane(world *self)
+context_slot *choose_context(world *self)
 {
-    return random_one_in(&self->random, 4) ? &self->lanes[0] : choose_device_lane(self);
+    return random_one_in(&self->random, 4) ? &self->contexts[0] : choose_device_context(self);
 }
 
-lane *choose_device_lane(world *self)
+context_slot *choose_device_context(world *self)
 {
-    return &self->lanes[random_between(&self->random, 1, LANES - 1)];
+    return &self->contexts[random_between(&self->random, 1, CONTEXTS - 1)];
 }
 
 handle *choose_handle(world *self)
@@ -59,7 +59,7 @@ static void choose_rows(uint64_t *random, const handle *of, size_t most, bool st
                         gpubuf_operand *out)
 {
     out->row_stride =
-        random_one_in(random, 2) ? of->storage->row_stride : random_between(random, 1, 9);
+        random_one_in(random, 2) ? of->backing->row_stride : random_between(random, 1, 9);
     out->length = strided ? 1 : min_size(out->length, random_between(random, 1, out->row_stride));
     const size_t fitting = (of->length - out->offset - out->length) / out->row_stride + 1;
     const size_t wanted = random_one_in(random, 24) ? FINE_ROWS : random_between(random, 1, 24);
@@ -72,19 +72,19 @@ bool choose_part(world *self, handle *of, part_shape shape, gpubuf_mode mode, pa
     if (!of) {
         return false;
     }
-    const size_t size = of->storage->element_size;
+    const size_t size = of->backing->element_size;
     gpubuf_operand operand = gpubuf_range(of->buffer, mode, 0, 0);
     choose_range(&self->random, of->length, MAX_PART_BYTES / size, &operand);
     if (shape == SHAPE_STRIDED || (shape == SHAPE_ANY && random_one_in(&self->random, 3))) {
         choose_rows(&self->random, of, MAX_PART_BYTES / size, shape == SHAPE_STRIDED, &operand);
     }
-    *out = (part){of->storage, operand,
+    *out = (part){of->backing, operand,
                   contiguous((of->offset + operand.offset) * size, operand.length * size)};
     if (operand.rows > 1) {
         out->region.rows = operand.rows;
         out->region.stride = operand.row_stride * size;
     }
-    if (of->storage->read_only) {
+    if (of->backing->read_only) {
         out->operand.mode = GPUBUF_READ;
     } else if (!may_read(self, out)) {
         out->operand.mode = GPUBUF_WRITE;

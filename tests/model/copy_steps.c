@@ -6,7 +6,7 @@
 static void expect_store(world *self, const part *what, int place, const uint8_t *packed)
 {
     expect_write(self, what, place);
-    shadow_store(&what->storage->shadow, what->region, packed);
+    shadow_store(&what->backing->shadow, what->region, packed);
     self->totals->actions++;
 }
 
@@ -17,7 +17,7 @@ void step_set_data(world *self)
     if (!choose_free_part(self, strided ? SHAPE_STRIDED : SHAPE_RANGE, GPUBUF_WRITE, &what)) {
         return;
     }
-    narrate_part(self, "set_data", &self->lanes[0], &what);
+    narrate_part(self, "set_data", &self->contexts[0], &what);
     const gpubuf_operand *at = &what.operand;
     uint8_t packed[MAX_PART_BYTES];
     random_fill(&self->random, packed, region_size(what.region));
@@ -34,13 +34,13 @@ void step_get_data(world *self)
     if (!choose_free_part(self, strided ? SHAPE_STRIDED : SHAPE_RANGE, GPUBUF_READ, &what)) {
         return;
     }
-    narrate_part(self, "get_data", &self->lanes[0], &what);
+    narrate_part(self, "get_data", &self->contexts[0], &what);
     const gpubuf_operand *at = &what.operand;
     uint8_t packed[MAX_PART_BYTES];
     if (ATTEMPT(self, gpubuf_get_data(at->buffer, packed, at->offset, strided ? at->row_stride : 1,
                                       at->length * at->rows))) {
         expect_read(self, &what, GPUBUF_HOST);
-        shadow_require(&what.storage->shadow, what.region, packed);
+        shadow_require(&what.backing->shadow, what.region, packed);
         self->totals->actions++;
     }
 }
@@ -51,10 +51,10 @@ void step_set_or_fill(world *self)
     if (!choose_free_part(self, SHAPE_RANGE, GPUBUF_WRITE, &what)) {
         return;
     }
-    const lane *where = choose_lane(self);
+    const context_slot *where = choose_context(self);
     const bool fill = random_one_in(&self->random, 2);
     narrate_part(self, fill ? "fill" : "set", where, &what);
-    const size_t period = fill ? what.storage->element_size : what.region.bytes;
+    const size_t period = fill ? what.backing->element_size : what.region.bytes;
     const uint8_t *noise = tape_noise(self->tape, &self->random, period);
     uint8_t packed[MAX_PART_BYTES];
     for (size_t at = 0; at < what.region.bytes; at += period) {
@@ -70,7 +70,7 @@ void step_set_or_fill(world *self)
 
 static void cut_to(part *what, size_t bytes)
 {
-    what->operand.length = bytes / what->storage->element_size;
+    what->operand.length = bytes / what->backing->element_size;
     what->region = contiguous(what->region.offset, bytes);
 }
 
@@ -82,22 +82,22 @@ void step_copy(world *self)
         !choose_free_part(self, SHAPE_RANGE, GPUBUF_READ, &from)) {
         return;
     }
-    const size_t unit = to.storage->element_size * from.storage->element_size;
+    const size_t unit = to.backing->element_size * from.backing->element_size;
     const size_t bytes = min_size(to.region.bytes, from.region.bytes) / unit * unit;
     if (bytes == 0) {
         return;
     }
     cut_to(&to, bytes);
     cut_to(&from, bytes);
-    const lane *where = choose_lane(self);
+    const context_slot *where = choose_context(self);
     narrate_part(self, "copy", where, &to);
     narrate_part(self, "copy", where, &from);
     gpubuf_buffer *views[] = {view_of(&to), view_of(&from)};
     if (ATTEMPT(self, gpubuf_buffer_copy(views[0], where->context, views[1]))) {
         expect_read(self, &from, where->place);
         expect_write(self, &to, where->place);
-        shadow *target = &to.storage->shadow;
-        const shadow *source = &from.storage->shadow;
+        shadow *target = &to.backing->shadow;
+        const shadow *source = &from.backing->shadow;
         memmove(target->value + to.region.offset, source->value + from.region.offset, bytes);
         memmove(target->known + to.region.offset, source->known + from.region.offset, bytes);
         self->totals->actions++;
@@ -109,18 +109,18 @@ void step_copy(world *self)
 void step_discard(world *self)
 {
     part what;
-    if (!choose_free_part(self, SHAPE_RANGE, GPUBUF_WRITE, &what) || what.storage->fixed) {
+    if (!choose_free_part(self, SHAPE_RANGE, GPUBUF_WRITE, &what) || what.backing->fixed) {
         return;
     }
-    narrate_part(self, "discard", &self->lanes[0], &what);
+    narrate_part(self, "discard", &self->contexts[0], &what);
     gpubuf_buffer *view = view_of(&what);
     if (ATTEMPT(self, gpubuf_buffer_discard(view))) {
-        shadow_discard(&what.storage->shadow, what.region);
+        shadow_discard(&what.backing->shadow, what.region);
     }
     REQUIRE_OK(gpubuf_buffer_release(view));
 }
 
-static bool make_current(world *self, const lane *where, const part *what, part_shape shape)
+static bool make_current(world *self, const context_slot *where, const part *what, part_shape shape)
 {
     const gpubuf_operand *at = &what->operand;
     const bool on_host = where->place == GPUBUF_HOST;
@@ -144,7 +144,7 @@ void step_make_current(world *self)
 {
     part what;
     const part_shape shape = (part_shape)random_between(&self->random, SHAPE_RANGE, SHAPE_ANY);
-    const lane *where = choose_lane(self);
+    const context_slot *where = choose_context(self);
     if (choose_free_part(self, shape, GPUBUF_READ, &what) &&
         make_current(self, where, &what, shape)) {
         expect_read(self, &what, where->place);
@@ -154,11 +154,11 @@ void step_make_current(world *self)
 void step_free_device(world *self)
 {
     const handle *of = choose_handle(self);
-    if (!of || of->storage->open_uses || of->storage->fixed) {
+    if (!of || of->backing->open_uses || of->backing->fixed) {
         return;
     }
-    storage *bytes = of->storage;
-    const lane *where = choose_device_lane(self);
+    backing *bytes = of->backing;
+    const context_slot *where = choose_device_context(self);
     narrate(self, "free_device %p on place %d", (void *)bytes, where->place);
     const bool stays = bytes->wrapped && bytes->wrapped_at->place == where->place;
     if (ATTEMPT(self,
@@ -183,7 +183,7 @@ void step_wait(world *self)
     } else if (kind == 3) {
         let_the_gpu_catch_up();
     } else {
-        const lane *where = choose_lane(self);
+        const context_slot *where = choose_context(self);
         (void)ATTEMPT(self, gpubuf_context_synchronize(where->context));
     }
 }

@@ -27,7 +27,7 @@ static size_t choose_bytes(world *self)
 static handle new_handle(world *self, size_t most_bytes)
 {
     static const size_t sizes[] = {1, 2, 3, 4, 4, 8, 12};
-    storage *bytes = calloc(1, sizeof *bytes);
+    backing *bytes = calloc(1, sizeof *bytes);
     REQUIRE(bytes, "no memory for the model");
     bytes->element_size = sizes[random_below(&self->random, COUNT_OF(sizes))];
     const size_t length =
@@ -37,10 +37,10 @@ static handle new_handle(world *self, size_t most_bytes)
     shadow_init(&bytes->shadow, length * bytes->element_size);
     narrate(self, "new buffer %p: %zu elements of %zu bytes", (void *)bytes, length,
             bytes->element_size);
-    return (handle){.storage = bytes, .length = length};
+    return (handle){.backing = bytes, .length = length};
 }
 
-void forget_if_unused(storage *bytes)
+void forget_if_unused(backing *bytes)
 {
     if (bytes->handles == 0 && bytes->open_uses == 0) {
         shadow_free(&bytes->shadow);
@@ -53,14 +53,14 @@ void step_create(world *self)
     handle *slot = free_slot(self);
     if (slot) {
         *slot = new_handle(self, SIZE_MAX);
-        REQUIRE_OK(gpubuf_buffer_create(self->runtime, slot->length, slot->storage->element_size,
+        REQUIRE_OK(gpubuf_buffer_create(self->runtime, slot->length, slot->backing->element_size,
                                         &slot->buffer));
     }
 }
 
-static part whole(storage *bytes)
+static part whole(backing *bytes)
 {
-    return (part){.storage = bytes, .region = contiguous(0, bytes->shadow.bytes)};
+    return (part){.backing = bytes, .region = contiguous(0, bytes->shadow.bytes)};
 }
 
 static uint8_t *new_host_memory(world *self, size_t bytes)
@@ -71,7 +71,7 @@ static uint8_t *new_host_memory(world *self, size_t bytes)
     return memory;
 }
 
-static void expect_wrapped(storage *bytes, uint8_t *memory, lane *where)
+static void expect_wrapped(backing *bytes, uint8_t *memory, context_slot *where)
 {
     bytes->wrapped = memory;
     bytes->wrapped_at = where;
@@ -81,7 +81,7 @@ static void expect_wrapped(storage *bytes, uint8_t *memory, lane *where)
     }
 }
 
-static placed_region wrapped_region(storage *bytes)
+static placed_region wrapped_region(backing *bytes)
 {
     return (placed_region){&bytes->shadow, whole(bytes).region, bytes->wrapped,
                            bytes->shadow.bytes};
@@ -90,7 +90,8 @@ static placed_region wrapped_region(storage *bytes)
 void step_wrap(world *self)
 {
     handle *slot = free_slot(self);
-    lane *where = random_one_in(&self->random, 3) ? choose_device_lane(self) : &self->lanes[0];
+    context_slot *where =
+        random_one_in(&self->random, 3) ? choose_device_context(self) : &self->contexts[0];
     const bool on_host = where->place == GPUBUF_HOST;
     void *memory = NULL;
     if (!slot ||
@@ -98,7 +99,7 @@ void step_wrap(world *self)
         return;
     }
     *slot = new_handle(self, on_host ? MAX_WRAPPED_BYTES : MAX_PART_BYTES);
-    storage *bytes = slot->storage;
+    backing *bytes = slot->backing;
     bytes->read_only = random_one_in(&self->random, 6);
     narrate(self, "  wraps memory of place %d%s", where->place,
             bytes->read_only ? ", read-only" : "");
@@ -113,10 +114,10 @@ void step_wrap(world *self)
 }
 
 /* The library has let wrapped memory go: it must hold the contents, and be ours to free. */
-static void take_back_wrapped(world *self, storage *bytes)
+static void take_back_wrapped(world *self, backing *bytes)
 {
     const part all = whole(bytes);
-    const lane *where = bytes->wrapped_at;
+    const context_slot *where = bytes->wrapped_at;
     expect_read(self, &all, where->place);
     if (where->place == GPUBUF_HOST) {
         shadow_require(&bytes->shadow, all.region, bytes->wrapped);
@@ -134,10 +135,10 @@ void step_view(world *self)
     part what;
     if (slot && choose_part(self, NULL, SHAPE_RANGE, GPUBUF_READ, &what)) {
         *slot = (handle){.buffer = view_of(&what),
-                         .storage = what.storage,
-                         .offset = what.region.offset / what.storage->element_size,
+                         .backing = what.backing,
+                         .offset = what.region.offset / what.backing->element_size,
                          .length = what.operand.length};
-        what.storage->handles++;
+        what.backing->handles++;
     }
 }
 
@@ -153,7 +154,7 @@ static void hide_from_open_actions(world *self, const gpubuf_buffer *released)
 
 void release_handle(world *self, handle *slot)
 {
-    storage *bytes = slot->storage;
+    backing *bytes = slot->backing;
     narrate(self, "release a handle of %p, one of %d", (void *)bytes, bytes->handles);
     INSIST(self, gpubuf_buffer_release(slot->buffer));
     hide_from_open_actions(self, slot->buffer);
@@ -169,7 +170,7 @@ void release_handle(world *self, handle *slot)
 void step_release(world *self)
 {
     handle *slot = choose_handle(self);
-    if (slot && !(slot->storage->wrapped && slot->storage->open_uses)) {
+    if (slot && !(slot->backing->wrapped && slot->backing->open_uses)) {
         release_handle(self, slot);
     }
 }
@@ -177,7 +178,7 @@ void step_release(world *self)
 void step_replace_host(world *self)
 {
     const handle *of = choose_handle(self);
-    storage *bytes = of ? of->storage : NULL;
+    backing *bytes = of ? of->backing : NULL;
     if (!bytes || of->length * bytes->element_size != bytes->shadow.bytes || bytes->open_uses ||
         bytes->fixed || bytes->shadow.bytes > MAX_WRAPPED_BYTES) {
         return;
@@ -191,11 +192,11 @@ void step_replace_host(world *self)
     if (bytes->wrapped) {
         take_back_wrapped(self, bytes);
     }
-    expect_wrapped(bytes, memory, &self->lanes[0]);
+    expect_wrapped(bytes, memory, &self->contexts[0]);
     bytes->read_only = false;
 }
 
-void open_lane(world *self, lane *slot)
+void open_context(world *self, context_slot *slot)
 {
     gpubuf_context_options options = {.size = sizeof options};
     const bool on_gpu = slot->place != GPUBUF_HOST && gpubuf_has_device(self->runtime);
@@ -212,12 +213,12 @@ void open_lane(world *self, lane *slot)
     }
     slot->borrowed = options.stream;
     slot->at_once = options.flags & GPUBUF_CONTEXT_RECORD_AT_ONCE;
-    narrate(self, "lane %td: flags %u, stream %p", slot - self->lanes, options.flags,
+    narrate(self, "context %td: flags %u, stream %p", slot - self->contexts, options.flags,
             (void *)options.stream);
     REQUIRE_OK(gpubuf_context_create_with(self->runtime, slot->place, &options, &slot->context));
 }
 
-void close_lane(world *self, lane *slot)
+void close_context(world *self, context_slot *slot)
 {
     INSIST(self, gpubuf_context_release(slot->context));
     if (slot->borrowed) {
@@ -227,9 +228,9 @@ void close_lane(world *self, lane *slot)
 
 void step_replace_context(world *self)
 {
-    lane *slot = choose_lane(self);
+    context_slot *slot = choose_context(self);
     for (size_t i = 0; i < OPEN_ACTIONS; i++) {
-        if (self->open[i].action && self->open[i].lane == slot) {
+        if (self->open[i].action && self->open[i].on == slot) {
             return;
         }
     }
@@ -239,12 +240,12 @@ void step_replace_context(world *self)
         }
     }
     for (block *held = self->blocks; held != self->blocks + BLOCKS; held++) {
-        if (held->lane == slot && slot->at_once) {
+        if (held->on == slot && slot->at_once) {
             free_block(self, held, slot);
-        } else if (held->lane == slot) {
-            held->lane = NULL; /* it stays valid, but the new stream does not follow the old */
+        } else if (held->on == slot) {
+            held->on = NULL; /* it stays valid, but the new stream does not follow the old */
         }
     }
-    close_lane(self, slot);
-    open_lane(self, slot);
+    close_context(self, slot);
+    open_context(self, slot);
 }

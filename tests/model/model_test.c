@@ -17,23 +17,23 @@ enum {
     LIVELOCK_SECONDS = TEST_TIMEOUT / 2,
 };
 
-static program_totals run_programs(program plan)
+static program_totals run_programs(program setup)
 {
     const uint64_t first_seed = number_from_environment("MODEL_SEED", 1);
     const uint64_t count = number_from_environment("MODEL_PROGRAMS", DEFAULT_PROGRAMS);
     const uint64_t verbosity = number_from_environment("MODEL_VERBOSE", 0);
-    plan.steps = number_from_environment("MODEL_STEPS", DEFAULT_STEPS);
-    plan.verbose = verbosity > 1;
-    skip_unless(plan.devices == 1 || use_devices(plan.devices, plan.peers), "needs more GPUs");
+    setup.steps = number_from_environment("MODEL_STEPS", DEFAULT_STEPS);
+    setup.verbose = verbosity > 1;
+    skip_unless(setup.devices == 1 || use_devices(setup.devices, setup.peers), "needs more GPUs");
 
     program_totals totals = {0};
-    for (plan.seed = first_seed; plan.seed - first_seed < count; plan.seed++) {
+    for (setup.seed = first_seed; setup.seed - first_seed < count; setup.seed++) {
         tell_on_failure(
             "to repeat: MODEL_SEED=%ju MODEL_STEPS=%zu MODEL_PROGRAMS=1 MODEL_VERBOSE=2 "
             "tests/model/model_test --filter model/%s",
-            (uintmax_t)plan.seed, plan.steps, criterion_current_test->name);
+            (uintmax_t)setup.seed, setup.steps, criterion_current_test->name);
         alarm(LIVELOCK_SECONDS);
-        run_program(&plan, &totals);
+        run_program(&setup, &totals);
     }
     if (verbosity) {
         (void)fprintf(stderr,
@@ -48,18 +48,18 @@ static program_totals run_programs(program plan)
     return totals;
 }
 
-static void run_with_ample_memory(program plan)
+static void run_with_ample_memory(program setup)
 {
-    const program_totals totals = run_programs(plan);
+    const program_totals totals = run_programs(setup);
     cr_assert_eq(totals.refusals, 0);
-    if (stack_is_mirrored(&plan.stack) && plan.stack.flow != FLOW_check) {
+    if (stack_is_mirrored(&setup.stack) && setup.stack.flow != FLOW_check) {
         cr_assert_gt(totals.exact_bytes, 0);
     }
 }
 
-static void run_short_of_memory(program plan)
+static void run_short_of_memory(program setup)
 {
-    const program_totals totals = run_programs(plan);
+    const program_totals totals = run_programs(setup);
     cr_assert_gt(totals.spills, 0);
     cr_assert_gt(totals.windows, 0);
 }
@@ -105,8 +105,8 @@ TEST_ON(MIRRORED_STACKS, model, memory_taken_by_another_program)
 TEST_ON(GPU_STACKS, model, failing_driver)
 {
     standin_or_skip();
-    const program plan = {.stack = *stack, .devices = 2, .peers = true, .faults = FAULT_DRIVER};
-    cr_assert_gt(run_programs(plan).refusals, 0);
+    const program setup = {.stack = *stack, .devices = 2, .peers = true, .faults = FAULT_DRIVER};
+    cr_assert_gt(run_programs(setup).refusals, 0);
 }
 
 TEST_ON(MIRRORED_STACKS, model, failing_driver_under_a_tight_limit)
@@ -122,14 +122,14 @@ TEST_ON(GPU_POOL_STACKS, model, large_buffers_under_a_tight_limit)
         (program){.stack = *stack, .devices = 1, .memory = MEMORY_LIMITED, .large = true});
 }
 
-TEST_ON(ALL_STACKS, model, failing_heap)
+TEST_ON(ALL_STACKS, model, failing_malloc)
 {
     cr_assert_gt(
-        run_programs((program){.stack = *stack, .devices = 1, .faults = FAULT_HEAP}).refusals, 0);
+        run_programs((program){.stack = *stack, .devices = 1, .faults = FAULT_MALLOC}).refusals, 0);
 }
 
-TEST_ON(MIRRORED_STACKS, model, failing_heap_under_a_tight_limit)
+TEST_ON(MIRRORED_STACKS, model, failing_malloc_under_a_tight_limit)
 {
     run_short_of_memory(
-        (program){.stack = *stack, .devices = 2, .memory = MEMORY_LIMITED, .faults = FAULT_HEAP});
+        (program){.stack = *stack, .devices = 2, .memory = MEMORY_LIMITED, .faults = FAULT_MALLOC});
 }

@@ -44,36 +44,36 @@ static size_t device_limit(const program *self)
 
 static void open_runtime(world *self)
 {
-    const program *plan = self->program;
-    if (stack_has_gpu(&plan->stack) && standin()) {
+    const program *setup = self->program;
+    if (stack_has_gpu(&setup->stack) && standin()) {
         standin_settings settings = standin()->settings();
-        settings.seed = plan->seed;
-        settings.device_count = plan->devices;
-        settings.peer_access = plan->peers;
+        settings.seed = setup->seed;
+        settings.device_count = setup->devices;
+        settings.peer_access = setup->peers;
         standin()->reset(&settings);
     }
     char limit[64];
-    (void)snprintf(limit, sizeof limit, "gpubuf.device_limit=%zu", device_limit(plan));
+    (void)snprintf(limit, sizeof limit, "gpubuf.device_limit=%zu", device_limit(setup));
     const char *settings[] = {
         limit, random_one_in(&self->random, 3) ? "gpubuf.host_limit=64KiB" : NULL, NULL};
-    self->runtime = open_stack(&plan->stack, plan->memory == MEMORY_LIMITED ? settings : NULL);
-    for (int device = 0; plan->memory == MEMORY_TAKEN && device < plan->devices; device++) {
-        standin()->take_memory(device, standin()->settings().device_bytes - device_limit(plan));
+    self->runtime = open_stack(&setup->stack, setup->memory == MEMORY_LIMITED ? settings : NULL);
+    for (int device = 0; setup->memory == MEMORY_TAKEN && device < setup->devices; device++) {
+        standin()->take_memory(device, standin()->settings().device_bytes - device_limit(setup));
     }
 }
 
 static void set_up(world *self, void **ballast)
 {
-    const program *plan = self->program;
+    const program *setup = self->program;
     open_runtime(self);
     self->tape = tape_open(self->runtime);
-    for (int i = 0; i < LANES; i++) {
-        self->lanes[i].place = i == 0 ? GPUBUF_HOST : (i - 1) % plan->devices;
-        open_lane(self, &self->lanes[i]);
+    for (int i = 0; i < CONTEXTS; i++) {
+        self->contexts[i].place = i == 0 ? GPUBUF_HOST : (i - 1) % setup->devices;
+        open_context(self, &self->contexts[i]);
     }
-    for (int device = 0; plan->memory != MEMORY_AMPLE && device < plan->devices; device++) {
-        REQUIRE_OK(gpubuf_malloc(self->lanes[device + 1].context,
-                                 device_limit(plan) - room_bytes(plan), &ballast[device]));
+    for (int device = 0; setup->memory != MEMORY_AMPLE && device < setup->devices; device++) {
+        REQUIRE_OK(gpubuf_malloc(self->contexts[device + 1].context,
+                                 device_limit(setup) - room_bytes(setup), &ballast[device]));
     }
 }
 
@@ -140,15 +140,15 @@ static void take_random_steps(world *self)
 
 static void check_contents(world *self, handle *of)
 {
-    const size_t size = of->storage->element_size;
-    const part all = {.storage = of->storage,
+    const size_t size = of->backing->element_size;
+    const part all = {.backing = of->backing,
                       .region = contiguous(of->offset * size, of->length * size)};
     if (may_read(self, &all)) {
         uint8_t *contents = malloc(all.region.bytes);
         REQUIRE(contents, "no memory for the contents");
-        narrate(self, "read all of %p", (void *)of->storage);
+        narrate(self, "read all of %p", (void *)of->backing);
         REQUIRE_OK(gpubuf_get_data(of->buffer, contents, 0, 1, of->length));
-        shadow_require(&of->storage->shadow, all.region, contents);
+        shadow_require(&of->backing->shadow, all.region, contents);
         free(contents);
     }
 }
@@ -168,7 +168,7 @@ static void release_everything(world *self)
     }
     for (size_t i = 0; i < BLOCKS; i++) {
         if (self->blocks[i].pointer) {
-            free_block(self, &self->blocks[i], choose_lane(self));
+            free_block(self, &self->blocks[i], choose_context(self));
         }
     }
     self->step_inexact = true;
@@ -176,14 +176,14 @@ static void release_everything(world *self)
 
 static void check_limit(const world *self)
 {
-    const program *plan = self->program;
-    for (int device = 0; device < plan->devices; device++) {
+    const program *setup = self->program;
+    for (int device = 0; device < setup->devices; device++) {
         const uint64_t peak = device_counter(self->runtime, "device_reserved_peak", device);
-        REQUIRE(peak <= device_limit(plan), "device %d reserved %ju bytes", device,
+        REQUIRE(peak <= device_limit(setup), "device %d reserved %ju bytes", device,
                 (uintmax_t)peak);
     }
     const size_t peak = standin() ? standin()->resources().device_peak : 0;
-    REQUIRE(self->leak_forced || peak <= device_limit(plan) * (size_t)plan->devices,
+    REQUIRE(self->leak_forced || peak <= device_limit(setup) * (size_t)setup->devices,
             "the driver gave out %zu bytes", peak);
 }
 
@@ -191,10 +191,10 @@ static void take_down(world *self, void *const *ballast)
 {
     take_step(self, release_everything);
     for (int device = 0; device < self->program->devices; device++) {
-        REQUIRE_OK(gpubuf_free(self->lanes[1].context, ballast[device]));
+        REQUIRE_OK(gpubuf_free(self->contexts[1].context, ballast[device]));
     }
-    for (size_t i = 0; i < LANES; i++) {
-        close_lane(self, &self->lanes[i]);
+    for (size_t i = 0; i < CONTEXTS; i++) {
+        close_context(self, &self->contexts[i]);
     }
     tape_close(self->tape);
     if (self->program->memory == MEMORY_LIMITED) {
@@ -216,7 +216,7 @@ void run_program(const program *self, program_totals *totals)
         mixer = random_next(&mixer) + (uint64_t)*letter + (uint64_t)self->stack.flow;
     }
     world state = {.program = self, .totals = totals, .random = mixer};
-    void *ballast[LANES] = {NULL};
+    void *ballast[CONTEXTS] = {NULL};
     set_up(&state, ballast);
     take_random_steps(&state);
     take_down(&state, ballast);

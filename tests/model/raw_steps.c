@@ -4,21 +4,21 @@
 
 static part all_of(const handle *of, gpubuf_mode mode)
 {
-    const size_t size = of->storage->element_size;
-    return (part){of->storage, gpubuf_range(of->buffer, mode, 0, of->length),
+    const size_t size = of->backing->element_size;
+    return (part){of->backing, gpubuf_range(of->buffer, mode, 0, of->length),
                   contiguous(of->offset * size, of->length * size)};
 }
 
 void step_fix(world *self)
 {
     handle *of = choose_handle(self);
-    if (!of || of->storage->fixed || of->storage->open_uses) {
+    if (!of || of->backing->fixed || of->backing->open_uses) {
         return;
     }
     const gpubuf_mode mode =
-        (gpubuf_mode)random_below(&self->random, of->storage->read_only ? 2 : 4);
+        (gpubuf_mode)random_below(&self->random, of->backing->read_only ? 2 : 4);
     const part what = all_of(of, mode);
-    lane *where = choose_lane(self);
+    context_slot *where = choose_context(self);
     if (what.region.bytes > MAX_PART_BYTES || !may_read(self, &what)) {
         return;
     }
@@ -30,11 +30,11 @@ void step_fix(world *self)
                        gpubuf_buffer_fix(of->buffer, where->context, mode, &of->fixed_address))) {
         of->fixed_at = where;
         of->fixed_mode = mode;
-        of->storage->fixed = of->storage->inexact = self->step_inexact = true;
-        of->storage->used_since_raw = false;
+        of->backing->fixed = of->backing->inexact = self->step_inexact = true;
+        of->backing->used_since_raw = false;
         if (mode == GPUBUF_WRITE) {
             tape_write(self->tape, where->context,
-                       (placed_region){&of->storage->shadow, what.region, of->fixed_address,
+                       (placed_region){&of->backing->shadow, what.region, of->fixed_address,
                                        what.region.bytes},
                        &self->random);
         }
@@ -76,7 +76,7 @@ static void require_same_address(world *self, const handle *of)
 void step_use_address(world *self)
 {
     handle *of = choose_fixed(self);
-    if (!of || of->storage->open_uses) {
+    if (!of || of->backing->open_uses) {
         return;
     }
     const part what = all_of(of, of->fixed_mode & choose_mode(self));
@@ -86,11 +86,11 @@ void step_use_address(world *self)
         require_same_address(self, of);
         return;
     }
-    if (of->storage->used_since_raw && !wait_for_address(self, of)) {
+    if (of->backing->used_since_raw && !wait_for_address(self, of)) {
         return;
     }
-    of->storage->used_since_raw &= !writes;
-    const placed_region raw = {&of->storage->shadow, what.region, of->fixed_address,
+    of->backing->used_since_raw &= !writes;
+    const placed_region raw = {&of->backing->shadow, what.region, of->fixed_address,
                                what.region.bytes};
     if (what.operand.mode & GPUBUF_READ) {
         tape_read(self->tape, of->fixed_at->context, raw);
@@ -102,10 +102,10 @@ void step_use_address(world *self)
 
 void unfix_handle(world *self, handle *slot)
 {
-    narrate(self, "unfix %p", (void *)slot->storage);
+    narrate(self, "unfix %p", (void *)slot->backing);
     INSIST(self, gpubuf_buffer_unfix(slot->buffer, slot->fixed_at->context));
     slot->fixed_at = NULL;
-    slot->storage->fixed = false;
+    slot->backing->fixed = false;
     self->step_inexact = true;
 }
 
@@ -123,14 +123,14 @@ static placed_region block_region(block *slot)
                            slot->shadow.bytes};
 }
 
-void free_block(world *self, block *slot, const lane *through)
+void free_block(world *self, block *slot, const context_slot *through)
 {
-    narrate(self, "free %p through lane %td", slot->pointer, through - self->lanes);
-    if (slot->lane) {
-        tape_read(self->tape, slot->lane->context, block_region(slot));
+    narrate(self, "free %p through context %td", slot->pointer, through - self->contexts);
+    if (slot->on) {
+        tape_read(self->tape, slot->on->context, block_region(slot));
     }
-    if (slot->lane && slot->lane->at_once) {
-        INSIST(self, gpubuf_free_after(through->context, slot->pointer, &slot->lane->context, 1));
+    if (slot->on && slot->on->at_once) {
+        INSIST(self, gpubuf_free_after(through->context, slot->pointer, &slot->on->context, 1));
     } else {
         INSIST(self, gpubuf_free(through->context, slot->pointer));
     }
@@ -141,18 +141,18 @@ void free_block(world *self, block *slot, const lane *through)
 void step_block(world *self)
 {
     block *slot = &self->blocks[random_below(&self->random, BLOCKS)];
-    lane *where = choose_lane(self);
+    context_slot *where = choose_context(self);
     if (slot->pointer) {
-        free_block(self, slot, slot->lane && random_one_in(&self->random, 2) ? slot->lane : where);
+        free_block(self, slot, slot->on && random_one_in(&self->random, 2) ? slot->on : where);
         return;
     }
     const size_t bytes = random_between(&self->random, 1, MAX_PART_BYTES);
     /* Page-locked blocks are refused at host_limit. */
     self->step_may_not_fit = where->place == GPUBUF_HOST;
     if (ATTEMPT(self, gpubuf_malloc(where->context, bytes, &slot->pointer))) {
-        narrate(self, "malloc %p, %zu bytes, on lane %td", slot->pointer, bytes,
-                where - self->lanes);
-        slot->lane = where;
+        narrate(self, "malloc %p, %zu bytes, on context %td", slot->pointer, bytes,
+                where - self->contexts);
+        slot->on = where;
         shadow_init(&slot->shadow, bytes);
         tape_write(self->tape, where->context, block_region(slot), &self->random);
     }
@@ -163,7 +163,7 @@ void step_squeeze(world *self)
 {
     const size_t room = room_bytes(self->program);
     const size_t bytes = random_between(&self->random, room / 2, room);
-    const lane *where = choose_device_lane(self);
+    const context_slot *where = choose_device_context(self);
     void *taken = NULL;
     narrate(self, "squeeze %zu bytes onto place %d", bytes, where->place);
     if (ATTEMPT(self, gpubuf_malloc(where->context, bytes, &taken))) {

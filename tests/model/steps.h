@@ -28,10 +28,10 @@ void step_view(world *self);
 void step_release(world *self);
 void step_replace_host(world *self);
 void step_replace_context(world *self);
-void open_lane(world *self, lane *slot);
-void close_lane(world *self, lane *slot);
+void open_context(world *self, context_slot *slot);
+void close_context(world *self, context_slot *slot);
 void release_handle(world *self, handle *slot);
-void forget_if_unused(storage *bytes);
+void forget_if_unused(backing *bytes);
 
 /* raw_steps.c */
 void step_fix(world *self);
@@ -40,6 +40,6 @@ void step_unfix(world *self);
 void step_block(world *self);
 void step_squeeze(world *self);
 void unfix_handle(world *self, handle *slot);
-void free_block(world *self, block *slot, const lane *through);
+void free_block(world *self, block *slot, const context_slot *through);
 
 #endif

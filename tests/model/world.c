@@ -1,4 +1,4 @@
-/* What every step shares: telling the model of a use, and judging a call's status. */
+/* What every step shares: telling the model of a use, and checking a call's status. */
 #include "tests/model/world.h"
 
 #include <stdarg.h>
@@ -23,11 +23,11 @@ void narrate(const world *self, const char *format, ...)
     (void)fprintf(stderr, "%5zu %s\n", self->step, line);
 }
 
-void narrate_part(const world *self, const char *call, const lane *where, const part *what)
+void narrate_part(const world *self, const char *call, const context_slot *where, const part *what)
 {
     static const char *const modes[] = {"fix", "read", "write", "update"};
-    narrate(self, "%s on lane %td (place %d): %s %p+%zu, %zu bytes x %zu rows, %zu apart", call,
-            where - self->lanes, where->place, modes[what->operand.mode], (void *)what->storage,
+    narrate(self, "%s on context %td (place %d): %s %p+%zu, %zu bytes x %zu rows, %zu apart", call,
+            where - self->contexts, where->place, modes[what->operand.mode], (void *)what->backing,
             what->region.offset, what->region.bytes, what->region.rows, what->region.stride);
 }
 
@@ -35,7 +35,7 @@ bool conflicts_with(const open_action *open, const part *what)
 {
     for (size_t i = 0; open->action && i < open->count; i++) {
         const part *held = &open->parts[i];
-        if (held->storage == what->storage &&
+        if (held->backing == what->backing &&
             ((held->operand.mode | what->operand.mode) & GPUBUF_WRITE) &&
             regions_overlap(held->region, what->region)) {
             return true;
@@ -58,10 +58,10 @@ bool is_held(const world *self, const part *what)
 bool may_read(const world *self, const part *what)
 {
     return self->program->stack.flow != FLOW_check ||
-           shadow_is_known(&what->storage->shadow, what->region);
+           shadow_is_known(&what->backing->shadow, what->region);
 }
 
-void note_use(world *self, storage *bytes)
+void mark_used(world *self, backing *bytes)
 {
     bytes->used_since_raw = true;
     self->step_inexact |= bytes->inexact;
@@ -70,16 +70,16 @@ void note_use(world *self, storage *bytes)
 void expect_read(world *self, const part *what, int place)
 {
     const gpubuf_region region = what->region;
-    what->storage->inexact |=
+    what->backing->inexact |=
         region.rows >= WIDENED_ROWS && region.stride - region.bytes <= WIDENED_GAP;
-    note_use(self, what->storage);
-    shadow_read_at(&what->storage->shadow, region, place, self->program->peers, &self->expected);
+    mark_used(self, what->backing);
+    shadow_read_at(&what->backing->shadow, region, place, self->program->peers, &self->expected);
 }
 
 void expect_write(world *self, const part *what, int place)
 {
-    storage *bytes = what->storage;
-    note_use(self, bytes);
+    backing *bytes = what->backing;
+    mark_used(self, bytes);
     shadow_write_at(&bytes->shadow, what->region, place);
     if (region_size(what->region) == bytes->shadow.bytes && !bytes->fixed && !bytes->open_uses) {
         bytes->inexact = false;
@@ -131,12 +131,12 @@ static bool holds_device_memory(const world *self)
         const handle *slot = &self->handles[i];
         holds |= slot->buffer &&
                  (slot->fixed_at ||
-                  (slot->storage->wrapped && slot->storage->wrapped_at->place != GPUBUF_HOST));
+                  (slot->backing->wrapped && slot->backing->wrapped_at->place != GPUBUF_HOST));
     }
     return holds;
 }
 
-bool judge(world *self, const char *call, gpubuf_status status)
+bool call_succeeded(world *self, const char *call, gpubuf_status status)
 {
     const bool planted = disarm_fault(self);
     if (status == GPUBUF_OK) {
@@ -153,7 +153,7 @@ bool judge(world *self, const char *call, gpubuf_status status)
     self->totals->refusals++;
     for (size_t i = 0; i < HANDLES; i++) {
         if (self->handles[i].fixed_at) {
-            note_use(self, self->handles[i].storage); /* it may have begun to move bytes */
+            mark_used(self, self->handles[i].backing); /* it may have begun to move bytes */
         }
     }
     return false;

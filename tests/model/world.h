@@ -10,7 +10,7 @@
 #include "tests/support/require.h"
 
 enum {
-    LANES = 6, /* lane 0 is the host */
+    CONTEXTS = 6, /* context 0 is the host */
     HANDLES = 10,
     OPEN_ACTIONS = 3,
     BLOCKS = 4,
@@ -25,7 +25,7 @@ typedef struct {
     int place;
     gpubuf_stream borrowed;
     bool at_once; /* its stream is named only in calls that name the context */
-} lane;
+} context_slot;
 
 /* The bytes that a buffer and its views share. */
 typedef struct {
@@ -35,32 +35,32 @@ typedef struct {
     int handles;
     int open_uses;
     uint8_t *wrapped;
-    lane *wrapped_at;
+    context_slot *wrapped_at;
     bool read_only;
     bool fixed;
     bool used_since_raw; /* so its raw address needs a wait */
     bool inexact;        /* the promises leave open where its bytes are current */
-} storage;
+} backing;
 
 typedef struct {
     gpubuf_buffer *buffer; /* NULL in a free slot */
-    storage *storage;
-    size_t offset, length; /* elements of the storage */
-    lane *fixed_at;
+    backing *backing;
+    size_t offset, length; /* elements of the backing */
+    context_slot *fixed_at;
     gpubuf_mode fixed_mode;
     void *fixed_address;
 } handle;
 
 /* Some elements of a handle, and what is done with them. */
 typedef struct {
-    storage *storage;
+    backing *backing;
     gpubuf_operand operand;
-    gpubuf_region region; /* the same in bytes of the storage */
+    gpubuf_region region; /* the same in bytes of the backing */
 } part;
 
 typedef struct {
     gpubuf_action *action; /* NULL in a free slot */
-    lane *lane;
+    context_slot *on;
     bool will_cancel;
     size_t count;
     part parts[MAX_OPERANDS];
@@ -69,7 +69,7 @@ typedef struct {
 /* Memory from gpubuf_malloc(). */
 typedef struct {
     void *pointer; /* NULL in a free slot */
-    lane *lane;
+    context_slot *on;
     shadow shadow;
 } block;
 
@@ -80,7 +80,7 @@ typedef struct {
     size_t step;
     gpubuf_runtime *runtime;
     tape *tape;
-    lane lanes[LANES];
+    context_slot contexts[CONTEXTS];
     handle handles[HANDLES];
     open_action open[OPEN_ACTIONS];
     block blocks[BLOCKS];
@@ -97,14 +97,14 @@ typedef enum {
 } part_shape;
 
 /* What a tight limit leaves: enough for any one action. */
-static inline size_t room_bytes(const program *plan)
+static inline size_t room_bytes(const program *setup)
 {
-    return plan->large ? 16 * MIB : 64 * KIB;
+    return setup->large ? 16 * MIB : 64 * KIB;
 }
 
 /* choose.c */
-lane *choose_lane(world *self);
-lane *choose_device_lane(world *self);
+context_slot *choose_context(world *self);
+context_slot *choose_device_context(world *self);
 handle *choose_handle(world *self); /* NULL if there is none */
 gpubuf_mode choose_mode(world *self);
 /* A random part of `of`, or of any handle for NULL. Its mode is `mode`, or where that would be
@@ -115,11 +115,11 @@ bool choose_free_part(world *self, part_shape shape, gpubuf_mode mode, part *out
 
 /* world.c */
 __attribute__((format(printf, 2, 3))) void narrate(const world *self, const char *format, ...);
-void narrate_part(const world *self, const char *call, const lane *where, const part *what);
+void narrate_part(const world *self, const char *call, const context_slot *where, const part *what);
 bool conflicts_with(const open_action *open, const part *what);
 bool is_held(const world *self, const part *what);
 bool may_read(const world *self, const part *what);
-void note_use(world *self, storage *bytes);
+void mark_used(world *self, backing *bytes);
 /* Tells the model of a use that succeeded: first every read of an action, then every write. */
 void expect_read(world *self, const part *what, int place);
 void expect_write(world *self, const part *what, int place);
@@ -127,11 +127,11 @@ void expect_write(world *self, const part *what, int place);
 gpubuf_buffer *view_of(const part *what);
 
 /* Makes the call, and tells whether it succeeded. Aborts if it fails without a good reason. */
-#define ATTEMPT(self, call) (arm_fault(self), judge((self), #call, (call)))
+#define ATTEMPT(self, call) (arm_fault(self), call_succeeded((self), #call, (call)))
 /* Makes a call that must succeed even if it meets a fault. */
 #define INSIST(self, call) (arm_fault(self), REQUIRE_OK(disarmed((self), (call))))
 void arm_fault(world *self);
 gpubuf_status disarmed(world *self, gpubuf_status status);
-bool judge(world *self, const char *call, gpubuf_status status);
+bool call_succeeded(world *self, const char *call, gpubuf_status status);
 
 #endif

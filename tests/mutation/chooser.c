@@ -11,9 +11,9 @@ static void disable_unlisted(const struct criterion_suite_set *suite, const char
 {
     FOREACH_SET(struct criterion_test * test, suite->tests)
     {
-        char entry[512];
-        (void)snprintf(entry, sizeof entry, " %s/%s ", test->category, test->name);
-        test->data->disabled = test->data->disabled || !strstr(list, entry);
+        char word[512];
+        (void)snprintf(word, sizeof word, " %s/%s ", test->category, test->name);
+        test->data->disabled = test->data->disabled || !strstr(list, word);
     }
 }
 

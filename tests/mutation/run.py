@@ -67,10 +67,10 @@ def build(tree: Path) -> None:
 
 def read_equivalents(source: Path) -> dict[str, str]:
     lines = (source / "tests/mutation/equivalent.txt").read_text().splitlines()
-    entries = (
+    rows = (
         line.split(maxsplit=1) for line in lines if line and not line.startswith("#")
     )
-    return {name: reason for name, reason in entries}
+    return {name: reason for name, reason in rows}
 
 
 class Hunt:
@@ -126,7 +126,7 @@ class Hunt:
         self.memo.write_text(json.dumps(dict(self.killers)))
 
 
-def judge(killer: str | None, reason: str | None) -> tuple[str, str]:
+def verdict_on(killer: str | None, reason: str | None) -> tuple[str, str]:
     if killer:
         return ("MISLISTED" if reason else "killed"), killer
     return ("equivalent", reason) if reason else ("SURVIVED", "no test fails")
@@ -168,7 +168,7 @@ def main() -> int:
             lambda each: hunt.kill(*each, each[1].name in equivalents), chosen
         )
         for (_, site), killer in zip(chosen, killers):
-            verdict, detail = judge(killer, equivalents.get(site.name))
+            verdict, detail = verdict_on(killer, equivalents.get(site.name))
             totals[verdict] += 1
             print(f"{verdict:10} {site.name} (line {site.line}): {detail}", flush=True)
             hunt.save()

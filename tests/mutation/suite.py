@@ -62,11 +62,11 @@ def run(
         text = Path(log.name).read_text(errors="replace")
     if not verdict:
         return None, text
-    culprits = re.findall(r"\[FAIL\] (\w+)::(\w+)", text)[:1]
-    culprits = culprits or re.findall(r"\[RUN \] (\w+)::(\w+)", text)[-1:]
-    if not culprits:
+    failures = re.findall(r"\[FAIL\] (\w+)::(\w+)", text)[:1]
+    failures = failures or re.findall(r"\[RUN \] (\w+)::(\w+)", text)[-1:]
+    if not failures:
         raise SystemExit(f"{program} ran no test:\n{text}")
-    return f"{'/'.join(culprits[0])} {verdict}", text
+    return f"{'/'.join(failures[0])} {verdict}", text
 
 
 def list_tests(program: Path) -> list[str]:
@@ -78,8 +78,8 @@ def list_tests(program: Path) -> list[str]:
     for line in listing.stdout.splitlines():
         if heading := re.match(r"(\w+): \d+ test", line):
             suite = heading[1]
-        elif entry := re.search(r"\w+", line):
-            names.append(f"{suite}/{entry[0]}")
+        elif word := re.search(r"\w+", line):
+            names.append(f"{suite}/{word[0]}")
     return names
 
 

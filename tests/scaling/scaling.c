@@ -114,7 +114,7 @@ static void run_actions(bench *self)
         for (; done < self->size * tenth / 10; done++) {
             act_at_random(self, buffers);
         }
-        printf("%12zu %12zu %12ju %8ju\n", done, heap_bytes(),
+        printf("%12zu %12zu %12ju %8ju\n", done, malloc_bytes(),
                (uintmax_t)(counter(self->runtime, "device_reserved") +
                            counter(self->runtime, "host_reserved")),
                (uintmax_t)counter(self->runtime, "events_created"));

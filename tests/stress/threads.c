@@ -37,10 +37,10 @@ typedef struct {
     uint32_t expected[BUFFERS][CELLS];
     gpubuf_buffer *_Atomic mailboxes[MAILBOXES]; /* each holds 1 in every word */
     void *_Atomic spare_blocks[MAILBOXES];
-} commons;
+} shared_state;
 
 typedef struct {
-    commons *shared;
+    shared_state *shared;
     uint64_t random;
     int device;
     gpubuf_context *context, *host;
@@ -158,7 +158,7 @@ static void require_ok_or_busy(gpubuf_status status)
 }
 
 /* Calls that change no contents, and so may come at any moment. */
-static void meddle(worker *self)
+static void change_no_contents(worker *self)
 {
     const gpubuf_operand some = choose_cell(self, GPUBUF_READ).operand;
     switch (random_below(&self->random, 7)) {
@@ -190,10 +190,10 @@ static void meddle(worker *self)
 
 static void *work(void *argument)
 {
-    static void (*const moves[])(worker *) = {read_and_write, read_and_write, read_and_write,
-                                              read_and_write, read_and_write, pass_a_block,
-                                              pass_a_buffer,  meddle};
-    commons *shared = argument;
+    static void (*const moves[])(worker *) = {read_and_write, read_and_write,    read_and_write,
+                                              read_and_write, read_and_write,    pass_a_block,
+                                              pass_a_buffer,  change_no_contents};
+    shared_state *shared = argument;
     const unsigned index = atomic_fetch_add(&shared->threads_started, 1);
     worker self = {.shared = shared,
                    .random = shared->seed * THREADS + index,
@@ -210,7 +210,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-static void check_and_release(commons *shared)
+static void check_and_release(shared_state *shared)
 {
     gpubuf_context *context = new_context(shared->runtime, 0);
     for (size_t i = 0; i < MAILBOXES; i++) {
@@ -232,8 +232,8 @@ static void stress(test_stack stack, int devices, bool tight)
     if (!stack_can_run(&stack) || (stack_has_gpu(&stack) && !use_devices(devices, true))) {
         return;
     }
-    commons shared = {.seed = number_from_environment("STRESS_SEED", 1),
-                      .rounds = number_from_environment("STRESS_ROUNDS", DEFAULT_ROUNDS)};
+    shared_state shared = {.seed = number_from_environment("STRESS_SEED", 1),
+                           .rounds = number_from_environment("STRESS_ROUNDS", DEFAULT_ROUNDS)};
     (void)fprintf(stderr, "%s, %s, %d device(s)%s, seed %ju\n", stack.name, flow_name(stack.flow),
                   devices, tight ? ", tight limit" : "", (uintmax_t)shared.seed);
     alarm(HANG_SECONDS);

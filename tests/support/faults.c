@@ -2,14 +2,14 @@
 #include "tests/support/faults.h"
 
 #include "tests/support/driver.h"
-#include "tests/support/failing_heap.h"
+#include "tests/support/failing_malloc.h"
 
 #include <string.h>
 
 void fault_arm(fault_kind kind, uint64_t nth)
 {
-    if (kind == FAULT_HEAP) {
-        heap_fail(nth);
+    if (kind == FAULT_MALLOC) {
+        malloc_fail_nth(nth);
     } else if (kind == FAULT_DRIVER) {
         standin()->fail_call(nth);
     }
@@ -20,13 +20,13 @@ const char *fault_fired(fault_kind kind)
     if (kind == FAULT_DRIVER) {
         return standin()->failed_call();
     }
-    return kind == FAULT_HEAP ? heap_failed() : NULL;
+    return kind == FAULT_MALLOC ? malloc_failed_call() : NULL;
 }
 
 bool fault_explains(fault_kind kind, gpubuf_status status)
 {
     return status == GPUBUF_ERROR_OUT_OF_MEMORY ||
-           status == (kind == FAULT_HEAP ? GPUBUF_ERROR_SYSTEM : GPUBUF_ERROR_DRIVER);
+           status == (kind == FAULT_MALLOC ? GPUBUF_ERROR_SYSTEM : GPUBUF_ERROR_DRIVER);
 }
 
 bool fault_forces_leak(const char *call)

@@ -1,4 +1,4 @@
-/* Plants one failure in the driver or the heap. A program that uses it lists $(FAULT_SOURCES). */
+/* Plants one failure in the driver or in malloc. A program that uses it lists $(FAULT_SOURCES). */
 #ifndef TESTS_SUPPORT_FAULTS_H
 #define TESTS_SUPPORT_FAULTS_H
 
@@ -7,7 +7,7 @@
 typedef enum {
     FAULT_NONE,
     FAULT_DRIVER, /* needs the stand-in */
-    FAULT_HEAP,
+    FAULT_MALLOC,
 } fault_kind;
 
 /* The nth call of that kind from now fails once; 1 is the next, and 0 disarms. */

@@ -36,7 +36,7 @@ void run_threads(size_t count, thread_body *body, void *argument)
     free(threads);
 }
 
-size_t heap_bytes(void)
+size_t malloc_bytes(void)
 {
     void *symbol = dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes");
     if (symbol) {
@@ -44,8 +44,8 @@ size_t heap_bytes(void)
         memcpy((void *)&sanitizer_bytes, (const void *)&symbol, sizeof symbol);
         return sanitizer_bytes();
     }
-    const struct mallinfo2 heap = mallinfo2();
-    return heap.uordblks + heap.hblkhd;
+    const struct mallinfo2 usage = mallinfo2();
+    return usage.uordblks + usage.hblkhd;
 }
 
 uint64_t parse_number(const char *text)

@@ -15,7 +15,7 @@ void join_thread(pthread_t thread);
 void run_threads(size_t count, thread_body *body, void *argument);
 
 /* Bytes that malloc has given out and not got back, under a sanitizer too. */
-size_t heap_bytes(void);
+size_t malloc_bytes(void);
 
 /* A whole decimal number; anything else aborts. */
 uint64_t parse_number(const char *text);

@@ -56,9 +56,9 @@ gpubuf_status output_checked(const tour *self, const void *output, size_t bytes,
     return status;
 }
 
-gpubuf_status needs_no_heap(const tour *self, const char *call, gpubuf_status status)
+gpubuf_status needs_no_malloc(const tour *self, const char *call, gpubuf_status status)
 {
-    REQUIRE(status == GPUBUF_OK || self->fault != FAULT_HEAP, "%s failed: %s", call,
+    REQUIRE(status == GPUBUF_OK || self->fault != FAULT_MALLOC, "%s failed: %s", call,
             gpubuf_last_error());
     return status;
 }
@@ -66,7 +66,7 @@ gpubuf_status needs_no_heap(const tour *self, const char *call, gpubuf_status st
 void ended(tour *self, const char *call, gpubuf_status status)
 {
     self->open_actions--;
-    (void)must_repeat(self, call, needs_no_heap(self, call, status));
+    (void)must_repeat(self, call, needs_no_malloc(self, call, status));
 }
 
 void check_contents(tour *self)

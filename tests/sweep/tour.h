@@ -40,8 +40,8 @@ typedef void tour_chapter(tour *self);
 #define STEP_INTO(self, outputs, count, call)                                                      \
     (save_output((self), (outputs), (count) * sizeof *(outputs)),                                  \
      STEP((self), output_checked((self), (outputs), (count) * sizeof *(outputs), (call))))
-/* A step that may not fail for want of heap. */
-#define RELEASE(self, call) STEP((self), needs_no_heap((self), #call, (call)))
+/* A step that may not fail for want of host memory. */
+#define RELEASE(self, call) STEP((self), needs_no_malloc((self), #call, (call)))
 /* Ends an action, which ends whatever the status. */
 #define END(self, call) ended((self), #call, (call))
 
@@ -49,7 +49,7 @@ bool must_repeat(tour *self, const char *call, gpubuf_status status);
 void save_output(tour *self, const void *output, size_t bytes);
 gpubuf_status output_checked(const tour *self, const void *output, size_t bytes,
                              gpubuf_status status);
-gpubuf_status needs_no_heap(const tour *self, const char *call, gpubuf_status status);
+gpubuf_status needs_no_malloc(const tour *self, const char *call, gpubuf_status status);
 void ended(tour *self, const char *call, gpubuf_status status);
 
 /* Opens the runtime, makes the contexts and gives the buffers contents on both sides. */

@@ -1,5 +1,5 @@
 /* Each allocation fails in turn while a file, variables and overrides are read. */
-#include "tests/support/failing_heap.h"
+#include "tests/support/failing_malloc.h"
 #include "tests/support/support.h"
 
 static gpubuf_status open_and_close(void)
@@ -16,17 +16,17 @@ TEST_AT_HOME(no_host_memory, settings_and_the_fallback_fail_cleanly)
     setenv("GPUBUF_DEVICE_LIMIT", "50%", 1);
     setenv("TEST_FAULT", "no_device", 1);
     ASSERT_OK(open_and_close());
-    const size_t held = heap_held().blocks;
+    const size_t held = malloc_held().blocks;
     for (uint64_t nth = 1;; nth++) {
-        heap_fail(nth);
+        malloc_fail_nth(nth);
         const gpubuf_status status = open_and_close();
-        if (!heap_failed()) {
+        if (!malloc_failed_call()) {
             ASSERT_OK(status);
             cr_assert_gt(nth, 20);
             break;
         }
         ASSERT_STATUS(status, GPUBUF_ERROR_SYSTEM);
-        cr_assert_eq(heap_held().blocks, held);
+        cr_assert_eq(malloc_held().blocks, held);
     }
-    heap_fail(0);
+    malloc_fail_nth(0);
 }

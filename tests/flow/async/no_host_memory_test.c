@@ -1,5 +1,5 @@
 /* What a full heap puts off is done before anything depends on it. */
-#include "tests/support/failing_heap.h"
+#include "tests/support/failing_malloc.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
 
@@ -18,7 +18,7 @@ typedef void step(const setting *here);
 static void write_by_action(const setting *here)
 {
     gpubuf_action *action = begin_fill(here->fixture.on[0], gpubuf_writes(here->quarter), 2);
-    heap_exhaust(true);
+    malloc_fail_all(true);
     REQUIRE_OK(gpubuf_register_action(action));
 }
 
@@ -27,7 +27,7 @@ static void write_by_address(const setting *here)
     void *address = NULL;
     REQUIRE_OK(gpubuf_buffer_fix(here->quarter, here->fixture.on[0], GPUBUF_READ_WRITE, &address));
     kernel_fill(here->fixture.on[0], address, 2, QUARTER);
-    heap_exhaust(true);
+    malloc_fail_all(true);
     REQUIRE_OK(gpubuf_buffer_unfix(here->quarter, here->fixture.on[0]));
 }
 
@@ -41,10 +41,10 @@ static void after_a_full_heap(const test_stack *stack, step *next)
         here.buffer = new_filled(here.fixture.host, 1);
         here.quarter = new_view(here.buffer, QUARTER, QUARTER);
         action_touch(here.fixture.on[0], gpubuf_reads(here.buffer));
-        heap_fail(0);
+        malloc_fail_nth(0);
         writers[i](&here);
-        heap_exhaust(false);
-        cr_assert_not_null(heap_failed());
+        malloc_fail_all(false);
+        cr_assert_not_null(malloc_failed_call());
         next(&here);
         ASSERT_OK(gpubuf_buffer_release(here.quarter));
         ASSERT_OK(gpubuf_buffer_release(here.buffer));
@@ -126,9 +126,9 @@ TEST_ON(DEFAULT_STACK, no_host_memory, work_that_cannot_be_listed_is_awaited)
     const fixture here = open_fixture_with_streams(stack, NULL);
     gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
     gpubuf_action *action = begin_fill(here.on[0], gpubuf_writes(buffer), 1);
-    heap_fail(1);
+    malloc_fail_nth(1);
     ASSERT_OK(gpubuf_register_action(action));
-    cr_assert_str_eq(heap_failed(), "realloc");
+    cr_assert_str_eq(malloc_failed_call(), "realloc");
     check_and_release(buffer, 1);
     close_fixture(&here);
 }
@@ -138,23 +138,23 @@ TEST_ON(DEFAULT_STACK, no_host_memory, a_fence_that_cannot_be_kept_is_awaited)
     const fixture here = open_fixture_with_streams(stack, NULL);
     void *block = new_block(here.on[0], BYTES);
     kernel_fill(here.on[0], block, 1, WORDS);
-    heap_fail(1);
+    malloc_fail_nth(1);
     ASSERT_OK(gpubuf_free(here.on[1], block));
-    cr_assert_str_eq(heap_failed(), "realloc");
+    cr_assert_str_eq(malloc_failed_call(), "realloc");
     require_nothing_pending();
     close_fixture(&here);
 }
 
 TEST_ON(DEFAULT_STACK, no_host_memory, a_copy_with_stale_bytes_leaves_nothing_behind)
 {
-    heap_fail(0);
+    malloc_fail_nth(0);
     const fixture here = open_fixture_with_streams(stack, NULL);
     size_t held[2];
     for (size_t round = 0; round < COUNT_OF(held); round++) {
         gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
         action_touch(here.host, gpubuf_range(buffer, GPUBUF_WRITE, 0, 1));
         ASSERT_OK(gpubuf_buffer_release(buffer));
-        held[round] = heap_held().blocks;
+        held[round] = malloc_held().blocks;
     }
     cr_assert_leq(held[1], held[0] + 1); /* the released handle is kept for a while */
     close_fixture(&here);

@@ -1,5 +1,5 @@
 /* Transfers are ordered, recorded and awaited where the flow says that they are. */
-#include "tests/support/failing_heap.h"
+#include "tests/support/failing_malloc.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
 
@@ -101,9 +101,9 @@ TEST_ON(DEFAULT_STACK, transfers, a_pageable_download_waits_unlocked_and_sees_wr
     cr_assert_eq(standin()->traffic().to_host, 0);
 
     gpubuf_action *action = begin_fill(here.host, gpubuf_range(buffer, GPUBUF_WRITE, 1, 1), 2);
-    heap_exhaust(true);
+    malloc_fail_all(true);
     ASSERT_OK(gpubuf_register_action(action));
-    heap_exhaust(false);
+    malloc_fail_all(false);
     resume(here.on[0]);
     join_thread(reader);
     ASSERT_OK(gpubuf_buffer_release(buffer));

@@ -1,5 +1,5 @@
 /* Replaces the allocation functions for the whole process, and tells callers apart by address. */
-#include "tests/support/failing_heap.h"
+#include "tests/support/failing_malloc.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -44,27 +44,27 @@ static atomic_flag lock = ATOMIC_FLAG_INIT;
 static void *blocks[MAX_BLOCKS];
 static size_t block_count;
 
-void heap_fail(uint64_t nth)
+void malloc_fail_nth(uint64_t nth)
 {
     watching = true;
     failed = NULL;
     countdown = nth;
 }
 
-void heap_exhaust(bool on)
+void malloc_fail_all(bool on)
 {
     watching = true;
     exhausted = on;
 }
 
-const char *heap_failed(void)
+const char *malloc_failed_call(void)
 {
     return failed;
 }
 
-heap_holdings heap_held(void)
+malloc_holdings malloc_held(void)
 {
-    return (heap_holdings){block_count, mapped_bytes};
+    return (malloc_holdings){block_count, mapped_bytes};
 }
 
 EARLY static bool lies_in_gpubuf(const void *caller)
