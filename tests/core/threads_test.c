@@ -1,5 +1,6 @@
 /* Many threads and many contexts, coming and going. */
 #include "common/compiler.h"
+#include "tests/support/failing_malloc.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
 
@@ -127,12 +128,15 @@ static void *create_copy_move_release(void *buffer)
     return NULL;
 }
 
-/* The first half warms the caches. The second may not grow the heap by 16 bytes a round. */
+/* The first half warms the caches. The second may not allocate 16 bytes more a round. Only
+   gpubuf's allocations count, not the driver's. Each round lets its work finish, since the number
+   of streams that are kept follows how far the GPU lags. */
 static void assert_memory_stays_flat(gpubuf_buffer *buffer, thread_body *round, size_t rounds)
 {
     gpubuf_runtime *runtime = gpubuf_buffer_runtime(buffer);
-    size_t heap[2];
+    size_t allocated[2];
     uint64_t held[2];
+    malloc_fail_nth(0);              /* starts the counting */
     require_buffer_holds(buffer, 0); /* which makes this thread's host context */
     for (size_t half = 0; half < 2; half++) {
         for (size_t i = 0; i < rounds / 2; i++) {
@@ -140,12 +144,12 @@ static void assert_memory_stays_flat(gpubuf_buffer *buffer, thread_body *round, 
             let_the_gpu_catch_up();
         }
         require_buffer_holds(buffer, 8);
-        heap[half] = malloc_bytes();
+        allocated[half] = malloc_held().bytes + malloc_held().mapped_bytes;
         held[half] = counter(runtime, "device_reserved") + counter(runtime, "host_reserved") +
                      counter(runtime, "contexts_live");
     }
-    cr_assert_lt(heap[1], heap[0] + rounds / 2 * 16, "the heap grew from %zu to %zu", heap[0],
-                 heap[1]);
+    cr_assert_lt(allocated[1], allocated[0] + rounds / 2 * 16,
+                 "host allocations grew from %zu to %zu", allocated[0], allocated[1]);
     cr_assert_leq(held[1], held[0], "memory held grew from %ju to %ju", (uintmax_t)held[0],
                   (uintmax_t)held[1]);
 }

@@ -41,8 +41,12 @@ static atomic_size_t mapped_bytes;
 
 /* The lock guards the list of blocks. */
 static atomic_flag lock = ATOMIC_FLAG_INIT;
-static void *blocks[MAX_BLOCKS];
+static struct {
+    const void *address;
+    size_t bytes;
+} blocks[MAX_BLOCKS];
 static size_t block_count;
+static atomic_size_t blocks_held, bytes_held; /* a block that the list cannot hold stays counted */
 
 void malloc_fail_nth(uint64_t nth)
 {
@@ -64,7 +68,7 @@ const char *malloc_failed_call(void)
 
 malloc_holdings malloc_held(void)
 {
-    return (malloc_holdings){block_count, mapped_bytes};
+    return (malloc_holdings){blocks_held, bytes_held, mapped_bytes};
 }
 
 EARLY static bool lies_in_gpubuf(const void *caller)
@@ -105,26 +109,36 @@ EARLY static bool must_fail(bool ours, const char *function)
 }
 
 /* Takes `gone` off the list and puts `made` on it; either may be NULL. */
-EARLY static void swap_block(const void *gone, void *made)
+EARLY static void swap_block(const void *gone, const void *made, size_t bytes)
 {
+    if (!watching) {
+        return;
+    }
     while (atomic_flag_test_and_set(&lock)) {
     }
     for (size_t i = block_count; gone && i-- > 0;) {
-        if (blocks[i] == gone) {
+        if (blocks[i].address == gone) {
+            blocks_held--;
+            bytes_held -= blocks[i].bytes;
             blocks[i] = blocks[--block_count];
             break;
         }
     }
+    if (made) {
+        blocks_held++;
+        bytes_held += bytes;
+    }
     if (made && block_count < MAX_BLOCKS) {
-        blocks[block_count++] = made;
+        blocks[block_count].address = made;
+        blocks[block_count++].bytes = bytes;
     }
     atomic_flag_clear(&lock);
 }
 
-EARLY static void *noted(bool ours, void *block)
+EARLY static void *counted(bool ours, size_t bytes, void *block)
 {
     if (ours) {
-        swap_block(NULL, block);
+        swap_block(NULL, block, bytes);
     }
     return block;
 }
@@ -132,15 +146,16 @@ EARLY static void *noted(bool ours, void *block)
 EARLY static void *allocate(const void *caller, const char *function, size_t bytes)
 {
     const bool ours = is_gpubuf(caller);
-    return must_fail(ours, function) ? NULL : noted(ours, REAL(malloc)(bytes));
+    return must_fail(ours, function) ? NULL : counted(ours, bytes, REAL(malloc)(bytes));
 }
 
 EARLY static void *allocate_aligned(const void *caller, size_t alignment, size_t bytes)
 {
     const bool ours = is_gpubuf(caller);
     const size_t rounded = (bytes + alignment - 1) / alignment * alignment;
-    return must_fail(ours, "aligned_alloc") ? NULL
-                                            : noted(ours, REAL(aligned_alloc)(alignment, rounded));
+    return must_fail(ours, "aligned_alloc")
+               ? NULL
+               : counted(ours, bytes, REAL(aligned_alloc)(alignment, rounded));
 }
 
 EARLY static void *reallocate(const void *caller, void *block, size_t bytes)
@@ -148,7 +163,7 @@ EARLY static void *reallocate(const void *caller, void *block, size_t bytes)
     const bool ours = is_gpubuf(caller);
     void *moved = must_fail(ours, "realloc") ? NULL : REAL(realloc)(block, bytes);
     if (moved) {
-        swap_block(block, ours ? moved : NULL);
+        swap_block(block, ours ? moved : NULL, bytes);
     }
     return moved;
 }
@@ -184,7 +199,8 @@ REPLACES void *malloc(size_t bytes)
 REPLACES void *calloc(size_t count, size_t size)
 {
     const bool ours = is_gpubuf(CALLER);
-    return must_fail(ours, "calloc") ? NULL : noted(ours, REAL(calloc)(count, size));
+    return must_fail(ours, "calloc") ? NULL
+                                     : counted(ours, count * size, REAL(calloc)(count, size));
 }
 
 REPLACES void *realloc(void *block, size_t bytes)
@@ -225,7 +241,7 @@ REPLACES char *strndup(const char *text, size_t most)
 
 REPLACES void free(void *block)
 {
-    swap_block(block, NULL);
+    swap_block(block, NULL, 0);
     REAL(free)(block);
 }
 

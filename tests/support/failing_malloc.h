@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 typedef struct {
-    size_t blocks;
+    size_t blocks, bytes;
     size_t mapped_bytes;
 } malloc_holdings;
 
@@ -18,6 +18,7 @@ void malloc_fail_nth(uint64_t nth);
 void malloc_fail_all(bool on);
 /* The name of the function that was failed since arming, or NULL. */
 const char *malloc_failed_call(void);
+/* Of what was allocated since either of the first two was first called, even to disarm. */
 malloc_holdings malloc_held(void);
 
 #endif
