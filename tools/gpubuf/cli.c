@@ -4,6 +4,8 @@
 #include "common/compiler.h"
 #include "tools/gpubuf/progress.h"
 
+#include <assert.h>
+#include <getopt.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,26 +90,6 @@ static void print_help(const cli_command *command)
     printf("\nExit status: 0 on success, 1 on failure, 2 for a wrong command line.\n");
 }
 
-/* The flag that "--name" or "--name=value" names, or NULL. */
-static const cli_flag *find_flag(const cli_command *command, const char *word)
-{
-    if (strcmp(word, "-h") == 0) {
-        return &help_flag;
-    }
-    if (strncmp(word, "--", 2) != 0) {
-        return NULL;
-    }
-    const size_t length = strcspn(word + 2, "=");
-    const flag_list list = flags_of(command);
-    for (size_t i = 0; i < list.count; i++) {
-        const char *name = list.flags[i]->name;
-        if (strlen(name) == length && strncmp(word + 2, name, length) == 0) {
-            return list.flags[i];
-        }
-    }
-    return NULL;
-}
-
 static size_t length_of(const char *const *list)
 {
     size_t length = 0;
@@ -131,15 +113,41 @@ static void store_flag(cli_arguments *arguments, const cli_flag *flag, const cha
 }
 
 enum {
-    KEEP_GOING = -1 /* in place of an exit status */
+    KEEP_GOING = -1, /* in place of an exit status */
+    OPERAND = 1,     /* what getopt_long returns for a word that is no option */
+    FIRST_FLAG = 256 /* plus its position in the flag_list; above every short option */
 };
 
-/* Takes the flag at words[*at], and its value. */
-static int take_flag(cli_arguments *arguments, int count, char *const *words, int *at)
+static int take_operand(cli_arguments *arguments, const char *word)
 {
     const cli_command *command = arguments->command;
-    const char *word = words[*at];
-    const cli_flag *flag = find_flag(command, word);
+    const size_t most = command->operand_repeats ? CLI_MAX_OPERANDS : 1;
+    if (!command->operand || arguments->operand_count == most) {
+        return cli_misuse(command, "%s did not expect '%s'", command->name, word);
+    }
+    arguments->operands[arguments->operand_count++] = word;
+    arguments->operand = arguments->operands[0];
+    return KEEP_GOING;
+}
+
+/*
+ * The flag that getopt_long found in `word`, or NULL. An abbreviation is not accepted, since a
+ * flag added in a later release could make it ambiguous.
+ */
+static const cli_flag *found_flag(const flag_list *list, int found, const char *word)
+{
+    if (strcmp(word, "-h") == 0) {
+        return &help_flag;
+    }
+    const int code = found == '?' || found == ':' ? optopt : found;
+    const cli_flag *flag = code >= FIRST_FLAG ? list->flags[code - FIRST_FLAG] : NULL;
+    return flag && strcspn(word, "=") == strlen("--") + strlen(flag->name) ? flag : NULL;
+}
+
+static int take_flag(cli_arguments *arguments, const flag_list *list, int found, const char *word)
+{
+    const cli_command *command = arguments->command;
+    const cli_flag *flag = found_flag(list, found, word);
     if (!flag) {
         return cli_misuse(command, "%s has no option '%s'", command->name, word);
     }
@@ -147,51 +155,49 @@ static int take_flag(cli_arguments *arguments, int count, char *const *words, in
         print_help(command);
         return EXIT_SUCCESS;
     }
-    const char *equals = strchr(word, '=');
-    if (!flag->value && equals) {
+    if (found == '?') {
         return cli_misuse(command, "--%s takes no value", flag->name);
     }
-    const char *value = "";
-    if (equals) {
-        value = equals + 1;
-    } else if (flag->value && *at + 1 < count) {
-        value = words[++*at];
-    }
-    if (flag->value && !*value) {
+    if (found == ':' || (flag->value && !*optarg)) {
         return cli_misuse(command, "--%s needs %s", flag->name, flag->value);
     }
     if (flag == &set_flag && arguments->overrides[CLI_MAX_OVERRIDES - 1]) {
         return cli_misuse(command, "--set may be given at most %d times", CLI_MAX_OVERRIDES);
     }
-    store_flag(arguments, flag, value);
+    store_flag(arguments, flag, flag->value ? optarg : "");
     return KEEP_GOING;
 }
 
 static int parse(cli_arguments *arguments, int count, char *const *words)
 {
     const cli_command *command = arguments->command;
-    bool flags_ended = false;
-    for (int at = 0; at < count; at++) {
-        const char *word = words[at];
-        if (!flags_ended && strcmp(word, "--") == 0) {
-            flags_ended = true;
-        } else if (!flags_ended && word[0] == '-' && word[1]) {
-            const int status = take_flag(arguments, count, words, &at);
-            if (status != KEEP_GOING) {
-                return status;
-            }
-        } else if (command->operand &&
-                   arguments->operand_count < (command->operand_repeats ? CLI_MAX_OPERANDS : 1)) {
-            arguments->operands[arguments->operand_count++] = word;
-            arguments->operand = arguments->operands[0];
-        } else {
-            return cli_misuse(command, "%s did not expect '%s'", command->name, word);
-        }
+    const flag_list list = flags_of(command);
+    struct option options[COUNT_OF(list.flags) + 1] = {{0}};
+    for (size_t i = 0; i < list.count; i++) {
+        options[i] = (struct option){list.flags[i]->name,
+                                     list.flags[i]->value ? required_argument : no_argument, NULL,
+                                     FIRST_FLAG + (int)i};
     }
-    if (command->operand && !command->operand_repeats && !arguments->operand) {
+    int status = KEEP_GOING;
+    while (status == KEEP_GOING) {
+        const char *word = words[optind];
+        /* "-": operands come in their order, among the options. ":": we word the errors. */
+        const int found = getopt_long(count, words, "-:h", options, NULL);
+        if (found == -1) {
+            break;
+        }
+        status = found == OPERAND ? take_operand(arguments, word)
+                                  : take_flag(arguments, &list, found, word);
+    }
+    /* The words after "--". */
+    for (; status == KEEP_GOING && optind < count; optind++) {
+        status = take_operand(arguments, words[optind]);
+    }
+    if (status == KEEP_GOING && command->operand && !command->operand_repeats &&
+        !arguments->operand) {
         return cli_misuse(command, "%s needs %s", command->name, command->operand);
     }
-    return KEEP_GOING;
+    return status;
 }
 
 int cli_run(const cli_command *command, int count, char *const *words)
@@ -209,13 +215,15 @@ const char *cli_value(const cli_arguments *arguments, const char *name)
             return arguments->values[i];
         }
     }
+    assert(!"the command declares no such flag");
     return NULL;
 }
 
 cli_override_list cli_overrides(const cli_arguments *arguments, const char *const *extra)
 {
     const size_t given = length_of(arguments->overrides);
-    const size_t added = min_size(length_of(extra), CLI_MAX_OVERRIDES);
+    const size_t added = length_of(extra);
+    assert(added <= CLI_MAX_OVERRIDES);
     cli_override_list all = {0};
     for (size_t i = 0; i < given + added; i++) {
         all.list[i] = i < given ? arguments->overrides[i] : extra[i - given];

@@ -45,7 +45,7 @@ struct cli_arguments {
     const char *values[CLI_MAX_FLAGS]; /* read them with cli_value */
 };
 
-/* Parses the words after the command's name, and runs it or prints its help. */
+/* Parses `words`, of which the first is the command's name, and runs it or prints its help. */
 int cli_run(const cli_command *command, int count, char *const *words);
 
 /* The value of one of the command's own flags: "" if it takes none, NULL if it was not given. */

@@ -37,7 +37,7 @@ static int dispatch(int count, char *const *words)
     }
     for (const cli_command *const *command = commands; *command; command++) {
         if (strcmp(words[0], (*command)->name) == 0) {
-            return cli_run(*command, count - 1, words + 1);
+            return cli_run(*command, count, words);
         }
     }
     return cli_misuse(NULL, "there is no command '%s'", words[0]);
