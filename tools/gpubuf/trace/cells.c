@@ -1,6 +1,7 @@
-/* What the cells of a trace mean. */
+/* Parses the text of one cell: an action, a handle or a size. */
 #include "tools/gpubuf/trace/cells.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 #include <strings.h>
 
 #define DIGITS "0123456789"
+#define NOT_HEXADECIMAL "is not a hexadecimal number"
 #define NOT_WHOLE "is not a whole number of bytes"
 #define TOO_WIDE "has more than 64 bits"
 
@@ -33,19 +35,18 @@ const char *cell_action(const char *text, trace_action *out)
 
 const char *cell_handle(const char *text, uint64_t *out)
 {
-    if (strcasecmp(text, "(nil)") == 0) {
+    if (!isxdigit((unsigned char)*text)) {
         *out = 0;
-        return NULL;
+        return strcasecmp(text, "(nil)") == 0 ? NULL : NOT_HEXADECIMAL;
     }
-    const char *digits = strncasecmp(text, "0x", 2) == 0 ? text + 2 : text;
-    const char *end = digits + strspn(digits, DIGITS "abcdefABCDEF");
+    char *end = NULL;
+    errno = 0;
+    *out = strtoull(text, &end, 16);
     /* A spreadsheet may have taken a small one for a number, and given it decimals. */
     const bool has_zeros = (*end == '.' || *end == ',') && !end[1 + strspn(end + 1, "0")];
-    if (end == digits || (*end && !has_zeros)) {
-        return "is not a hexadecimal number";
+    if (*end && !has_zeros) {
+        return NOT_HEXADECIMAL;
     }
-    errno = 0;
-    *out = strtoull(digits, NULL, 16);
     return errno ? TOO_WIDE : NULL;
 }
 
@@ -60,7 +61,9 @@ static bool append_digits(const char **text, size_t count, uint64_t *value)
     return true;
 }
 
-/* The mark between groups, if `text` is what follows the first. Twice, even a decimal mark is one.
+/*
+ * The character that separates groups of thousands, or NUL if there are none. `text` follows the
+ * first group. In "1.048" a point may be the decimal mark, but in "1.048.576" it cannot be.
  */
 static char group_mark(const char *text, char decimal_mark)
 {
@@ -70,7 +73,7 @@ static char group_mark(const char *text, char decimal_mark)
     return (char)(*text != decimal_mark || text[1 + GROUP_DIGITS] ? *text : '\0');
 }
 
-/* `text` follows the whole part. The digits must reach the units, or some have been lost. */
+/* `text` follows the whole part. 1.048576E+06 is exact, but 1.05E+06 has been rounded. */
 static const char *finish_scientific(const char *text, uint64_t *value)
 {
     text += *text == '.' || *text == ',';

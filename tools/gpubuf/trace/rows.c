@@ -1,229 +1,202 @@
-/* The rows of a CSV file, plain or gzip, as programs and spreadsheets write it. */
+/* Feeds lines to libcsv, and keeps the cells that it gives back. */
 #include "tools/gpubuf/trace/rows.h"
 
-#include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
-    NO_BREAK_SPACE = 0xA0,
-    NARROW_NO_BREAK_SPACE = 0x202F,
-    LAST_ASCII = 0x7F,
+    /* A note in a cell has a few lines. Far more mean a stray quote, which would swallow rows. */
+    MAX_LINES_IN_ROW = 100
 };
 
-bool trace_fail(trace_error *error, uint32_t row, const char *format, ...)
+row_reader *rows_open(int descriptor, trace_error *error)
 {
-    const int used = row ? snprintf(error->text, sizeof error->text, "row %u: ", row) : 0;
-    va_list values;
-    va_start(values, format);
-    vsnprintf(error->text + used, sizeof error->text - (size_t)used, format, values);
-    va_end(values);
-    /* The message quotes the file, which must not be able to steer a terminal. */
-    for (char *at = error->text; *at; at++) {
-        *at = (char)(*at >= ' ' && *at <= '~' ? *at : '?');
+    line_reader *const lines = lines_open(descriptor, error);
+    if (!lines) {
+        return NULL;
     }
-    return false;
-}
-
-/* Skips `mark` if the file goes on with it. */
-static bool skip_mark(gzFile file, const char *mark)
-{
-    size_t matched = 0;
-    int byte = EOF;
-    while (mark[matched] && (byte = gzgetc(file)) == (unsigned char)mark[matched]) {
-        matched++;
-    }
-    if (!mark[matched]) {
-        return true;
-    }
-    if (byte != EOF) {
-        gzungetc(byte, file);
-    }
-    while (matched) {
-        gzungetc((unsigned char)mark[--matched], file);
-    }
-    return false;
-}
-
-rows *rows_open(int descriptor, trace_error *error)
-{
-    rows *const self = calloc(1, sizeof *self);
-    gzFile file = self ? gzdopen(descriptor, "rb") : NULL;
-    if (!file) {
-        free(self);
-        close(descriptor);
+    row_reader *const self = calloc(1, sizeof *self);
+    if (!self) {
+        lines_close(lines);
         trace_fail(error, 0, "out of memory");
         return NULL;
     }
-    self->file = file;
+    self->lines = lines;
     self->error = error;
-    if (skip_mark(file, "\xFF\xFE")) {
-        self->encoding = ENCODING_UTF16_LITTLE;
-    } else if (skip_mark(file, "\xFE\xFF")) {
-        self->encoding = ENCODING_UTF16_BIG;
-    } else {
-        skip_mark(file, "\xEF\xBB\xBF");
-    }
+    (void)csv_init(&self->parser, CSV_STRICT | CSV_REPALL_NL);
     return self;
 }
 
-void rows_close(rows *self)
+void rows_close(row_reader *self)
 {
-    gzclose(self->file);
+    csv_free(&self->parser);
+    lines_close(self->lines);
     free(self);
 }
 
-/* All that a trace means is in ASCII, so of UTF-16 no more is kept. */
-static int next_character(rows *self)
+/* Spreadsheets put no-break spaces in numbers: in Latin-1 or UTF-8, and narrow ones. */
+static size_t no_break_space_length(const char *text)
 {
-    const int first = gzgetc(self->file);
-    if (self->encoding == ENCODING_BYTES || first == EOF) {
-        return first;
+    if (*text == '\xA0') {
+        return 1;
     }
-    const int second = gzgetc(self->file);
-    if (second == EOF) {
-        return '?';
+    if (*text == '\xC2' && text[1] == '\xA0') {
+        return 2;
     }
-    const int unit =
-        self->encoding == ENCODING_UTF16_LITTLE ? second << 8 | first : first << 8 | second;
-    if (unit == NO_BREAK_SPACE || unit == NARROW_NO_BREAK_SPACE) {
-        return ' ';
-    }
-    return unit <= LAST_ASCII ? unit : '?';
+    return *text == '\xE2' && text[1] == '\x80' && text[2] == '\xAF' ? 3 : 0;
 }
 
-static bool ended_well(const rows *self)
+static void make_spaces_plain(text_line *line)
 {
-    const int cause = errno;
-    int status = Z_OK;
-    gzerror(self->file, &status);
-    if (status == Z_ERRNO) {
-        return trace_fail(self->error, 0, "%s", strerror(cause));
+    char *to = strpbrk(line->text, "\xA0\xC2\xE2");
+    if (!to) {
+        return;
     }
-    return status == Z_OK || trace_fail(self->error, self->number, "the gzip data is %s",
-                                        status == Z_BUF_ERROR ? "cut short" : "damaged");
+    for (const char *from = to; *from; to++) {
+        const size_t space = no_break_space_length(from);
+        *to = (char)(space ? ' ' : *from);
+        from += space ? space : 1;
+    }
+    *to = '\0';
+    line->length = (size_t)(to - line->text);
 }
 
-/* Adds a line to the text. False if there is none, and on failure. */
-static bool append_line(rows *self)
+static void extend_cell(row_reader *self, const char *text, size_t length)
 {
-    const size_t start = self->length;
-    int character = next_character(self);
-    if (character == '\n' && self->after_return) {
-        character = next_character(self);
+    assert(self->cell_count > 0 && self->cell_bytes + length <= sizeof self->cell_text);
+    char *const end = mempcpy(self->cell_text + self->cell_bytes - 1, text, length);
+    *end = '\0';
+    self->cell_bytes += length;
+}
+
+static void on_cell(void *text, size_t length, void *user)
+{
+    row_reader *const self = user;
+    if (self->cell_count < ROWS_MAX_CELLS) {
+        self->cells[self->cell_count++] = self->cell_text + self->cell_bytes++;
+        extend_cell(self, text, length);
     }
-    for (; character != EOF && character != '\n' && character != '\r';
-         character = next_character(self)) {
-        if (character == '\0') {
-            return trace_fail(self->error, self->number,
-                              "this is not text; save the trace as CSV, in UTF-8");
+}
+
+/* Tabs and line ends become spaces, and spaces around a cell go, even inside its quotes. */
+static void trim_cells(row_reader *self)
+{
+    for (size_t i = 0; i < self->cell_count; i++) {
+        char *start = self->cells[i];
+        char *end = start;
+        for (char *at = start; *at; at++) {
+            if (*at == ' ' || *at == '\t' || *at == '\n') {
+                *at = ' ';
+                start += start == at;
+            } else {
+                end = at + 1;
+            }
         }
-        if (self->length == TRACE_MAX_ROW_BYTES) {
-            return trace_fail(self->error, self->number, "a row may have at most %d bytes",
-                              TRACE_MAX_ROW_BYTES);
-        }
-        self->text[self->length++] = (char)character;
+        *end = '\0';
+        self->cells[i] = start < end ? start : end;
     }
-    self->text[self->length] = '\0';
-    self->after_return = character == '\r';
-    self->bytes_read += self->length - start + 1;
-    if (self->bytes_read > TRACE_MAX_TEXT_BYTES) {
-        return trace_fail(self->error, self->number, ROWS_TOO_MUCH_TEXT);
-    }
-    return character != EOF || (ended_well(self) && self->length > start);
 }
 
-bool rows_next(rows *self)
+static void on_row_end(int ending, void *user)
 {
-    self->length = 0;
+    (void)ending;
+    ((row_reader *)user)->is_complete = true;
+}
+
+static bool parse(row_reader *self, const char *text, size_t length, size_t *used)
+{
+    *used = csv_parse(&self->parser, text, length, on_cell, on_row_end, self);
+    return *used == length || csv_error(&self->parser) == CSV_EPARSE ||
+           trace_fail(self->error, self->number, "out of memory");
+}
+
+/*
+ * libcsv stops at a misplaced quote, as in `a 5" disk` or `"hello" she said`. The rest of that cell
+ * is then taken as it stands. Its lenient mode would instead run on into the rows that follow.
+ */
+static bool parse_line(row_reader *self, char separator)
+{
+    const char *at = self->line.text;
+    const char *const end = at + self->line.length;
+    size_t used = 0;
+    while (parse(self, at, (size_t)(end - at), &used)) {
+        at += used;
+        if (at == end) {
+            return parse(self, "\n", 1, &used);
+        }
+        while (at[-1] == ' ' || (at[-1] == '\t' && separator != '\t')) {
+            at--; /* libcsv will trim these off the first part */
+        }
+        const char *const cell_end = strchrnul(at, separator);
+        if (!parse(self, &separator, 1, &used)) {
+            return false;
+        }
+        extend_cell(self, at, (size_t)(cell_end - at));
+        if (cell_end == end) {
+            (void)csv_fini(&self->parser, NULL, on_row_end, self);
+            return true;
+        }
+        at = cell_end + 1;
+    }
+    return false;
+}
+
+static void begin_row(row_reader *self, char separator)
+{
+    csv_set_delim(&self->parser, (unsigned char)separator);
+    self->is_complete = false;
+    self->cell_count = 0;
+    self->cell_bytes = 0;
+}
+
+static bool read_line(row_reader *self)
+{
+    if (!lines_next(self->lines, self->number, &self->line)) {
+        return false;
+    }
+    make_spaces_plain(&self->line);
+    return true;
+}
+
+bool rows_next_line(row_reader *self)
+{
     self->number++;
-    return append_line(self) &&
+    return read_line(self) &&
            (self->number <= TRACE_MAX_ROWS ||
             trace_fail(self->error, 0, "a trace may have at most %d rows", TRACE_MAX_ROWS));
 }
 
-/* The bytes in the space that starts `text`, or 0. Spreadsheets put no-break ones in numbers. */
-static size_t space_length(const char *text)
+bool rows_split_line(row_reader *self, char separator)
 {
-    if (*text == ' ' || *text == '\t' || (unsigned char)*text == NO_BREAK_SPACE) {
-        return 1;
-    }
-    if ((unsigned char)*text <= LAST_ASCII) {
-        return 0;
-    }
-    if (strncmp(text, "\xC2\xA0", 2) == 0) {
-        return 2;
-    }
-    return strncmp(text, "\xE2\x80\xAF", 3) == 0 ? 3 : 0;
+    begin_row(self, separator);
+    const bool parsed = parse_line(self, separator);
+    (void)csv_fini(&self->parser, on_cell, NULL, self);
+    trim_cells(self);
+    return parsed;
 }
 
-/* Copies one cell to `*to`. Returns what ends it, or NULL if its quotes stay open. */
-static const char *copy_cell(const char *from, char separator, char **to)
+bool rows_next(row_reader *self, char separator)
 {
-    char *const start = *to;
-    char *end = start;
-    bool quoted = false;
-    while (*from && (quoted || *from != separator)) {
-        const size_t space = space_length(from);
-        if (space && end > start) {
-            *end++ = ' ';
-        } else if (*from == '"' && quoted && from[1] == '"') {
-            *end++ = *from++;
-        } else if (*from == '"' && (quoted || end == start)) {
-            quoted = !quoted;
-        } else if (!space) {
-            *end++ = *from;
-        }
-        from += space ? space : 1;
-    }
-    while (end > start && end[-1] == ' ') {
-        end--;
-    }
-    *end = '\0';
-    *to = end + 1;
-    return quoted ? NULL : from;
-}
-
-bool rows_split(rows *self, char separator)
-{
-    char *to = self->cell_text;
-    self->cell_count = 0;
-    for (const char *from = self->text;; from++) {
-        if (self->cell_count < ROWS_MAX_CELLS) {
-            self->cells[self->cell_count++] = to;
-        }
-        from = copy_cell(from, separator, &to);
-        if (!from || !*from) {
-            return from != NULL;
-        }
-    }
-}
-
-bool rows_next_split(rows *self, char separator)
-{
-    enum {
-        MAX_LINES_IN_ROW = 100
-    };
-    if (!rows_next(self)) {
+    if (!rows_next_line(self)) {
         return false;
     }
-    for (int lines = 1; !rows_split(self, separator); lines++) {
-        if (lines == MAX_LINES_IN_ROW || self->length == TRACE_MAX_ROW_BYTES) {
-            return trace_fail(self->error, self->number, "a quote is never closed");
+    begin_row(self, separator);
+    size_t row_bytes = self->line.length;
+    for (int lines = 1; parse_line(self, separator); lines++) {
+        if (self->is_complete) {
+            trim_cells(self);
+            return true;
         }
-        self->text[self->length++] = ' ';
-        if (!append_line(self)) {
-            return !self->error->text[0] &&
+        if (lines == MAX_LINES_IN_ROW || !read_line(self)) {
+            return !trace_has_failed(self->error) &&
                    trace_fail(self->error, self->number, "a quote is never closed");
         }
+        row_bytes += 1 + self->line.length;
+        if (row_bytes > TRACE_MAX_ROW_BYTES) {
+            return trace_fail(self->error, self->number, "a row may have at most %d bytes",
+                              TRACE_MAX_ROW_BYTES);
+        }
     }
-    return true;
-}
-
-const char *rows_cell(const rows *self, size_t column)
-{
-    return column < self->cell_count ? self->cells[column] : "";
+    return false;
 }

@@ -1,53 +1,46 @@
-/* The rows of a CSV file, plain or gzip, as programs and spreadsheets write it. */
-#ifndef TOOLS_TRACE_ROWS_H
-#define TOOLS_TRACE_ROWS_H
+/* The rows of a CSV file, split into cells by libcsv. */
+#ifndef TOOLS_GPUBUF_TRACE_ROWS_H
+#define TOOLS_GPUBUF_TRACE_ROWS_H
 
-#include "tools/gpubuf/trace/trace.h"
+#include "tools/gpubuf/trace/lines.h"
 
-#include <zlib.h>
+#include <csv.h>
 
 enum {
-    ROWS_MAX_CELLS = 1024
+    ROWS_MAX_CELLS = 1024 /* later cells are ignored */
 };
 
-#define ROWS_TOO_MUCH_TEXT "a trace may have at most 4 GiB of text"
-
-typedef struct rows {
-    gzFile file;
-    trace_error *error; /* not empty once anything has failed */
-    enum {
-        ENCODING_BYTES,
-        ENCODING_UTF16_LITTLE,
-        ENCODING_UTF16_BIG
-    } encoding;
-    bool after_return; /* the last line ended with CR, so an LF is part of that ending */
-    uint64_t bytes_read;
-    uint32_t number; /* of the current row */
-    size_t length;
-    char text[TRACE_MAX_ROW_BYTES + 1];
+typedef struct row_reader {
+    line_reader *lines;
+    trace_error *error;
+    struct csv_parser parser;
+    uint32_t number;  /* of the current row, from 1 */
+    text_line line;   /* its last line */
+    bool is_complete; /* libcsv has seen its end */
     size_t cell_count;
-    const char *cells[ROWS_MAX_CELLS]; /* unquoted and trimmed */
-    char cell_text[TRACE_MAX_ROW_BYTES + 1];
-} rows;
+    char *cells[ROWS_MAX_CELLS]; /* unquoted and trimmed; they lie in `cell_text` */
+    size_t cell_bytes;
+    char cell_text[TRACE_MAX_ROW_BYTES + 2]; /* and a line end in an open quote, and a NUL */
+} row_reader;
 
-/* Takes over the descriptor. NULL on failure. */
-rows *rows_open(int descriptor, trace_error *error);
-void rows_close(rows *self);
+/* Takes over the descriptor. NULL on failure. Every failure, later too, is worded in `error`. */
+row_reader *rows_open(int descriptor, trace_error *error);
+void rows_close(row_reader *self);
 
-/* Reads the next line. False at the end, and on failure. */
-bool rows_next(rows *self);
+/* Reads a row, whose quoted cells may hold line ends. False at the end, and on failure. */
+bool rows_next(row_reader *self, char separator);
 
-/* Splits the current line into cells. False if it ends inside quotes. */
-bool rows_split(rows *self, char separator);
-
-/* rows_next and rows_split, for a row whose quoted cells may hold line ends. */
-bool rows_next_split(rows *self, char separator);
+/*
+ * For use while the separator is unknown: the first reads one line as a row, and the second splits
+ * it, as often as need be. A quote that is left open ends with the line.
+ */
+bool rows_next_line(row_reader *self);
+bool rows_split_line(row_reader *self, char separator);
 
 /* A cell of the current row; "" past its end. */
-const char *rows_cell(const rows *self, size_t column);
-
-/* Words a failure and returns false. `row` is left out if it is 0. */
-bool trace_fail(trace_error *error, uint32_t row, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+static inline const char *rows_cell(const row_reader *self, size_t position)
+{
+    return position < self->cell_count ? self->cells[position] : "";
+}
 
 #endif

@@ -1,4 +1,17 @@
-/* An allocation log, read into a list of events. docs/traces.md gives the format. */
+/*
+ * A trace is a log of a program's allocations and frees; docs/traces.md gives the format. This
+ * folder reads one into a list of events, plays it, and measures and plots what that costs.
+ *
+ *     file ─> lines.c ─> rows.c ─> header.c, cells.c, trace.c ─> builder.c ─> events ─> player.c
+ *
+ *     row                        event
+ *     allocate,0x7f00,100,0x9    100 bytes into slot 0, on stream 0
+ *     allocate,0x7f80,200,0x5    200 bytes into slot 1, on stream 1
+ *     free,0x7f00,100,0x9        free slot 0, on stream 0
+ *
+ * A *slot* is a small number that stands for a block while it is live, and is used again
+ * afterwards, so that playing needs only an array. A *pass* plays all the events once.
+ */
 #ifndef TOOLS_TRACE_TRACE_H
 #define TOOLS_TRACE_TRACE_H
 
