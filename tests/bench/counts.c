@@ -34,17 +34,17 @@ NOT_INLINED void counted(player *replay, current_action *action)
     }
 }
 
-static void count_action(json_writer *json)
+static json_t *count_action(void)
 {
     current_action action;
     current_action_open(&action);
     counted(NULL, &action);
-    json_count(json, "operations", ACTIONS);
-    json_count(json, "calls", cost_so_far().calls);
+    const uint64_t calls = cost_so_far().calls;
     current_action_close(&action);
+    return JSON_OBJECT_OF({"operations", json_of_count(ACTIONS)}, {"calls", json_of_count(calls)});
 }
 
-static void count_trace(json_writer *json, const char *path)
+static json_t *count_trace(const char *path)
 {
     trace played;
     trace_error error;
@@ -55,56 +55,50 @@ static void count_trace(json_writer *json, const char *path)
     REQUIRE_OK(player_open(&replay, runtime, &played));
     standin()->reset_counters();
     play_all(&replay);
-    json_count(json, "cold_calls", cost_so_far().calls);
+    const uint64_t cold_calls = cost_so_far().calls;
     player_rewind(&replay);
     play_all(&replay);
     player_rewind(&replay);
     standin()->reset_counters();
     counted(&replay, NULL);
-    json_count(json, "operations", played.event_count);
-    json_count(json, "calls", cost_so_far().calls);
+    json_t *const counts = JSON_OBJECT_OF({"cold_calls", json_of_count(cold_calls)},
+                                          {"operations", json_of_count(played.event_count)},
+                                          {"calls", json_of_count(cost_so_far().calls)});
     player_close(&replay);
     close_without_leaks(runtime);
     trace_free(&played);
+    return counts;
 }
 
-static void write_cost(json_writer *json, const char *name, driver_cost cost)
+static json_t *cost_as_json(driver_cost cost)
 {
-    json_begin_object(json, name);
-    json_count(json, "calls", cost.calls);
-    json_count(json, "records", cost.records);
-    json_count(json, "waits", cost.waits);
-    json_count(json, "copies", cost.copies);
-    json_count(json, "prefetches", cost.prefetches);
-    json_count(json, "host_waits", cost.host_waits);
-    json_end_object(json);
+    return JSON_OBJECT_OF(
+        {"calls", json_of_count(cost.calls)}, {"records", json_of_count(cost.records)},
+        {"waits", json_of_count(cost.waits)}, {"copies", json_of_count(cost.copies)},
+        {"prefetches", json_of_count(cost.prefetches)},
+        {"host_waits", json_of_count(cost.host_waits)});
 }
 
-static void count_workloads(json_writer *json)
+static json_t *count_workloads(void)
 {
-    write_cost(json, "dependencies", cost_of_dependencies());
-    write_cost(json, "upload", cost_of_upload());
-    write_cost(json, "download", cost_of_download());
-    write_cost(json, "tile", cost_of_tile());
-    write_cost(json, "column", cost_of_column());
-    write_cost(json, "ranges", cost_of_ranges());
-    write_cost(json, "pipeline", cost_of_pipeline());
-    write_cost(json, "unified", cost_of_unified());
+    json_t *costs = json_object();
+    JSON_ADD(&costs, {"dependencies", cost_as_json(cost_of_dependencies())});
+    JSON_ADD(&costs, {"upload", cost_as_json(cost_of_upload())});
+    JSON_ADD(&costs, {"download", cost_as_json(cost_of_download())});
+    JSON_ADD(&costs, {"tile", cost_as_json(cost_of_tile())});
+    JSON_ADD(&costs, {"column", cost_as_json(cost_of_column())});
+    JSON_ADD(&costs, {"ranges", cost_as_json(cost_of_ranges())});
+    JSON_ADD(&costs, {"pipeline", cost_as_json(cost_of_pipeline())});
+    JSON_ADD(&costs, {"unified", cost_as_json(cost_of_unified())});
+    return costs;
 }
 
 int main(int argc, char **argv)
 {
     REQUIRE(argc == 2, "usage: counts workloads | action | TRACE");
     REQUIRE(standin(), "put the stand-in driver in LD_LIBRARY_PATH");
-    json_writer json = {.file = stdout};
-    json_begin_object(&json, NULL);
     if (strcmp(argv[1], "workloads") == 0) {
-        count_workloads(&json);
-    } else if (strcmp(argv[1], "action") == 0) {
-        count_action(&json);
-    } else {
-        count_trace(&json, argv[1]);
+        return json_print(count_workloads());
     }
-    json_end_object(&json);
-    return 0;
+    return json_print(strcmp(argv[1], "action") == 0 ? count_action() : count_trace(argv[1]));
 }

@@ -22,79 +22,107 @@ static const char *memory_of(const gpubuf_runtime_info *info)
     return names[info->strategy->kind];
 }
 
-/* Each writer prints text for people if `json` is NULL. */
-static void write_device(json_writer *json, const gpubuf_runtime_info *info, int device)
+/* What the strategy says of one device. */
+typedef struct device_facts {
+    gpubuf_place_info place;
+    size_t limit;        /* SIZE_MAX if there is none */
+    const char *problem; /* NULL, or why it cannot be used; valid until the next gpubuf call */
+} device_facts;
+
+static device_facts ask_about_device(const gpubuf_runtime_info *info, int device)
 {
     const gpubuf_services *services = info->services;
-    gpubuf_place_info place = {.size = sizeof place};
-    const bool known =
-        GPUBUF_STRATEGY_CALL(services->strategy, describe_place, device, &place) == GPUBUF_OK;
-    const size_t limit = known ? services->limit(services, device) : SIZE_MAX;
-    if (json) {
-        json_begin_object(json, NULL);
-        json_count(json, "number", (uint64_t)device);
-        json_string(json, "name", known ? place.name : NULL);
-        json_count(json, "total_bytes", place.total_bytes);
-        json_count(json, "free_bytes", place.free_bytes);
-        if (limit == SIZE_MAX) {
-            json_string(json, "limit_bytes", NULL);
-        } else {
-            json_count(json, "limit_bytes", limit);
-        }
-        json_string(json, "problem", known ? NULL : gpubuf_last_error());
-        json_end_object(json);
-    } else if (known) {
-        printf("Device %-3d %s: %s, %s free, limit %s%s\n", device, place.name,
-               text_of_size(place.total_bytes).text, text_of_size(place.free_bytes).text,
-               limit == SIZE_MAX ? "none" : text_of_size(limit).text,
-               device == info->default_device ? " (default)" : "");
+    device_facts facts = {.place = {.size = sizeof facts.place}, .limit = SIZE_MAX};
+    if (GPUBUF_STRATEGY_CALL(services->strategy, describe_place, device, &facts.place) ==
+        GPUBUF_OK) {
+        facts.limit = services->limit(services, device);
     } else {
-        printf("Device %-3d unusable: %s\n", device, gpubuf_last_error());
+        facts.problem = gpubuf_last_error();
     }
+    return facts;
 }
 
-static void write_plugin(void *user, const gpubuf_plugin_info *info)
+static json_t *device_as_json(const gpubuf_runtime_info *info, int device)
 {
-    json_writer *json = user;
-    const char *help = info->plugin ? info->plugin->help : NULL;
-    if (json) {
-        json_begin_object(json, NULL);
-        json_string(json, "kind", kind_of(info));
-        json_string(json, "name", info->name);
-        json_string(json, "path", info->path);
-        json_string(json, "help", help);
-        json_string(json, info->origin ? "origin" : "problem",
-                    info->origin ? info->origin : info->problem);
-        json_end_object(json);
-    } else if (info->origin) {
-        printf("  %-8s %-9s %s (from: %s)\n", kind_of(info), info->name, info->path, info->origin);
-    } else if (info->problem) {
-        printf("  %-8s %-9s unusable: %s\n", kind_of(info), info->name, info->problem);
-    } else {
-        printf("  %-8s %-9s %s\n", kind_of(info), info->name, help ? help : info->path);
-    }
+    const device_facts facts = ask_about_device(info, device);
+    return JSON_OBJECT_OF(
+        {"number", json_integer(device)},
+        {"name", json_of_text(facts.problem ? NULL : facts.place.name)},
+        {"total_bytes", json_of_count(facts.place.total_bytes)},
+        {"free_bytes", json_of_count(facts.place.free_bytes)},
+        {"limit_bytes", facts.limit == SIZE_MAX ? json_null() : json_of_count(facts.limit)},
+        {"problem", json_of_text(facts.problem)});
 }
 
-static void write_runtime_json(json_writer *json, gpubuf_runtime *runtime,
-                               const gpubuf_runtime_info *info)
+static void append_plugin(void *array, const gpubuf_plugin_info *info)
 {
-    json_string(json, "config_file", info->file);
-    json_bool(json, "has_device", gpubuf_has_device(runtime));
-    json_count(json, "driver_version", (uint64_t)info->strategy->driver_version);
-    json_string(json, "memory", memory_of(info));
-    json_string(json, "fallback_reason", info->fallback_reason);
-    json_count(json, "default_device", (uint64_t)info->default_device);
-    json_begin_array(json, "devices");
+    json_append(array, JSON_OBJECT_OF(
+                           {"kind", json_string(kind_of(info))}, {"name", json_of_text(info->name)},
+                           {"path", json_of_text(info->path)},
+                           {"help", json_of_text(info->plugin ? info->plugin->help : NULL)},
+                           {info->origin ? "origin" : "problem",
+                            json_of_text(info->origin ? info->origin : info->problem)}));
+}
+
+static void add_runtime(json_t **report, gpubuf_runtime *runtime, const gpubuf_runtime_info *info)
+{
+    json_t *devices = json_array();
+    json_t *stack = json_array();
     for (int device = 0; device < info->strategy->device_count; device++) {
-        write_device(json, info, device);
+        json_append(&devices, device_as_json(info, device));
     }
-    json_end_array(json);
-    json_begin_array(json, "stack");
-    (void)gpubuf_layer_each(runtime, write_plugin, json);
-    json_end_array(json);
+    (void)gpubuf_layer_each(runtime, append_plugin, &stack);
+    JSON_ADD(report, {"config_file", json_of_text(info->file)},
+             {"has_device", json_boolean(gpubuf_has_device(runtime))},
+             {"driver_version", json_integer(info->strategy->driver_version)},
+             {"memory", json_string(memory_of(info))},
+             {"fallback_reason", json_of_text(info->fallback_reason)},
+             {"default_device", json_integer(info->default_device)}, {"devices", devices},
+             {"stack", stack});
 }
 
-static void write_runtime_text(gpubuf_runtime *runtime, const gpubuf_runtime_info *info)
+/* `info` is NULL if the runtime did not open. */
+static int print_json(gpubuf_runtime *runtime, const gpubuf_runtime_info *info)
+{
+    json_t *report = JSON_OBJECT_OF({"version", json_string(gpubuf_version())},
+                                    {"error", json_of_text(info ? NULL : gpubuf_last_error())});
+    if (info) {
+        add_runtime(&report, runtime, info);
+    }
+    json_t *plugins = json_array();
+    (void)gpubuf_plugin_each(append_plugin, &plugins);
+    JSON_ADD(&report, {"plugins", plugins});
+    return json_print(report);
+}
+
+static void print_device(const gpubuf_runtime_info *info, int device)
+{
+    const device_facts facts = ask_about_device(info, device);
+    if (facts.problem) {
+        printf("Device %-3d unusable: %s\n", device, facts.problem);
+        return;
+    }
+    printf("Device %-3d %s: %s, %s free, limit %s%s\n", device, facts.place.name,
+           text_of_size(facts.place.total_bytes).text, text_of_size(facts.place.free_bytes).text,
+           facts.limit == SIZE_MAX ? "none" : text_of_size(facts.limit).text,
+           device == info->default_device ? " (default)" : "");
+}
+
+static void print_plugin(void *user, const gpubuf_plugin_info *info)
+{
+    (void)user;
+    const char *help = info->plugin ? info->plugin->help : NULL;
+    printf("  %-8s %-9s ", kind_of(info), info->name);
+    if (info->origin) {
+        printf("%s (from: %s)\n", info->path, info->origin);
+    } else if (info->problem) {
+        printf("unusable: %s\n", info->problem);
+    } else {
+        printf("%s\n", help ? help : info->path);
+    }
+}
+
+static void print_runtime(gpubuf_runtime *runtime, const gpubuf_runtime_info *info)
 {
     const int driver = info->strategy->driver_version;
     printf("File       %s\n", info->file ? info->file : "none found: the defaults apply");
@@ -108,10 +136,22 @@ static void write_runtime_text(gpubuf_runtime *runtime, const gpubuf_runtime_inf
     }
     printf("Memory     %s\n", memory_of(info));
     for (int device = 0; device < info->strategy->device_count; device++) {
-        write_device(NULL, info, device);
+        print_device(info, device);
     }
     printf("\nIn effect, from the top down:\n");
-    (void)gpubuf_layer_each(runtime, write_plugin, NULL);
+    (void)gpubuf_layer_each(runtime, print_plugin, NULL);
+}
+
+/* `info` is NULL if the runtime did not open. */
+static int print_text(gpubuf_runtime *runtime, const gpubuf_runtime_info *info)
+{
+    printf("gpubuf     %s\n", gpubuf_version());
+    if (info) {
+        print_runtime(runtime, info);
+    }
+    printf("\nPlugins found:\n");
+    (void)gpubuf_plugin_each(print_plugin, NULL);
+    return EXIT_SUCCESS;
 }
 
 /* The report gives the fallback's reason itself. */
@@ -126,8 +166,6 @@ static void log_all_but_fallback(void *user, gpubuf_log_level level, const char 
 /* The plugins are listed even if the runtime does not open: that is when they matter most. */
 static int run(const cli_arguments *arguments)
 {
-    json_writer writer = {.file = stdout};
-    json_writer *json = arguments->json ? &writer : NULL;
     gpubuf_runtime *runtime = NULL;
     const gpubuf_runtime_info *info = NULL;
     gpubuf_set_logger(log_all_but_fallback, NULL);
@@ -135,31 +173,15 @@ static int run(const cli_arguments *arguments)
     scratch_make(&folder);
     const bool opened = scratch_open(&folder, arguments, NULL, &runtime) == GPUBUF_OK &&
                         gpubuf_describe(runtime, &info) == GPUBUF_OK;
-    const int status = opened ? EXIT_SUCCESS : cli_fail("%s", gpubuf_last_error());
-    if (json) {
-        json_begin_object(json, NULL);
-        json_string(json, "version", gpubuf_version());
-        json_string(json, "error", opened ? NULL : gpubuf_last_error());
-        if (opened) {
-            write_runtime_json(json, runtime, info);
-        }
-        json_begin_array(json, "plugins");
-        (void)gpubuf_plugin_each(write_plugin, json);
-        json_end_array(json);
-        json_end_object(json);
-    } else {
-        printf("gpubuf     %s\n", gpubuf_version());
-        if (opened) {
-            write_runtime_text(runtime, info);
-        }
-        printf("\nPlugins found:\n");
-        (void)gpubuf_plugin_each(write_plugin, NULL);
+    if (!opened) {
+        (void)cli_fail("%s", gpubuf_last_error());
     }
+    const int status = (arguments->json ? print_json : print_text)(runtime, info);
     if (runtime) {
         (void)gpubuf_close(runtime);
     }
     scratch_remove(&folder);
-    return status;
+    return opened ? status : EXIT_FAILURE;
 }
 
 const cli_command info_command = {

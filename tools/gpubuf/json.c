@@ -1,114 +1,65 @@
-/* Writes indented JSON. */
+/* Makes and prints the values of the command's JSON reports. */
 #include "tools/gpubuf/json.h"
 
-#include "common/utf8.h"
+#include "plugins/support/recording/json_text.h"
 
-#include <inttypes.h>
 #include <math.h>
+#include <stdbool.h>
+#include <stdio.h>
 
-static void write_quoted(FILE *file, const char *text)
+/* More digits than a timing has. */
+enum {
+    SIGNIFICANT_DIGITS = 6
+};
+
+json_t *json_of_text(const char *text)
 {
-    fputc('"', file);
-    while (*text) {
-        const size_t length = text_character_length(text);
-        if (length == 0) {
-            fputs(TEXT_REPLACEMENT, file);
-        } else if (*text == '"' || *text == '\\') {
-            fprintf(file, "\\%c", *text);
-        } else if ((unsigned char)*text < ' ') {
-            fprintf(file, "\\u%04x", (unsigned)*text);
-        } else {
-            fwrite(text, 1, length, file);
+    return text ? json_of_text_prefix(text, strlen(text)) : json_null();
+}
+
+/* jansson's integers are signed. */
+json_t *json_of_count(uint64_t count)
+{
+    return count <= INT64_MAX ? json_integer((json_int_t)count) : json_real((double)count);
+}
+
+json_t *json_of_number(double number)
+{
+    if (!isfinite(number)) {
+        return json_null();
+    }
+    const bool is_whole = number == trunc(number) && fabs(number) <= INT32_MAX;
+    return is_whole ? json_integer((json_int_t)number) : json_real(number);
+}
+
+json_t *json_with_members(json_t *object, const json_member *members)
+{
+    for (; members->key; members++) {
+        if (json_object_set_new(object, members->key, members->value) != 0) {
+            json_decref(object);
+            object = NULL;
         }
-        text += length ? length : 1;
     }
-    fputc('"', file);
+    return object;
 }
 
-static void new_line(const json_writer *json)
+void json_append(json_t **array, json_t *item)
 {
-    fprintf(json->file, "\n%*s", 2 * json->depth, "");
-}
-
-static void begin_item(json_writer *json, const char *key)
-{
-    if (json->depth > 0) {
-        fputs(json->has_items ? "," : "", json->file);
-        new_line(json);
-    }
-    if (key) {
-        write_quoted(json->file, key);
-        fputs(": ", json->file);
-    }
-    json->has_items = true;
-}
-
-static void open_group(json_writer *json, const char *key, char bracket)
-{
-    begin_item(json, key);
-    fputc(bracket, json->file);
-    json->depth++;
-    json->has_items = false;
-}
-
-static void close_group(json_writer *json, char bracket)
-{
-    json->depth--;
-    if (json->has_items) {
-        new_line(json);
-    }
-    fprintf(json->file, "%c%s", bracket, json->depth ? "" : "\n");
-    json->has_items = true;
-}
-
-void json_begin_object(json_writer *json, const char *key)
-{
-    open_group(json, key, '{');
-}
-
-void json_end_object(json_writer *json)
-{
-    close_group(json, '}');
-}
-
-void json_begin_array(json_writer *json, const char *key)
-{
-    open_group(json, key, '[');
-}
-
-void json_end_array(json_writer *json)
-{
-    close_group(json, ']');
-}
-
-void json_string(json_writer *json, const char *key, const char *value)
-{
-    begin_item(json, key);
-    if (value) {
-        write_quoted(json->file, value);
-    } else {
-        fputs("null", json->file);
+    if (json_array_append_new(*array, item) != 0) {
+        json_decref(*array);
+        *array = NULL;
     }
 }
 
-void json_count(json_writer *json, const char *key, uint64_t value)
+int json_print(json_t *report)
 {
-    begin_item(json, key);
-    fprintf(json->file, "%" PRIu64, value);
-}
-
-void json_number(json_writer *json, const char *key, double value)
-{
-    begin_item(json, key);
-    if (isfinite(value)) {
-        fprintf(json->file, "%.6g", value);
-    } else {
-        fputs("null", json->file);
+    char *const text = json_dumps(report, JSON_INDENT(2) | JSON_REAL_PRECISION(SIGNIFICANT_DIGITS));
+    json_decref(report);
+    if (!text) {
+        fputs("gpubuf: out of memory\n", stderr);
+        return EXIT_FAILURE;
     }
-}
-
-void json_bool(json_writer *json, const char *key, bool value)
-{
-    begin_item(json, key);
-    fputs(value ? "true" : "false", json->file);
+    puts(text);
+    free(text);
+    return EXIT_SUCCESS;
 }

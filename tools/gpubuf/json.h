@@ -1,34 +1,40 @@
 /*
- * Writes indented JSON. Each `key` is the member's name inside an object, and NULL elsewhere.
+ * Builds the command's reports from jansson's values.
  *
- *     json_writer json = {.file = stdout};
- *     json_begin_object(&json, NULL);
- *     json_count(&json, "events", 7);
- *     json_end_object(&json);
+ *     return json_print(JSON_OBJECT_OF({"trace", json_of_text(name)}, {"events",
+ * json_of_count(7)}));
+ *
+ * A value is NULL if malloc failed. That makes whatever it is added to NULL too, so only json_print
+ * has to report it.
  */
-#ifndef TOOLS_JSON_H
-#define TOOLS_JSON_H
+#ifndef TOOLS_GPUBUF_JSON_H
+#define TOOLS_GPUBUF_JSON_H
 
-#include <stdbool.h>
+#include <jansson.h>
 #include <stdint.h>
-#include <stdio.h>
-
-typedef struct json_writer {
-    FILE *file;
-    int depth;
-    bool has_items; /* the innermost open object or array */
-} json_writer;
-
-void json_begin_object(json_writer *json, const char *key);
-void json_end_object(json_writer *json);
-void json_begin_array(json_writer *json, const char *key);
-void json_end_array(json_writer *json);
 
 /* NULL is null. Bytes that are not UTF-8 become U+FFFD. */
-void json_string(json_writer *json, const char *key, const char *value);
-void json_count(json_writer *json, const char *key, uint64_t value);
+json_t *json_of_text(const char *text);
+json_t *json_of_count(uint64_t count);
 /* What is not finite is null. */
-void json_number(json_writer *json, const char *key, double value);
-void json_bool(json_writer *json, const char *key, bool value);
+json_t *json_of_number(double number);
+
+typedef struct json_member {
+    const char *key; /* NULL ends a list */
+    json_t *value;
+} json_member;
+
+/* Takes over the values, and returns the object. */
+json_t *json_with_members(json_t *object, const json_member *members);
+
+#define JSON_OBJECT_OF(...) json_with_members(json_object(), (json_member[]){__VA_ARGS__, {0}})
+#define JSON_ADD(object, ...)                                                                      \
+    (*(object) = json_with_members(*(object), (json_member[]){__VA_ARGS__, {0}}))
+
+/* Takes over `item`. */
+void json_append(json_t **array, json_t *item);
+
+/* Prints the report on standard output and frees it. Returns the exit status. */
+int json_print(json_t *report);
 
 #endif

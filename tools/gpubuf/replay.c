@@ -15,24 +15,21 @@ enum {
     DEFAULT_PASSES = 4
 };
 
-static void print_json(const char *name, const trace *played, size_t passes,
-                       const measurement *result)
+static int print_json(const char *name, const trace *played, size_t passes,
+                      const measurement *result)
 {
-    json_writer json = {.file = stdout};
-    json_begin_object(&json, NULL);
-    json_string(&json, "trace", name);
-    json_bool(&json, "has_device", result->on_gpu);
-    json_count(&json, "events", played->event_count);
-    json_count(&json, "streams", played->stream_count);
-    json_count(&json, "peak_live_bytes", played->peak_live_bytes);
-    json_count(&json, "peak_reserved_bytes", result->peak_reserved_bytes);
-    json_number(&json, "ns_per_op", result->ns_per_op);
-    json_number(&json, "cold_ns_per_op", result->cold_ns_per_op);
-    json_count(&json, "passes", passes);
-    json_count(&json, "failed_allocations", played->failed_allocations);
-    json_count(&json, "unknown_frees", played->unknown_frees);
-    json_count(&json, "missing_frees", played->missing_frees);
-    json_end_object(&json);
+    return json_print(
+        JSON_OBJECT_OF({"trace", json_of_text(name)}, {"has_device", json_boolean(result->on_gpu)},
+                       {"events", json_of_count(played->event_count)},
+                       {"streams", json_of_count(played->stream_count)},
+                       {"peak_live_bytes", json_of_count(played->peak_live_bytes)},
+                       {"peak_reserved_bytes", json_of_count(result->peak_reserved_bytes)},
+                       {"ns_per_op", json_of_number(result->ns_per_op)},
+                       {"cold_ns_per_op", json_of_number(result->cold_ns_per_op)},
+                       {"passes", json_of_count(passes)},
+                       {"failed_allocations", json_of_count(played->failed_allocations)},
+                       {"unknown_frees", json_of_count(played->unknown_frees)},
+                       {"missing_frees", json_of_count(played->missing_frees)}));
 }
 
 static void print_oddity(const char *name, size_t count, const char *meaning)
@@ -108,7 +105,7 @@ static int replay(const cli_arguments *arguments, const trace *played, size_t pa
         status = result.failed_at_row ? cli_fail("%s: %s", name, result.failure)
                                       : cli_fail("%s", result.failure);
     } else if (arguments->json) {
-        print_json(name, played, passes, &result);
+        status = print_json(name, played, passes, &result);
     } else {
         print_text(played, &result);
     }

@@ -148,7 +148,7 @@ static const candidate *pick_best(const tuning *self)
 }
 
 /* As comments, so that all of the output is a gpubuf.ini. */
-static void print_text(const tuning *self, const candidate *best, const char *ini)
+static int print_text(const tuning *self, const candidate *best, const char *ini)
 {
     printf("; %zu events, peak live %s%s\n;\n", self->played.event_count,
            text_of_size(self->played.peak_live_bytes).text,
@@ -174,34 +174,36 @@ static void print_text(const tuning *self, const candidate *best, const char *in
                tried->measured.cold_ns_per_op);
     }
     printf(";\n; The best (*) as a gpubuf.ini:\n\n%s", ini);
+    return EXIT_SUCCESS;
 }
 
-static void print_json(const tuning *self, const candidate *best, const char *ini)
+static json_t *outcome_as_json(const candidate *tried, const outcome *result)
 {
-    json_writer json = {.file = stdout};
-    json_begin_object(&json, NULL);
-    json_string(&json, "trace", measure_trace_name(self->arguments));
-    json_bool(&json, "has_device", self->outcomes[best - candidates].measured.on_gpu);
-    json_count(&json, "events", self->played.event_count);
-    json_count(&json, "peak_live_bytes", self->played.peak_live_bytes);
-    json_begin_array(&json, "candidates");
-    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
-        const measurement *measured = &self->outcomes[i].measured;
-        json_begin_object(&json, NULL);
-        json_string(&json, "name", candidates[i].name);
-        json_string(&json, "error", measured->status == GPUBUF_OK ? NULL : measured->failure);
-        if (measured->status == GPUBUF_OK) {
-            json_count(&json, "peak_reserved_bytes", measured->peak_reserved_bytes);
-            json_number(&json, "least_limit_over_live", self->outcomes[i].least_limit);
-            json_number(&json, "ns_per_op", measured->ns_per_op);
-            json_number(&json, "cold_ns_per_op", measured->cold_ns_per_op);
-        }
-        json_end_object(&json);
+    const measurement *measured = &result->measured;
+    const bool completed = measured->status == GPUBUF_OK;
+    json_t *object = JSON_OBJECT_OF({"name", json_string(tried->name)},
+                                    {"error", json_of_text(completed ? NULL : measured->failure)});
+    if (completed) {
+        JSON_ADD(&object, {"peak_reserved_bytes", json_of_count(measured->peak_reserved_bytes)},
+                 {"least_limit_over_live", json_of_number(result->least_limit)},
+                 {"ns_per_op", json_of_number(measured->ns_per_op)},
+                 {"cold_ns_per_op", json_of_number(measured->cold_ns_per_op)});
     }
-    json_end_array(&json);
-    json_string(&json, "best", best->name);
-    json_string(&json, "ini", ini);
-    json_end_object(&json);
+    return object;
+}
+
+static int print_json(const tuning *self, const candidate *best, const char *ini)
+{
+    json_t *outcomes = json_array();
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        json_append(&outcomes, outcome_as_json(&candidates[i], &self->outcomes[i]));
+    }
+    return json_print(JSON_OBJECT_OF(
+        {"trace", json_of_text(measure_trace_name(self->arguments))},
+        {"has_device", json_boolean(self->outcomes[best - candidates].measured.on_gpu)},
+        {"events", json_of_count(self->played.event_count)},
+        {"peak_live_bytes", json_of_count(self->played.peak_live_bytes)}, {"candidates", outcomes},
+        {"best", json_string(best->name)}, {"ini", json_of_text(ini)}));
 }
 
 static int report(const tuning *self)
@@ -217,9 +219,9 @@ static int report(const tuning *self)
     if (!ini) {
         return EXIT_FAILURE;
     }
-    (self->arguments->json ? print_json : print_text)(self, best, ini);
+    const int status = (self->arguments->json ? print_json : print_text)(self, best, ini);
     free(ini);
-    return EXIT_SUCCESS;
+    return status;
 }
 
 /* Each of the many runtimes would give the same warning about the fallback. */

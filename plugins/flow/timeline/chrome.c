@@ -4,8 +4,9 @@
  */
 #include "plugins/flow/timeline/chrome.h"
 
-#include "common/utf8.h"
+#include "plugins/support/recording/json_text.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -21,7 +22,8 @@ enum {
     LINE_BYTES = 8192,
     MAX_TEXT_BYTES = 256, /* of each string, so that a line always fits, escapes and all */
     NS_PER_US = 1000,
-    US_PER_S = 1000000,
+    NS_PER_S = 1000000000,
+    TIME_DIGITS = 16, /* nanoseconds, for the first hundred days after boot */
     FILE_MODE = 0666,
 };
 
@@ -42,54 +44,55 @@ __attribute__((format(printf, 2, 3))) static void append(line *out, const char *
     out->length += wanted < room ? wanted : room - 1;
 }
 
-static void append_member(line *out, const char *key, const char *text)
-{
-    append(out, "\"%s\":\"", key);
-    for (const char *at = text; *at && at - text < MAX_TEXT_BYTES;) {
-        const size_t length = text_character_length(at);
-        if (length == 0) {
-            append(out, TEXT_REPLACEMENT);
-        } else if (*at == '"' || *at == '\\' || (unsigned char)*at < ' ') {
-            append(out, "\\u%04x", (unsigned)*at);
-        } else {
-            append(out, "%.*s", (int)length, at);
-        }
-        at += length ? length : 1;
-    }
-    append(out, "\"");
-}
-
-static void append_arguments(line *out, const chrome_event *event)
-{
-    append(out, ",\"args\":{");
-    const size_t empty = out->length;
-    if (event->bytes) {
-        append(out, "\"bytes\":%zu", *event->bytes);
-    }
-    if (event->buffer && *event->buffer) {
-        append(out, out->length > empty ? "," : "");
-        append_member(out, "buffer", event->buffer);
-    }
-    if (event->place) {
-        append(out, out->length > empty ? "," : "");
-        append_member(out, "place", event->place);
-    }
-    append(out, "}");
-}
-
-static void append_event(line *out, const chrome_event *event)
+static double microseconds_now(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    append(out, ",\n{\"ph\":\"%c\",\"cat\":\"%s\",", event->phase, event->category);
-    append_member(out, "name", event->name);
-    append(out, ",\"pid\":%d,\"tid\":%d,\"ts\":%jd.%03ld", getpid(), gettid(),
-           (intmax_t)now.tv_sec * US_PER_S + now.tv_nsec / NS_PER_US, now.tv_nsec % NS_PER_US);
-    if (event->id) {
-        append(out, ",\"id2\":{\"local\":\"%#" PRIx64 "\"}", event->id);
+    return (double)((int64_t)now.tv_sec * NS_PER_S + now.tv_nsec) / NS_PER_US;
+}
+
+/* Takes over `value`. False if malloc failed, here or for either argument. */
+static bool set(json_t *object, const char *key, json_t *value)
+{
+    return json_object_set_new(object, key, value) == 0;
+}
+
+static json_t *arguments_as_json(const chrome_event *event)
+{
+    json_t *const arguments = json_object();
+    if ((event->bytes && !set(arguments, "bytes", json_integer((json_int_t)*event->bytes))) ||
+        (event->buffer && *event->buffer &&
+         !set(arguments, "buffer", json_of_text_prefix(event->buffer, MAX_TEXT_BYTES))) ||
+        (event->place && !set(arguments, "place", json_string(event->place)))) {
+        json_decref(arguments);
+        return NULL;
     }
-    append_arguments(out, event);
-    append(out, "}");
+    return arguments;
+}
+
+/* False if malloc failed. */
+static bool append_event(line *out, const chrome_event *event)
+{
+    char id[sizeof "0x" + 2 * sizeof event->id];
+    (void)snprintf(id, sizeof id, "%#" PRIx64, event->id);
+    json_t *const object = json_object();
+    append(out, ",\n");
+    const size_t room = sizeof out->text - out->length;
+    const bool is_made = set(object, "ph", json_stringn(&event->phase, 1)) &&
+                         set(object, "cat", json_string(event->category)) &&
+                         set(object, "name", json_of_text_prefix(event->name, MAX_TEXT_BYTES)) &&
+                         set(object, "pid", json_integer(getpid())) &&
+                         set(object, "tid", json_integer(gettid())) &&
+                         set(object, "ts", json_real(microseconds_now())) &&
+                         (!event->id || set(object, "id2", json_pack("{ss}", "local", id))) &&
+                         set(object, "args", arguments_as_json(event));
+    const size_t length = is_made ? json_dumpb(object, out->text + out->length, room,
+                                               JSON_COMPACT | JSON_REAL_PRECISION(TIME_DIGITS))
+                                  : 0;
+    json_decref(object);
+    assert(length < room);
+    out->length += length;
+    return length > 0;
 }
 
 /* Sets errno on failure. */
@@ -115,8 +118,7 @@ void chrome_write(chrome_file *file, const chrome_event *event)
     out.length = 0;
     pthread_mutex_lock(&file->lock);
     if (file->descriptor >= 0) {
-        append_event(&out, event);
-        if (!write_with_tail(file, &out)) {
+        if (!append_event(&out, event) || !write_with_tail(file, &out)) {
             const int cause = errno;
             out.length = 0;
             const bool whole =

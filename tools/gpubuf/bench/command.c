@@ -97,7 +97,7 @@ static int run(const cli_arguments *arguments)
     session.peer = peer ? allocators_load_peer(peer) : NULL;
     inputs_load(&session);
     run_experiments(&session, first);
-    (arguments->json ? report_json : report_text)(&session, gpu_name);
+    const int status = (arguments->json ? report_json : report_text)(&session, gpu_name);
     inputs_free(&session);
     free(session.rows);
 #ifdef HAVE_CUDA
@@ -105,7 +105,7 @@ static int run(const cli_arguments *arguments)
         gpu_close(session.gpu);
     }
 #endif
-    return EXIT_SUCCESS;
+    return status;
 }
 
 const cli_command bench_command = {

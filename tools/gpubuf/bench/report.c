@@ -4,6 +4,7 @@
 #include "tools/gpubuf/json.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static const char *const machine_names[] = {
     [MACHINE_CPU] = "cpu", [MACHINE_STANDIN] = "stand-in", [MACHINE_GPU] = "gpu"};
@@ -91,7 +92,7 @@ static void print_row(const bench_session *session, const bench_row *row)
     }
 }
 
-void report_text(const bench_session *session, const char *gpu_name)
+int report_text(const bench_session *session, const char *gpu_name)
 {
     printf("gpubuf %s on %s, %zu CPUs%s%s\n", gpubuf_version(), find_cpu_model().text, bench_cpus(),
            gpu_name ? ", " : "", gpu_name ? gpu_name : "");
@@ -103,63 +104,57 @@ void report_text(const bench_session *session, const char *gpu_name)
     for (size_t i = 0; i < session->row_count; i++) {
         print_row(session, &session->rows[i]);
     }
+    return EXIT_SUCCESS;
 }
 
-static void write_verdict(json_writer *json, const bench_session *session,
-                          const bench_verdict *verdict)
+static json_t *verdict_as_json(const bench_session *session, const bench_verdict *verdict)
 {
-    json_begin_object(json, NULL);
-    json_string(json, "measure", verdict->measure);
-    json_number(json, "value", verdict->value);
+    json_t *object = JSON_OBJECT_OF({"measure", json_of_text(verdict->measure)},
+                                    {"value", json_of_number(verdict->value)});
     if (verdict->target != 0) {
-        json_number(json, verdict->at_most ? "at_most" : "at_least", verdict->target);
+        JSON_ADD(&object,
+                 {verdict->at_most ? "at_most" : "at_least", json_of_number(verdict->target)});
     }
-    json_string(json, "outcome", outcome(session, verdict));
-    json_end_object(json);
+    JSON_ADD(&object, {"outcome", json_string(outcome(session, verdict))});
+    return object;
 }
 
-static void write_row(json_writer *json, const bench_session *session, const bench_row *row)
+static json_t *figure_as_json(const bench_figure *figure)
 {
-    json_begin_object(json, NULL);
-    json_string(json, "id", row->id);
-    json_string(json, "subject", row->subject);
-    json_string(json, "ran_on", row->not_run[0] ? NULL : machine_names[session->machine]);
-    json_string(json, "not_run", row->not_run[0] ? row->not_run : NULL);
-    json_string(json, "unit", row->unit);
-    json_begin_array(json, "figures");
+    return JSON_OBJECT_OF(
+        {"name", json_of_text(figure->name)}, {"median", json_of_number(figure->median)},
+        {"low", json_of_number(figure->low)}, {"high", json_of_number(figure->high)});
+}
+
+static json_t *row_as_json(const bench_session *session, const bench_row *row)
+{
+    json_t *figures = json_array();
+    json_t *targets = json_array();
     for (size_t i = 0; i < figure_count(row); i++) {
-        json_begin_object(json, NULL);
-        json_string(json, "name", row->figures[i].name);
-        json_number(json, "median", row->figures[i].median);
-        json_number(json, "low", row->figures[i].low);
-        json_number(json, "high", row->figures[i].high);
-        json_end_object(json);
+        json_append(&figures, figure_as_json(&row->figures[i]));
     }
-    json_end_array(json);
-    json_begin_array(json, "targets");
     for (size_t i = 0; i < verdict_count(row); i++) {
-        write_verdict(json, session, &row->verdicts[i]);
+        json_append(&targets, verdict_as_json(session, &row->verdicts[i]));
     }
-    json_end_array(json);
-    json_end_object(json);
+    const bool ran = !row->not_run[0];
+    return JSON_OBJECT_OF({"id", json_string(row->id)}, {"subject", json_of_text(row->subject)},
+                          {"ran_on", json_of_text(ran ? machine_names[session->machine] : NULL)},
+                          {"not_run", json_of_text(ran ? NULL : row->not_run)},
+                          {"unit", json_of_text(row->unit)}, {"figures", figures},
+                          {"targets", targets});
 }
 
-void report_json(const bench_session *session, const char *gpu_name)
+int report_json(const bench_session *session, const char *gpu_name)
 {
-    json_writer json = {.file = stdout};
-    json_begin_object(&json, NULL);
-    json_string(&json, "version", gpubuf_version());
-    json_string(&json, "ran_on", machine_names[session->machine]);
-    json_string(&json, "notice", notices[session->machine]);
-    json_string(&json, "gpu", gpu_name);
-    json_string(&json, "cpu", find_cpu_model().text);
-    json_count(&json, "cpus", bench_cpus());
-    json_bool(&json, "quick", session->quick);
-    json_count(&json, "rounds", session->rounds);
-    json_begin_array(&json, "rows");
+    json_t *rows = json_array();
     for (size_t i = 0; i < session->row_count; i++) {
-        write_row(&json, session, &session->rows[i]);
+        json_append(&rows, row_as_json(session, &session->rows[i]));
     }
-    json_end_array(&json);
-    json_end_object(&json);
+    return json_print(JSON_OBJECT_OF(
+        {"version", json_string(gpubuf_version())},
+        {"ran_on", json_string(machine_names[session->machine])},
+        {"notice", json_of_text(notices[session->machine])}, {"gpu", json_of_text(gpu_name)},
+        {"cpu", json_of_text(find_cpu_model().text)}, {"cpus", json_of_count(bench_cpus())},
+        {"quick", json_boolean(session->quick)}, {"rounds", json_of_count(session->rounds)},
+        {"rows", rows}));
 }
