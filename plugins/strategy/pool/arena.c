@@ -3,7 +3,7 @@
 
 #include "plugins/strategy/pool/growth.h"
 #include "plugins/strategy/pool/pressure.h"
-#include "plugins/strategy/pool/ranges.h"
+#include "plugins/strategy/pool/reservations.h"
 #include "plugins/strategy/pool/slabs.h"
 
 #include <stdlib.h>
@@ -28,10 +28,10 @@ enum {
 #define SMALL_BYTES MIB
 #define SLAB_UNIT (2 * MIB)
 #define MAX_AUTO_CHUNK (64 * MIB)
-#define MAX_RANGE_BYTES (MIB << 20)
-#define SIDE_RANGE_BYTES (1024 * MIB)
+#define MAX_RESERVATION_BYTES (MIB << 20)
+#define SIDE_RESERVATION_BYTES (1024 * MIB)
 
-static void choose_units(source *from, const gpubuf_place_info *info,
+static void choose_units(supply *from, const gpubuf_place_info *info,
                          const arena_settings *settings)
 {
     const size_t share = round_down(from->capacity / SHARES_IN_CAPACITY, GPUBUF_ALIGNMENT);
@@ -57,11 +57,11 @@ gpubuf_status arena_create(const gpubuf_services *services, int place,
     }
     arena *const self = aligned_alloc(UNSHARED_ALIGNMENT, sizeof *self);
     if (!self) {
-        return source_out_of_heap(&(source){.services = services});
+        return supply_malloc_failed(&(supply){.services = services});
     }
     memset(self, 0, sizeof *self);
     self->lock = (word_lock)WORD_LOCK_INITIALIZER(RANK_ARENA);
-    source *const from = &self->source;
+    supply *const from = &self->supply;
     from->services = services;
     from->place = place;
     from->limit = services->limit(services, place);
@@ -81,7 +81,7 @@ gpubuf_status arena_create(const gpubuf_services *services, int place,
 void arena_destroy(arena *self)
 {
     for (size_t i = 0; i < self->heap_count; i++) {
-        ranges_destroy(self->heaps[i]);
+        reservations_destroy(self->heaps[i]);
         slabs_destroy(self->heaps[i]);
         heap_destroy(self->heaps[i]);
     }
@@ -120,11 +120,11 @@ static heap *heap_for_new_lane(arena *self, size_t lane, size_t class)
     if (shared && !self->lane_bytes) {
         return shared;
     }
-    const size_t widest =
-        ADDRESSES_PER_BYTE * min_size(self->source.capacity, MAX_RANGE_BYTES / ADDRESSES_PER_BYTE);
+    const size_t widest = ADDRESSES_PER_BYTE * min_size(self->supply.capacity,
+                                                        MAX_RESERVATION_BYTES / ADDRESSES_PER_BYTE);
     const bool is_main = !shared && (class & CLASS_LARGE);
     heap *const made =
-        heap_create(&self->source, is_main ? widest : min_size(widest, SIDE_RANGE_BYTES),
+        heap_create(&self->supply, is_main ? widest : min_size(widest, SIDE_RESERVATION_BYTES),
                     class & CLASS_FOR_CPU);
     if (made) {
         self->heaps[self->heap_count++] = made;
@@ -181,7 +181,7 @@ gpubuf_status arena_alloc(arena *self, const gpubuf_request *request, size_t siz
     const size_t class = arena_class(self, request, size);
     heap *const first = first_heap(self, lane, class);
     if (!first) {
-        return source_out_of_heap(&self->source);
+        return supply_malloc_failed(&self->supply);
     }
     heap *const shared = atomic_load(&self->shared[class]);
     if (first != shared) {

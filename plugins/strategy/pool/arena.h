@@ -6,8 +6,8 @@
  * the first lane to use the class goes to directly. Every other lane has a bounded heap of its own
  * in front of it, so that threads do not contend and streams do not wait for each other's frees.
  */
-#ifndef POOL_ARENA_H
-#define POOL_ARENA_H
+#ifndef PLUGINS_STRATEGY_POOL_ARENA_H
+#define PLUGINS_STRATEGY_POOL_ARENA_H
 
 #include "plugins/strategy/pool/heap.h"
 
@@ -43,7 +43,7 @@ typedef struct arena {
     size_t heap_count;
     _Atomic(heap *) own[LANES][CLASSES];   /* a lane's own heap, even after its route has left it */
     atomic_uint overflows[LANES][CLASSES]; /* requests that a lane's own heap had no room for */
-    source source;
+    supply supply;
 } arena;
 
 gpubuf_status arena_create(const gpubuf_services *services, int place,

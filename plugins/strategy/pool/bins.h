@@ -1,6 +1,6 @@
 /* Free blocks by size: two levels of bitmaps find a fit in constant time. */
-#ifndef POOL_BINS_H
-#define POOL_BINS_H
+#ifndef PLUGINS_STRATEGY_POOL_BINS_H
+#define PLUGINS_STRATEGY_POOL_BINS_H
 
 #include "plugins/strategy/pool/block.h"
 

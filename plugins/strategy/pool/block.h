@@ -1,6 +1,6 @@
 /* The record, kept on the host, of one stretch of a heap's addresses, and its pending work. */
-#ifndef POOL_BLOCK_H
-#define POOL_BLOCK_H
+#ifndef PLUGINS_STRATEGY_POOL_BLOCK_H
+#define PLUGINS_STRATEGY_POOL_BLOCK_H
 
 #include "common/compiler.h"
 
@@ -11,7 +11,7 @@ typedef enum block_state {
     BLOCK_FREE,
     BLOCK_DEFERRED, /* freed, but kept apart until its fences are done */
     BLOCK_HOLE,     /* reserved addresses with no memory behind them */
-    BLOCK_EDGE,     /* joins the last block of a region to its first */
+    BLOCK_EDGE,     /* joins the last block of a segment to its first */
 } block_state;
 
 typedef struct block {

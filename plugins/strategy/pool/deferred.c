@@ -23,7 +23,7 @@ void deferred_add(heap *owner, block *freed)
 {
     /* Those known to be done go now, or small blocks would pile up until the heap is full. */
     while (owner->deferred && !owner->deferred->other_fences.count &&
-           owner->source->services->fence_is_done(owner->deferred->fence)) {
+           owner->supply->services->fence_is_done(owner->deferred->fence)) {
         release(owner, &owner->deferred);
     }
     freed->state = BLOCK_DEFERRED;
@@ -37,7 +37,7 @@ static void release_done(heap *owner)
 {
     block **link = &owner->deferred;
     for (unsigned pending = 0; *link && pending < MAX_PENDING_POLLS;) {
-        if (block_poll_fences(owner->source->services, *link)) {
+        if (block_poll_fences(owner->supply->services, *link)) {
             release(owner, link);
         } else {
             link = &(*link)->next;

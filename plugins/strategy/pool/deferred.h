@@ -2,8 +2,8 @@
  * Freed blocks that the CPU cannot touch yet. Merging one at once would make its neighbours wait
  * for its work too, so a heap that `defers` keeps it apart.
  */
-#ifndef POOL_DEFERRED_H
-#define POOL_DEFERRED_H
+#ifndef PLUGINS_STRATEGY_POOL_DEFERRED_H
+#define PLUGINS_STRATEGY_POOL_DEFERRED_H
 
 #include "plugins/strategy/pool/heap.h"
 

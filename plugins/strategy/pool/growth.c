@@ -15,30 +15,30 @@ enum {
 #define LEAST_IDLE_SLAB_ALLOWANCE (64 * MIB)
 
 /* A mapping that fails takes all that the device has left first, from other programs too. */
-static bool is_bound_to_fail(const source *from, size_t cost)
+static bool is_bound_to_fail(const supply *from, size_t cost)
 {
     return atomic_load(&from->taken) + cost > atomic_load(&from->trusted) &&
-           cost > source_upstream_room(from);
+           cost > supply_upstream_room(from);
 }
 
 static gpubuf_status grow_in_place(heap *owner, size_t size, size_t allowed, block **out)
 {
-    window planned = ranges_plan(owner, size);
-    if (!planned.hole && round_up(size, owner->source->granule) <= allowed) {
-        const gpubuf_status status = ranges_add(owner, size);
+    site planned = reservations_find_site(owner, size);
+    if (!planned.hole && round_up(size, owner->supply->granule) <= allowed) {
+        const gpubuf_status status = reservations_add(owner, size);
         if (status != GPUBUF_OK) {
             return status;
         }
-        planned = ranges_plan(owner, size);
+        planned = reservations_find_site(owner, size);
     }
-    if (!planned.hole || planned.cost > allowed || is_bound_to_fail(owner->source, planned.cost)) {
+    if (!planned.hole || planned.cost > allowed || is_bound_to_fail(owner->supply, planned.cost)) {
         return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
-    const size_t step = min_size(heap_backed(owner) / RANGE_STEP_DIVISOR, owner->source->chunk);
+    const size_t step = min_size(heap_backed(owner) / RANGE_STEP_DIVISOR, owner->supply->chunk);
     const size_t bytes = min_size(max_size(planned.cost, step), allowed);
-    const gpubuf_status status = ranges_fill(owner, &planned, bytes - planned.cost, out);
+    const gpubuf_status status = reservations_fill(owner, &planned, bytes - planned.cost, out);
     if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
-        atomic_store(&owner->source->trusted, 0);
+        atomic_store(&owner->supply->trusted, 0);
     }
     return status;
 }
@@ -62,14 +62,14 @@ static gpubuf_status grow_by_slab(heap *owner, size_t size, size_t allowed, bloc
     }
     drop_surplus_slabs(owner, size);
     const size_t step = min_size(heap_backed(owner) / SLAB_STEP_DIVISOR, MAX_SLAB_STEP);
-    const size_t bytes = round_up(max_size(size, step), owner->source->slab_unit);
+    const size_t bytes = round_up(max_size(size, step), owner->supply->slab_unit);
     return slabs_add(owner, min_size(bytes, round_down(allowed, GPUBUF_ALIGNMENT)), out);
 }
 
 gpubuf_status growth_obtain(heap *owner, size_t size, size_t allowed, block **out)
 {
     if (!heap_stock_records(owner)) {
-        return source_out_of_heap(owner->source);
+        return supply_malloc_failed(owner->supply);
     }
     *out = heap_search(owner, size, SEARCH_PATIENCE);
     if (!*out || heap_is_too_wide(owner, *out, size)) {
@@ -78,7 +78,7 @@ gpubuf_status growth_obtain(heap *owner, size_t size, size_t allowed, block **ou
     if (*out && !heap_is_too_wide(owner, *out, size)) {
         return GPUBUF_OK;
     }
-    allowed = min_size(allowed, source_room(owner->source));
-    return owner->source->granule ? grow_in_place(owner, size, allowed, out)
+    allowed = min_size(allowed, supply_room(owner->supply));
+    return owner->supply->granule ? grow_in_place(owner, size, allowed, out)
                                   : grow_by_slab(owner, size, allowed, out);
 }

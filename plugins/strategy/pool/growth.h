@@ -1,6 +1,6 @@
 /* Finds a block in one heap, growing it if need be: where, and by how much. */
-#ifndef POOL_GROWTH_H
-#define POOL_GROWTH_H
+#ifndef PLUGINS_STRATEGY_POOL_GROWTH_H
+#define PLUGINS_STRATEGY_POOL_GROWTH_H
 
 #include "plugins/strategy/pool/heap.h"
 

@@ -20,14 +20,14 @@ static void *allocate_unshared(size_t bytes)
     return memory ? memset(memory, 0, bytes) : NULL;
 }
 
-heap *heap_create(source *from, size_t range_bytes, bool defers)
+heap *heap_create(supply *from, size_t reservation_bytes, bool defers)
 {
     heap *self = allocate_unshared(sizeof *self);
     if (self) {
-        self->source = from;
+        self->supply = from;
         self->defers = defers;
         self->widest_split = from->granule ? SIZE_MAX : 2 * MAX_SLAB_STEP;
-        self->range_bytes = range_bytes;
+        self->reservation_bytes = reservation_bytes;
         self->deferred_end = &self->deferred;
         self->no_frontier = (block){.state = BLOCK_EDGE, .below = &self->no_frontier};
         self->frontier = &self->no_frontier;
@@ -41,7 +41,7 @@ void heap_destroy(heap *self)
         record_batch *const batch = self->batches;
         self->batches = batch->next;
         for (size_t i = 0; i < BATCH_RECORDS; i++) {
-            block_clear_fences(self->source->services, &batch->records[i]);
+            block_clear_fences(self->supply->services, &batch->records[i]);
         }
         free(batch);
     }
@@ -101,7 +101,7 @@ block *heap_next_free(const heap *self, const block *previous)
     return previous->next ? previous->next : first_above_bin(self, previous->bin);
 }
 
-block *heap_add_region(heap *self, block **list, region *added, const gpubuf_block *upstream)
+block *heap_add_segment(heap *self, block **list, segment *added, const gpubuf_block *upstream)
 {
     block *const whole = self->spare;
     self->spare = whole->next;
@@ -114,7 +114,7 @@ block *heap_add_region(heap *self, block **list, region *added, const gpubuf_blo
         .access = upstream->access,
     };
     added->upstream = *upstream;
-    added->is_slab = list != &self->ranges;
+    added->is_slab = list != &self->reservations;
     added->edge = (block){.state = BLOCK_EDGE, .below = whole, .above = whole};
     block_push(list, &added->edge);
     return whole;
@@ -131,7 +131,7 @@ block *heap_split(heap *self, block *whole, char *address)
 block *heap_take(heap *self, block *found, size_t size, gpubuf_timeline *user,
                  gpubuf_fence_set *pending)
 {
-    const gpubuf_services *services = self->source->services;
+    const gpubuf_services *services = self->supply->services;
     if (found->other_fences.count) {
         block_simplify_fences(services, found, user);
     }
@@ -152,7 +152,7 @@ static void take_over_fences(const gpubuf_services *services, block *freed, bloc
 
 block *heap_insert(heap *self, block *freed)
 {
-    const gpubuf_services *services = self->source->services;
+    const gpubuf_services *services = self->supply->services;
     take_over_fences(services, freed, freed->below);
     take_over_fences(services, freed, freed->above);
     if (!freed->other_fences.count) {
@@ -166,13 +166,13 @@ block *heap_insert(heap *self, block *freed)
 void heap_count_growth(heap *self, size_t bytes)
 {
     atomic_fetch_add_explicit(&self->backed, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&self->source->taken, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&self->source->grows, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&self->supply->taken, bytes, memory_order_relaxed);
+    atomic_fetch_add_explicit(&self->supply->grows, 1, memory_order_relaxed);
 }
 
 void heap_count_release(heap *self, size_t bytes)
 {
     atomic_fetch_sub_explicit(&self->backed, bytes, memory_order_relaxed);
-    atomic_fetch_sub_explicit(&self->source->taken, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&self->source->releases, 1, memory_order_relaxed);
+    atomic_fetch_sub_explicit(&self->supply->taken, bytes, memory_order_relaxed);
+    atomic_fetch_add_explicit(&self->supply->releases, 1, memory_order_relaxed);
 }

@@ -1,15 +1,15 @@
 /*
  * A heap: blocks with best fit and immediate coalescing, in constant time, under one lock word.
  *
- * Its memory lies in regions. A range is reserved addresses, mapped piece by piece; a slab is one
+ * Its memory lies in segments. A range is reserved addresses, mapped piece by piece; a slab is one
  * block of the upstream's. Unless it says otherwise, a function needs the heap's lock.
  */
-#ifndef POOL_HEAP_H
-#define POOL_HEAP_H
+#ifndef PLUGINS_STRATEGY_POOL_HEAP_H
+#define PLUGINS_STRATEGY_POOL_HEAP_H
 
 #include "common/lock.h"
 #include "plugins/strategy/pool/bins.h"
-#include "plugins/strategy/pool/source.h"
+#include "plugins/strategy/pool/supply.h"
 
 enum {
     /* Processors fetch cache lines in pairs. */
@@ -19,12 +19,12 @@ enum {
 
 #define MAX_SLAB_STEP (64 * MIB)
 
-typedef struct region {
-    block edge; /* its `next` and `link` chain the heap's ranges, slabs or scraps */
+typedef struct segment {
+    block edge; /* its `next` and `link` chain the heap's reservations, slabs or small_slabs */
     gpubuf_block upstream;
     bool is_slab;
     bool inside_piece[]; /* of a range: whether a mapping runs across the start of each granule */
-} region;
+} segment;
 
 typedef struct heap {
     _Alignas(UNSHARED_ALIGNMENT) word_lock lock; /* guards every field that changes but `backed` */
@@ -40,12 +40,12 @@ typedef struct heap {
     block *frontier;
     bins bins;
 
-    source *source;
-    atomic_size_t backed; /* bytes that have memory behind them */
-    size_t range_bytes;   /* how many addresses to reserve at a time */
-    size_t peak_used;     /* as seen when it grew */
-    block *holes, *ranges, *slabs;
-    block *scraps; /* slabs in lower bins than source_unit: they fill the last of a limit */
+    supply *supply;
+    atomic_size_t backed;     /* bytes that have memory behind them */
+    size_t reservation_bytes; /* how many addresses to reserve at a time */
+    size_t peak_used;         /* as seen when it grew */
+    block *holes, *reservations, *slabs;
+    block *small_slabs; /* slabs in lower bins than supply_unit: they fill the last of a limit */
     block *deferred, **deferred_end; /* oldest first */
     size_t deferred_bytes;
     struct record_batch *batches;
@@ -53,9 +53,9 @@ typedef struct heap {
 } heap;
 
 /* NULL if the C heap is full. */
-heap *heap_create(source *from, size_t range_bytes, bool defers);
+heap *heap_create(supply *from, size_t reservation_bytes, bool defers);
 
-/* Frees the records of a heap that has no regions left. */
+/* Frees the records of a heap that has no segments left. */
 void heap_destroy(heap *self);
 
 /* Makes sure of enough spare records for any one change to the heap. */
@@ -69,8 +69,8 @@ block *heap_search(const heap *self, size_t size, size_t patience);
 block *heap_first_free(heap *self, size_t size);
 block *heap_next_free(const heap *self, const block *previous);
 
-/* Adds a region to `list`, and returns one block for all of it, which is in no list. */
-block *heap_add_region(heap *self, block **list, region *added, const gpubuf_block *upstream);
+/* Adds a segment to `list`, and returns one block for all of it, which is in no list. */
+block *heap_add_segment(heap *self, block **list, segment *added, const gpubuf_block *upstream);
 
 /* Cuts a hole, or an idle block that is in no bin, at `address`. Returns the lower part. */
 block *heap_split(heap *self, block *whole, char *address);
@@ -87,9 +87,9 @@ static inline size_t heap_backed(const heap *self)
     return atomic_load_explicit(&self->backed, memory_order_relaxed);
 }
 
-static inline region *region_of_edge(block *edge)
+static inline segment *segment_of_edge(block *edge)
 {
-    return CONTAINER_OF(edge, region, edge);
+    return CONTAINER_OF(edge, segment, edge);
 }
 
 /* Counts memory that came from the upstream, or went back to it. */

@@ -92,7 +92,7 @@ static gpubuf_status pool_alloc(void *self, const gpubuf_request *request, gpubu
 static NOT_INLINED void free_in_general(block *freed, const gpubuf_fence *fences, size_t count)
 {
     heap *const owner = freed->heap;
-    const gpubuf_services *services = owner->source->services;
+    const gpubuf_services *services = owner->supply->services;
     word_lock_take(&owner->lock);
     freed->fence = (gpubuf_fence){0};
     block_add_fences(services, freed, fences, count);
@@ -140,9 +140,9 @@ static void pool_trim(void *instance, int place)
 
 static void pool_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
 {
-    static const source unused;
+    static const supply unused;
     arena *const counted = atomic_load(pool_slot(self, place));
-    const source *from = counted ? &counted->source : &unused;
+    const supply *from = counted ? &counted->supply : &unused;
     size_t free_bytes = 0;
     size_t taken = 0;
     if (counted) {
@@ -170,7 +170,7 @@ static gpubuf_status pool_init(const gpubuf_services *services, void **out)
     const size_t place_count = (size_t)info.device_count + 1;
     pool *const self = calloc(1, sizeof *self + place_count * sizeof self->arenas[0]);
     if (!self) {
-        return source_out_of_heap(&(source){.services = services});
+        return supply_malloc_failed(&(supply){.services = services});
     }
     const gpubuf_value *chunk = services->option(services, "chunk");
     self->services = services;

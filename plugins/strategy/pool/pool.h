@@ -1,6 +1,6 @@
 /* An instance of the `pool` strategy. */
-#ifndef POOL_POOL_H
-#define POOL_POOL_H
+#ifndef PLUGINS_STRATEGY_POOL_POOL_H
+#define PLUGINS_STRATEGY_POOL_POOL_H
 
 #include "plugins/strategy/pool/arena.h"
 

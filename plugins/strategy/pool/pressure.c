@@ -43,7 +43,7 @@ static void release(const arena *pool, size_t wanted, span kept, gpubuf_fence_se
     }
 }
 
-static gpubuf_status wait_for(source *from, gpubuf_fence_set *awaited)
+static gpubuf_status wait_for(supply *from, gpubuf_fence_set *awaited)
 {
     gpubuf_status status = GPUBUF_OK;
     atomic_fetch_add_explicit(&from->waits, 1, memory_order_relaxed);
@@ -74,10 +74,10 @@ static block *best_of_any_heap(const arena *pool, size_t size)
 /* Whether there is now room for `cost` new bytes, as far as can be told. */
 static bool make_room(demand *asked, size_t cost, span kept)
 {
-    const source *from = &asked->pool->source;
-    size_t room = source_room(from);
+    const supply *from = &asked->pool->supply;
+    size_t room = supply_room(from);
     if (cost <= room) {
-        room = source_upstream_room(from);
+        room = supply_upstream_room(from);
     }
     if (cost <= room) {
         return true;
@@ -92,13 +92,14 @@ static bool make_room(demand *asked, size_t cost, span kept)
 static gpubuf_status grow(const demand *asked, bool in_place, size_t cost, block **out)
 {
     if (!heap_stock_records(asked->target)) {
-        return source_out_of_heap(&asked->pool->source);
+        return supply_malloc_failed(&asked->pool->supply);
     }
     if (!in_place) {
         return slabs_add(asked->target, cost, out);
     }
-    const window planned = ranges_plan(asked->target, asked->size);
-    return planned.hole ? ranges_fill(asked->target, &planned, 0, out) : GPUBUF_ERROR_OUT_OF_MEMORY;
+    const site planned = reservations_find_site(asked->target, asked->size);
+    return planned.hole ? reservations_fill(asked->target, &planned, 0, out)
+                        : GPUBUF_ERROR_OUT_OF_MEMORY;
 }
 
 static gpubuf_status trade(demand *asked, bool in_place, size_t cost, span kept, block **out)
@@ -111,9 +112,9 @@ static gpubuf_status trade(demand *asked, bool in_place, size_t cost, span kept,
         return status;
     }
     /* The upstream had less than it said: nothing is kept back before failing. */
-    const size_t before = atomic_load(&asked->pool->source.taken);
+    const size_t before = atomic_load(&asked->pool->supply.taken);
     release(asked->pool, SIZE_MAX, kept, &asked->awaited);
-    if (asked->awaited.count || atomic_load(&asked->pool->source.taken) == before) {
+    if (asked->awaited.count || atomic_load(&asked->pool->supply.taken) == before) {
         return status;
     }
     return grow(asked, in_place, cost, out);
@@ -122,21 +123,21 @@ static gpubuf_status trade(demand *asked, bool in_place, size_t cost, span kept,
 /* With all locks held. */
 static gpubuf_status attempt(demand *asked, block **out)
 {
-    const source *from = &asked->pool->source;
+    const supply *from = &asked->pool->supply;
     flush_deferred(asked->pool);
     *out = best_of_any_heap(asked->pool, asked->size);
     if (*out) {
-        return heap_stock_records((*out)->heap) ? GPUBUF_OK : source_out_of_heap(from);
+        return heap_stock_records((*out)->heap) ? GPUBUF_OK : supply_malloc_failed(from);
     }
-    const size_t room = source_room(from);
+    const size_t room = supply_room(from);
     if (asked->size > room && asked->size - room > arena_free_bytes(asked->pool)) {
         return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
     if (from->granule) {
-        window planned = ranges_plan(asked->target, asked->size);
+        site planned = reservations_find_site(asked->target, asked->size);
         if (!planned.hole && heap_stock_records(asked->target) &&
-            ranges_add(asked->target, asked->size) == GPUBUF_OK) {
-            planned = ranges_plan(asked->target, asked->size);
+            reservations_add(asked->target, asked->size) == GPUBUF_OK) {
+            planned = reservations_find_site(asked->target, asked->size);
         }
         const gpubuf_status status = planned.hole
                                          ? trade(asked, true, planned.cost, planned.span, out)
@@ -152,14 +153,14 @@ static gpubuf_status attempt(demand *asked, block **out)
 
 static gpubuf_status refuse(const arena *pool, size_t bytes)
 {
-    const source *from = &pool->source;
+    const supply *from = &pool->supply;
     const size_t taken = atomic_load(&from->taken);
     const size_t free_bytes = arena_free_bytes(pool);
     char place[sizeof "device -2147483648"] = "the host";
     if (from->place != GPUBUF_HOST) {
         (void)snprintf(place, sizeof place, "device %d", from->place);
     }
-    if (bytes <= source_room(from)) {
+    if (bytes <= supply_room(from)) {
         return from->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
                                     "%s has no room for %zu bytes: the pool has %zu in use and "
                                     "%zu free, and its upstream will give no more",
@@ -178,14 +179,14 @@ gpubuf_status pressure_alloc(arena *pool, heap *target, const gpubuf_request *re
 {
     demand asked = {.pool = pool, .target = target, .size = size};
     block *found = NULL;
-    atomic_fetch_add_explicit(&pool->source.pressures, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&pool->supply.pressures, 1, memory_order_relaxed);
     arena_lock_all(pool);
     gpubuf_status status = attempt(&asked, &found);
     for (unsigned round = 0; asked.awaited.count; round++) {
         if (round < POLITE_ROUNDS) {
             arena_unlock_all(pool);
         }
-        status = wait_for(&pool->source, &asked.awaited);
+        status = wait_for(&pool->supply, &asked.awaited);
         if (round < POLITE_ROUNDS) {
             arena_lock_all(pool);
         }
@@ -197,7 +198,7 @@ gpubuf_status pressure_alloc(arena *pool, heap *target, const gpubuf_request *re
         refuse(pool, request->bytes);
     }
     arena_unlock_all(pool);
-    pool->source.services->fences_clear(&asked.awaited);
+    pool->supply.services->fences_clear(&asked.awaited);
     return status;
 }
 
@@ -209,9 +210,9 @@ void pressure_trim(arena *pool)
         flush_deferred(pool);
         release(pool, SIZE_MAX, (span){0}, &awaited);
         arena_unlock_all(pool);
-        if (!awaited.count || wait_for(&pool->source, &awaited) != GPUBUF_OK) {
+        if (!awaited.count || wait_for(&pool->supply, &awaited) != GPUBUF_OK) {
             break;
         }
     }
-    pool->source.services->fences_clear(&awaited);
+    pool->supply.services->fences_clear(&awaited);
 }

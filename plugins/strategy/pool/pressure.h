@@ -1,6 +1,6 @@
 /* What an arena does when it may not simply grow: it borrows, gives memory back, or fails. */
-#ifndef POOL_PRESSURE_H
-#define POOL_PRESSURE_H
+#ifndef PLUGINS_STRATEGY_POOL_PRESSURE_H
+#define PLUGINS_STRATEGY_POOL_PRESSURE_H
 
 #include "plugins/strategy/pool/arena.h"
 

@@ -8,15 +8,16 @@ static span releasable_part(const heap *owner, const block *freed, const release
     if (slabs_is_whole(freed)) {
         return (span){freed->address, block_end(freed)};
     }
-    /* A window never starts inside a free block. */
+    /* A site never starts inside a free block. */
     const bool is_kept =
         (uintptr_t)freed->address - (uintptr_t)job->kept.begin < span_size(job->kept);
-    return ranges_whole_pieces(owner, freed, is_kept ? job->kept.end : freed->address, job->wanted);
+    return reservations_whole_pieces(owner, freed, is_kept ? job->kept.end : freed->address,
+                                     job->wanted);
 }
 
 static bool give_back_if_idle(heap *owner, block *freed, span part)
 {
-    if (!block_poll_fences(owner->source->services, freed)) {
+    if (!block_poll_fences(owner->supply->services, freed)) {
         return false;
     }
     if (slabs_is_whole(freed)) {
@@ -26,7 +27,7 @@ static bool give_back_if_idle(heap *owner, block *freed, span part)
     if (!heap_stock_records(owner)) {
         return false;
     }
-    ranges_unmap(owner, freed, part);
+    reservations_unmap(owner, freed, part);
     return true;
 }
 
@@ -38,7 +39,7 @@ static void release_block(heap *owner, block *freed, release_job *job)
         return;
     }
     if (job->mode == RELEASE_AWAIT) {
-        block_export_fences(owner->source->services, freed, job->awaited);
+        block_export_fences(owner->supply->services, freed, job->awaited);
     }
     job->wanted -= min_size(job->wanted, bytes);
 }
@@ -46,14 +47,14 @@ static void release_block(heap *owner, block *freed, release_job *job)
 /* Scraps have their own list so that the countless small free blocks are never visited. */
 void release_from(heap *owner, release_job *job)
 {
-    for (const block *edge = owner->scraps; edge && job->wanted;) {
+    for (const block *edge = owner->small_slabs; edge && job->wanted;) {
         block *const first = edge->above;
         edge = edge->next;
         if (first->state == BLOCK_FREE && slabs_is_whole(first)) {
             release_block(owner, first, job);
         }
     }
-    for (block *next = heap_first_free(owner, source_unit(owner->source)); next && job->wanted;) {
+    for (block *next = heap_first_free(owner, supply_unit(owner->supply)); next && job->wanted;) {
         block *const freed = next;
         next = heap_next_free(owner, freed);
         release_block(owner, freed, job);

@@ -1,8 +1,8 @@
 /* Gives a heap's free memory back to the upstream: whole pieces and slabs, once they are idle. */
-#ifndef POOL_RELEASE_H
-#define POOL_RELEASE_H
+#ifndef PLUGINS_STRATEGY_POOL_RELEASE_H
+#define PLUGINS_STRATEGY_POOL_RELEASE_H
 
-#include "plugins/strategy/pool/ranges.h"
+#include "plugins/strategy/pool/reservations.h"
 
 typedef enum release_mode {
     RELEASE_COUNT, /* only count what could go */
@@ -13,7 +13,7 @@ typedef enum release_mode {
 typedef struct release_job {
     release_mode mode;
     size_t wanted; /* counts down to zero */
-    span kept;     /* a window that is about to be used */
+    span kept;     /* a site that is about to be used */
     gpubuf_fence_set *awaited;
 } release_job;
 

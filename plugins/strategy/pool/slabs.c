@@ -5,12 +5,12 @@
 
 gpubuf_status slabs_add(heap *owner, size_t bytes, block **out)
 {
-    const gpubuf_services *services = owner->source->services;
-    region *const slab = malloc(sizeof *slab);
+    const gpubuf_services *services = owner->supply->services;
+    segment *const slab = malloc(sizeof *slab);
     if (!slab) {
-        return source_out_of_heap(owner->source);
+        return supply_malloc_failed(owner->supply);
     }
-    const gpubuf_request request = {.bytes = bytes, .place = owner->source->place};
+    const gpubuf_request request = {.bytes = bytes, .place = owner->supply->place};
     gpubuf_block upstream;
     gpubuf_fence_set pending = {0};
     const gpubuf_status status =
@@ -20,25 +20,25 @@ gpubuf_status slabs_add(heap *owner, size_t bytes, block **out)
         return status;
     }
     heap_count_growth(owner, bytes);
-    const bool is_scrap = bin_of(bytes) < bin_of(source_unit(owner->source));
+    const bool is_small = bin_of(bytes) < bin_of(supply_unit(owner->supply));
     block *const whole =
-        heap_add_region(owner, is_scrap ? &owner->scraps : &owner->slabs, slab, &upstream);
+        heap_add_segment(owner, is_small ? &owner->small_slabs : &owner->slabs, slab, &upstream);
     block_add_fences(services, whole, gpubuf_fences(&pending), pending.count);
     services->fences_clear(&pending);
     *out = heap_insert(owner, whole);
     return GPUBUF_OK;
 }
 
-static void give_back(heap *owner, region *slab)
+static void give_back(heap *owner, segment *slab)
 {
-    GPUBUF_STRATEGY_CALL(owner->source->services->strategy, free, &slab->upstream, 0, NULL, 0);
+    GPUBUF_STRATEGY_CALL(owner->supply->services->strategy, free, &slab->upstream, 0, NULL, 0);
     heap_count_release(owner, slab->upstream.bytes);
     free(slab);
 }
 
 void slabs_remove(heap *owner, block *freed)
 {
-    region *const slab = region_of_edge(freed->below);
+    segment *const slab = segment_of_edge(freed->below);
     owner->free_bytes -= freed->size;
     heap_unlist(owner, freed);
     heap_retire(owner, freed);
@@ -49,7 +49,7 @@ void slabs_remove(heap *owner, block *freed)
 static void give_back_all(heap *owner, block **list)
 {
     while (*list) {
-        region *const slab = region_of_edge(*list);
+        segment *const slab = segment_of_edge(*list);
         *list = slab->edge.next;
         give_back(owner, slab);
     }
@@ -58,5 +58,5 @@ static void give_back_all(heap *owner, block **list)
 void slabs_destroy(heap *owner)
 {
     give_back_all(owner, &owner->slabs);
-    give_back_all(owner, &owner->scraps);
+    give_back_all(owner, &owner->small_slabs);
 }

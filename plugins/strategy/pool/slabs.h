@@ -1,6 +1,6 @@
 /* A heap's memory as slabs: plain blocks of the upstream's, taken and given back whole. */
-#ifndef POOL_SLABS_H
-#define POOL_SLABS_H
+#ifndef PLUGINS_STRATEGY_POOL_SLABS_H
+#define PLUGINS_STRATEGY_POOL_SLABS_H
 
 #include "plugins/strategy/pool/heap.h"
 
@@ -10,7 +10,7 @@ gpubuf_status slabs_add(heap *owner, size_t bytes, block **out);
 /* Whether a free block is all of a slab. */
 static inline bool slabs_is_whole(const block *freed)
 {
-    return freed->below == freed->above && region_of_edge(freed->below)->is_slab;
+    return freed->below == freed->above && segment_of_edge(freed->below)->is_slab;
 }
 
 /* Gives back the slab that a free block with no fences is all of. */

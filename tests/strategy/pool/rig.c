@@ -296,6 +296,6 @@ void rig_walk(void)
     const arena *walked = atomic_load(pool_slot(instance, 0));
     if (walked) {
         walk_arena(walked);
-        REQUIRE(atomic_load(&walked->source.taken) == rig.taken, "the pool miscounts what it took");
+        REQUIRE(atomic_load(&walked->supply.taken) == rig.taken, "the pool miscounts what it took");
     }
 }

@@ -10,7 +10,7 @@ typedef struct census {
 
 static void walk_block(const heap *owner, const block *part)
 {
-    const size_t granule = owner->source->granule;
+    const size_t granule = owner->supply->granule;
     REQUIRE(part->heap == owner && part->above->below == part, "a block is badly linked");
     REQUIRE(part->size && part->size % GPUBUF_ALIGNMENT == 0, "a block has size %zu", part->size);
     REQUIRE(part->state != part->above->state || part->state == BLOCK_USED ||
@@ -25,10 +25,10 @@ static void walk_block(const heap *owner, const block *part)
             "a hole is not in whole granules");
 }
 
-static void walk_regions(const heap *owner, block *edge, census *seen)
+static void walk_segments(const heap *owner, block *edge, census *seen)
 {
     for (; edge; edge = edge->next) {
-        const gpubuf_block *whole = &region_of_edge(edge)->upstream;
+        const gpubuf_block *whole = &segment_of_edge(edge)->upstream;
         const char *address = whole->pointer;
         for (const block *part = edge->above; part != edge; part = part->above) {
             REQUIRE(part->address == address && part->state < BLOCK_EDGE,
@@ -39,7 +39,7 @@ static void walk_regions(const heap *owner, block *edge, census *seen)
             address = block_end(part);
         }
         REQUIRE(address == (char *)whole->pointer + whole->bytes,
-                "a region's blocks do not fill it");
+                "a segment's blocks do not fill it");
     }
 }
 
@@ -77,9 +77,9 @@ static size_t count_bins(const heap *owner)
 static void walk_heap(const heap *owner)
 {
     census seen = {0};
-    walk_regions(owner, owner->ranges, &seen);
-    walk_regions(owner, owner->slabs, &seen);
-    walk_regions(owner, owner->scraps, &seen);
+    walk_segments(owner, owner->reservations, &seen);
+    walk_segments(owner, owner->slabs, &seen);
+    walk_segments(owner, owner->small_slabs, &seen);
     REQUIRE(count_bins(owner) + (heap_top(owner) != NULL) == seen.blocks[BLOCK_FREE] &&
                 count_list(owner->holes, BLOCK_HOLE) == seen.blocks[BLOCK_HOLE] &&
                 count_list(owner->deferred, BLOCK_DEFERRED) == seen.blocks[BLOCK_DEFERRED],
@@ -89,8 +89,8 @@ static void walk_heap(const heap *owner)
                 heap_backed(owner) ==
                     owner->free_bytes + owner->deferred_bytes + seen.bytes[BLOCK_USED],
             "a heap's sums are wrong");
-    REQUIRE(!owner->ranges ||
-                (owner->frontier->state == BLOCK_HOLE && owner->frontier->above == owner->ranges),
+    REQUIRE(!owner->reservations || (owner->frontier->state == BLOCK_HOLE &&
+                                     owner->frontier->above == owner->reservations),
             "the frontier does not end the newest range");
     REQUIRE(!atomic_load(&owner->lock.taken), "a heap was left locked");
     for (const block *spare = owner->spare; spare; spare = spare->next) {
@@ -107,5 +107,5 @@ void walk_arena(const arena *walked)
         walk_heap(walked->heaps[i]);
         backed += heap_backed(walked->heaps[i]);
     }
-    REQUIRE(backed == atomic_load(&walked->source.taken), "the heaps' sum is not the arena's");
+    REQUIRE(backed == atomic_load(&walked->supply.taken), "the heaps' sum is not the arena's");
 }

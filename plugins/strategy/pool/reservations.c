@@ -1,16 +1,16 @@
 /* A heap's memory as reserved addresses, mapped and unmapped in pieces. */
-#include "plugins/strategy/pool/ranges.h"
+#include "plugins/strategy/pool/reservations.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* NULL for an address in a slab. */
-static region *range_at(const heap *owner, const char *address)
+static segment *reservation_at(const heap *owner, const char *address)
 {
-    for (block *edge = owner->ranges; edge; edge = edge->next) {
-        region *const range = region_of_edge(edge);
-        if ((uintptr_t)address - (uintptr_t)range->upstream.pointer < range->upstream.bytes) {
-            return range;
+    for (block *edge = owner->reservations; edge; edge = edge->next) {
+        segment *const reserved = segment_of_edge(edge);
+        if ((uintptr_t)address - (uintptr_t)reserved->upstream.pointer < reserved->upstream.bytes) {
+            return reserved;
         }
     }
     return NULL;
@@ -19,19 +19,19 @@ static region *range_at(const heap *owner, const char *address)
 /* The frontier keeps its last granule, so that it never vanishes. */
 static size_t usable_size(const heap *owner, const block *part)
 {
-    return part == owner->frontier ? part->size - owner->source->granule : part->size;
+    return part == owner->frontier ? part->size - owner->supply->granule : part->size;
 }
 
-/* The window that starts as low as it can and still touches `hole`. */
-static window window_upward(const heap *owner, block *hole, size_t size)
+/* The site that starts as low as it can and still touches `hole`. */
+static site site_upward(const heap *owner, block *hole, size_t size)
 {
     const block *part = hole->below->state == BLOCK_FREE ? hole->below : hole;
-    window result = {.hole = hole, .span.begin = part->address};
+    site result = {.hole = hole, .span.begin = part->address};
     for (size_t missing = size; part->state == BLOCK_FREE || part->state == BLOCK_HOLE;
          part = part->above) {
         const size_t covered = min_size(missing, usable_size(owner, part));
         if (part->state == BLOCK_HOLE) {
-            result.cost += round_up(covered, owner->source->granule);
+            result.cost += round_up(covered, owner->supply->granule);
         }
         missing -= covered;
         if (!missing) {
@@ -39,21 +39,21 @@ static window window_upward(const heap *owner, block *hole, size_t size)
             return result;
         }
     }
-    return (window){0};
+    return (site){0};
 }
 
-/* The window made of the end of `hole` and the free block above it. */
-static window window_downward(const heap *owner, block *hole, size_t size)
+/* The site made of the end of `hole` and the free block above it. */
+static site site_downward(const heap *owner, block *hole, size_t size)
 {
     const block *above = hole->above;
     if (above->state != BLOCK_FREE || above->size >= size || size - above->size > hole->size) {
-        return (window){0};
+        return (site){0};
     }
-    const size_t cost = round_up(size - above->size, owner->source->granule);
-    return (window){hole, {above->address - cost, block_end(above)}, cost};
+    const size_t cost = round_up(size - above->size, owner->supply->granule);
+    return (site){hole, {above->address - cost, block_end(above)}, cost};
 }
 
-static void keep_better(window *best, window other)
+static void keep_better(site *best, site other)
 {
     if (other.hole && (!best->hole || other.cost < best->cost ||
                        (other.cost == best->cost && other.hole->size < best->hole->size))) {
@@ -61,12 +61,12 @@ static void keep_better(window *best, window other)
     }
 }
 
-window ranges_plan(const heap *owner, size_t size)
+site reservations_find_site(const heap *owner, size_t size)
 {
-    window best = {0};
+    site best = {0};
     for (block *hole = owner->holes; hole; hole = hole->next) {
-        keep_better(&best, window_upward(owner, hole, size));
-        keep_better(&best, window_downward(owner, hole, size));
+        keep_better(&best, site_upward(owner, hole, size));
+        keep_better(&best, site_downward(owner, hole, size));
     }
     return best;
 }
@@ -74,9 +74,9 @@ window ranges_plan(const heap *owner, size_t size)
 /* Addresses may be scarce, as under `ulimit -v`: it asks for fewer and fewer. */
 static gpubuf_status reserve(const heap *owner, size_t size, gpubuf_block *out)
 {
-    const source *from = owner->source;
+    const supply *from = owner->supply;
     const size_t least = round_up(size, from->granule) + from->granule;
-    for (size_t wish = owner->range_bytes;; wish /= 4) {
+    for (size_t wish = owner->reservation_bytes;; wish /= 4) {
         const size_t bytes = max_size(least, round_down(wish, from->granule));
         const gpubuf_status status =
             GPUBUF_STRATEGY_CALL(from->services->strategy, reserve, from->place, bytes, out);
@@ -86,21 +86,21 @@ static gpubuf_status reserve(const heap *owner, size_t size, gpubuf_block *out)
     }
 }
 
-gpubuf_status ranges_add(heap *owner, size_t size)
+gpubuf_status reservations_add(heap *owner, size_t size)
 {
-    const source *from = owner->source;
+    const supply *from = owner->supply;
     gpubuf_block reservation;
     const gpubuf_status status = reserve(owner, size, &reservation);
     if (status != GPUBUF_OK) {
         return status;
     }
-    region *const range = calloc(1, sizeof *range + reservation.bytes / from->granule + 1);
-    if (!range) {
+    segment *const reserved = calloc(1, sizeof *reserved + reservation.bytes / from->granule + 1);
+    if (!reserved) {
         GPUBUF_STRATEGY_CALL(from->services->strategy, unreserve, &reservation);
-        return source_out_of_heap(from);
+        return supply_malloc_failed(from);
     }
     block *const old_top = heap_top(owner);
-    owner->frontier = heap_add_region(owner, &owner->ranges, range, &reservation);
+    owner->frontier = heap_add_segment(owner, &owner->reservations, reserved, &reservation);
     owner->frontier->state = BLOCK_HOLE;
     block_push(&owner->holes, owner->frontier);
     if (old_top) {
@@ -111,17 +111,17 @@ gpubuf_status ranges_add(heap *owner, size_t size)
 
 static bool *piece_marks(const heap *owner, const char *address)
 {
-    region *const range = range_at(owner, address);
-    const size_t offset = (size_t)(address - (char *)range->upstream.pointer);
-    return &range->inside_piece[offset / owner->source->granule];
+    segment *const reserved = reservation_at(owner, address);
+    const size_t offset = (size_t)(address - (char *)reserved->upstream.pointer);
+    return &reserved->inside_piece[offset / owner->supply->granule];
 }
 
 /* Maps the start of `*hole` in equal pieces. `*hole` becomes what is left, or NULL. */
 static gpubuf_status map_pieces(heap *owner, block **hole, size_t bytes, size_t piece, block **out)
 {
-    const source *from = owner->source;
+    const supply *from = owner->supply;
     if (!heap_stock_records(owner)) {
-        return source_out_of_heap(from);
+        return supply_malloc_failed(from);
     }
     block *mapped = *hole;
     const gpubuf_status status = GPUBUF_STRATEGY_CALL(from->services->strategy, map, from->place,
@@ -152,7 +152,7 @@ static gpubuf_status map_pieces(heap *owner, block **hole, size_t bytes, size_t 
 /* Maps the first `bytes` of a hole: whole chunks, then the rest as one piece. */
 static gpubuf_status map_start(heap *owner, block *hole, size_t bytes, block **out)
 {
-    const size_t chunk = owner->source->chunk;
+    const size_t chunk = owner->supply->chunk;
     const size_t rest = bytes % chunk;
     gpubuf_status status = GPUBUF_OK;
     if (bytes > rest) {
@@ -194,13 +194,13 @@ static gpubuf_status map_end(heap *owner, block *hole, char *address, block **ou
     return status;
 }
 
-gpubuf_status ranges_fill(heap *owner, const window *planned, size_t extra, block **out)
+gpubuf_status reservations_fill(heap *owner, const site *planned, size_t extra, block **out)
 {
     block *hole = planned->hole;
     if (planned->span.begin > hole->address) {
         return map_end(owner, hole, planned->span.begin, out);
     }
-    const size_t granule = owner->source->granule;
+    const size_t granule = owner->supply->granule;
     *out = hole->below;
     while (hole->address < planned->span.end) {
         size_t bytes = round_up((size_t)(planned->span.end - hole->address), granule);
@@ -215,20 +215,21 @@ gpubuf_status ranges_fill(heap *owner, const window *planned, size_t extra, bloc
     return GPUBUF_OK;
 }
 
-span ranges_whole_pieces(const heap *owner, const block *freed, const char *from, size_t wanted)
+span reservations_whole_pieces(const heap *owner, const block *freed, const char *from,
+                               size_t wanted)
 {
-    const size_t granule = owner->source->granule;
-    const region *range = range_at(owner, freed->address);
-    if (!range) {
+    const size_t granule = owner->supply->granule;
+    const segment *reserved = reservation_at(owner, freed->address);
+    if (!reserved) {
         return (span){0};
     }
-    char *const base = range->upstream.pointer;
+    char *const base = reserved->upstream.pointer;
     size_t first = round_up((size_t)(from - base), granule) / granule;
     size_t last = (size_t)(block_end(freed) - base) / granule;
-    while (first < last && range->inside_piece[first]) {
+    while (first < last && reserved->inside_piece[first]) {
         first++;
     }
-    while (first < last && range->inside_piece[last]) {
+    while (first < last && reserved->inside_piece[last]) {
         last--;
     }
     if (first >= last) {
@@ -237,7 +238,7 @@ span ranges_whole_pieces(const heap *owner, const block *freed, const char *from
     /* Blocks are carved from the low end, so the high end is the least likely to be missed. */
     if (wanted < (last - first) * granule) {
         first = last - round_up(wanted, granule) / granule;
-        while (range->inside_piece[first]) {
+        while (reserved->inside_piece[first]) {
             first--;
         }
     }
@@ -246,16 +247,16 @@ span ranges_whole_pieces(const heap *owner, const block *freed, const char *from
 
 static void unmap(heap *owner, span pieces)
 {
-    const source *from = owner->source;
+    const supply *from = owner->supply;
     GPUBUF_STRATEGY_CALL(from->services->strategy, unmap, from->place, pieces.begin,
                          span_size(pieces));
     heap_count_release(owner, span_size(pieces));
 }
 
-void ranges_unmap(heap *owner, block *freed, span pieces)
+void reservations_unmap(heap *owner, block *freed, span pieces)
 {
     unmap(owner, pieces);
-    memset(piece_marks(owner, pieces.begin), 0, span_size(pieces) / owner->source->granule);
+    memset(piece_marks(owner, pieces.begin), 0, span_size(pieces) / owner->supply->granule);
     owner->free_bytes -= span_size(pieces);
     heap_unlist(owner, freed);
     block *const lower =
@@ -271,25 +272,25 @@ void ranges_unmap(heap *owner, block *freed, span pieces)
     insert_hole(owner, hole);
 }
 
-static void unmap_all(heap *owner, const region *range)
+static void unmap_all(heap *owner, const segment *reserved)
 {
-    char *begin = range->upstream.pointer;
-    for (const block *part = range->edge.above; part != &range->edge; part = part->above) {
+    char *begin = reserved->upstream.pointer;
+    for (const block *part = reserved->edge.above; part != &reserved->edge; part = part->above) {
         if (part->state == BLOCK_HOLE) {
             begin = block_end(part);
-        } else if (part->above->state == BLOCK_HOLE || part->above == &range->edge) {
+        } else if (part->above->state == BLOCK_HOLE || part->above == &reserved->edge) {
             unmap(owner, (span){begin, block_end(part)});
         }
     }
 }
 
-void ranges_destroy(heap *owner)
+void reservations_destroy(heap *owner)
 {
-    while (owner->ranges) {
-        region *const range = region_of_edge(owner->ranges);
-        owner->ranges = range->edge.next;
-        unmap_all(owner, range);
-        GPUBUF_STRATEGY_CALL(owner->source->services->strategy, unreserve, &range->upstream);
-        free(range);
+    while (owner->reservations) {
+        segment *const reserved = segment_of_edge(owner->reservations);
+        owner->reservations = reserved->edge.next;
+        unmap_all(owner, reserved);
+        GPUBUF_STRATEGY_CALL(owner->supply->services->strategy, unreserve, &reserved->upstream);
+        free(reserved);
     }
 }
