@@ -84,8 +84,10 @@ static bool begin_action(world *self, open_action *open)
 
 void end_action(world *self, open_action *open)
 {
-    INSIST(self, open->will_cancel ? gpubuf_cancel_action(open->action)
-                                   : gpubuf_register_action(open->action));
+    arm_fault(self);
+    const gpubuf_status status = open->will_cancel ? gpubuf_cancel_action(open->action)
+                                                   : gpubuf_register_action(open->action);
+    (void)release_was_refused(self, "ending an action", status); /* it has ended all the same */
     open->action = NULL;
     for (size_t i = 0; i < open->count; i++) {
         backing *bytes = open->parts[i].backing;

@@ -133,3 +133,11 @@ TEST_ON(MIRRORED_STACKS, model, failing_malloc_under_a_tight_limit)
     run_short_of_memory(
         (program){.stack = *stack, .devices = 2, .memory = MEMORY_LIMITED, .faults = FAULT_MALLOC});
 }
+
+TEST_ON(MIRRORED_STACKS, model, malloc_keeps_failing)
+{
+    program setup = {.stack = *stack, .devices = 1, .faults = FAULT_MALLOC, .persistent = true};
+    cr_assert_gt(run_programs(setup).refusals, 0);
+    setup.memory = MEMORY_LIMITED;
+    run_short_of_memory(setup);
+}

@@ -51,6 +51,10 @@ static void open_runtime(world *self)
         settings.device_count = setup->devices;
         settings.peer_access = setup->peers;
         standin()->reset(&settings);
+        /* A persistent error also comes back from the calls that free, though they take effect. */
+        standin_hardware hardware = standin()->hardware();
+        hardware.left_over_errors = setup->persistent;
+        standin()->set_hardware(&hardware);
     }
     char limit[64];
     (void)snprintf(limit, sizeof limit, "gpubuf.device_limit=%zu", device_limit(setup));

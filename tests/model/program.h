@@ -18,6 +18,7 @@ typedef struct {
     memory_supply memory;
     bool large; /* a limit of several of the pool's chunks, and buffers to match */
     fault_kind faults;
+    bool persistent; /* a fault lasts until the library's call returns, instead of striking once */
     uint64_t seed;
     size_t steps;
     bool verbose;

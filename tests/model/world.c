@@ -94,10 +94,28 @@ gpubuf_buffer *view_of(const part *what)
     return view;
 }
 
+static fault choose_fault(world *self)
+{
+    static const char *const functions[] = {
+        "cuEventRecord",     "cuEventSynchronize", "cuStreamSynchronize",
+        "cuStreamWaitEvent", "cuEventQuery",       "cuEventCreate",
+        "cuStreamCreate",    "cuMemcpyAsync",      "cuMemcpy2DAsync",
+        "cuMemHostRegister", "cuMemMap",           "cuMemUnmap",
+        "cuMemAlloc"};
+    const program *setup = self->program;
+    if (setup->persistent && setup->faults == FAULT_DRIVER && random_one_in(&self->random, 2)) {
+        return (fault){FAULT_DRIVER, FAULT_ONE_FUNCTION,
+                       functions[random_below(&self->random, COUNT_OF(functions))],
+                       random_between(&self->random, 1, 2)};
+    }
+    return (fault){setup->faults, setup->persistent ? FAULT_EVERY_CALL : FAULT_ONCE, NULL,
+                   random_between(&self->random, 1, 16)};
+}
+
 void arm_fault(world *self)
 {
     if (self->program->faults != FAULT_NONE) {
-        fault_arm(self->program->faults, random_below(&self->random, 16));
+        fault_arm(choose_fault(self));
     }
 }
 
@@ -106,16 +124,25 @@ static bool disarm_fault(world *self)
     const char *failed = fault_fired(self->program->faults);
     if (failed) {
         narrate(self, "  %s was made to fail", failed);
-        self->leak_forced |= fault_forces_leak(failed);
+        self->leak_forced |= !self->program->persistent && fault_forces_leak(failed);
     }
-    fault_arm(self->program->faults, 0);
+    fault_stop(self->program->faults);
     return failed != NULL;
 }
 
-gpubuf_status disarmed(world *self, gpubuf_status status)
+bool release_was_refused(world *self, const char *call, gpubuf_status status)
 {
-    (void)disarm_fault(self);
-    return status;
+    const program *setup = self->program;
+    const bool planted = disarm_fault(self);
+    if (status == GPUBUF_OK) {
+        return false;
+    }
+    REQUIRE(planted && fault_explains(setup->faults, status) &&
+                (setup->faults == FAULT_DRIVER ||
+                 fault_may_stop_write_back(setup->persistent ? FAULT_EVERY_CALL : FAULT_ONCE)),
+            "%s gave %s: %s", call, gpubuf_status_name(status), gpubuf_last_error());
+    narrate(self, "  refused: %s", gpubuf_last_error());
+    return true;
 }
 
 static bool holds_device_memory(const world *self)

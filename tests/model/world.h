@@ -128,10 +128,12 @@ gpubuf_buffer *view_of(const part *what);
 
 /* Makes the call, and tells whether it succeeded. Aborts if it fails without a good reason. */
 #define ATTEMPT(self, call) (arm_fault(self), call_succeeded((self), #call, (call)))
-/* Makes a call that must succeed even if it meets a fault. */
-#define INSIST(self, call) (arm_fault(self), REQUIRE_OK(disarmed((self), (call))))
+/* Makes a call that releases something. Only a planted fault may refuse it, and then it must
+   succeed when it is made again. */
+#define INSIST(self, call)                                                                         \
+    (arm_fault(self), release_was_refused((self), #call, (call)) ? REQUIRE_OK(call) : (void)0)
 void arm_fault(world *self);
-gpubuf_status disarmed(world *self, gpubuf_status status);
+bool release_was_refused(world *self, const char *call, gpubuf_status status);
 bool call_succeeded(world *self, const char *call, gpubuf_status status);
 
 #endif

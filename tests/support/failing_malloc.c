@@ -35,6 +35,7 @@ enum {
 
 static atomic_bool watching; /* from the first arming on */
 static atomic_bool exhausted;
+static atomic_bool persistent; /* the countdown ends in exhaustion */
 static atomic_uint_fast64_t countdown;
 static const char *_Atomic failed;
 static atomic_size_t mapped_bytes;
@@ -52,12 +53,20 @@ void malloc_fail_nth(uint64_t nth)
 {
     watching = true;
     failed = NULL;
+    persistent = false;
     countdown = nth;
+}
+
+void malloc_fail_from(uint64_t nth)
+{
+    malloc_fail_nth(nth);
+    persistent = true;
 }
 
 void malloc_fail_all(bool on)
 {
     watching = true;
+    countdown = 0;
     exhausted = on;
 }
 
@@ -103,6 +112,7 @@ EARLY static bool must_fail(bool ours, const char *function)
     if (!ours || (!exhausted && (countdown == 0 || --countdown > 0))) {
         return false;
     }
+    exhausted = exhausted || persistent;
     failed = function;
     errno = ENOMEM;
     return true;

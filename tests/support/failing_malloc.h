@@ -14,11 +14,13 @@ typedef struct {
 
 /* The nth allocation from now fails once; 1 is the next, and 0 disarms. */
 void malloc_fail_nth(uint64_t nth);
+/* The nth and every later one fail, until malloc_fail_all(false). */
+void malloc_fail_from(uint64_t nth);
 /* While on, every allocation fails. */
 void malloc_fail_all(bool on);
 /* The name of the function that was failed since arming, or NULL. */
 const char *malloc_failed_call(void);
-/* Of what was allocated since either of the first two was first called, even to disarm. */
+/* Of what was allocated since the first call of any of those that arm, even to disarm. */
 malloc_holdings malloc_held(void);
 
 #endif

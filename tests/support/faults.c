@@ -6,12 +6,24 @@
 
 #include <string.h>
 
-void fault_arm(fault_kind kind, uint64_t nth)
+void fault_arm(fault planted)
+{
+    if (planted.kind == FAULT_MALLOC) {
+        (planted.extent == FAULT_ONCE ? malloc_fail_nth : malloc_fail_from)(planted.nth);
+    } else if (planted.kind == FAULT_DRIVER && planted.extent == FAULT_ONCE) {
+        standin()->fail_call(planted.nth);
+    } else if (planted.kind == FAULT_DRIVER) {
+        standin()->keep_failing(planted.extent == FAULT_ONE_FUNCTION ? planted.function : NULL,
+                                planted.nth, 0);
+    }
+}
+
+void fault_stop(fault_kind kind)
 {
     if (kind == FAULT_MALLOC) {
-        malloc_fail_nth(nth);
+        malloc_fail_all(false);
     } else if (kind == FAULT_DRIVER) {
-        standin()->fail_call(nth);
+        standin()->stop_failing();
     }
 }
 
@@ -27,6 +39,11 @@ bool fault_explains(fault_kind kind, gpubuf_status status)
 {
     return status == GPUBUF_ERROR_OUT_OF_MEMORY ||
            status == (kind == FAULT_MALLOC ? GPUBUF_ERROR_SYSTEM : GPUBUF_ERROR_DRIVER);
+}
+
+bool fault_may_stop_write_back(fault_extent extent)
+{
+    return extent != FAULT_ONCE && strstr(gpubuf_last_error(), "cannot write back");
 }
 
 bool fault_forces_leak(const char *call)

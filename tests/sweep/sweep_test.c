@@ -1,6 +1,7 @@
-/* Fails the Nth driver call, then the Nth host allocation, for every N of a tour of every call.
-   The tour is cut into chapters, each run in a new runtime, since the cost is quadratic.
-   SWEEP_VERBOSE=1 prints how many faults each test planted. */
+/* Fails the Nth driver call, then the Nth host allocation, for every N of a tour of every call:
+   once, and then persistently. The tour is cut into chapters, each run in a new runtime, since the
+   cost is quadratic. SWEEP_VERBOSE=1 prints how many faults each test planted, and SWEEP_CHAPTER
+   and SWEEP_NTH choose one. */
 #include "tests/support/failing_malloc.h"
 #include "tests/support/support.h"
 #include "tests/sweep/tour.h"
@@ -14,12 +15,17 @@ typedef struct {
 } chapter;
 
 typedef struct {
-    const test_stack *stack;
-    fault_kind fault;
+    test_stack stack;
+    fault_kind kind;
+    fault_extent extent;
     int devices;
     bool peers;
     const char *const *settings;
 } sweep;
+
+enum {
+    MOST_CALLS = 4096 /* in a chapter */
+};
 
 static const chapter chapters[] = {
     {"actions", tour_actions},     {"copies", tour_copies},       {"sides", tour_sides},
@@ -35,46 +41,92 @@ enum {
 
 static const chapter windows = {"windows", tour_windows};
 
-/* Gives the name of the call that was failed, or NULL if the chapter makes fewer than `nth`. */
-static const char *run_once(const sweep *setup, const chapter *part, uint64_t nth)
+typedef struct {
+    const char *failed; /* the first call that was failed; NULL if the chapter makes too few */
+    bool may_leak;
+} outcome;
+
+static void restart_driver(const sweep *setup)
 {
-    tell_on_failure("in the chapter '%s', with fault %ju", part->name, (uintmax_t)nth);
     if (standin()) {
         use_devices(setup->devices, setup->peers);
+        /* A persistent error also comes back from the calls that free, though they take effect. */
+        standin_hardware hardware = standin()->hardware();
+        hardware.left_over_errors = setup->extent != FAULT_ONCE;
+        standin()->set_hardware(&hardware);
     }
-    tour trip = {.stack = *setup->stack, .settings = setup->settings, .fault = setup->fault};
-    fault_arm(setup->fault, part->run ? 0 : nth);
-    begin_tour(&trip);
+}
+
+/* A chapter's fault ends with the chapter, so what it put out of use must come back by closing. */
+static outcome run_once(const sweep *setup, const chapter *part, fault planted)
+{
+    restart_driver(setup);
+    tour trip = {.stack = setup->stack, .settings = setup->settings, .fault = planted};
+    malloc_fail_nth(0); /* forgets the last run's failure */
     if (part->run) {
-        fault_arm(setup->fault, nth);
+        begin_tour(&trip);
+        fault_arm(planted);
         part->run(&trip);
-        if (!fault_fired(setup->fault)) {
-            fault_arm(setup->fault, 0);
-        }
+        end_fault(&trip);
+    } else {
+        fault_arm(planted);
+        begin_tour(&trip);
     }
     end_tour(&trip);
-    const char *failed = fault_fired(setup->fault);
-    fault_arm(setup->fault, 0);
-    if (!failed || !fault_forces_leak(failed)) {
+    outcome result = {.failed = fault_fired(planted.kind)};
+    /* If the last wait fails, the memory cannot be freed: work may still be using it. */
+    const bool met_at_close = !trip.fault_ended && result.failed && planted.kind == FAULT_DRIVER;
+    result.may_leak =
+        met_at_close && (planted.extent != FAULT_ONCE || strstr(result.failed, "Synchronize"));
+    end_fault(&trip);
+    const bool free_failed =
+        planted.extent == FAULT_ONCE && result.failed && fault_forces_leak(result.failed);
+    if (!result.may_leak && !free_failed) {
         require_driver_holds_nothing();
     }
-    return failed;
+    return result;
+}
+
+/* The fault that begins at the chapter's nth call. `calls` keeps the names of those up to it. */
+static fault fault_at(const sweep *setup, const chapter *part, uint64_t nth, const char **calls)
+{
+    if (setup->extent != FAULT_ONE_FUNCTION) {
+        return (fault){.kind = setup->kind, .extent = setup->extent, .nth = nth};
+    }
+    REQUIRE(nth < MOST_CALLS, "the chapter is too long");
+    sweep once = *setup;
+    once.extent = FAULT_ONCE;
+    calls[nth] = run_once(&once, part, fault_at(&once, part, nth, NULL)).failed;
+    fault planted = {FAULT_DRIVER, calls[nth] ? FAULT_ONE_FUNCTION : FAULT_ONCE, calls[nth], 0};
+    for (uint64_t i = 1; i <= nth; i++) {
+        planted.nth += !calls[nth] || strcmp(calls[i], calls[nth]) == 0;
+    }
+    return planted;
 }
 
 /* A first run without a fault lets the library make what it keeps for the process's life. */
 static uint64_t sweep_chapter(const sweep *setup, const chapter *part)
 {
-    malloc_fail_nth(0); /* starts the counting */
-    run_once(setup, part, 0);
-    const malloc_holdings kept = malloc_held();
+    static const char *calls[MOST_CALLS];
+    const uint64_t only = number_from_environment("SWEEP_NTH", 0);
+    run_once(setup, part, (fault){0});
     for (uint64_t nth = 1;; nth++) {
-        const char *failed = run_once(setup, part, nth);
+        tell_on_failure("to repeat: SWEEP_CHAPTER='%s' SWEEP_NTH=%ju tests/sweep/sweep_test "
+                        "--filter sweep/%s",
+                        part->name, (uintmax_t)nth, criterion_current_test->name);
+        const fault planted = fault_at(setup, part, nth, calls);
+        if (nth < only) {
+            continue;
+        }
+        const malloc_holdings kept = malloc_held();
+        const outcome result = run_once(setup, part, planted);
         const malloc_holdings held = malloc_held();
-        REQUIRE(held.blocks <= kept.blocks && held.mapped_bytes <= kept.mapped_bytes,
+        REQUIRE(result.may_leak ||
+                    (held.blocks <= kept.blocks && held.mapped_bytes <= kept.mapped_bytes),
                 "after failing %s, %zu blocks and %zu mapped bytes are held, not %zu and %zu",
-                failed ? failed : "nothing", held.blocks, held.mapped_bytes, kept.blocks,
-                kept.mapped_bytes);
-        if (!failed) {
+                result.failed ? result.failed : "nothing", held.blocks, held.mapped_bytes,
+                kept.blocks, kept.mapped_bytes);
+        if (!result.failed || only) {
             return nth - 1;
         }
     }
@@ -82,84 +134,94 @@ static uint64_t sweep_chapter(const sweep *setup, const chapter *part)
 
 static void sweep_chapters(sweep setup, const chapter *list, size_t count)
 {
-    if (stack_has_gpu(setup.stack)) {
+    if (stack_has_gpu(&setup.stack)) {
         standin_or_skip();
     }
+    const char *only = getenv("SWEEP_CHAPTER");
     uint64_t faults = 0;
     for (size_t i = 0; i < count; i++) {
-        faults += sweep_chapter(&setup, &list[i]);
+        faults += !only || strcmp(only, list[i].name) == 0 ? sweep_chapter(&setup, &list[i]) : 0;
     }
     if (getenv("SWEEP_VERBOSE")) {
         (void)fprintf(stderr, "%s: %ju faults\n", criterion_current_test->name, (uintmax_t)faults);
     }
-    cr_assert_gt(faults, count, "the faults did not reach the library");
+    cr_assert(only || faults > count, "the faults did not reach the library");
 }
 
-static void sweep_tour(const test_stack *stack, fault_kind fault, int devices, bool peers)
+static void sweep_tour(const test_stack *stack, fault_kind kind, fault_extent extent)
 {
-    sweep_chapters((sweep){stack, fault, devices, peers, NULL}, chapters,
-                   devices > 1 ? CROSSING_CHAPTERS : COUNT_OF(chapters));
+    sweep_chapters((sweep){*stack, kind, extent, 1, false, NULL}, chapters, COUNT_OF(chapters));
 }
 
-static void sweep_tight_limits(const test_stack *stack, fault_kind fault)
+static void sweep_under(flow_id flow, test_stack stack, fault_kind kind, fault_extent extent)
 {
-    sweep_chapters((sweep){stack, fault, 1, false, SETTINGS("gpubuf.device_limit=2MiB")}, &windows,
-                   1);
-    sweep_chapters((sweep){stack, fault, 4, true,
+    stack.flow = flow;
+    sweep_tour(&stack, kind, extent);
+}
+
+static void sweep_four_devices(const test_stack *stack, fault_extent extent, bool peers)
+{
+    for (fault_kind kind = FAULT_DRIVER; kind <= FAULT_MALLOC; kind++) {
+        sweep_chapters((sweep){*stack, kind, extent, 4, peers, NULL}, chapters, CROSSING_CHAPTERS);
+    }
+}
+
+static void sweep_tight_limits(const test_stack *stack, fault_kind kind, fault_extent extent)
+{
+    sweep_chapters((sweep){*stack, kind, extent, 1, false, SETTINGS("gpubuf.device_limit=2MiB")},
+                   &windows, 1);
+    sweep_chapters((sweep){*stack, kind, extent, 4, true,
                            SETTINGS("gpubuf.device_limit=2MiB", "gpubuf.host_limit=2MiB")},
                    &windows, 1);
 }
 
 TEST_ON(GPU_STACKS, sweep, every_driver_call_may_fail)
 {
-    sweep_tour(stack, FAULT_DRIVER, 1, false);
+    sweep_tour(stack, FAULT_DRIVER, FAULT_ONCE);
 }
 
 TEST_ON(ALL_STACKS, sweep, every_allocation_may_fail)
 {
-    sweep_tour(stack, FAULT_MALLOC, 1, false);
-}
-
-static void sweep_under(flow_id flow, test_stack stack, fault_kind fault)
-{
-    stack.flow = flow;
-    sweep_tour(&stack, fault, 1, false);
+    sweep_tour(stack, FAULT_MALLOC, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, every_driver_call_may_fail_under_sync)
 {
-    sweep_under(FLOW_sync, *stack, FAULT_DRIVER);
+    sweep_under(FLOW_sync, *stack, FAULT_DRIVER, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, every_allocation_may_fail_under_sync)
 {
-    sweep_under(FLOW_sync, *stack, FAULT_MALLOC);
+    sweep_under(FLOW_sync, *stack, FAULT_MALLOC, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, every_driver_call_may_fail_under_check)
 {
-    sweep_under(FLOW_check, *stack, FAULT_DRIVER);
+    sweep_under(FLOW_check, *stack, FAULT_DRIVER, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, every_allocation_may_fail_under_check)
 {
-    sweep_under(FLOW_check, *stack, FAULT_MALLOC);
+    sweep_under(FLOW_check, *stack, FAULT_MALLOC, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, anything_may_fail_with_four_peers)
 {
-    sweep_tour(stack, FAULT_DRIVER, 4, true);
-    sweep_tour(stack, FAULT_MALLOC, 4, true);
+    sweep_four_devices(stack, FAULT_ONCE, true);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, anything_may_fail_without_peer_access)
 {
-    sweep_tour(stack, FAULT_DRIVER, 4, false);
-    sweep_tour(stack, FAULT_MALLOC, 4, false);
+    sweep_four_devices(stack, FAULT_ONCE, false);
 }
 
 TEST_ON(MIRRORED_STACKS, sweep, anything_may_fail_under_tight_limits)
 {
-    sweep_tight_limits(stack, FAULT_DRIVER);
-    sweep_tight_limits(stack, FAULT_MALLOC);
+    sweep_tight_limits(stack, FAULT_DRIVER, FAULT_ONCE);
+    sweep_tight_limits(stack, FAULT_MALLOC, FAULT_ONCE);
+}
+
+TEST_ON(ALL_STACKS, sweep, allocations_may_keep_failing)
+{
+    sweep_tour(stack, FAULT_MALLOC, FAULT_EVERY_CALL);
 }

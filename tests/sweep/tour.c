@@ -8,14 +8,14 @@
 static void require_clear_error(tour *self, const char *call, gpubuf_status status)
 {
     const char *cause = gpubuf_last_error();
-    REQUIRE(fault_fired(self->fault) && !self->fault_met && fault_explains(self->fault, status),
+    REQUIRE(!self->fault_ended && fault_fired(self->fault.kind) &&
+                fault_explains(self->fault.kind, status),
             "%s gave %s: %s", call, gpubuf_status_name(status), cause);
     const bool names_cause = status == GPUBUF_ERROR_DRIVER
                                  ? strstr(cause, " failed with CUDA") != NULL
                                  : strstr(cause, "memory") || strstr(cause, "heap");
     REQUIRE(names_cause, "%s gave %s, and this does not name the cause: %s", call,
             gpubuf_status_name(status), cause);
-    self->fault_met = true;
 }
 
 static void compare(const tracked *expected, const uint32_t *words)
@@ -26,12 +26,22 @@ static void compare(const tracked *expected, const uint32_t *words)
     }
 }
 
+void end_fault(tour *self)
+{
+    fault_stop(self->fault.kind);
+    self->fault_ended = true;
+}
+
 bool must_repeat(tour *self, const char *call, gpubuf_status status)
 {
     if (status == GPUBUF_OK) {
         return false;
     }
     require_clear_error(self, call, status);
+    if (++self->failures == 1 && self->fault.extent != FAULT_ONCE) {
+        return true;
+    }
+    end_fault(self);
     for (size_t i = 0; i < TRACKED && self->open_actions == 0; i++) {
         uint32_t words[WORDS];
         if (self->buffers[i].buffer) {
@@ -58,8 +68,9 @@ gpubuf_status output_checked(const tour *self, const void *output, size_t bytes,
 
 gpubuf_status needs_no_malloc(const tour *self, const char *call, gpubuf_status status)
 {
-    REQUIRE(status == GPUBUF_OK || self->fault != FAULT_MALLOC, "%s failed: %s", call,
-            gpubuf_last_error());
+    REQUIRE(status == GPUBUF_OK || self->fault.kind != FAULT_MALLOC ||
+                fault_may_stop_write_back(self->fault.extent),
+            "%s failed: %s", call, gpubuf_last_error());
     return status;
 }
 

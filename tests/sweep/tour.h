@@ -1,5 +1,6 @@
-/* A tour makes calls, one of which meets a planted fault. That call either absorbs the fault, or
-   fails with a clear error, changes nothing, and succeeds when it is made again. */
+/* A tour makes calls while a planted fault strikes. A call that meets it either absorbs it, or
+   fails with a clear error and changes nothing. A failed call is made again: once while a
+   persistent fault still holds, and then after it has ended, when the call must succeed. */
 #ifndef TESTS_SWEEP_TOUR_H
 #define TESTS_SWEEP_TOUR_H
 
@@ -23,8 +24,9 @@ typedef struct {
 typedef struct {
     test_stack stack;
     const char *const *settings;
-    fault_kind fault;
-    bool fault_met;
+    fault fault;
+    int failures;     /* that calls have reported */
+    bool fault_ended; /* so no call may fail any more */
     gpubuf_runtime *runtime;
     gpubuf_context *host, *first, *second; /* `second` is on the last device */
     tracked buffers[TRACKED];
@@ -35,16 +37,19 @@ typedef struct {
 
 typedef void tour_chapter(tour *self);
 
-#define STEP(self, call) (void)(must_repeat((self), #call, (call)) && (REQUIRE_OK(call), true))
+#define STEP(self, call)                                                                           \
+    do {                                                                                           \
+    } while (must_repeat((self), #call, (call)))
 /* A step whose failure must leave the `count` objects at `outputs` as they were. */
 #define STEP_INTO(self, outputs, count, call)                                                      \
-    (save_output((self), (outputs), (count) * sizeof *(outputs)),                                  \
-     STEP((self), output_checked((self), (outputs), (count) * sizeof *(outputs), (call))))
+    STEP((self), (save_output((self), (outputs), (count) * sizeof *(outputs)),                     \
+                  output_checked((self), (outputs), (count) * sizeof *(outputs), (call))))
 /* A step that may not fail for want of host memory. */
 #define RELEASE(self, call) STEP((self), needs_no_malloc((self), #call, (call)))
 /* Ends an action, which ends whatever the status. */
 #define END(self, call) ended((self), #call, (call))
 
+void end_fault(tour *self);
 bool must_repeat(tour *self, const char *call, gpubuf_status status);
 void save_output(tour *self, const void *output, size_t bytes);
 gpubuf_status output_checked(const tour *self, const void *output, size_t bytes,
