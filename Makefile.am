@@ -19,6 +19,7 @@ AM_MAKEFLAGS = --no-print-directory
 AM_CPPFLAGS = -D_GNU_SOURCE $(ASSERTION_FLAGS) -DGPUBUF_SYSCONFDIR='"$(sysconfdir)"' \
 	-DTOP_SRCDIR='"$(abs_top_srcdir)"' -DTOP_BUILDDIR='"$(abs_top_builddir)"' \
 	-I$(top_srcdir)/core/include -I$(top_srcdir)/core/src -I$(top_srcdir) \
+	-I$(top_srcdir)/interop/dlpack/include -I$(top_srcdir)/interop/hooks/include \
 	$(INIH_CFLAGS) $(ZLIB_CFLAGS) $(JANSSON_CFLAGS) \
 	$(CUDA_CPPFLAGS) $(TEST_CFLAGS) $(OPENBLAS_CFLAGS) $(MPI_CFLAGS)
 ## Packing pairs of pointers into vector registers only lengthens the fast paths.
@@ -36,6 +37,8 @@ NO_UNDEFINED = -Wl,-z,defs
 endif
 PLUGIN_LDFLAGS = -module -avoid-version -shared $(NO_UNDEFINED)
 CORE_LIB = core/libgpubuf-core.la
+## Each has a folder gpubuf/ of headers that are installed together.
+PUBLIC_INCLUDES = $(addprefix $(top_srcdir)/,core/include interop/dlpack/include interop/hooks/include)
 
 plugindir = $(libdir)/gpubuf
 pkgconfigdir = $(libdir)/pkgconfig
@@ -93,6 +96,7 @@ include python/local.am
 include examples/local.am
 include examples/plugin/local.am
 include tests/local.am
+include tests/interop/local.am
 include docs/api.am
 include packaging/local.am
 include docs/local.am

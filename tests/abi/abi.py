@@ -1,6 +1,6 @@
 """Checks that libraries keep the ABI of a baseline, or writes that baseline.
 
-Usage: abi.py check|write BASELINE_FOLDER INCLUDE_FOLDER LIBRARY...
+Usage: abi.py check|write BASELINE_FOLDER INCLUDE_FOLDER[:INCLUDE_FOLDER...] LIBRARY...
 
 New functions and constants pass, as do new members at the end of a GROWABLE structure.
 """
@@ -43,21 +43,26 @@ STRUCTURE = r"struct (gpubuf_\w+) \{"
 CONSTANT = r"^(?:\s+|#define )(GPUBUF_(?!API\b|VERSION_)\w+) [^\n]"
 
 
-def names(pattern: str, include: Path) -> set[str]:
-    text = "".join(header.read_text() for header in include.glob("gpubuf/*.h"))
+def headers(include: list[Path]) -> list[Path]:
+    return [path.resolve() for folder in include for path in folder.glob("gpubuf/*.h")]
+
+
+def names(pattern: str, include: list[Path]) -> set[str]:
+    text = "".join(header.read_text() for header in headers(include))
     return set(re.findall(pattern, text, re.MULTILINE))
 
 
-def constants(include: Path, work: Path) -> list[str]:
+def constants(include: list[Path], work: Path) -> list[str]:
     """Each macro and flag with its value, since programs hold them and abidiff cannot see them."""
-    lines = [f'#include "{header}"' for header in include.resolve().glob("gpubuf/*.h")]
+    lines = [f'#include "{header}"' for header in headers(include)]
     lines += ["#include <stdio.h>", "int main(void) {"]
     for name in sorted(names(CONSTANT, include)):
         lines.append(f'printf("{name} %lld\\n", (long long)({name}));')
     source, program = work / "constants.c", work / "constants"
     source.write_text("\n".join([*lines, "}"]))
     compiler = shlex.split(os.environ.get("CC", "cc"))
-    subprocess.check_call([*compiler, "-I", include, "-o", program, source])
+    search = [f"-I{folder}" for folder in include]
+    subprocess.check_call([*compiler, *search, "-o", program, source])
     return subprocess.check_output([program], text=True).splitlines()
 
 
@@ -93,7 +98,8 @@ def check(
 def main(arguments: list[str]) -> str | None:
     if len(arguments) < 4 or arguments[0] not in ("check", "write"):
         return __doc__
-    baseline, include, *libraries = map(Path, arguments[1:])
+    baseline, _, *libraries = map(Path, arguments[1:])
+    include = list(map(Path, arguments[2].split(":")))
     public = names(STRUCTURE, include)
     abis = {library.stem: corpus.read(library, public) for library in libraries}
     with tempfile.TemporaryDirectory() as work:

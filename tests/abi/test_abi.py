@@ -47,7 +47,6 @@ class Check(unittest.TestCase):
         """Runs abi.py on a library built from the headers and SOURCE, with those edits."""
         (cls.work / "gpubuf").mkdir(exist_ok=True)
         files = {f"gpubuf/{h.name}": h.read_text() for h in INCLUDE.glob("gpubuf/*.h")}
-        files.pop("gpubuf/dlpack.h")
         files["one.c"] = SOURCE
         for pattern, _ in edits:
             assert any(re.search(pattern, text) for text in files.values()), pattern

@@ -3,6 +3,7 @@
 # Usage: snippets.sh FILE...
 set -eu
 
+top=$(dirname "$0")/../..
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -21,5 +22,6 @@ awk -v work="$work" '
 set -- "$work"/*.c
 # shellcheck disable=SC2086
 ${CC:-cc} -std=c11 -Wall -Wextra -Werror -Wno-unused-function -fsyntax-only \
-    -I"$(dirname "$0")/../../core/include" ${CPPFLAGS-} "$@"
+    -I"$top/core/include" -I"$top/interop/dlpack/include" -I"$top/interop/hooks/include" \
+    ${CPPFLAGS-} "$@"
 echo "PASS: all $# blocks of C in the docs compile"

@@ -1,16 +1,10 @@
-/* What the interop libraries ask of the CUDA driver and of Python. */
-#include "interop/foreign.h"
+/* What the interop libraries ask of the CUDA driver. */
+#include "interop/common/cuda.h"
 
-#include <gpubuf/runtime.h>
+#include "interop/common/error.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdarg.h>
-#include <stdio.h>
-
-enum {
-    MESSAGE_BYTES = 512
-};
 
 /* Declared here so as to build without the toolkit. An exported name never changes its type. */
 static struct {
@@ -24,16 +18,6 @@ static struct {
     int (*stream_id)(gpubuf_stream stream, unsigned long long *id);
     const char *missing;
 } driver;
-
-gpubuf_status interop_fail(gpubuf_status status, const char *format, ...)
-{
-    char message[MESSAGE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    return gpubuf_set_last_error(status, message);
-}
 
 static void *driver_function(void *library, const char *name)
 {
@@ -61,15 +45,14 @@ static gpubuf_status need_driver(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_driver);
-    return driver.missing
-               ? interop_fail(GPUBUF_ERROR_NO_DEVICE, "libcuda.so.1 has no %s", driver.missing)
-               : GPUBUF_OK;
+    return driver.missing ? fail(GPUBUF_ERROR_NO_DEVICE, "libcuda.so.1 has no %s", driver.missing)
+                          : GPUBUF_OK;
 }
 
 static gpubuf_status translate(int result, const char *doing, int device)
 {
-    return result ? interop_fail(GPUBUF_ERROR_DRIVER, "CUDA error %d while %s device %d", result,
-                                 doing, device)
+    return result ? fail(GPUBUF_ERROR_DRIVER, "CUDA error %d while %s device %d", result, doing,
+                         device)
                   : GPUBUF_OK;
 }
 
@@ -132,33 +115,10 @@ gpubuf_status driver_identify_stream(int device, gpubuf_stream stream, uint64_t 
         return translate(result, "identifying a stream of", device);
     }
     if (facts.capture_status) {
-        return interop_fail(GPUBUF_ERROR_CAPTURING,
-                            "the stream is capturing a CUDA graph, which would go on using this "
-                            "memory after it is freed; allocate before the capture");
+        return fail(GPUBUF_ERROR_CAPTURING,
+                    "the stream is capturing a CUDA graph, which would go on using this "
+                    "memory after it is freed; allocate before the capture");
     }
     *id = facts.id;
     return GPUBUF_OK;
-}
-
-static bool python_says(const char *question)
-{
-    int (*ask)(void) = dlsym(RTLD_DEFAULT, question);
-    return ask && ask();
-}
-
-void python_raise_last_error(gpubuf_status status)
-{
-    const bool no_memory = status == GPUBUF_ERROR_OUT_OF_MEMORY;
-    void *const *type = dlsym(RTLD_DEFAULT, no_memory ? "PyExc_MemoryError" : "PyExc_RuntimeError");
-    void (*raise_text)(void *type, const char *text) = dlsym(RTLD_DEFAULT, "PyErr_SetString");
-    if (type && raise_text && python_says("Py_IsInitialized") && python_says("PyGILState_Check")) {
-        raise_text(*type, gpubuf_last_error());
-    }
-}
-
-void *python_capsule_pointer(void *capsule, const char *name)
-{
-    int (*is_valid)(void *, const char *) = dlsym(RTLD_DEFAULT, "PyCapsule_IsValid");
-    void *(*get_pointer)(void *, const char *) = dlsym(RTLD_DEFAULT, "PyCapsule_GetPointer");
-    return is_valid && get_pointer && is_valid(capsule, name) ? get_pointer(capsule, name) : NULL;
 }

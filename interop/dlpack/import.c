@@ -1,5 +1,5 @@
 /* Wrapping a DLPack tensor as a buffer. */
-#include "interop/tensor.h"
+#include "interop/dlpack/tensor.h"
 
 /* A dimension of one may have any stride. */
 static bool is_dense(const DLTensor *tensor)
@@ -30,13 +30,12 @@ static gpubuf_status choose_side(DLDevice device, gpubuf_context **context)
     case kDLCUDAManaged:
         return ours.device_type == kDLCUDA && ours.device_id == device.device_id
                    ? GPUBUF_OK
-                   : interop_fail(GPUBUF_ERROR_INVALID,
-                                  "the tensor is on GPU %d, and the context is not",
-                                  device.device_id);
+                   : fail(GPUBUF_ERROR_INVALID, "the tensor is on GPU %d, and the context is not",
+                          device.device_id);
     default:
-        return interop_fail(GPUBUF_ERROR_UNSUPPORTED,
-                            "the tensor is on DLPack device type %d, neither the CPU nor CUDA",
-                            (int)device.device_type);
+        return fail(GPUBUF_ERROR_UNSUPPORTED,
+                    "the tensor is on DLPack device type %d, neither the CPU nor CUDA",
+                    (int)device.device_type);
     }
 }
 
@@ -49,8 +48,8 @@ static gpubuf_status wrap(gpubuf_context *context, const DLTensor *tensor,
         return status;
     }
     if (extent.length > 0 && !is_dense(tensor)) {
-        return interop_fail(GPUBUF_ERROR_UNSUPPORTED,
-                            "the tensor is not dense and row-major; make it contiguous first");
+        return fail(GPUBUF_ERROR_UNSUPPORTED,
+                    "the tensor is not dense and row-major; make it contiguous first");
     }
     options.size = sizeof options;
     options.flags |= tensor->device.device_type == kDLCUDAHost ? GPUBUF_WRAP_PAGE_LOCKED : 0;
@@ -60,7 +59,7 @@ static gpubuf_status wrap(gpubuf_context *context, const DLTensor *tensor,
 
 static gpubuf_status refuse_null_tensor(void)
 {
-    return interop_fail(GPUBUF_ERROR_INVALID, "the tensor is NULL");
+    return fail(GPUBUF_ERROR_INVALID, "the tensor is NULL");
 }
 
 static void release_plain(void *user, void *data)
@@ -99,8 +98,8 @@ gpubuf_status gpubuf_dlpack_import_versioned(gpubuf_context *context,
     }
 #ifdef HAVE_VERSIONED_TENSORS
     if (tensor->version.major != DLPACK_MAJOR_VERSION) {
-        return interop_fail(GPUBUF_ERROR_UNSUPPORTED, "the tensor is of DLPack %u, not %d",
-                            tensor->version.major, DLPACK_MAJOR_VERSION);
+        return fail(GPUBUF_ERROR_UNSUPPORTED, "the tensor is of DLPack %u, not %d",
+                    tensor->version.major, DLPACK_MAJOR_VERSION);
     }
     const gpubuf_wrap_options options = {
         .flags = tensor->flags & DLPACK_FLAG_BITMASK_READ_ONLY ? GPUBUF_WRAP_READ_ONLY : 0,

@@ -1,7 +1,8 @@
 /* gpubuf_malloc() for streams that a framework owns, and may destroy at any time. */
-#include "interop/allocator.hpp"
+#include "interop/hooks/allocator.hpp"
 
-#include "interop/foreign.h"
+#include "interop/common/cuda.h"
+#include "interop/common/error.h"
 
 #include <algorithm>
 
@@ -105,8 +106,7 @@ gpubuf_status stream_allocator::free(void *pointer)
         const std::lock_guard<std::mutex> tables(lock_);
         const auto found = live_.find(pointer);
         if (found == live_.end()) {
-            return interop_fail(GPUBUF_ERROR_INVALID, "%p is not a live block of the hooks",
-                                pointer);
+            return fail(GPUBUF_ERROR_INVALID, "%p is not a live block of the hooks", pointer);
         }
         node.swap(found->second);
         live_.erase(found);

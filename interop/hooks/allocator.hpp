@@ -5,8 +5,8 @@
  * prove. So a free just parks the block. The stream's next allocation frees it properly, or a wait
  * for the whole device does when memory is short. The legacy stream never dies, and skips all this.
  */
-#ifndef INTEROP_ALLOCATOR_HPP
-#define INTEROP_ALLOCATOR_HPP
+#ifndef INTEROP_HOOKS_ALLOCATOR_HPP
+#define INTEROP_HOOKS_ALLOCATOR_HPP
 
 #include <gpubuf/gpubuf.h>
 

@@ -1,8 +1,8 @@
 /* What DLPack export and import share. */
-#ifndef INTEROP_TENSOR_H
-#define INTEROP_TENSOR_H
+#ifndef INTEROP_DLPACK_TENSOR_H
+#define INTEROP_DLPACK_TENSOR_H
 
-#include "interop/foreign.h"
+#include "interop/common/error.h"
 
 #include <gpubuf/dlpack.h>
 #include <gpubuf/gpubuf.h>

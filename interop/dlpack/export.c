@@ -1,5 +1,6 @@
 /* Lending one side of a buffer as a DLPack tensor. */
-#include "interop/tensor.h"
+#include "interop/common/cuda.h"
+#include "interop/dlpack/tensor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -38,19 +39,19 @@ static void end_loan(loan *lent)
 static gpubuf_status check_options(const gpubuf_dlpack_options *options, DLDevice device)
 {
     if (!options || options->size < sizeof *options || (options->flags & ~KNOWN_FLAGS)) {
-        return interop_fail(GPUBUF_ERROR_INVALID,
-                            "the DLPack options are NULL, or have a wrong size or unknown flags");
+        return fail(GPUBUF_ERROR_INVALID,
+                    "the DLPack options are NULL, or have a wrong size or unknown flags");
     }
     const intptr_t stream = options->stream;
     if (!(options->flags & GPUBUF_DLPACK_CONSUMER_STREAM) || stream == NO_ORDERING) {
         return GPUBUF_OK;
     }
     if (device.device_type == kDLCPU) {
-        return interop_fail(GPUBUF_ERROR_INVALID, "a tensor on the CPU takes no stream");
+        return fail(GPUBUF_ERROR_INVALID, "a tensor on the CPU takes no stream");
     }
     if (stream < STREAM_LEGACY) {
-        return interop_fail(GPUBUF_ERROR_INVALID,
-                            "DLPack has no stream %" PRIdPTR "; the legacy stream is 1", stream);
+        return fail(GPUBUF_ERROR_INVALID,
+                    "DLPack has no stream %" PRIdPTR "; the legacy stream is 1", stream);
     }
     return GPUBUF_OK;
 }
@@ -62,10 +63,10 @@ static gpubuf_status check_shape(const gpubuf_buffer *buffer, DLDataType dtype, 
     const gpubuf_status status = tensor_measure(dtype, ndim, shape, &extent);
     if (status == GPUBUF_OK && (extent.length != gpubuf_buffer_length(buffer) ||
                                 extent.element_size != gpubuf_buffer_element_size(buffer))) {
-        return interop_fail(GPUBUF_ERROR_RANGE,
-                            "the tensor has %zu elements of %zu bytes, the buffer %zu of %zu",
-                            extent.length, extent.element_size, gpubuf_buffer_length(buffer),
-                            gpubuf_buffer_element_size(buffer));
+        return fail(GPUBUF_ERROR_RANGE,
+                    "the tensor has %zu elements of %zu bytes, the buffer %zu of %zu",
+                    extent.length, extent.element_size, gpubuf_buffer_length(buffer),
+                    gpubuf_buffer_element_size(buffer));
     }
     return status;
 }
@@ -122,7 +123,7 @@ static loan *lend(gpubuf_buffer *buffer, gpubuf_context *context,
     DLDevice device = {kDLCPU, 0};
     *status = gpubuf_buffer_runtime(buffer)
                   ? gpubuf_dlpack_device(context, &device)
-                  : interop_fail(GPUBUF_ERROR_INVALID, "the buffer is NULL or released");
+                  : fail(GPUBUF_ERROR_INVALID, "the buffer is NULL or released");
     if (*status != GPUBUF_OK || (*status = check_options(options, device)) != GPUBUF_OK) {
         return NULL;
     }
@@ -132,15 +133,15 @@ static loan *lend(gpubuf_buffer *buffer, gpubuf_context *context,
     const int32_t ndim = options->shape ? options->ndim : 1;
     const int64_t *shape = options->shape ? options->shape : &length;
     *status = read_only && !versioned
-                  ? interop_fail(GPUBUF_ERROR_UNSUPPORTED,
-                                 "only a versioned DLPack tensor can be marked read-only")
+                  ? fail(GPUBUF_ERROR_UNSUPPORTED,
+                         "only a versioned DLPack tensor can be marked read-only")
                   : check_shape(buffer, options->dtype, ndim, shape);
     if (*status != GPUBUF_OK) {
         return NULL;
     }
     loan *lent = new_loan(device, options->dtype, ndim, shape);
     if (!lent) {
-        *status = interop_fail(GPUBUF_ERROR_SYSTEM, "no heap memory for a DLPack tensor");
+        *status = fail(GPUBUF_ERROR_SYSTEM, "no heap memory for a DLPack tensor");
         return NULL;
     }
     lent->read_only = read_only;
@@ -154,7 +155,7 @@ static loan *lend(gpubuf_buffer *buffer, gpubuf_context *context,
 
 static gpubuf_status refuse_null_output(void)
 {
-    return interop_fail(GPUBUF_ERROR_INVALID, "the place for the tensor is NULL");
+    return fail(GPUBUF_ERROR_INVALID, "the place for the tensor is NULL");
 }
 
 static void delete_plain(DLManagedTensor *tensor)

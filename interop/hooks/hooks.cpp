@@ -1,6 +1,7 @@
 /* The entry points for PyTorch and CuPy, and the one allocator behind them. */
-#include "interop/allocator.hpp"
-#include "interop/foreign.h"
+#include "interop/common/error.h"
+#include "interop/common/python.h"
+#include "interop/hooks/allocator.hpp"
 
 #include <gpubuf/hooks.h>
 
@@ -39,18 +40,18 @@ static gpubuf_status open_once()
 template <typename Work> static gpubuf_status with_allocator(Work work) noexcept
 try {
     if (forked) {
-        return interop_fail(GPUBUF_ERROR_FORKED, "the GPU belongs to the parent of this process; "
-                                                 "start workers with spawn instead of fork");
+        return fail(GPUBUF_ERROR_FORKED, "the GPU belongs to the parent of this process; "
+                                         "start workers with spawn instead of fork");
     }
     const gpubuf_status status = shared_allocator ? GPUBUF_OK : open_once();
     return status == GPUBUF_OK ? work(*shared_allocator) : status;
 } catch (const std::bad_alloc &) {
-    return interop_fail(GPUBUF_ERROR_SYSTEM, "no heap memory for the allocator's own records");
+    return fail(GPUBUF_ERROR_SYSTEM, "no heap memory for the allocator's own records");
 }
 
 static gpubuf_status refuse_null_output()
 {
-    return interop_fail(GPUBUF_ERROR_INVALID, "the place for the result is NULL");
+    return fail(GPUBUF_ERROR_INVALID, "the place for the result is NULL");
 }
 
 gpubuf_status gpubuf_hooks_runtime(gpubuf_runtime **out)
@@ -70,7 +71,7 @@ gpubuf_status gpubuf_hooks_malloc(size_t bytes, int device, gpubuf_stream stream
         return refuse_null_output();
     }
     if (device < 0) {
-        return interop_fail(GPUBUF_ERROR_INVALID, "there is no device %d", device);
+        return fail(GPUBUF_ERROR_INVALID, "there is no device %d", device);
     }
     if (bytes == 0) {
         *out = nullptr;

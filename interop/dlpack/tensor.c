@@ -1,5 +1,7 @@
 /* What DLPack export and import share: sizes, devices, versions and capsules. */
-#include "interop/tensor.h"
+#include "interop/dlpack/tensor.h"
+
+#include "interop/common/python.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -9,12 +11,11 @@ gpubuf_status tensor_measure(DLDataType dtype, int32_t ndim, const int64_t *shap
 {
     const size_t bits = (size_t)dtype.bits * dtype.lanes;
     if (bits == 0 || bits % CHAR_BIT != 0) {
-        return interop_fail(GPUBUF_ERROR_UNSUPPORTED,
-                            "a tensor's elements must be whole bytes, not %zu bits", bits);
+        return fail(GPUBUF_ERROR_UNSUPPORTED,
+                    "a tensor's elements must be whole bytes, not %zu bits", bits);
     }
     if (ndim < 0 || (ndim > 0 && !shape)) {
-        return interop_fail(GPUBUF_ERROR_INVALID, "the tensor has %d dimensions, or no shape",
-                            ndim);
+        return fail(GPUBUF_ERROR_INVALID, "the tensor has %d dimensions, or no shape", ndim);
     }
     /* Zeros are left out of the product, so that the strides of an empty tensor fit too. */
     int64_t bytes = (int64_t)(bits / CHAR_BIT);
@@ -22,9 +23,9 @@ gpubuf_status tensor_measure(DLDataType dtype, int32_t ndim, const int64_t *shap
     for (int32_t i = 0; i < ndim; i++) {
         empty = empty || shape[i] == 0;
         if (shape[i] < 0 || __builtin_mul_overflow(bytes, shape[i] ? shape[i] : 1, &bytes)) {
-            return interop_fail(GPUBUF_ERROR_RANGE,
-                                "dimension %d of the tensor, %" PRId64 ", is negative or too large",
-                                i, shape[i]);
+            return fail(GPUBUF_ERROR_RANGE,
+                        "dimension %d of the tensor, %" PRId64 ", is negative or too large", i,
+                        shape[i]);
         }
     }
     *out = (tensor_extent){empty ? 0 : (size_t)bytes / (bits / CHAR_BIT), bits / CHAR_BIT};
@@ -33,8 +34,8 @@ gpubuf_status tensor_measure(DLDataType dtype, int32_t ndim, const int64_t *shap
 
 gpubuf_status tensor_refuse_versions(void)
 {
-    return interop_fail(GPUBUF_ERROR_UNSUPPORTED,
-                        "versioned tensors need gpubuf to be built with dlpack.h 1.0 or later");
+    return fail(GPUBUF_ERROR_UNSUPPORTED,
+                "versioned tensors need gpubuf to be built with dlpack.h 1.0 or later");
 }
 
 bool gpubuf_dlpack_has_versions(void)
@@ -50,7 +51,7 @@ gpubuf_status gpubuf_dlpack_device(const gpubuf_context *context, DLDevice *out)
 {
     const gpubuf_runtime *runtime = gpubuf_context_runtime(context);
     if (!runtime || !out) {
-        return interop_fail(GPUBUF_ERROR_INVALID, "the context is not live, or `out` is NULL");
+        return fail(GPUBUF_ERROR_INVALID, "the context is not live, or `out` is NULL");
     }
     const int device = gpubuf_context_device(context);
     *out = device != GPUBUF_HOST && gpubuf_has_device(runtime) ? (DLDevice){kDLCUDA, device}

@@ -1,0 +1,21 @@
+/* Calls into the Python interpreter. It is not linked, so that C programs can use the libraries. */
+#ifndef INTEROP_COMMON_PYTHON_H
+#define INTEROP_COMMON_PYTHON_H
+
+#include <gpubuf/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Raises this thread's last error in Python, if this thread is running Python. */
+void python_raise_last_error(gpubuf_status status);
+
+/* The pointer in a capsule that has this name, or NULL. */
+void *python_capsule_pointer(void *capsule, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
