@@ -4,10 +4,10 @@
 #include "base/checks.h"
 #include "base/log.h"
 #include "config/sources.h"
+#include "core/src/order/order.h"
 #include "handles/handles.h"
 #include "loader/meter.h"
 #include "loader/stack.h"
-#include "order/order.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -62,11 +62,20 @@ gpubuf_status runtime_check(gpubuf_runtime *runtime, const char *call)
     return GPUBUF_OK;
 }
 
-static gpubuf_status read_local_rank(uint64_t *out)
+static gpubuf_status read_local_rank(const gpubuf_runtime *runtime, uint64_t *out)
 {
-    static const char *const variables[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
-                                            "MPI_LOCALRANKID", "SLURM_LOCALID"};
-    *out = 0;
+    /* A batch system's variable comes last: ranks that mpirun starts inside one of its tasks all
+       inherit that task's value. */
+    static const char *const variables[] = {
+        "LOCAL_RANK",                 /* torchrun */
+        "OMPI_COMM_WORLD_LOCAL_RANK", /* Open MPI */
+        "MPI_LOCALRANKID",            /* MPICH and Intel MPI */
+        "MV2_COMM_WORLD_LOCAL_RANK",  /* MVAPICH */
+        "PALS_LOCAL_RANKID",          /* Cray PALS */
+        "PMI_LOCAL_RANK",             /* Cray PMI */
+        "FLUX_TASK_LOCAL_ID",         /* Flux */
+        "SLURM_LOCALID",              /* Slurm */
+    };
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *text = environment(variables[i]);
         if (text && text[strspn(text, "0123456789")]) {
@@ -75,9 +84,15 @@ static gpubuf_status read_local_rank(uint64_t *out)
         }
         if (text) {
             *out = strtoull(text, NULL, 10);
-            break;
+            return GPUBUF_OK;
         }
     }
+    if (gpubuf_has_device(runtime)) {
+        log_message(runtime, GPUBUF_LOG_WARNING,
+                    "device = local_rank, but no launcher has set a local rank, so every process "
+                    "uses device 0; set $LOCAL_RANK, or a number for `device`");
+    }
+    *out = 0;
     return GPUBUF_OK;
 }
 
@@ -87,7 +102,7 @@ static gpubuf_status choose_device(gpubuf_runtime *runtime)
     const uint64_t count = (uint64_t)runtime->info.device_count;
     uint64_t device = setting->number;
     if (setting->keyword >= 0) {
-        const gpubuf_status status = read_local_rank(&device);
+        const gpubuf_status status = read_local_rank(runtime, &device);
         if (status != GPUBUF_OK) {
             return fail(status, "%s: %s", setting->origin, gpubuf_last_error());
         }
@@ -96,16 +111,21 @@ static gpubuf_status choose_device(gpubuf_runtime *runtime)
                     setting->origin, setting->text, runtime->info.device_count - 1);
     }
     runtime->default_device = (int)(device % count);
-    /* Host memory is page-locked through the first device used, so that must be this one. */
-    gpubuf_place_info info = {.size = sizeof info};
-    return GPUBUF_STRATEGY_CALL(&runtime->strategy, describe_place, runtime->default_device, &info);
+    return GPUBUF_OK;
+}
+
+static void note_wait(void *runtime, const gpubuf_note *note)
+{
+    runtime_note(runtime, note);
 }
 
 static gpubuf_status start(gpubuf_runtime *runtime)
 {
-    TRY(order_open(runtime));
+    order_init(&runtime->order, &runtime->strategy, note_wait, runtime);
+    runtime->order.expects_collectives = runtime->records_every_action;
     TRY(handles_open(runtime));
     TRY(strategies_start(runtime));
+    TRY(order_start(&runtime->order, runtime->info.device_count));
     TRY(choose_device(runtime));
     return flows_start(runtime);
 }
@@ -114,9 +134,15 @@ static void destroy(gpubuf_runtime *runtime)
 {
     handles_close(runtime);
     chain_stop(&runtime->plan->flows);
-    order_drain(runtime);
+    const bool work_is_over = order_drain(&runtime->order);
+    if (!work_is_over) {
+        log_message(runtime, GPUBUF_LOG_ERROR,
+                    "cannot wait for the queued work at close, so its memory is not freed: %s",
+                    gpubuf_last_error());
+    }
+    meter_close(runtime->meter, work_is_over);
     chain_stop(&runtime->plan->strategies);
-    order_close(runtime);
+    order_destroy(&runtime->order);
     plan_free(runtime->plan);
     *(volatile uint32_t *)&runtime->magic = 0;
     free(runtime);
@@ -149,15 +175,16 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
     struct plan *plan = NULL;
     TRY(watch_for_forks());
     TRY(plan_make(path, overrides, &plan));
-    gpubuf_runtime *runtime = calloc(1, sizeof *runtime);
+    gpubuf_runtime *runtime = aligned_alloc(_Alignof(gpubuf_runtime), sizeof *runtime);
     if (!runtime) {
         plan_free(plan);
         return fail_heap("a runtime");
     }
-    runtime->magic = RUNTIME_MAGIC;
+    *runtime = (gpubuf_runtime){.magic = RUNTIME_MAGIC, .events.runtime = runtime};
     runtime->fork_generation = fork_generation;
     runtime->plan = plan;
     runtime->log_level = (gpubuf_log_level)section_value(&plan->core, "log_level")->keyword;
+    runtime->records_every_action = section_value(&plan->core, "record_events")->keyword == 1;
     atomic_init(&runtime->references, 1);
     const gpubuf_status status = start(runtime);
     if (status != GPUBUF_OK) {

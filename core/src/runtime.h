@@ -2,7 +2,7 @@
 #ifndef CORE_RUNTIME_H
 #define CORE_RUNTIME_H
 
-#include "common/compiler.h"
+#include "core/src/order/order.h"
 
 #include <gpubuf/flow.h>
 #include <gpubuf/runtime.h>
@@ -10,6 +10,10 @@
 
 enum {
     RUNTIME_MAGIC = 0x67625274
+};
+
+struct gpubuf_events {
+    gpubuf_runtime *runtime;
 };
 
 struct gpubuf_runtime {
@@ -22,13 +26,14 @@ struct gpubuf_runtime {
     bool keeps_released_handles; /* some flow has GPUBUF_FLOW_KEEPS_RELEASED_HANDLES */
     atomic_bool used;            /* a context or a buffer has been made */
     atomic_size_t references;    /* the opener's, and one for each live storage and context */
-    gpubuf_events *events;
-    struct timelines *timelines;
+    bool records_every_action;
+    gpubuf_events events;
     struct handles *handles;
     gpubuf_log_level log_level;
     atomic_bool closed; /* the opener's reference is gone */
     struct plan *plan;  /* the settings, and the plugins that they name */
     struct meter *meter;
+    struct order order;
 };
 
 /* Counts the forks that led to this process. */

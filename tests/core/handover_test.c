@@ -107,7 +107,7 @@ TEST_ON(GPU_STACKS, handover, a_capture_stops_every_context_on_its_stream)
     close_fixture(&here);
 }
 
-TEST_ON(MIRRORED_STACKS, handover, a_release_that_cannot_write_back_keeps_the_buffer)
+TEST_ON(MIRRORED_STACKS, handover, a_release_writes_back_while_the_default_context_captures)
 {
     const fixture here = open_fixture_with_streams(stack, NULL);
     void *const block = new_block(here.on[0], WORDS * WORD);
@@ -116,13 +116,12 @@ TEST_ON(MIRRORED_STACKS, handover, a_release_that_cannot_write_back_keeps_the_bu
     ASSERT_OK(gpubuf_buffer_wrap(here.on[0], block, WORDS, WORD, NULL, &buffer));
     action_fill(here.host, buffer, 6);
 
-    /* Wrapped device memory is written back on the thread's default context. */
+    /* Wrapped device memory is otherwise written back on the thread's default context. */
     ASSERT_OK(gpubuf_context_default(here.runtime, 0, &writer_back));
     ASSERT_OK(gpubuf_context_begin_capture(writer_back));
-    REQUIRE_STATUS(gpubuf_buffer_release(buffer), GPUBUF_ERROR_CAPTURING);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
     ASSERT_OK(gpubuf_context_end_capture(writer_back));
 
-    check_and_release(buffer, 6);
     require_block_holds(here.on[0], block, 6, WORDS);
     ASSERT_OK(gpubuf_free(here.on[0], block));
     close_fixture(&here);

@@ -108,9 +108,9 @@ TEST_ON(DEFAULT_STACK, timelines, a_capture_does_not_write_to_an_ended_context)
     gpubuf_context *copy = NULL;
     ASSERT_OK(gpubuf_context_copy(source, &copy));
     ASSERT_OK(gpubuf_context_release(source));
-    source->gate = 1;
+    source->fast_path_key = 1;
     ASSERT_OK(gpubuf_context_begin_capture(copy));
-    cr_assert_eq(source->gate, 1);
+    cr_assert_eq(source->fast_path_key, 1);
     ASSERT_OK(gpubuf_context_end_capture(copy));
     ASSERT_OK(gpubuf_context_release(copy));
     close_fixture(&here);

@@ -91,16 +91,18 @@ TEST_ON(GPU_STACKS, wrap, discarding_skips_the_write_back)
     close_fixture(&here);
 }
 
-TEST_ON(MIRRORED_STACKS, wrap, one_failed_copy_does_not_lose_the_write_back)
+TEST_ON(MIRRORED_STACKS, wrap, a_failed_copy_does_not_lose_the_write_back)
 {
     const standin_controls *driver = standin_or_skip();
     const fixture here = open_fixture(stack, NULL);
     uint32_t words[WORDS] = {0};
     gpubuf_buffer *buffer = wrap(here.host, words, (gpubuf_wrap_options){0});
     action_fill(here.device, buffer, FILLER);
-    driver->fail_named_call("cuMemcpyAsync", 1);
+    driver->keep_failing("cuMemcpyAsync", 1, 0);
+    ASSERT_ERROR(gpubuf_buffer_release(buffer), GPUBUF_ERROR_DRIVER, "still live");
+    cr_assert_eq(driver->failed_calls(), 1);
+    driver->stop_failing();
     CLOSE_FIXTURE(&here, buffer);
-    cr_assert_not_null(driver->failed_call());
     cr_assert_eq(words[WORDS - 1], FILLER);
 }
 

@@ -138,8 +138,7 @@ bool release_was_refused(world *self, const char *call, gpubuf_status status)
         return false;
     }
     REQUIRE(planted && fault_explains(setup->faults, status) &&
-                (setup->faults == FAULT_DRIVER ||
-                 fault_may_stop_write_back(setup->persistent ? FAULT_EVERY_CALL : FAULT_ONCE)),
+                (setup->faults == FAULT_DRIVER || fault_stopped_write_back()),
             "%s gave %s: %s", call, gpubuf_status_name(status), gpubuf_last_error());
     narrate(self, "  refused: %s", gpubuf_last_error());
     return true;

@@ -41,9 +41,9 @@ bool fault_explains(fault_kind kind, gpubuf_status status)
            status == (kind == FAULT_MALLOC ? GPUBUF_ERROR_SYSTEM : GPUBUF_ERROR_DRIVER);
 }
 
-bool fault_may_stop_write_back(fault_extent extent)
+bool fault_stopped_write_back(void)
 {
-    return extent != FAULT_ONCE && strstr(gpubuf_last_error(), "cannot write back");
+    return strstr(gpubuf_last_error(), "cannot write back") != NULL;
 }
 
 bool fault_forces_leak(const char *call)

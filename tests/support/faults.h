@@ -30,9 +30,9 @@ void fault_stop(fault_kind kind);
 const char *fault_fired(fault_kind kind);
 /* Whether such a fault may end in that status. */
 bool fault_explains(fault_kind kind, gpubuf_status status);
-/* A release never fails for want of host memory, unless there is none at all and it must write
-   wrapped memory back. Whether the last error is that refusal. */
-bool fault_may_stop_write_back(fault_extent extent);
+/* A release never fails for want of host memory, unless it must write wrapped memory back. Whether
+   the last error is that refusal. */
+bool fault_stopped_write_back(void);
 /* Whether the failed call gives a driver object back, so that its leak cannot be helped. */
 bool fault_forces_leak(const char *call);
 

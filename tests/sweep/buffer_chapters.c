@@ -78,11 +78,11 @@ void tour_copies(tour *self)
 
     gpubuf_buffer *low = view_of(self, x, 0, SOME);
     gpubuf_buffer *overlapping = view_of(self, x, 10, SOME);
-    STEP(self, gpubuf_buffer_copy(overlapping, self->first, low));
+    WRITE_STEP(self, x, gpubuf_buffer_copy(overlapping, self->first, low));
     memmove(x->words + 10, x->words, sizeof words);
-    STEP(self, gpubuf_buffer_copy(z->buffer, self->second, x->buffer));
+    WRITE_STEP(self, z, gpubuf_buffer_copy(z->buffer, self->second, x->buffer));
     memcpy(z->words, x->words, sizeof z->words);
-    STEP(self, gpubuf_buffer_fill(low, self->second, &words[0]));
+    WRITE_STEP(self, x, gpubuf_buffer_fill(low, self->second, &words[0]));
     kernel_fill(self->host, x->words, words[0], SOME);
     STEP(self, gpubuf_buffer_set(overlapping, self->host, words));
     memcpy(x->words + 10, words, sizeof words);
@@ -139,7 +139,7 @@ static void wrap_device_memory(tour *self)
     STEP(self, gpubuf_set_data(wrapped, x->words, 0, 1, WORDS));
     RELEASE(self, gpubuf_buffer_release(wrapped));
     REQUIRE(releases == 1, "the release callback ran %d times", releases);
-    STEP(self, gpubuf_buffer_set(z->buffer, self->first, block));
+    WRITE_STEP(self, z, gpubuf_buffer_set(z->buffer, self->first, block));
     memcpy(z->words, x->words, sizeof z->words);
     RELEASE(self, gpubuf_free(self->first, block));
 }

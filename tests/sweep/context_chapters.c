@@ -89,7 +89,7 @@ static void relay_through(tour *self, gpubuf_context *context, void *block)
     gpubuf_action *action = open_action(self, context, &operands[1], 1);
     launch_copy(self, context, operands);
     END(self, gpubuf_register_action(action));
-    STEP(self, gpubuf_buffer_set(z->buffer, context, block));
+    WRITE_STEP(self, z, gpubuf_buffer_set(z->buffer, context, block));
     memcpy(z->words, x->words, sizeof z->words);
 }
 

@@ -3,6 +3,7 @@
 
 #include "tests/support/kernels.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static void require_clear_error(tour *self, const char *call, gpubuf_status status)
@@ -68,10 +69,21 @@ gpubuf_status output_checked(const tour *self, const void *output, size_t bytes,
 
 gpubuf_status needs_no_malloc(const tour *self, const char *call, gpubuf_status status)
 {
-    REQUIRE(status == GPUBUF_OK || self->fault.kind != FAULT_MALLOC ||
-                fault_may_stop_write_back(self->fault.extent),
+    REQUIRE(status == GPUBUF_OK || self->fault.kind != FAULT_MALLOC || fault_stopped_write_back(),
             "%s failed: %s", call, gpubuf_last_error());
     return status;
+}
+
+bool must_repeat_write(tour *self, const tracked *target, const char *call, gpubuf_status status)
+{
+    if (status == GPUBUF_OK || self->stack.flow == FLOW_async) {
+        return must_repeat(self, call, status);
+    }
+    require_clear_error(self, call, status);
+    self->failures++;
+    end_fault(self);
+    REQUIRE_OK(gpubuf_set_data(target->buffer, target->words, 0, 1, WORDS));
+    return true;
 }
 
 void ended(tour *self, const char *call, gpubuf_status status)

@@ -44,6 +44,11 @@ typedef void tour_chapter(tour *self);
 #define STEP_INTO(self, outputs, count, call)                                                      \
     STEP((self), (save_output((self), (outputs), (count) * sizeof *(outputs)),                     \
                   output_checked((self), (outputs), (count) * sizeof *(outputs), (call))))
+/* A step that writes `target` on a device. The debugging flows wait after the write, which stands
+   even if that wait fails. */
+#define WRITE_STEP(self, target, call)                                                             \
+    do {                                                                                           \
+    } while (must_repeat_write((self), (target), #call, (call)))
 /* A step that may not fail for want of host memory. */
 #define RELEASE(self, call) STEP((self), needs_no_malloc((self), #call, (call)))
 /* Ends an action, which ends whatever the status. */
@@ -55,6 +60,7 @@ void save_output(tour *self, const void *output, size_t bytes);
 gpubuf_status output_checked(const tour *self, const void *output, size_t bytes,
                              gpubuf_status status);
 gpubuf_status needs_no_malloc(const tour *self, const char *call, gpubuf_status status);
+bool must_repeat_write(tour *self, const tracked *target, const char *call, gpubuf_status status);
 void ended(tour *self, const char *call, gpubuf_status status);
 
 /* Opens the runtime, makes the contexts and gives the buffers contents on both sides. */

@@ -59,6 +59,12 @@ static inline gpubuf_operand gpubuf_updates(gpubuf_buffer *buffer)
 enum {
     GPUBUF_ACTION_TRY = 1,       /**< Fail as busy instead of waiting for another action to end. */
     GPUBUF_ACTION_ALL_WRITE = 2, /**< Every GPUBUF_READ operand counts as GPUBUF_READ_WRITE. */
+    /**
+     * Its kernel waits for another rank, as NCCL's do. The work already on the stream gets an event
+     * first, so that no later wait for that work waits for this kernel too, which could deadlock.
+     * For a captured kernel, give the flag to the action around the graph's launch.
+     */
+    GPUBUF_ACTION_COLLECTIVE = 4,
 };
 
 /**

@@ -64,7 +64,7 @@ typedef struct gpubuf_access {
     size_t pitch;            /**< Out: bytes from row to row there, a whole number of elements. */
 } gpubuf_access;
 
-/** Flags of a gpubuf_task, beside GPUBUF_ACTION_TRY. */
+/** Flags of a gpubuf_task, beside GPUBUF_ACTION_TRY and GPUBUF_ACTION_COLLECTIVE. */
 enum {
     /** For synchronize: only start the transfers, and skip what others hold. Nothing waits. */
     GPUBUF_TASK_PREFETCH = 1 << 16,
@@ -81,7 +81,7 @@ typedef struct gpubuf_task {
     gpubuf_access *accesses;        /**< What it uses. */
     size_t count;                   /**< How many; may be zero. */
     const char *label;              /**< The user's text, or NULL. */
-    uint32_t flags;                 /**< GPUBUF_ACTION_TRY and GPUBUF_TASK_ flags. */
+    uint32_t flags;                 /**< GPUBUF_ACTION_ and GPUBUF_TASK_ flags. */
     /** Out, when it ends: set if it held storage for which `abandon_buffer` returned false. */
     bool held_abandoned;
 } gpubuf_task;

@@ -155,15 +155,22 @@ struct gpubuf_services {
     /** Whether timeline_wait would have nothing to do. No driver call. For its user; NULL works. */
     bool (*timeline_follows)(const gpubuf_timeline *timeline, gpubuf_fence fence);
 
-    /** Records the fence's event now, so that a later wait for it covers no unrelated work. */
+    /**
+     * Records the fence's event now, so that a later wait for it includes no unrelated work, and
+     * does not need its stream. GPUBUF_ERROR_CAPTURING while that stream's owner captures a graph.
+     */
     gpubuf_status (*fence_record)(gpubuf_fence fence);
     /** Whether the fence is already known to be done. No driver call. */
     bool (*fence_is_done)(gpubuf_fence fence);
     /** Whether it is done, asking the driver if need be, without blocking. */
     bool (*fence_poll)(gpubuf_fence fence);
-    /** Blocks until it is done. After GPUBUF_ERROR_DEVICE_FAULT, its work will never run. */
+    /**
+     * Blocks until it is done. After GPUBUF_ERROR_DEVICE_FAULT, its work will never run. After any
+     * other failure it may still run: keep its memory out of use, and wait again another time.
+     */
     gpubuf_status (*fence_wait)(gpubuf_fence fence);
-    /** Adds a fence, dropping those known to be done. If the heap is full, waits for it instead. */
+    /** Adds a fence, dropping those known to be done. If malloc fails it may block, but loses none.
+     */
     void (*fences_add)(gpubuf_fence_set *set, gpubuf_fence fence);
     /** Empties a set and frees its memory. */
     void (*fences_clear)(gpubuf_fence_set *set);

@@ -5,6 +5,10 @@
  * A strategy never calls upward: when it is out of memory it says so, and the flow makes room and
  * asks again. It leaves the thread's current CUDA context as it found it, except in make_current.
  * A `place` is a device's number or GPUBUF_HOST. Sizes here are bytes.
+ *
+ * The owner of a stream may capture a graph on it without telling gpubuf. stream_wait,
+ * stream_synchronize and event_record then return GPUBUF_ERROR_CAPTURING, and leave the capture
+ * alone.
  */
 #ifndef GPUBUF_STRATEGY_H
 #define GPUBUF_STRATEGY_H
@@ -114,7 +118,7 @@ typedef struct gpubuf_strategy {
 
     /** Tells of the strategy as a whole. */
     gpubuf_status (*describe)(void *self, gpubuf_strategy_info *info);
-    /** Tells of one device, or of the host. */
+    /** Tells of one device, or of the host, without starting a device that is not in use. */
     gpubuf_status (*describe_place)(void *self, int place, gpubuf_place_info *info);
 
     /** Optional, with the next three. Reserves addresses, at a multiple of the granularity. */

@@ -2,10 +2,10 @@
 #include "base/arena.h"
 #include "base/checks.h"
 #include "base/text.h"
+#include "core/src/order/order.h"
 #include "handles/handles.h"
 #include "loader/meter.h"
 #include "loader/stack.h"
-#include "order/order.h"
 #include "runtime.h"
 
 #include <stdlib.h>
@@ -22,7 +22,7 @@ static void visit_place(gpubuf_runtime *runtime, int place, bool with_limit,
     }
     meter_stats(runtime->meter, place, visit, user);
     stacks_stats(runtime, place, visit, user);
-    order_stats(runtime, place, visit, user);
+    order_stats(&runtime->order, place, visit, user);
     handles_stats(runtime, place, visit, user);
 }
 

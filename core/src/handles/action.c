@@ -49,6 +49,7 @@ static gpubuf_status make_spare(gpubuf_context *context, size_t count, const cha
     }
     *action = (gpubuf_action){.context = context,
                               .capacity = capacity,
+                              .ends_slowly = context->runtime->keeps_released_handles,
                               .task = {.lane = &context->lane, .accesses = action->accesses}};
     actions_drop_spare(context);
     keep_spare(action);
@@ -112,6 +113,26 @@ static void hand_out(gpubuf_operand *operands, size_t count, const gpubuf_access
     }
 }
 
+/* A captured action queues nothing now: it is the one around the graph's launch that counts. */
+static bool is_collective(const gpubuf_context *context, uint32_t flags)
+{
+    return (flags & GPUBUF_ACTION_COLLECTIVE) && !(flags & GPUBUF_TASK_CAPTURED) &&
+           context->lane.timeline;
+}
+
+static gpubuf_status open_collective(gpubuf_context *context, uint32_t flags, const char *label,
+                                     gpubuf_action **out)
+{
+    TRY(timeline_begin_collective(context->lane.timeline));
+    const gpubuf_status status = open_spare(context, flags, label, out);
+    if (status == GPUBUF_OK) {
+        (*out)->ends_slowly = true;
+    } else {
+        timeline_end_collective(context->lane.timeline);
+    }
+    return status;
+}
+
 static gpubuf_status prepare_any(gpubuf_context *context, gpubuf_operand *operands, size_t count,
                                  uint32_t flags, const char *label, const char *call,
                                  gpubuf_action **out)
@@ -124,7 +145,9 @@ static gpubuf_status prepare_any(gpubuf_context *context, gpubuf_operand *operan
     }
     TRY(check_given(out, "out", call));
     TRY(translate_all(context, operands, count, flags, call));
-    TRY(open_spare(context, flags & ~(uint32_t)GPUBUF_ACTION_ALL_WRITE, label, out));
+    flags &= ~(uint32_t)GPUBUF_ACTION_ALL_WRITE;
+    TRY(is_collective(context, flags) ? open_collective(context, flags, label, out)
+                                      : open_spare(context, flags, label, out));
     hand_out(operands, count, (*out)->accesses);
     return GPUBUF_OK;
 }
@@ -142,7 +165,7 @@ static FAST_PATH gpubuf_status prepare(gpubuf_context *context, gpubuf_operand *
                                        const char *call, gpubuf_action **out)
 {
     if (UNLIKELY(!context_is_plain(context) || !has_spare(context, count) || !operands || !out ||
-                 (flags & GPUBUF_ACTION_ALL_WRITE))) {
+                 (flags & (GPUBUF_ACTION_ALL_WRITE | GPUBUF_ACTION_COLLECTIVE)))) {
         return action_prepare(context, operands, count, flags, label, call, out);
     }
     gpubuf_action *const action = (gpubuf_action *)context->spare_actions;
@@ -174,7 +197,8 @@ gpubuf_status gpubuf_prepare_action_with(gpubuf_context *context, gpubuf_operand
                                          size_t count, uint32_t flags, const char *label,
                                          gpubuf_action **out)
 {
-    const uint32_t unknown = flags & ~(uint32_t)(GPUBUF_ACTION_TRY | GPUBUF_ACTION_ALL_WRITE);
+    const uint32_t known = GPUBUF_ACTION_TRY | GPUBUF_ACTION_ALL_WRITE | GPUBUF_ACTION_COLLECTIVE;
+    const uint32_t unknown = flags & ~known;
     if (unknown) {
         return context_record(
             context, fail(GPUBUF_ERROR_INVALID, "%s: unknown flags 0x%x", __func__, unknown));
@@ -214,6 +238,10 @@ static NOT_INLINED gpubuf_status finish_unusual(gpubuf_action *action, gpubuf_st
     gpubuf_runtime *const runtime = action->context->runtime;
     const bool held_abandoned = action->task.held_abandoned;
     (void)context_record(action->context, status);
+    if (is_collective(action->context, action->task.flags)) {
+        timeline_end_collective(action->context->lane.timeline);
+    }
+    action->ends_slowly = false;
     if (runtime->keeps_released_handles) {
         handle_quarantine(runtime, &action->handle, action->task.label);
     } else {
@@ -238,8 +266,7 @@ static FAST_PATH gpubuf_status end(gpubuf_action *action, bool publishes, const 
     if (--context->open_actions == 0) {
         atomic_store_explicit(&context->holder, 0, memory_order_relaxed);
     }
-    if (UNLIKELY(status != GPUBUF_OK || action->task.held_abandoned ||
-                 runtime->keeps_released_handles)) {
+    if (UNLIKELY(status != GPUBUF_OK || action->task.held_abandoned || action->ends_slowly)) {
         return finish_unusual(action, status);
     }
     keep_spare(action);

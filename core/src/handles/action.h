@@ -8,6 +8,7 @@ struct gpubuf_action {
     struct handle handle;
     gpubuf_context *context;
     size_t capacity;
+    bool ends_slowly; /* finish_unusual must see it end */
     gpubuf_task task;
     gpubuf_access accesses[];
 };

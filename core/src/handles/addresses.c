@@ -16,7 +16,7 @@ static void undo(gpubuf_buffer *buffer, struct fixed_address *fixed)
 static gpubuf_status check_stream(const gpubuf_context *context, gpubuf_mode mode, const char *call)
 {
     const gpubuf_timeline *const timeline = context->lane.timeline;
-    if (mode == GPUBUF_FIX_ONLY || !timeline || timeline_stream_is_lasting(timeline)) {
+    if (mode == GPUBUF_FIX_ONLY || !timeline || timeline->stream_outlives_calls) {
         return GPUBUF_OK;
     }
     return fail(GPUBUF_ERROR_UNSUPPORTED,

@@ -1,7 +1,9 @@
 /* Setting, getting, filling and copying contents. Each is an ordinary action. */
+#include "base/log.h"
 #include "handles/action.h"
 #include "handles/operand.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* With a constant size, each copy becomes one load and one store. */
@@ -28,6 +30,13 @@ static void move_on_cpu(const gpubuf_move *move)
     }
 }
 
+/* A cancelled action is taken to have written nothing, so what it did queue must finish first. */
+static void cancel_partly_queued(gpubuf_action *action)
+{
+    (void)fence_wait(timeline_advance(action->context->lane.timeline));
+    (void)gpubuf_cancel_action(action);
+}
+
 /* Registers an action whose work was queued, and cancels one whose work could not be. */
 static gpubuf_status conclude(gpubuf_action *action, gpubuf_status status)
 {
@@ -35,9 +44,7 @@ static gpubuf_status conclude(gpubuf_action *action, gpubuf_status status)
         return gpubuf_register_action(action);
     }
     (void)context_record(action->context, status);
-    /* Part of it may be queued, and a cancelled action is taken to have written nothing. */
-    (void)fence_wait(timeline_advance(action->context->lane.timeline));
-    (void)gpubuf_cancel_action(action);
+    cancel_partly_queued(action);
     return status;
 }
 
@@ -163,19 +170,42 @@ static void fill_on_cpu(char *to, size_t bytes, const void *element, size_t elem
     }
 }
 
-/* A wide element takes several driver calls. They cannot be undone, so after a failure it starts
-   over rather than leave the contents half changed. */
-static gpubuf_status fill_on_device(gpubuf_context *context, void *to, size_t bytes,
-                                    const void *element, size_t element_size)
+static gpubuf_status fill_prepared(gpubuf_action *action, const gpubuf_operand *whole,
+                                   const void *element)
 {
-    const gpubuf_move move = {to, NULL, bytes, 1, bytes, bytes};
-    gpubuf_status status = GPUBUF_ERROR_DRIVER;
-    for (int attempt = 0; attempt < 2 && status == GPUBUF_ERROR_DRIVER; attempt++) {
-        status =
-            GPUBUF_STRATEGY_CALL(&context->runtime->strategy, fill, context->lane.timeline->queue,
-                                 &move, 1, element, element_size);
+    const gpubuf_context *const context = action->context;
+    const size_t bytes = size_of(whole->buffer);
+    const size_t element_size = whole->buffer->element_size;
+    if (bytes && context->lane.timeline) {
+        const gpubuf_move move = {whole->pointer, NULL, bytes, 1, bytes, bytes};
+        return GPUBUF_STRATEGY_CALL(&context->runtime->strategy, fill,
+                                    context->lane.timeline->queue, &move, 1, element, element_size);
     }
-    return status;
+    if (bytes) {
+        fill_on_cpu(whole->pointer, bytes, element, element_size);
+    }
+    return GPUBUF_OK;
+}
+
+/*
+ * An element that no memset takes needs several driver calls, so a failure may leave the contents
+ * half changed. They cannot be brought back, but the CPU can finish the fill.
+ */
+static gpubuf_status finish_failed_fill(gpubuf_buffer *buffer, const void *element,
+                                        gpubuf_status failure, const char *call)
+{
+    char cause[ERROR_BYTES];
+    (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
+    gpubuf_operand whole = gpubuf_writes(buffer);
+    gpubuf_context *host = NULL;
+    gpubuf_action *action = NULL;
+    if (gpubuf_context_default(buffer->runtime, GPUBUF_HOST, &host) != GPUBUF_OK ||
+        action_prepare(host, &whole, 1, 0, call, call, &action) != GPUBUF_OK) {
+        return fail(failure, "%s: part of the buffer may have been filled: %s", call, cause);
+    }
+    log_message(buffer->runtime, GPUBUF_LOG_WARNING, "%s: filling on the host instead: %s", call,
+                cause);
+    return conclude(action, fill_prepared(action, &whole, element));
 }
 
 gpubuf_status gpubuf_buffer_fill(gpubuf_buffer *buffer, gpubuf_context *context,
@@ -184,12 +214,11 @@ gpubuf_status gpubuf_buffer_fill(gpubuf_buffer *buffer, gpubuf_context *context,
     gpubuf_operand whole = gpubuf_writes(buffer);
     gpubuf_action *action = NULL;
     TRY(prepare_overwrite(context, &whole, element, "element", __func__, &action));
-    const size_t bytes = size_of(buffer);
-    gpubuf_status status = GPUBUF_OK;
-    if (bytes && context->lane.timeline) {
-        status = fill_on_device(context, whole.pointer, bytes, element, buffer->element_size);
-    } else if (bytes) {
-        fill_on_cpu(whole.pointer, bytes, element, buffer->element_size);
+    const gpubuf_status status = fill_prepared(action, &whole, element);
+    const bool is_one_memset = sizeof(uint32_t) % buffer->element_size == 0;
+    if (status != GPUBUF_ERROR_DRIVER || is_one_memset) {
+        return conclude(action, status);
     }
-    return conclude(action, status);
+    cancel_partly_queued(action);
+    return context_record(context, finish_failed_fill(buffer, element, status, __func__));
 }

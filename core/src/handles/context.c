@@ -25,18 +25,22 @@ gpubuf_status context_enter(gpubuf_context *context, const char *call)
     if (timeline && timeline->per_thread) {
         return timeline_enter_thread(timeline);
     }
-    context->gate =
-        CONTEXT_MAGIC + fork_generation; /* another context's capture may have shut it */
+    if (!context_is_plain(context)) { /* the capture of another context on its stream has ended */
+        context_refresh(context);
+    }
     return GPUBUF_OK;
 }
 
 void context_refresh(gpubuf_context *context)
 {
     const gpubuf_lane *const lane = &context->lane;
-    timeline_set_gate(lane->timeline, &context->gate);
+    timeline_set_fast_path_key(lane->timeline, &context->fast_path_key);
     const bool plain =
         !context_is_capturing(context) && !(lane->timeline && lane->timeline->per_thread);
-    context->gate = plain ? CONTEXT_MAGIC + fork_generation : 0;
+    context->fast_path_key = plain ? CONTEXT_MAGIC + fork_generation : 0;
+    if (context_is_capturing(context)) { /* another context on its stream began just now */
+        context->fast_path_key = 0;
+    }
     context->request =
         (gpubuf_request){.place = lane->place, .lane = lane->index, .timeline = lane->timeline};
 }
@@ -72,14 +76,24 @@ static void unmake(gpubuf_context *context)
 {
     struct handles *const handles = context->runtime->handles;
     struct equipment *const equipment = context->own.equipment;
-    timeline_set_gate(context->lane.timeline, NULL);
-    if (context->own.is_copy) {
+    timeline_set_fast_path_key(context->lane.timeline, NULL);
+    if (context->own.is_copy && context->leaves_timeline) {
+        pthread_mutex_lock(&equipment->lock);
+        context->lane.timeline->next_of_user = equipment->of_ended_copies;
+        equipment->of_ended_copies = context->lane.timeline;
+        pthread_mutex_unlock(&equipment->lock);
+    } else if (context->own.is_copy) {
         timeline_retire(context->lane.timeline);
     }
     if (equipment && atomic_fetch_sub(&equipment->users, 1) == 1) {
         /* Every user's work is on the one stream, which the equipment's timeline covers. */
         context->lane.timeline = equipment->timeline;
         scratch_drop(context);
+        while (equipment->of_ended_copies) {
+            gpubuf_timeline *const timeline = equipment->of_ended_copies;
+            equipment->of_ended_copies = timeline->next_of_user;
+            timeline_retire(timeline);
+        }
         timeline_retire(equipment->special);
         timeline_retire(equipment->timeline);
         pthread_mutex_destroy(&equipment->lock);
@@ -99,7 +113,7 @@ static void unmake(gpubuf_context *context)
         context->next->previous = context->previous;
     }
     pthread_mutex_unlock(&handles->lock);
-    context->gate = 0;
+    context->fast_path_key = 0;
     handle_quarantine(context->runtime, &context->handle, NULL);
 }
 
@@ -107,6 +121,13 @@ void context_destroy(gpubuf_context *context)
 {
     GPUBUF_FLOW_CALL(&context->runtime->flow, detach_context, &context->lane);
     unmake(context);
+}
+
+static unsigned timeline_flags(const gpubuf_context *context, bool at_once, bool stream_may_go)
+{
+    const bool records = at_once || context->runtime->records_every_action;
+    return TIMELINE_ACCEPTS_BACKLOG | (records ? TIMELINE_RECORDS_AT_ONCE : 0) |
+           (stream_may_go ? TIMELINE_STREAM_MAY_GO : 0);
 }
 
 static gpubuf_status equip(gpubuf_context *context, const gpubuf_context_options *options)
@@ -118,12 +139,14 @@ static gpubuf_status equip(gpubuf_context *context, const gpubuf_context_options
     *equipment = (struct equipment){.users = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
     context->own.equipment = equipment;
     const int place = context->lane.place;
+    struct order *const order = &context->runtime->order;
     const bool at_once = options->flags & GPUBUF_CONTEXT_RECORD_AT_ONCE;
     if (options->flags & GPUBUF_CONTEXT_BORROW_STREAM) {
-        TRY(timeline_borrow(context->runtime, (gpubuf_queue){options->stream, place}, at_once,
-                            &equipment->timeline));
+        TRY(timeline_borrow(order, (gpubuf_queue){options->stream, place},
+                            timeline_flags(context, at_once, at_once), &equipment->timeline));
     } else if (place != GPUBUF_HOST && gpubuf_has_device(context->runtime)) {
-        TRY(timeline_create(context->runtime, place, at_once, &equipment->timeline));
+        TRY(timeline_create(order, place, timeline_flags(context, at_once, false),
+                            &equipment->timeline));
     }
     context->lane.timeline = equipment->timeline;
     return GPUBUF_OK;
@@ -230,9 +253,13 @@ static gpubuf_status equip_as_copy(gpubuf_context *copy, const gpubuf_context *s
     }
     /* A timeline has one user, and the copy may go to another thread. */
     const gpubuf_timeline *const shared = source->lane.timeline;
-    return shared ? timeline_borrow(copy->runtime, shared->queue,
-                                    !timeline_stream_is_lasting(shared), &copy->lane.timeline)
-                  : GPUBUF_OK;
+    if (!shared) {
+        return GPUBUF_OK;
+    }
+    return timeline_borrow(&copy->runtime->order, shared->queue,
+                           timeline_flags(copy, false, !shared->stream_outlives_calls) |
+                               (shared->stream_outlives_user ? TIMELINE_STREAM_STAYS : 0),
+                           &copy->lane.timeline);
 }
 
 static gpubuf_status copy(gpubuf_context *source, gpubuf_context **out, const char *call)
@@ -293,9 +320,15 @@ gpubuf_status gpubuf_context_release(gpubuf_context *context)
         return GPUBUF_OK;
     }
     TRY(check_idle(context, __func__));
-    if (context_is_capturing(context)) {
+    if (context->capturing || (context_is_capturing(context) && !context->own.is_copy)) {
         return context_enter(context, __func__);
     }
+    /* A deleter may release a copy at any time, and the stream lasts until its last user goes. */
+    const gpubuf_status status = timeline_check_may_retire(context->lane.timeline);
+    if (status != GPUBUF_OK && context->own.equipment->users == 1) {
+        return status;
+    }
+    context->leaves_timeline = status != GPUBUF_OK;
     gpubuf_runtime *const runtime = context->runtime;
     context_destroy(context);
     runtime_release(runtime);

@@ -2,8 +2,8 @@
 #ifndef CORE_HANDLES_CONTEXT_H
 #define CORE_HANDLES_CONTEXT_H
 
+#include "core/src/order/timeline.h"
 #include "handles/handle.h"
-#include "order/timeline.h"
 
 #include <gpubuf/context.h>
 
@@ -18,6 +18,7 @@ struct equipment {
     gpubuf_timeline *timeline; /* that of the context that is no copy */
     pthread_mutex_t lock;      /* protects the rest */
     gpubuf_timeline *special;
+    gpubuf_timeline *of_ended_copies; /* which could not retire them during a capture */
     void *scratch[SCRATCH_KINDS];
     bool owns_scratch[SCRATCH_KINDS];
 };
@@ -34,7 +35,7 @@ struct belongings {
 
 struct gpubuf_context {
     _Alignas(CACHE_LINE) struct handle handle;
-    uint32_t gate; /* see context_is_plain */
+    atomic_uint fast_path_key; /* see context_is_plain */
     gpubuf_runtime *runtime;
     struct ledger *ledger;
     struct entry *spare_entries;
@@ -48,6 +49,7 @@ struct gpubuf_context {
     bool capturing;
 
     bool is_default;
+    bool leaves_timeline;              /* to the equipment, when it ends */
     struct default_slot *default_slot; /* NULL once its thread has ended */
     struct ledger *ledger_hint;        /* where the last block of another context was found */
     gpubuf_context *previous, *next;   /* among the runtime's */
@@ -68,9 +70,13 @@ static inline void context_claim(gpubuf_context *context)
 /* In one comparison: live, of this process, not capturing, and not on the per-thread stream. */
 static inline bool context_is_plain(const gpubuf_context *context)
 {
-    /* Not `context->gate`: a handle of another kind lacks a context's alignment. */
-    return context && *(const uint32_t *)((const char *)context + offsetof(gpubuf_context, gate)) ==
-                          CONTEXT_MAGIC + fork_generation;
+    if (!context) {
+        return false;
+    }
+    /* Not through `context->`: a handle of another kind lacks a context's alignment. */
+    const atomic_uint *const key =
+        (const void *)((const char *)context + offsetof(gpubuf_context, fast_path_key));
+    return atomic_load_explicit(key, memory_order_relaxed) == CONTEXT_MAGIC + fork_generation;
 }
 
 /* Live and of this process. */

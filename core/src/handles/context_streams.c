@@ -44,7 +44,7 @@ static gpubuf_status use_special_locked(gpubuf_context *context, enum special_us
                                   : GPUBUF_OK;
     }
     if (!equipment->special) {
-        TRY(timeline_create(context->runtime, context->lane.place, false, &equipment->special));
+        TRY(timeline_create(&context->runtime->order, context->lane.place, 0, &equipment->special));
     }
     if (use == BEGIN_TRANSFER) {
         return timeline_wait(equipment->special, timeline_advance(context->lane.timeline));
@@ -89,11 +89,7 @@ static gpubuf_status begin_capture(gpubuf_context *context, const char *call)
 {
     TRY(context_enter(context, call));
     gpubuf_timeline *const timeline = context->lane.timeline;
-    const gpubuf_status status = timeline ? timeline_set_capturing(timeline, true) : GPUBUF_OK;
-    if (status != GPUBUF_OK) {
-        (void)timeline_set_capturing(timeline, false);
-        return status;
-    }
+    TRY(timeline ? timeline_begin_capture(timeline) : GPUBUF_OK);
     context->capturing = true;
     context->actions_before_capture = context->open_actions;
     context_refresh(context);
@@ -115,9 +111,11 @@ static gpubuf_status end_capture(gpubuf_context *context, const char *call)
         return fail(GPUBUF_ERROR_BUSY, "%s: register the captured actions first", call);
     }
     context->capturing = false;
+    if (context->lane.timeline) {
+        timeline_end_capture(context->lane.timeline);
+    }
     context_refresh(context);
-    return context->lane.timeline ? timeline_set_capturing(context->lane.timeline, false)
-                                  : GPUBUF_OK;
+    return GPUBUF_OK;
 }
 
 gpubuf_status gpubuf_context_end_capture(gpubuf_context *context)

@@ -2,7 +2,7 @@
 #include "handles/ledger.h"
 
 #include "base/log.h"
-#include "order/timeline.h"
+#include "core/src/order/timeline.h"
 
 #include <stdlib.h>
 #include <string.h>

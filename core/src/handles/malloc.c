@@ -148,7 +148,6 @@ gpubuf_status gpubuf_malloc_aligned(gpubuf_context *context, size_t bytes, size_
 /* Frees a block that is in no ledger any more, and clears `fences`. */
 static void free_behind(gpubuf_context *context, struct entry *entry, gpubuf_fence_set *fences)
 {
-    fences_add(fences, timeline_advance(context->lane.timeline));
     if (entry->timeline != context->lane.timeline) {
         fences_add(fences, timeline_mark(entry->timeline));
     }
@@ -182,7 +181,19 @@ gpubuf_status block_free_behind(gpubuf_context *context, void *pointer, gpubuf_f
 {
     gpubuf_fence_set fences = {0};
     fences_add(&fences, fence);
+    gpubuf_timeline *const timeline = context->lane.timeline;
+    fences_add(&fences, context_is_capturing(context) ? timeline_mark(timeline)
+                                                      : timeline_advance(timeline));
     return find_and_free(context, pointer, &fences);
+}
+
+static gpubuf_status refuse_in_capture(const char *call)
+{
+    return fail(
+        GPUBUF_ERROR_CAPTURING,
+        "%s: a stream that uses the block is capturing a graph, so the block is still live; "
+        "free it after the capture",
+        call);
 }
 
 static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
@@ -200,8 +211,15 @@ static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
         return GPUBUF_OK;
     }
     gpubuf_fence_set fences = {0};
-    for (size_t i = 0; i < count; i++) {
-        fences_add(&fences, timeline_mark_named(users[i]->lane.timeline));
+    for (size_t i = 0; i <= count; i++) {
+        const gpubuf_context *const user = i < count ? users[i] : context;
+        gpubuf_fence fence;
+        const gpubuf_status status = timeline_mark_vouched(user->lane.timeline, &fence);
+        if (status != GPUBUF_OK) {
+            fences_clear(&fences);
+            return refuse_in_capture(call);
+        }
+        fences_add(&fences, fence);
     }
     return find_and_free(context, pointer, &fences);
 }
@@ -221,6 +239,19 @@ static NOT_INLINED gpubuf_status free_with_checks(gpubuf_context *context, void 
     return context_record(context, check_and_free(context, pointer, NULL, 0, "gpubuf_free"));
 }
 
+static NOT_INLINED gpubuf_status free_with_record(gpubuf_context *context, struct entry *removed)
+{
+    gpubuf_fence fence;
+    if (timeline_mark_vouched(removed->timeline, &fence) != GPUBUF_OK) {
+        ledger_add(context->ledger, removed);
+        return context_record(context, refuse_in_capture("gpubuf_free"));
+    }
+    GPUBUF_STRATEGY_CALL(&context->runtime->strategy, free, &removed->block, context->lane.index,
+                         &fence, 1);
+    keep_spare(context, removed);
+    return GPUBUF_OK;
+}
+
 gpubuf_status gpubuf_free(gpubuf_context *context, void *pointer)
 {
     struct entry *const entry =
@@ -228,7 +259,13 @@ gpubuf_status gpubuf_free(gpubuf_context *context, void *pointer)
     if (UNLIKELY(!entry || entry->timeline != context->lane.timeline)) {
         return free_with_checks(context, pointer, entry);
     }
-    const gpubuf_fence fence = timeline_advance(entry->timeline);
+    gpubuf_fence fence = {NULL, 0};
+    if (entry->timeline) {
+        if (UNLIKELY(entry->timeline->reasons_to_record)) {
+            return free_with_record(context, entry);
+        }
+        fence = timeline_next_fence(entry->timeline);
+    }
     GPUBUF_STRATEGY_CALL(&context->runtime->strategy, free, &entry->block, context->lane.index,
                          &fence, fence.timeline != NULL);
     keep_spare(context, entry);

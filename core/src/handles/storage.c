@@ -28,30 +28,39 @@ gpubuf_status storage_create(gpubuf_runtime *runtime, size_t bytes, size_t eleme
     return GPUBUF_OK;
 }
 
-static gpubuf_status try_write_back(struct storage *storage)
+static gpubuf_status synchronize_all(gpubuf_context *context, struct storage *storage)
 {
-    const gpubuf_wrapped *const wrapped = &storage->shown.wrapped;
     const size_t bytes = storage->shown.bytes;
-    if (!wrapped->data || !bytes || (wrapped->flags & GPUBUF_WRAP_READ_ONLY)) {
-        return GPUBUF_OK;
-    }
-    gpubuf_context *context = NULL;
-    TRY(gpubuf_context_default(storage->runtime, wrapped->place, &context));
-    TRY(context_enter(context, "writing back wrapped memory"));
+    /* As if for writing too, so that transfers which read the memory are waited for. */
     gpubuf_access access = {
-        .storage = &storage->shown, .region = {0, bytes, 1, bytes}, .mode = GPUBUF_READ};
+        .storage = &storage->shown, .region = {0, bytes, 1, bytes}, .mode = GPUBUF_READ_WRITE};
     gpubuf_task task = {
         .lane = &context->lane, .accesses = &access, .count = 1, .label = "write-back"};
     const gpubuf_flow_stack *const flow = &storage->runtime->flow;
-    return context_record(context, wrapped->place == GPUBUF_HOST
-                                       ? GPUBUF_FLOW_CALL(flow, synchronize_to_host, &task)
-                                       : GPUBUF_FLOW_CALL(flow, synchronize_to_device, &task));
+    if (context->lane.place == GPUBUF_HOST) {
+        return GPUBUF_FLOW_CALL(flow, synchronize_to_host, &task);
+    }
+    /* The first wait spares the context's stream from waiting, so a capture there is no matter. */
+    TRY(GPUBUF_FLOW_CALL(flow, wait_till_released, access.storage, &access.region));
+    TRY(GPUBUF_FLOW_CALL(flow, synchronize_to_device, &task));
+    return GPUBUF_FLOW_CALL(flow, wait_till_released, access.storage, &access.region);
 }
 
 gpubuf_status storage_write_back(struct storage *storage)
 {
-    /* Few callers check a release, and one that an action's end finishes has nobody to tell. */
-    return try_write_back(storage) == GPUBUF_OK ? GPUBUF_OK : try_write_back(storage);
+    const gpubuf_wrapped *const wrapped = &storage->shown.wrapped;
+    if (!wrapped->data || !storage->shown.bytes) {
+        return GPUBUF_OK;
+    }
+    gpubuf_context *context = NULL;
+    TRY(gpubuf_context_default(storage->runtime, wrapped->place, &context));
+    if (!context_is_capturing(context)) {
+        return context_record(context, synchronize_all(context, storage));
+    }
+    TRY(context_make(storage->runtime, wrapped->place, &(gpubuf_context_options){0}, &context));
+    const gpubuf_status status = synchronize_all(context, storage);
+    context_destroy(context);
+    return status;
 }
 
 static void destroy(struct storage *storage)

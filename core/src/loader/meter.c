@@ -2,10 +2,15 @@
 #include "loader/meter.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "common/try.h"
+#include "core/src/order/order.h"
 #include "loader/plan.h"
-#include "order/order.h"
 #include "runtime.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 struct account {
     const gpubuf_value *setting; /* NULL if the place has no limit */
@@ -15,10 +20,21 @@ struct account {
     atomic_size_t peak;
 };
 
+/* A freed block whose work could not be waited for. It stays out of use, and stays counted. */
+struct withheld_block {
+    struct withheld_block *next;
+    gpubuf_block block;
+    uint32_t lane;
+    size_t fence_count;
+    gpubuf_fence fences[];
+};
+
 struct meter {
     const gpubuf_runtime *runtime;
     const gpubuf_strategy_stack *below;
     bool keeps_fences;
+    bool ignores_frees; /* see meter_close */
+    struct withheld_block *_Atomic withheld;
     int device_count;
     struct flat_stack flat;
     struct account accounts[]; /* the host's, then each device's */
@@ -130,28 +146,114 @@ static void refund(struct meter *meter, int place, size_t bytes)
     }
 }
 
+static void free_now(struct meter *meter, const gpubuf_block *block, uint32_t lane,
+                     const gpubuf_fence *fences, size_t count)
+{
+    const gpubuf_block freed = *block; /* `block` may lie in what is freed */
+    GPUBUF_STRATEGY_CALL(meter->below, free, block, lane, fences, count);
+    refund(meter, freed.place, freed.bytes);
+}
+
+/* Whether no work behind the fences can touch memory any more. */
+static bool work_has_ended(const gpubuf_fence *fences, size_t count, bool may_block)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (may_block ? !wait_is_over(fence_wait(fences[i])) : !fence_poll(fences[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void push_withheld(struct meter *meter, struct withheld_block *withheld)
+{
+    withheld->next = atomic_load(&meter->withheld);
+    while (!atomic_compare_exchange_weak(&meter->withheld, &withheld->next, withheld)) {
+    }
+}
+
+static void withhold(struct meter *meter, const gpubuf_block *block, uint32_t lane,
+                     const gpubuf_fence *fences, size_t count)
+{
+    struct withheld_block *const withheld = malloc(sizeof *withheld + count * sizeof *fences);
+    if (!withheld) {
+        log_message(meter->runtime, GPUBUF_LOG_ERROR,
+                    "%zu bytes stay out of use for good, as their work cannot be waited for: %s",
+                    block->bytes, gpubuf_last_error());
+        return;
+    }
+    *withheld = (struct withheld_block){.block = *block, .lane = lane, .fence_count = count};
+    memcpy(withheld->fences, fences, count * sizeof *fences);
+    push_withheld(meter, withheld);
+}
+
+/* Frees the withheld blocks of a place whose work has ended since. False if it freed none. */
+static bool free_withheld(struct meter *meter, int place, bool may_block)
+{
+    bool freed_any = false;
+    struct withheld_block *next = meter->withheld ? atomic_exchange(&meter->withheld, NULL) : NULL;
+    while (next) {
+        struct withheld_block *const withheld = next;
+        next = withheld->next;
+        if (withheld->block.place == place &&
+            work_has_ended(withheld->fences, withheld->fence_count, may_block)) {
+            free_now(meter, &withheld->block, withheld->lane, NULL, 0);
+            free(withheld);
+            freed_any = true;
+        } else {
+            push_withheld(meter, withheld);
+        }
+    }
+    return freed_any;
+}
+
+static gpubuf_status charge_and_allocate(struct meter *meter, const gpubuf_request *request,
+                                         gpubuf_block *out, gpubuf_fence_set *pending)
+{
+    TRY(charge(meter, request->place, request->bytes));
+    return settle(meter, request->place, request->bytes,
+                  GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending));
+}
+
 static gpubuf_status meter_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,
                                  gpubuf_fence_set *pending)
 {
     struct meter *meter = self;
-    TRY(charge(meter, request->place, request->bytes));
-    return settle(meter, request->place, request->bytes,
-                  GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending));
+    (void)free_withheld(meter, request->place, false);
+    const gpubuf_status status = charge_and_allocate(meter, request, out, pending);
+    if (status != GPUBUF_ERROR_OUT_OF_MEMORY || !meter->withheld) {
+        return status;
+    }
+    char cause[ERROR_BYTES];
+    (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
+    return free_withheld(meter, request->place, true)
+               ? charge_and_allocate(meter, request, out, pending)
+               : fail(status, "%s", cause);
 }
 
 static void meter_free(void *self, const gpubuf_block *block, uint32_t lane,
                        const gpubuf_fence *fences, size_t count)
 {
     struct meter *meter = self;
-    const gpubuf_block freed = *block;
-    if (!meter->keeps_fences) {
-        for (size_t i = 0; i < count && freed.bytes; i++) {
-            (void)fence_wait(fences[i]); /* after a fault, the work will never run */
-        }
-        count = 0;
+    if (meter->ignores_frees) {
+        return;
     }
-    GPUBUF_STRATEGY_CALL(meter->below, free, block, lane, fences, count);
-    refund(meter, freed.place, freed.bytes);
+    if (meter->keeps_fences) {
+        free_now(meter, block, lane, fences, count);
+    } else if (!block->bytes || work_has_ended(fences, count, true)) {
+        free_now(meter, block, lane, fences, 0);
+    } else {
+        withhold(meter, block, lane, fences, count);
+    }
+}
+
+static void meter_trim(void *self, int place)
+{
+    struct meter *meter = self;
+    (void)free_withheld(meter, place, true);
+    if (meter->below->ops.trim) {
+        GPUBUF_STRATEGY_CALL(meter->below, trim, place);
+    }
 }
 
 static gpubuf_status meter_map(void *self, int place, void *address, size_t bytes,
@@ -166,8 +268,32 @@ static gpubuf_status meter_map(void *self, int place, void *address, size_t byte
 static void meter_unmap(void *self, int place, void *address, size_t bytes)
 {
     struct meter *meter = self;
-    GPUBUF_STRATEGY_CALL(meter->below, unmap, place, address, bytes);
-    refund(meter, place, bytes);
+    if (!meter->ignores_frees) {
+        GPUBUF_STRATEGY_CALL(meter->below, unmap, place, address, bytes);
+        refund(meter, place, bytes);
+    }
+}
+
+static void meter_unreserve(void *self, const gpubuf_block *reservation)
+{
+    const struct meter *meter = self;
+    if (!meter->ignores_frees) {
+        GPUBUF_STRATEGY_CALL(meter->below, unreserve, reservation);
+    }
+}
+
+void meter_close(struct meter *meter, bool work_is_over)
+{
+    if (!meter) {
+        return;
+    }
+    meter->ignores_frees = !work_is_over;
+    while (meter->withheld) {
+        struct withheld_block *const withheld = meter->withheld;
+        meter->withheld = withheld->next;
+        meter_free(meter, &withheld->block, withheld->lane, NULL, 0);
+        free(withheld);
+    }
 }
 
 static const gpubuf_value *limit_setting(const gpubuf_runtime *runtime, const char *key)
@@ -204,9 +330,11 @@ gpubuf_status meter_open(gpubuf_runtime *runtime, const struct flat_stack *below
     meter->flat.owners = meter->flat.selves;
     TAKE_OVER(meter, alloc);
     TAKE_OVER(meter, free);
+    TAKE_OVER(meter, trim);
     if (below->strategy.ops.map) {
         TAKE_OVER(meter, map);
         TAKE_OVER(meter, unmap);
+        TAKE_OVER(meter, unreserve);
     }
     runtime->meter = meter;
     *out = &meter->flat;

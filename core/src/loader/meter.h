@@ -14,6 +14,12 @@ gpubuf_status meter_open(gpubuf_runtime *runtime, const struct flat_stack *below
                          const gpubuf_strategy_info *info, bool keeps_fences,
                          const struct flat_stack **out);
 
+/*
+ * Comes after order_drain, and takes NULL. Frees the withheld blocks; or, if work may still run,
+ * ignores every free from now on.
+ */
+void meter_close(struct meter *meter, bool work_is_over);
+
 /* SIZE_MAX if there is none. */
 size_t meter_limit(struct meter *meter, int place);
 

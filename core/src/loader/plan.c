@@ -43,6 +43,12 @@ static const gpubuf_option core_options[] = {
      "The most host memory to page-lock: a size, or a percentage of the machine's.",
      "none",
      {0}},
+    {"record_events",
+     GPUBUF_OPTION_KEYWORD,
+     "when_needed",
+     "every_action keeps each wait from including later kernels, such as collectives.",
+     "when_needed|every_action",
+     {0}},
     /* In the order of gpubuf_log_level. */
     {"log_level",
      GPUBUF_OPTION_KEYWORD,

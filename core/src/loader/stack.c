@@ -4,9 +4,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "common/try.h"
+#include "core/src/order/order.h"
 #include "handles/handles.h"
 #include "loader/meter.h"
-#include "order/order.h"
 #include "runtime.h"
 
 #include <stdio.h>
@@ -55,6 +55,40 @@ static size_t serve_limit(const gpubuf_services *services, int place)
 static void serve_note(const gpubuf_services *services, const gpubuf_note *note)
 {
     runtime_note(runtime_of_services(services), note);
+}
+
+static gpubuf_status serve_timeline_create(const gpubuf_services *services, int device,
+                                           gpubuf_timeline **out)
+{
+    gpubuf_runtime *const runtime = runtime_of_services(services);
+    if (!gpubuf_has_device(runtime)) {
+        return fail(GPUBUF_ERROR_NO_DEVICE, "there are no streams without a GPU");
+    }
+    TRY(runtime_resolve_device(runtime, device, &device));
+    return timeline_create(&runtime->order, device, 0, out);
+}
+
+static gpubuf_queue serve_timeline_queue(const gpubuf_timeline *timeline)
+{
+    return timeline->queue;
+}
+
+static void order_provide(gpubuf_runtime *runtime, gpubuf_services *services)
+{
+    services->events = &runtime->events;
+    services->timeline_create = serve_timeline_create;
+    services->timeline_retire = timeline_retire;
+    services->timeline_queue = serve_timeline_queue;
+    services->timeline_advance = timeline_advance;
+    services->timeline_mark = timeline_mark;
+    services->timeline_wait = timeline_wait;
+    services->timeline_follows = timeline_follows;
+    services->fence_record = fence_record;
+    services->fence_is_done = fence_is_done;
+    services->fence_poll = fence_poll;
+    services->fence_wait = fence_wait;
+    services->fences_add = fences_add;
+    services->fences_clear = fences_clear;
 }
 
 static gpubuf_status fail_in(const struct layer *layer, gpubuf_status status)

@@ -1,4 +1,5 @@
 /* A runtime's life, its default device, its counters, and the meter. */
+#include "common/compiler.h"
 #include "tests/support/support.h"
 
 #include <pthread.h>
@@ -156,17 +157,24 @@ static int default_device(void)
 
 TEST_AT_HOME(runtime, the_device_follows_the_launcher)
 {
-    static const char *const weakest_first[] = {"SLURM_LOCALID", "MPI_LOCALRANKID",
-                                                "OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK"};
-    static const char *const ranks[] = {"1", "2", "7", "9"};
-    static const int devices[] = {1, 2, 3, 1};
+    static const char *const weakest_first[] = {"SLURM_LOCALID",
+                                                "FLUX_TASK_LOCAL_ID",
+                                                "PMI_LOCAL_RANK",
+                                                "PALS_LOCAL_RANKID",
+                                                "MV2_COMM_WORLD_LOCAL_RANK",
+                                                "MPI_LOCALRANKID",
+                                                "OMPI_COMM_WORLD_LOCAL_RANK",
+                                                "LOCAL_RANK"};
+    static const char *const ranks[] = {"1", "2", "3", "1", "0", "2", "7", "9"};
+    static const int devices[] = {1, 2, 3, 1, 0, 2, 3, 1};
     standin_or_skip();
     use_devices(4, true);
-    for (size_t i = 0; i < 4; i++) {
+    for (size_t i = 0; i < COUNT_OF(weakest_first); i++) {
         unsetenv(weakest_first[i]);
     }
     cr_assert_eq(default_device(), 0);
-    for (size_t i = 0; i < 4; i++) {
+    ASSERT_HAS(captured_log(), "no launcher has set a local rank");
+    for (size_t i = 0; i < COUNT_OF(weakest_first); i++) {
         setenv(weakest_first[i], ranks[i], 1);
         cr_assert_eq(default_device(), devices[i]);
     }

@@ -1,0 +1,162 @@
+/* A wait that fails is not tried again, and its memory stays out of use until one succeeds. */
+#include "tests/support/failing_malloc.h"
+#include "tests/support/fixture.h"
+#include "tests/support/support.h"
+
+#include <gpubuf/inspect.h>
+
+#define UNPOOLED_STACK(each, ...) each(pinned, __VA_ARGS__)
+
+static void *new_busy_block(gpubuf_context *context, size_t bytes)
+{
+    void *block = new_block(context, bytes);
+    kernel_fill(context, block, 1, WORDS);
+    return block;
+}
+
+static void fail_every_wait(void)
+{
+    standin()->keep_failing("cuEventSynchronize", 1, 0);
+    standin()->keep_failing("cuEventQuery", 1, 0);
+    standin()->keep_failing("cuStreamSynchronize", 1, 0);
+}
+
+TEST_ON(GPU_STACKS, failed_waits, a_wait_is_made_once)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    standin()->reset_counters();
+    fail_every_wait();
+    ASSERT_STATUS(gpubuf_context_synchronize(here.device), GPUBUF_ERROR_DRIVER);
+    cr_assert_eq(standin()->failed_calls(), 1);
+    standin()->stop_failing();
+    close_fixture(&here);
+}
+
+TEST_ON(UNPOOLED_STACK, failed_waits, a_freed_block_is_withheld_until_a_trim_can_wait)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    void *block = new_busy_block(here.device, BYTES);
+    fail_every_wait();
+    ASSERT_OK(gpubuf_free(here.device, block));
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    cr_assert_eq(standin()->calls("cuMemFree"), 0);
+    REQUIRE_COUNTER(&here, "device_reserved", BYTES);
+    standin()->stop_failing();
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    REQUIRE_COUNTER(&here, "device_reserved", 0);
+    close_fixture(&here);
+}
+
+TEST_ON(UNPOOLED_STACK, failed_waits, a_withheld_block_is_freed_under_pressure_and_at_close)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, SETTINGS("device_limit=1MiB"));
+    for (int round = 0; round < 2; round++) {
+        void *block = new_busy_block(here.device, MIB);
+        fail_every_wait();
+        ASSERT_OK(gpubuf_free(here.device, block));
+        standin()->stop_failing();
+    }
+    close_fixture(&here);
+}
+
+TEST_ON(GPU_STACKS, failed_waits, memory_is_not_freed_at_close_under_work_that_may_still_run)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, SETTINGS("log_level=none"));
+    (void)new_busy_block(here.device, BYTES);
+    release_fixture_contexts(&here);
+    standin()->reset_counters();
+    fail_every_wait();
+    ASSERT_OK(gpubuf_close(here.runtime));
+    cr_assert_eq(standin()->calls("cuMemFree") + standin()->calls("cuMemUnmap") +
+                     standin()->calls("cuMemFreeHost"),
+                 0);
+}
+
+TEST_ON(DEFAULT_STACK, failed_waits, a_set_with_no_room_keeps_a_fence_that_cannot_be_waited_for)
+{
+    standin_or_skip();
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    const gpubuf_runtime_info *info = NULL;
+    ASSERT_OK(gpubuf_describe(here.runtime, &info));
+    const gpubuf_services *services = info->services;
+    gpubuf_timeline *timelines[3];
+    gpubuf_fence fences[COUNT_OF(timelines)];
+    for (size_t i = 0; i < COUNT_OF(timelines); i++) {
+        ASSERT_OK(services->timeline_create(services, 0, &timelines[i]));
+        fences[i] = services->timeline_advance(timelines[i]);
+    }
+    gpubuf_fence_set set = {0};
+    fail_every_wait();
+    malloc_fail_all(true);
+    for (size_t i = 0; i < COUNT_OF(fences); i++) {
+        services->fences_add(&set, fences[i]);
+    }
+    malloc_fail_all(false);
+    cr_assert_eq(set.count, 1);
+    cr_assert_not(services->fence_poll(set.one));
+    ASSERT_STATUS(services->fence_wait(set.one), GPUBUF_ERROR_DRIVER);
+    standin()->stop_failing();
+    ASSERT_OK(services->fence_wait(set.one));
+    for (size_t i = 0; i < COUNT_OF(fences); i++) {
+        cr_assert(services->fence_is_done(fences[i]));
+        services->timeline_retire(timelines[i]);
+    }
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, failed_waits, a_ticket_that_could_not_be_recorded_is_not_a_lost_device)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_context *brief =
+        new_borrower(&here, gpubuf_context_stream(here.device), GPUBUF_CONTEXT_RECORD_AT_ONCE);
+    fail_every_wait();
+    standin()->keep_failing("cuEventRecord", 1, 0);
+    gpubuf_buffer *buffer = new_filled(brief, 1);
+    standin()->stop_failing();
+    ASSERT_ERROR(gpubuf_wait_till_finished(buffer), GPUBUF_ERROR_DRIVER,
+                 "gpubuf_context_synchronize");
+    ASSERT_OK(gpubuf_context_synchronize(brief));
+    check_and_release(buffer, 1);
+    ASSERT_OK(gpubuf_context_release(brief));
+    close_fixture(&here);
+}
+
+TEST_ON(MIRRORED_STACKS, failed_waits, wrapped_memory_is_kept_while_a_transfer_may_read_it)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    void *memory = new_block(here.host, BYTES);
+    const gpubuf_wrap_options options = {.size = sizeof options,
+                                         .flags = GPUBUF_WRAP_PAGE_LOCKED | GPUBUF_WRAP_READ_ONLY};
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap(here.host, memory, WORDS, WORD, &options, &buffer));
+    action_touch(here.device, gpubuf_reads(buffer));
+    fail_every_wait();
+    ASSERT_ERROR(gpubuf_buffer_release(buffer), GPUBUF_ERROR_DRIVER, "still live");
+    standin()->stop_failing();
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    ASSERT_OK(gpubuf_free(here.host, memory));
+    close_fixture(&here);
+}
+
+TEST_ON(MIRRORED_STACKS, failed_waits, a_wide_fill_that_fails_midway_is_finished_on_the_host)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, SETTINGS("log_level=none"));
+    const uint32_t element[3] = {1, 2, 3};
+    uint32_t last[3] = {0};
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_create(here.runtime, WORDS, sizeof element, &buffer));
+    standin()->keep_failing("cuMemcpyAsync", 2, 0);
+    ASSERT_OK(gpubuf_buffer_fill(buffer, here.device, element));
+    cr_assert_gt(standin()->failed_calls(), 0);
+    ASSERT_OK(gpubuf_get_data(buffer, last, WORDS - 1, 1, 1));
+    cr_assert_arr_eq(last, element, sizeof element);
+    standin()->stop_failing();
+    CLOSE_FIXTURE(&here, buffer);
+}
