@@ -59,8 +59,8 @@ int main(int argc, char **argv)
     parse_options(argc, argv,
                   "Sums a buffer over every GPU with NCCL. Exits with 77 if there is none.", NULL,
                   (const example_option[]){{0}});
-    const session s = session_open(NULL);
-    if (!s.on_gpu) {
+    const session s = session_open(KERNELS_FOR_CUDA, NULL);
+    if (s.processor != PROCESSOR_CUDA) {
         puts("skipped: NCCL needs a GPU");
         session_close(&s);
         return EXIT_SKIPPED;

@@ -58,7 +58,7 @@ static void multiply_by_xt(const workload *w)
                               gpubuf_tile(w->p->c, GPUBUF_WRITE, 0, n, n, n)};
     gpubuf_action *action = NULL;
     must(gpubuf_prepare_action(w->s->host, whole, 3, &action));
-    launch(w->s, (kernel){gemm_cpu, gemm_xt}, whole, 3);
+    launch(w->s, (kernel){.cpu = gemm_cpu, .cuda = gemm_xt}, whole, 3);
     must(gpubuf_context_synchronize(w->s->worker));
     must(gpubuf_register_action(action));
 }
@@ -138,7 +138,7 @@ static void copy_bare(const workload *w)
 {
     for (size_t first = 0; first < 2 * w->p->order;) {
         const gpubuf_operand rows = panel(w->p, first);
-        gpu_copy(w->s->worker, w->device, w->locked, rows.rows * rows.length * sizeof(float));
+        launch_copy(w->s, w->device, w->locked, rows.rows * rows.length * sizeof(float));
         first += rows.rows;
     }
 }
@@ -173,13 +173,15 @@ static void measure_limited(size_t order, size_t tile, size_t repeats, double in
 {
     char limit[64];
     snprintf(limit, sizeof limit, "gpubuf.device_limit=%zu", 3 * order * order * sizeof(float) / 4);
-    const session s = session_open(limit);
+    const session s = session_open(KERNELS_FOR_CUDA_AND_OPENCL, limit);
     const product p = product_create(&s, order, tile, NULL);
     workload w = {.s = &s, .p = &p};
     const double limited =
         product_rate("product, a quarter on the GPU", multiply_and_fetch, &w, repeats);
     printf("  %.0f%% of the rate in memory\n", 100 * limited / in_memory);
-    product_rate("product by cuBLASXt, from host memory", multiply_by_xt, &w, repeats);
+    if (s.processor == PROCESSOR_CUDA) {
+        product_rate("product by cuBLASXt, from host memory", multiply_by_xt, &w, repeats);
+    }
     compare_streaming(&w, repeats);
     product_release(&p);
     session_close(&s);
@@ -189,10 +191,11 @@ void benchmark(session s, size_t order, size_t tile, size_t repeats)
 {
     const product p = product_create(&s, order, tile, NULL);
     printf("order %zu, tiles of %zu, on the %s; medians of %zu\n", order, p.tile,
-           s.on_gpu ? "GPU" : "CPU", repeats);
+           session_processor_name(&s), repeats);
     const workload w = {.s = &s, .p = &p};
     const double in_memory = product_rate("product, in memory", multiply_in_place, &w, repeats);
-    const bool spills = s.on_gpu && gpubuf_buffer_memory_kind(p.a) == GPUBUF_MEMORY_MIRRORED;
+    const bool spills =
+        s.processor != PROCESSOR_CPU && gpubuf_buffer_memory_kind(p.a) == GPUBUF_MEMORY_MIRRORED;
     product_release(&p);
     session_close(&s);
 

@@ -4,10 +4,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Large enough to keep each processor busy. */
 enum {
-    CPU_ORDER = 2048,
-    GPU_ORDER = 24576,
+    CUDA_ORDER = 24576, /* Large enough to keep cuBLAS busy while the next tiles arrive. */
+    SMALL_ORDER = 2048, /* Seconds at most on a CPU, which an OpenCL device may also be. */
     MAX_REPEATS = 1000
 };
 
@@ -15,7 +14,7 @@ static void multiply(const session *s, size_t order, size_t tile, const char *fi
 {
     const product p = product_create(s, order, tile, file);
     printf("order %zu, %zu bytes in all, tiles of %zu, on the %s\n", order,
-           3 * order * order * sizeof(float), p.tile, s->on_gpu ? "GPU" : "CPU");
+           3 * order * order * sizeof(float), p.tile, session_processor_name(s));
 
     const double start = seconds();
     product_compute(s, &p, true);
@@ -23,10 +22,10 @@ static void multiply(const session *s, size_t order, size_t tile, const char *fi
     const double elapsed = seconds() - start;
     printf("%.3f s, %.1f GFLOP/s\n", elapsed,
            2e-9 * (double)order * (double)order * (double)order / elapsed);
-    if (s->on_gpu) {
-        printf("moved %" PRIu64 " bytes up and %" PRIu64 " down; at most %" PRIu64 " on the GPU\n",
+    if (s->processor != PROCESSOR_CPU) {
+        printf("moved %" PRIu64 " bytes up and %" PRIu64 " down; at most %" PRIu64 " on the %s\n",
                session_stat(s, "bytes_to_device"), session_stat(s, "bytes_to_host"),
-               session_stat(s, "device_reserved_peak"));
+               session_stat(s, "device_reserved_peak"), session_processor_name(s));
     }
 
     product_check(s, &p);
@@ -42,7 +41,7 @@ int main(int argc, char **argv)
     const char *file = NULL;
     bool measure = false;
     const example_option options[] = {
-        {"size", "the matrices' order (24576; 2048 on the CPU)", .number = &order,
+        {"size", "the matrices' order (24576 with CUDA, else 2048)", .number = &order,
          .most = MAX_ORDER},
         {"tile", "a tile's side (a quarter of the order)", .number = &tile, .most = MAX_ORDER},
         {"file", "keep A, B and C in this new memory-mapped file", .text = &file},
@@ -58,9 +57,9 @@ int main(int argc, char **argv)
     if (measure && file) {
         die("--benchmark measures page-locked memory, so it takes no --file");
     }
-    const session s = session_open(NULL);
+    const session s = session_open(KERNELS_FOR_CUDA_AND_OPENCL, NULL);
     if (order == 0) {
-        order = s.on_gpu ? GPU_ORDER : CPU_ORDER;
+        order = s.processor == PROCESSOR_CUDA ? CUDA_ORDER : SMALL_ORDER;
     }
     if (measure) {
         benchmark(s, order, tile, repeats);

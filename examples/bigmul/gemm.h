@@ -7,7 +7,8 @@
 /* Operands: row-major tiles a, b and c. c = a b if c is GPUBUF_WRITE, and otherwise c += a b. */
 cpu_function gemm_cpu;
 IF_LINKED gpu_function gemm_gpu;
-#define GEMM ((kernel){gemm_cpu, gemm_gpu})
+IF_LINKED gpu_function gemm_opencl;
+#define GEMM ((kernel){gemm_cpu, gemm_gpu, gemm_opencl})
 
 /* The same on host memory by cuBLASXt, which does its own tiling and copying. It blocks. */
 IF_LINKED gpu_function gemm_xt;

@@ -6,7 +6,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define TOLERANCE 1e-8 /* Of the residual's length over the right-hand side's. */
 
@@ -53,16 +52,16 @@ static void iterate(const solver *cg)
     gpubuf_operand multiply[] = {use(cg, STARTS, GPUBUF_READ), use(cg, COLUMNS, GPUBUF_READ),
                                  use(cg, VALUES, GPUBUF_READ), use(cg, P, GPUBUF_READ),
                                  use(cg, Q, GPUBUF_WRITE)};
-    run(cg, "multiply", (kernel){multiply_cpu, multiply_gpu}, multiply, 5);
+    run(cg, "multiply", (kernel){.cpu = multiply_cpu, .cuda = multiply_gpu}, multiply, 5);
 
     gpubuf_operand advance[] = {use(cg, SCALARS, GPUBUF_READ_WRITE), use(cg, P, GPUBUF_READ),
                                 use(cg, Q, GPUBUF_READ), use(cg, X, GPUBUF_READ_WRITE),
                                 use(cg, R, GPUBUF_READ_WRITE)};
-    run(cg, "advance", (kernel){advance_cpu, advance_gpu}, advance, 5);
+    run(cg, "advance", (kernel){.cpu = advance_cpu, .cuda = advance_gpu}, advance, 5);
 
     gpubuf_operand turn[] = {use(cg, SCALARS, GPUBUF_READ_WRITE), use(cg, R, GPUBUF_READ),
                              use(cg, P, GPUBUF_READ_WRITE)};
-    run(cg, "turn", (kernel){turn_cpu, turn_gpu}, turn, 3);
+    run(cg, "turn", (kernel){.cpu = turn_cpu, .cuda = turn_gpu}, turn, 3);
 }
 
 /* Queues some iterations, then a copy of the scalars for the host to look at. */
@@ -75,11 +74,7 @@ static void queue_batch(const solver *cg)
     gpubuf_operand scalars = use(cg, SCALARS, GPUBUF_READ);
     gpubuf_action *action = NULL;
     must(gpubuf_prepare_action(worker, &scalars, 1, &action));
-    if (cg->session->on_gpu) {
-        gpu_copy(worker, cg->progress, scalars.pointer, sizeof(cg_scalars));
-    } else {
-        memcpy(cg->progress, scalars.pointer, sizeof(cg_scalars));
-    }
+    launch_copy(cg->session, cg->progress, scalars.pointer, sizeof(cg_scalars));
     must(gpubuf_register_action(action));
 }
 
@@ -224,10 +219,11 @@ int main(int argc, char **argv)
     double *b = right_hand_side(&a);
     double *x = allocate(a.order, sizeof(double));
 
-    const session s = session_open(NULL);
-    printf("%zu unknowns, %zu entries, on the %s%s\n", a.order, a.entries, s.on_gpu ? "GPU" : "CPU",
-           by_graph && !s.on_gpu ? ", which has no graphs" : "");
-    const cg_scalars end = solve(&s, &a, b, x, limit, by_graph && s.on_gpu);
+    const session s = session_open(KERNELS_FOR_CUDA, NULL);
+    const bool has_graphs = s.processor == PROCESSOR_CUDA;
+    printf("%zu unknowns, %zu entries, on the %s%s\n", a.order, a.entries,
+           session_processor_name(&s), by_graph && !has_graphs ? ", which has no graphs" : "");
+    const cg_scalars end = solve(&s, &a, b, x, limit, by_graph && has_graphs);
     printf("%" PRIu64 " iterations; gpubuf moved %" PRIu64 " bytes up and %" PRIu64 " down\n",
            end.iterations, session_stat(&s, "bytes_to_device"), session_stat(&s, "bytes_to_host"));
     session_close(&s);

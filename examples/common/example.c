@@ -2,6 +2,7 @@
 #include "examples/common/example.h"
 
 #include "examples/common/gpu.h"
+#include "plugins/backend/opencl/detect.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -147,16 +148,27 @@ const char *parse_options(int argc, char **argv, const char *about, const char *
     return path;
 }
 
-session session_open(const char *setting)
+/* Sets `s->processor` to the runtime's device. NULL, or why kernels cannot be launched there. */
+static const char *start_device(session *s, kernel_choice kernels)
 {
-    session s = {0};
+    if (runtime_uses_opencl(s->runtime)) {
+        s->processor = PROCESSOR_OPENCL;
+        return kernels == KERNELS_FOR_CUDA ? "this needs CUDA, and the device is OpenCL's" : NULL;
+    }
+    s->processor = PROCESSOR_CUDA;
+    return gpu_start(s->worker);
+}
+
+session session_open(kernel_choice kernels, const char *setting)
+{
+    session s = {.processor = PROCESSOR_CPU};
     settings[setting_count] = setting;
     must(gpubuf_open(config_path, settings, &s.runtime));
     must(gpubuf_context_host(s.runtime, &s.host));
     must(gpubuf_context_create(s.runtime, GPUBUF_DEFAULT_DEVICE, &s.worker));
-    const char *obstacle = gpubuf_has_device(s.runtime) ? gpu_start(s.worker) : NULL;
-    s.on_gpu = gpubuf_has_device(s.runtime) && !obstacle;
+    const char *obstacle = gpubuf_has_device(s.runtime) ? start_device(&s, kernels) : NULL;
     if (obstacle) {
+        s.processor = PROCESSOR_CPU;
         fprintf(stderr, "%s: cannot launch kernels (%s), so the CPU does the work\n",
                 program_invocation_short_name, obstacle);
         must(gpubuf_context_release(s.worker));
@@ -177,6 +189,13 @@ uint64_t session_stat(const session *s, const char *name)
     uint64_t value = 0;
     must(gpubuf_stat(s->runtime, name, &value));
     return value;
+}
+
+const char *session_processor_name(const session *s)
+{
+    static const char *const names[] = {
+        [PROCESSOR_CPU] = "CPU", [PROCESSOR_CUDA] = "GPU", [PROCESSOR_OPENCL] = "OpenCL device"};
+    return names[s->processor];
 }
 
 gpubuf_buffer *new_buffer(const session *s, const char *label, size_t length, size_t element_size)

@@ -23,17 +23,33 @@ typedef struct {
 const char *parse_options(int argc, char **argv, const char *about, const char *file,
                           const example_option *options);
 
+/* What runs the kernels. */
+typedef enum {
+    PROCESSOR_CPU,
+    PROCESSOR_CUDA,
+    PROCESSOR_OPENCL,
+} processor;
+
+/* The devices that an example has kernels for. On any other, the CPU does its work. */
+typedef enum {
+    KERNELS_FOR_CUDA,
+    KERNELS_FOR_CUDA_AND_OPENCL,
+} kernel_choice;
+
 typedef struct {
     gpubuf_runtime *runtime;
     gpubuf_context *host;   /* For the CPU's own access. */
-    gpubuf_context *worker; /* For kernels: on the GPU, or on the CPU if there is none to use. */
-    bool on_gpu;
+    gpubuf_context *worker; /* For kernels: on the device, or on the CPU if there is none to use. */
+    processor processor;
 } session;
 
 /* Opens the runtime that the command line describes. `setting`, unless NULL, overrides a key. */
-session session_open(const char *setting);
+session session_open(kernel_choice kernels, const char *setting);
 void session_close(const session *s);
 uint64_t session_stat(const session *s, const char *name);
+
+/* "CPU", "GPU" or "OpenCL device". */
+const char *session_processor_name(const session *s);
 
 /* Prints one line after the program's name, and exits with status 1. */
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);

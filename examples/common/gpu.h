@@ -9,20 +9,23 @@
 
 #include "examples/common/example.h"
 
+#include <string.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Declares a gpu_function, which is NULL in a program that is linked without CUDA. */
+/* Declares a function that is NULL in a program built without CUDA, or without OpenCL. */
 #define IF_LINKED __attribute__((weak))
 
 typedef void cpu_function(const gpubuf_operand *operands);
 typedef void gpu_function(gpubuf_context *context, const gpubuf_operand *operands);
 
-/* One piece of work on the prepared operands of an action, written for both processors. */
+/* One piece of work on the prepared operands of an action, written for each processor. */
 typedef struct {
     cpu_function *cpu;
-    gpu_function *gpu; /* Queues it on the context's stream. */
+    gpu_function *cuda;   /* Queues it on the context's stream. */
+    gpu_function *opencl; /* Likewise. NULL in an example of KERNELS_FOR_CUDA. */
 } kernel;
 
 /* Gets this thread ready to launch on the context's GPU. NULL, or why that cannot be done. */
@@ -40,14 +43,31 @@ gpu_graph gpu_end_capture(gpubuf_context *context);
 void gpu_launch_graph(gpubuf_context *context, gpu_graph graph);
 void gpu_destroy_graph(gpu_graph graph);
 
+/* gpu_copy() on an OpenCL device. */
+IF_LINKED void opencl_copy(gpubuf_context *context, void *to, const void *from, size_t bytes);
+
 /* Runs the kernel where the session's worker is. Call it between prepare and register. */
 static inline void launch(const session *s, kernel work, const gpubuf_operand *operands,
                           size_t count)
 {
-    if (s->on_gpu) {
+    if (s->processor == PROCESSOR_CUDA) {
         gpu_launch(s->worker, work, operands, count);
+    } else if (s->processor == PROCESSOR_OPENCL) {
+        work.opencl(s->worker, operands);
     } else {
         work.cpu(operands);
+    }
+}
+
+/* Copies bytes in order with the session's kernels, without telling gpubuf. */
+static inline void launch_copy(const session *s, void *to, const void *from, size_t bytes)
+{
+    if (s->processor == PROCESSOR_CUDA) {
+        gpu_copy(s->worker, to, from, bytes);
+    } else if (s->processor == PROCESSOR_OPENCL) {
+        opencl_copy(s->worker, to, from, bytes);
+    } else {
+        memcpy(to, from, bytes);
     }
 }
 

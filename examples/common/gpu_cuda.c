@@ -12,7 +12,7 @@ const char *gpu_start(gpubuf_context *context)
 void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count)
 {
     (void)count;
-    work.gpu(context, operands);
+    work.cuda(context, operands);
     must_cuda(cudaGetLastError());
 }
 

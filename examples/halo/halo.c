@@ -209,7 +209,7 @@ static void report_and_check(const session *s, const block *b, plate *whole, siz
         return;
     }
     printf("%zu x %zu cells, %zu steps, %" PRIu64 " ranks, on the %s\n", whole->width,
-           whole->height, steps, ranks, s->on_gpu ? "GPU" : "CPU");
+           whole->height, steps, ranks, session_processor_name(s));
     printf("halo bytes sent: %" PRIu64 "\nbytes that left the GPUs: %" PRIu64 "\n", sent,
            downloaded);
     if (wrong) {
@@ -233,7 +233,8 @@ int main(int argc, char **argv)
                   NULL, options);
 
     /* The device is chosen first, since a CUDA-aware MPI binds to the current one. */
-    const session s = session_open("gpubuf.device=local_rank");
+    const session s = session_open(cuda_aware ? KERNELS_FOR_CUDA : KERNELS_FOR_CUDA_AND_OPENCL,
+                                   "gpubuf.device=local_rank");
     MPI_Init(&argc, &argv);
     plate whole = plate_generate(size, size);
     block b = block_create(&s, &whole);

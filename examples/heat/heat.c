@@ -87,7 +87,7 @@ static void report_traffic(const session *s, const plate *p, size_t steps)
     printf("%-22s%16" PRIu64 "%16" PRIu64 "\n", "  by gpubuf", session_stat(s, "bytes_to_device"),
            session_stat(s, "bytes_to_host"));
     printf("%-22s%16" PRIu64 "%16" PRIu64 "\n", "  by whole copies", whole, whole);
-    if (!s->on_gpu) {
+    if (s->processor == PROCESSOR_CPU) {
         puts("  (the CPU works on the host's own bytes, so none need to move)");
     }
 }
@@ -120,9 +120,9 @@ int main(int argc, char **argv)
         "[IMAGE.pgm]", options);
     plate start = image ? read_pgm(image) : plate_generate(size, size);
 
-    const session s = session_open(NULL);
+    const session s = session_open(KERNELS_FOR_CUDA_AND_OPENCL, NULL);
     printf("%zu x %zu cells, %zu steps, on the %s\n", start.width, start.height, steps,
-           s.on_gpu ? "GPU" : "CPU");
+           session_processor_name(&s));
     plate snapshots[SNAPSHOTS];
     simulate(&s, &start, steps, snapshots);
     report_traffic(&s, &start, steps);

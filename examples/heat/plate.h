@@ -39,15 +39,28 @@ void plate_run_plainly(plate *p, size_t first, size_t end);
  */
 cpu_function diffuse_cpu;
 IF_LINKED gpu_function diffuse_gpu;
-#define DIFFUSE ((kernel){diffuse_cpu, diffuse_gpu})
+IF_LINKED gpu_function diffuse_opencl;
+#define DIFFUSE ((kernel){diffuse_cpu, diffuse_gpu, diffuse_opencl})
+
+typedef struct {
+    size_t x, y;
+} cell_position;
+
+/* Where the rectangle `to` starts in the tile `from`: at most one row down and one cell in. */
+BOTH_SIDES cell_position corner_in(const gpubuf_operand *from, const gpubuf_operand *to)
+{
+    const size_t distance = to->offset - from->offset;
+    const size_t top = distance >= from->row_stride;
+    const cell_position corner = {distance - top * from->row_stride, top};
+    return corner;
+}
 
 /* The new temperature of a cell. Both products are exact, so both sides round alike. */
 BOTH_SIDES float diffused(const gpubuf_operand *from, const gpubuf_operand *to, size_t x, size_t y)
 {
-    const size_t margin = to->offset - from->offset; /* A row, a cell, both or neither. */
-    const size_t top = margin >= from->row_stride;
-    y += top;
-    x += margin - top * from->row_stride;
+    const cell_position corner = corner_in(from, to);
+    x += corner.x;
+    y += corner.y;
 
     const float *cell = (const float *)from->pointer + y * from->pitch + x;
     const float west = x > 0 ? cell[-1] : *cell;
