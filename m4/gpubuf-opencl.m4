@@ -14,4 +14,11 @@ AS_IF([test "$with_opencl:$have_opencl" = yes:no],
     [AC_MSG_ERROR([--with-opencl was given, but there is $opencl_missing])])
 GPUBUF_FEATURE([OPENCL], [$have_opencl], [the opencl strategy and the OpenCL kernels],
     [$opencl_missing])
+
+dnl For the layer that tests put before the driver. Older headers lack it.
+have_opencl_layers=no
+AS_IF([test "$have_opencl" = yes],
+    [AC_CHECK_HEADER([CL/cl_layer.h], [have_opencl_layers=yes], [],
+         [#define CL_TARGET_OPENCL_VERSION 200])])
+AM_CONDITIONAL([HAVE_OPENCL_LAYERS], [test "$have_opencl_layers" = yes])
 ])

@@ -75,6 +75,7 @@ TEST_ON(ALL_STACKS, malloc, free_after_waits_for_every_user)
 
 TEST_ON(ALL_STACKS, events, are_lent_taken_back_and_counted)
 {
+    cuda_or_skip();
     const fixture here = open_fixture(stack, NULL);
     gpubuf_events *events = NULL;
     gpubuf_event event = NULL;

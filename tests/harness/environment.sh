@@ -26,4 +26,6 @@ esac
 export ASAN_OPTIONS="abort_on_error=1:allocator_may_return_null=1:protect_shadow_gap=0:${ASAN_OPTIONS-}"
 export UBSAN_OPTIONS="abort_on_error=1:print_stacktrace=1:${UBSAN_OPTIONS-}"
 export TSAN_OPTIONS="halt_on_error=1:allocator_may_return_null=1:${TSAN_OPTIONS-}"
+# PoCL takes about a second to compile a kernel, so all tests share its cache, whatever their $HOME.
+export POCL_CACHE_DIR="$abs_top_builddir/tests/pocl-cache"
 export PYTHONDONTWRITEBYTECODE=1

@@ -205,8 +205,8 @@ void open_context(world *self, context_slot *slot)
         options.flags =
             GPUBUF_CONTEXT_BORROW_STREAM | (kind == 1 ? GPUBUF_CONTEXT_RECORD_AT_ONCE : 0);
     }
-    /* Kind 2 borrows the legacy stream. */
-    if (kind <= 1) {
+    /* Kind 2 borrows the legacy stream, where there is one. */
+    if (kind <= 1 || (kind == 2 && testing_opencl())) {
         gpubuf_context *maker = new_context(self->runtime, slot->place);
         options.stream = new_stream(maker);
         REQUIRE_OK(gpubuf_context_release(maker));

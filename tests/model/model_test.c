@@ -24,6 +24,9 @@ static program_totals run_programs(program setup)
     const uint64_t verbosity = number_from_environment("MODEL_VERBOSE", 0);
     setup.steps = number_from_environment("MODEL_STEPS", DEFAULT_STEPS);
     setup.verbose = verbosity > 1;
+    if (setup.faults != FAULT_NONE) {
+        cuda_or_skip();
+    }
     skip_unless(setup.devices == 1 || use_devices(setup.devices, setup.peers), "needs more GPUs");
 
     program_totals totals = {0};
@@ -64,7 +67,12 @@ static void run_short_of_memory(program setup)
     cr_assert_gt(totals.windows, 0);
 }
 
-TEST_FLOWS_ON(ALL_STACKS, model, one_device)
+/* The shared sets have pool_opencl. */
+#define OTHER_OPENCL_STACKS(each, ...) each(opencl, __VA_ARGS__) each(discrete_opencl, __VA_ARGS__)
+#define EVERY_STACK(...) ALL_STACKS(__VA_ARGS__) OTHER_OPENCL_STACKS(__VA_ARGS__)
+#define EVERY_MIRRORED_STACK(...) MIRRORED_STACKS(__VA_ARGS__) OTHER_OPENCL_STACKS(__VA_ARGS__)
+
+TEST_FLOWS_ON(EVERY_STACK, model, one_device)
 {
     run_with_ample_memory((program){.stack = *stack, .devices = 1});
 }
@@ -79,7 +87,7 @@ TEST_ON(GPU_STACKS, model, four_devices_without_peer_access)
     run_with_ample_memory((program){.stack = *stack, .devices = 4});
 }
 
-TEST_FLOWS_ON(MIRRORED_STACKS, model, tight_limit)
+TEST_FLOWS_ON(EVERY_MIRRORED_STACK, model, tight_limit)
 {
     run_short_of_memory((program){.stack = *stack, .devices = 1, .memory = MEMORY_LIMITED});
 }

@@ -35,7 +35,9 @@ tape *tape_open(gpubuf_runtime *runtime)
     self->runtime = runtime;
     self->used = self->step = self->reading_count = 0;
     void *bytes = NULL;
-    if (gpubuf_has_device(runtime)) {
+    if (testing_opencl()) {
+        bytes = opencl_allocate_host(TAPE_BYTES);
+    } else if (gpubuf_has_device(runtime)) {
         enter_device(runtime, 0);
         (void)DRIVER_CALL(cuMemHostAlloc, (void **, size_t, unsigned), &bytes, TAPE_BYTES,
                           PORTABLE_AND_MAPPED);
@@ -57,8 +59,12 @@ static void check_reading(const tape *self, const tape_reading *reading)
     }
 }
 
-static void check_and_rewind(tape *self)
+static void wait_for_all_kernels(const tape *self)
 {
+    if (testing_opencl()) {
+        opencl_jobs_finish();
+        return;
+    }
     const int gpus = gpubuf_has_device(self->runtime) ? gpubuf_device_count(self->runtime) : 0;
     for (int device = 0; device < gpus; device++) {
         enter_device(self->runtime, device);
@@ -66,6 +72,11 @@ static void check_and_rewind(tape *self)
                 "cuCtxSynchronize failed");
         leave_device();
     }
+}
+
+static void check_and_rewind(tape *self)
+{
+    wait_for_all_kernels(self);
     for (size_t i = 0; i < self->reading_count; i++) {
         check_reading(self, &self->readings[i]);
     }
@@ -75,7 +86,9 @@ static void check_and_rewind(tape *self)
 void tape_close(tape *self)
 {
     check_and_rewind(self);
-    if (gpubuf_has_device(self->runtime)) {
+    if (testing_opencl()) {
+        opencl_free_host(self->bytes);
+    } else if (gpubuf_has_device(self->runtime)) {
         enter_device(self->runtime, 0);
         REQUIRE(DRIVER_CALL(cuMemFreeHost, (void *), self->bytes) == 0, "cuMemFreeHost failed");
         leave_device();

@@ -2,6 +2,7 @@
 #include "tests/support/driver.h"
 
 #include "tests/support/gpu_kernel.h"
+#include "tests/support/opencl.h"
 #include "tests/support/rehearsal.h"
 #include "tests/support/require.h"
 
@@ -41,11 +42,12 @@ const standin_controls *standin(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, open_driver);
-    return controls;
+    return testing_opencl() ? NULL : controls;
 }
 
 driver_entry *driver_function(const char *name)
 {
+    REQUIRE(!testing_opencl(), "%s on an OpenCL stack: begin the test with cuda_or_skip()", name);
     (void)standin();
     driver_entry *function = rehearsal_function(name);
     if (!function && find_function) {
@@ -57,6 +59,9 @@ driver_entry *driver_function(const char *name)
 
 static int count_devices(void)
 {
+    if (testing_opencl()) {
+        return 1;
+    }
     if (standin()) {
         return standin()->settings().device_count;
     }
@@ -94,6 +99,9 @@ bool use_devices(int count, bool peer_access)
 
 gpubuf_stream new_stream(gpubuf_context *context)
 {
+    if (testing_opencl()) {
+        return opencl_new_queue();
+    }
     gpubuf_stream stream = NULL;
     REQUIRE_OK(gpubuf_context_make_current(context));
     REQUIRE(
@@ -104,6 +112,10 @@ gpubuf_stream new_stream(gpubuf_context *context)
 
 void destroy_stream(gpubuf_stream stream)
 {
+    if (testing_opencl()) {
+        opencl_release_queue(stream);
+        return;
+    }
     REQUIRE(DRIVER_CALL(cuStreamDestroy, (gpubuf_stream), stream) == 0, "cuStreamDestroy failed");
 }
 
@@ -175,6 +187,8 @@ void let_the_gpu_catch_up(void)
     } else if (gpu_kernels_stalled() > 0) {
         /* There is no telling which kernels are behind the stall. */
         usleep(DELAY_NANOSECONDS / 1000);
+    } else if (testing_opencl()) {
+        opencl_jobs_finish(); /* polling would not start a job that nobody has flushed */
     } else {
         while (gpu_kernels_unfinished() > 0) {
             usleep(POLL_MICROSECONDS);
@@ -195,6 +209,7 @@ void require_nothing_pending(void)
 
 void require_driver_holds_nothing(void)
 {
+    REQUIRE(!testing_opencl() || opencl_bytes_in_use() == 0, "OpenCL still holds device memory");
     if (!standin()) {
         return;
     }

@@ -1,4 +1,5 @@
-/* The CUDA driver as tests use it, be it the stand-in or a real one. Needs no CUDA header. */
+/* The CUDA driver as tests use it, be it the stand-in or a real one. Needs no CUDA header.
+   On an OpenCL stack, its streams and stalls are OpenCL's: see opencl.h. */
 #ifndef TESTS_SUPPORT_DRIVER_H
 #define TESTS_SUPPORT_DRIVER_H
 
@@ -8,7 +9,7 @@
 
 #define PER_THREAD_STREAM ((gpubuf_stream)0x2)
 
-/* The stand-in's controls; NULL with a real driver, or none. */
+/* The stand-in's controls; NULL with a real driver, with none, and on OpenCL. */
 const standin_controls *standin(void);
 
 /* Whether the CUDA plugins were built and the driver has a device. Does not start the stand-in. */

@@ -2,6 +2,7 @@
 #include "tests/support/gpu_kernel.h"
 
 #include "tests/support/driver.h"
+#include "tests/support/opencl.h"
 #include "tests/support/require.h"
 
 #include <pthread.h>
@@ -119,6 +120,10 @@ static size_t take_slot(loaded_kernel *self, gpubuf_stream stream, bool stalls)
 
 void gpu_kernel_launch(gpubuf_stream stream, kernel_job job)
 {
+    if (testing_opencl()) {
+        opencl_job_launch(stream, job);
+        return;
+    }
     loaded_kernel *self = enter(stream);
     int capturing = 0;
     MUST(cuStreamIsCapturing, (gpubuf_stream, int *), stream, &capturing);
@@ -139,6 +144,10 @@ void gpu_kernel_trap(gpubuf_stream stream)
 
 void gpu_kernel_release(gpubuf_stream stream)
 {
+    if (testing_opencl()) {
+        opencl_job_release(stream);
+        return;
+    }
     pthread_mutex_lock(&lock);
     for (loaded_kernel *self = loaded; self; self = self->next) {
         for (size_t slot = 1; slot < SLOTS; slot++) {
@@ -171,10 +180,10 @@ static size_t count_unfinished(bool only_stalls)
 
 size_t gpu_kernels_unfinished(void)
 {
-    return count_unfinished(false);
+    return testing_opencl() ? opencl_jobs_unfinished() : count_unfinished(false);
 }
 
 size_t gpu_kernels_stalled(void)
 {
-    return count_unfinished(true);
+    return testing_opencl() ? opencl_jobs_stalled() : count_unfinished(true);
 }

@@ -3,6 +3,7 @@
 
 #include "tests/support/driver.h"
 #include "tests/support/gpu_kernel.h"
+#include "tests/support/opencl.h"
 #include "tests/support/random.h"
 #include "tests/support/require.h"
 #include "tests/support/stacks.h"
@@ -154,6 +155,10 @@ void fetch_words(gpubuf_context *context, uint32_t *to, const void *from, size_t
         return;
     }
     gpubuf_stream stream = launch_stream(context);
+    if (testing_opencl()) {
+        opencl_fetch(stream, to, from, words * WORD);
+        return;
+    }
     int result = DRIVER_CALL(cuMemcpyDtoHAsync, (void *, device_address, size_t, gpubuf_stream), to,
                              (uintptr_t)from, words * WORD, stream);
     REQUIRE(result == 0, "cuMemcpyDtoHAsync gave %d", result);

@@ -37,6 +37,20 @@ static const test_stack stacks[STACK_COUNT] = {
                      .settings = {"gpubuf.strategy=pool", "pool.vmm=false"},
                      .kind = GPUBUF_MEMORY_MIRRORED,
                      .pooled = true},
+    [STACK_opencl] = {.name = "opencl",
+                      .settings = {"gpubuf.strategy=opencl"},
+                      .kind = GPUBUF_MEMORY_MIRRORED,
+                      .opencl = OPENCL_PLAIN},
+    [STACK_pool_opencl] = {.name = "pool_opencl",
+                           .settings = {"gpubuf.strategy=pool", "pool.upstream=opencl"},
+                           .kind = GPUBUF_MEMORY_MIRRORED,
+                           .pooled = true,
+                           .opencl = OPENCL_PLAIN},
+    [STACK_discrete_opencl] = {.name = "discrete_opencl",
+                               .settings = {"gpubuf.strategy=pool", "pool.upstream=opencl"},
+                               .kind = GPUBUF_MEMORY_MIRRORED,
+                               .pooled = true,
+                               .opencl = OPENCL_DISCRETE},
 };
 
 test_stack stack_of(stack_id stack, flow_id flow)
@@ -64,6 +78,9 @@ const char *flow_name(flow_id flow)
 
 bool stack_can_run(const test_stack *stack)
 {
+    if (stack->opencl != OPENCL_NONE) {
+        return opencl_start(stack->opencl);
+    }
     return !stack_has_gpu(stack) || gpu_is_available();
 }
 
@@ -79,6 +96,9 @@ static size_t append_settings(const char **list, size_t count, const char *const
 gpubuf_status try_open_stack(const test_stack *stack, const char *const *settings,
                              gpubuf_runtime **out)
 {
+    if (stack->opencl != OPENCL_NONE) {
+        (void)opencl_start(stack->opencl); /* if it cannot, gpubuf_open() says why */
+    }
     char flow[32];
     (void)snprintf(flow, sizeof flow, "gpubuf.flow=%s", flow_name(stack->flow));
     const char *list[MAX_SETTINGS] = {NULL};

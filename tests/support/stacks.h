@@ -2,6 +2,8 @@
 #ifndef TESTS_SUPPORT_STACKS_H
 #define TESTS_SUPPORT_STACKS_H
 
+#include "tests/support/opencl.h"
+
 #include <gpubuf/gpubuf.h>
 
 #define WORD sizeof(uint32_t)
@@ -17,6 +19,9 @@ typedef enum {
     STACK_unified,
     STACK_pool,  /* the default: over pinned, growing in place */
     STACK_slabs, /* pool.vmm = false */
+    STACK_opencl,
+    STACK_pool_opencl,
+    STACK_discrete_opencl, /* the same, with OPENCL_DISCRETE */
     STACK_COUNT
 } stack_id;
 
@@ -32,6 +37,7 @@ typedef struct {
     const char *settings[3]; /* the overrides that select it; ends with NULL */
     gpubuf_memory_kind kind;
     bool pooled;
+    opencl_variant opencl;
     flow_id flow;
 } test_stack;
 
@@ -50,7 +56,8 @@ static inline bool stack_is_mirrored(const test_stack *stack)
     return stack->kind == GPUBUF_MEMORY_MIRRORED;
 }
 
-/* False if it needs a GPU and there is none, or the CUDA plugins were not built. */
+/* False if it needs a GPU and there is none, or the CUDA plugins were not built. For an OpenCL
+   stack it is opencl_start(). */
 bool stack_can_run(const test_stack *stack);
 
 /* A list of overrides: open_stack(stack, SETTINGS("gpubuf.device_limit=4M")). */

@@ -58,9 +58,11 @@
 #define SHARED_STACKS(each, ...)   each(zero_copy, __VA_ARGS__) each(unified, __VA_ARGS__)
 #define GPU_POOL_STACKS(each, ...) each(pool, __VA_ARGS__) each(slabs, __VA_ARGS__)
 #define POOL_STACKS(each, ...)     each(pool_host, __VA_ARGS__) GPU_POOL_STACKS(each, __VA_ARGS__)
-#define MIRRORED_STACKS(each, ...) each(pinned, __VA_ARGS__) GPU_POOL_STACKS(each, __VA_ARGS__)
-#define GPU_STACKS(each, ...)      MIRRORED_STACKS(each, __VA_ARGS__) SHARED_STACKS(each, __VA_ARGS__)
-#define ALL_STACKS(each, ...)      CPU_STACKS(each, __VA_ARGS__) GPU_STACKS(each, __VA_ARGS__)
+#define GPU_STACKS(each, ...)      each(pinned, __VA_ARGS__) GPU_POOL_STACKS(each, __VA_ARGS__) SHARED_STACKS(each, __VA_ARGS__)
+/* The next three are not CUDA's alone: see cuda_or_skip(). */
+#define OPENCL_STACKS(each, ...)   each(opencl, __VA_ARGS__) each(pool_opencl, __VA_ARGS__) each(discrete_opencl, __VA_ARGS__)
+#define MIRRORED_STACKS(each, ...) each(pinned, __VA_ARGS__) GPU_POOL_STACKS(each, __VA_ARGS__) each(pool_opencl, __VA_ARGS__)
+#define ALL_STACKS(each, ...)      CPU_STACKS(each, __VA_ARGS__) GPU_STACKS(each, __VA_ARGS__) each(pool_opencl, __VA_ARGS__)
 /* clang-format on */
 
 #define STACK_TEST_BODY(suite, name) static void suite##_##name(const test_stack *stack)
@@ -68,7 +70,8 @@
     TEST(suite, name##_on_##id##_##flow)                                                           \
     {                                                                                              \
         const test_stack chosen = stack_of(STACK_##id, FLOW_##flow);                               \
-        skip_unless(stack_can_run(&chosen), "needs a GPU or the stand-in driver");                 \
+        skip_unless(stack_can_run(&chosen),                                                        \
+                    chosen.opencl ? "needs OpenCL" : "needs a GPU or the stand-in driver");        \
         suite##_##name(&chosen);                                                                   \
     }
 
@@ -77,6 +80,13 @@ static inline void skip_unless(bool possible, const char *reason)
     if (!possible) {
         cr_skip_test("%s", reason);
     }
+}
+
+/* For a test that calls CUDA, borrows a special stream or makes malloc fail, on a set of stacks
+   that has pool_opencl in it. */
+static inline void cuda_or_skip(void)
+{
+    skip_unless(!testing_opencl(), "does not apply to OpenCL");
 }
 
 /* The stand-in's controls; skips the test with a real driver, or none. */
