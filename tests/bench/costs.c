@@ -28,7 +28,8 @@ TEST(costs, a_dependency_is_one_record_and_one_wait)
     const driver_cost cost = cost_of_dependencies();
     ASSERT_COUNT(cost.records, WORKLOAD_DEPENDENCIES);
     ASSERT_COUNT(cost.waits, WORKLOAD_DEPENDENCIES);
-    ASSERT_COUNT(cost.calls, cost.records + cost.waits);
+    /* Each first asks whether the device was reset and the stream captures; a record asks again. */
+    ASSERT_COUNT(cost.calls, 4 * cost.records + 3 * cost.waits);
 }
 
 TEST(costs, a_large_transfer_is_one_copy)

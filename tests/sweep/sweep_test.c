@@ -121,8 +121,12 @@ static uint64_t sweep_chapter(const sweep *setup, const chapter *part)
         const malloc_holdings kept = malloc_held();
         const outcome result = run_once(setup, part, planted);
         const malloc_holdings held = malloc_held();
-        REQUIRE(result.may_leak ||
-                    (held.blocks <= kept.blocks && held.mapped_bytes <= kept.mapped_bytes),
+        /* Pages that the driver may still count as locked are never unmapped. */
+        const bool keeps_pages =
+            result.failed && planted.kind == FAULT_DRIVER &&
+            (planted.extent == FAULT_EVERY_CALL || strstr(result.failed, "Unregister"));
+        REQUIRE(result.may_leak || (held.blocks <= kept.blocks &&
+                                    (keeps_pages || held.mapped_bytes <= kept.mapped_bytes)),
                 "after failing %s, %zu blocks and %zu mapped bytes are held, not %zu and %zu",
                 result.failed ? result.failed : "nothing", held.blocks, held.mapped_bytes,
                 kept.blocks, kept.mapped_bytes);

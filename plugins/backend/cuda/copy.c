@@ -27,10 +27,8 @@ static CUresult queue_at_once(batch *copies)
 {
 #if DRIVER_HAS_BATCH_TYPES
     const cuda_driver *driver = &copies->cuda->driver;
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (driver->MemcpyBatchAsync && !cuda_is_legacy_stream(copies->stream) &&
-        driver->StreamIsCapturing(copies->stream, &capture) == CUDA_SUCCESS &&
-        capture == CU_STREAM_CAPTURE_STATUS_NONE) {
+    if (copies->cuda->batch_copies && driver->MemcpyBatchAsync &&
+        !cuda_is_legacy_stream(copies->stream)) {
         return driver_copy_batch(driver, copies->to, copies->from, copies->bytes, copies->count,
                                  copies->stream);
     }
@@ -71,16 +69,31 @@ static gpubuf_status batch_add_rows(batch *copies, const gpubuf_move *move)
     return status;
 }
 
-static gpubuf_status queue_move(batch *copies, size_t max_pitch, const gpubuf_move *move)
+void copy_count_refusal(const cuda_instance *cuda, int device, const gpubuf_move *move)
 {
-    if (move->rows == 1 || max_size(move->to_pitch, move->from_pitch) > max_pitch) {
+    const bool first = atomic_fetch_add(&cuda->devices[device].copies_2d_refused, 1) == 0;
+    cuda->services->log(cuda->services, first ? GPUBUF_LOG_WARNING : GPUBUF_LOG_DEBUG,
+                        "device %d refuses a 2D copy of %zu rows of %zu bytes, with pitches %zu "
+                        "and %zu, so it goes row by row; copies_2d_refused counts these",
+                        device, move->rows, move->bytes, move->to_pitch, move->from_pitch);
+}
+
+static gpubuf_status queue_move(batch *copies, int device, const gpubuf_move *move)
+{
+    const cuda_instance *cuda = copies->cuda;
+    if (move->rows == 1) {
         return batch_add_rows(copies, move);
     }
-    const CUDA_MEMCPY2D plane = driver_plane(move);
-    const CUresult result = copies->cuda->driver.Memcpy2DAsync(&plane, copies->stream);
-    /* Within a device, the driver may refuse pitches that cuMemAllocPitch did not choose. */
-    return result == CUDA_ERROR_INVALID_VALUE ? batch_add_rows(copies, move)
-                                              : cuda_check(copies->cuda, "cuMemcpy2DAsync", result);
+    if (max_size(move->to_pitch, move->from_pitch) <= cuda->devices[device].max_pitch) {
+        const CUDA_MEMCPY2D plane = driver_plane(move);
+        const CUresult result = cuda->driver.Memcpy2DAsync(&plane, copies->stream);
+        /* The driver may refuse pitches that cuMemAllocPitch did not choose, or mapped memory. */
+        if (result != CUDA_ERROR_INVALID_VALUE) {
+            return cuda_check(cuda, "cuMemcpy2DAsync", result);
+        }
+    }
+    copy_count_refusal(cuda, device, move);
+    return batch_add_rows(copies, move);
 }
 
 gpubuf_status copy_queue(const cuda_instance *cuda, gpubuf_queue queue, const gpubuf_move *moves,
@@ -93,7 +106,7 @@ gpubuf_status copy_queue(const cuda_instance *cuda, gpubuf_queue queue, const gp
     gpubuf_status status = GPUBUF_OK;
     for (size_t i = 0; !status && i < count; i++) {
         const gpubuf_move move = move_flattened(moves[i]);
-        status = queue_move(&copies, cuda->devices[queue.device].max_pitch, &move);
+        status = queue_move(&copies, queue.device, &move);
     }
     return status ? status : batch_flush(&copies);
 }

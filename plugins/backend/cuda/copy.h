@@ -1,4 +1,4 @@
-/* Queues moves with the fewest driver calls. The caller has entered the queue's device. */
+/* Queues moves with the fewest driver calls. Call inside cuda_enter_stream(). */
 #ifndef CUDA_COPY_H
 #define CUDA_COPY_H
 
@@ -17,5 +17,8 @@ static inline gpubuf_move move_flattened(gpubuf_move move)
 /* Addresses are unified, so the driver tells the direction: peers and managed memory included. */
 gpubuf_status copy_queue(const cuda_instance *cuda, gpubuf_queue queue, const gpubuf_move *moves,
                          size_t count);
+
+/* Counts a 2D copy or memset that must go row by row, and warns of each device's first. */
+void copy_count_refusal(const cuda_instance *cuda, int device, const gpubuf_move *move);
 
 #endif

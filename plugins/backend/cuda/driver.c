@@ -79,6 +79,11 @@ static bool is_fault(CUresult result)
     }
 }
 
+bool driver_is_lost(CUresult result)
+{
+    return is_fault(result) || result == CUDA_ERROR_DEINITIALIZED;
+}
+
 gpubuf_status driver_failure(const cuda_driver *driver, driver_fail *fail, const char *call,
                              CUresult result)
 {
@@ -98,7 +103,8 @@ gpubuf_status driver_failure(const cuda_driver *driver, driver_fail *fail, const
         /* Queued work will never run, as after a fault, so that releases at exit complete. */
         status = GPUBUF_ERROR_DEVICE_FAULT;
         advice = "; the process is exiting";
-    } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    } else if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_NOT_READY) {
+        /* From anything but a query, NOT_READY is how WSL2 says that memory is short. */
         status = GPUBUF_ERROR_OUT_OF_MEMORY;
     } else if (result == CUDA_ERROR_NOT_SUPPORTED) {
         status = GPUBUF_ERROR_UNSUPPORTED;
@@ -187,4 +193,48 @@ gpubuf_status driver_load(cuda_driver *driver, driver_fail *fail)
     const gpubuf_status status = start(driver, library, fail);
     dlclose(library);
     return status;
+}
+
+CUresult driver_scope_open(const cuda_driver *driver, CUcontext context, driver_scope *out)
+{
+    CUcontext current = NULL;
+    CUresult result = driver->CtxGetCurrent(&current);
+    driver_scope scope = {.pushed = current != context,
+                          .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    if (result == CUDA_SUCCESS && scope.pushed) {
+        result = driver->CtxPushCurrent(context);
+    }
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    result = driver->ThreadExchangeStreamCaptureMode(&scope.capture_mode);
+    if (result == CUDA_SUCCESS) {
+        *out = scope;
+    } else if (scope.pushed) {
+        (void)driver->CtxPopCurrent(&current);
+    }
+    return result;
+}
+
+void driver_scope_close(const cuda_driver *driver, const driver_scope *scope)
+{
+    CUstreamCaptureMode mode = scope->capture_mode;
+    if (mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
+        (void)driver->ThreadExchangeStreamCaptureMode(&mode);
+    }
+    CUcontext popped = NULL;
+    if (scope->pushed) {
+        (void)driver->CtxPopCurrent(&popped);
+    }
+}
+
+CUresult driver_is_capturing(const cuda_driver *driver, CUstream stream, bool *out)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = driver->StreamIsCapturing(stream, &capture);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        return result;
+    }
+    *out = result != CUDA_SUCCESS || capture != CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
 }

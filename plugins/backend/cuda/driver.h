@@ -15,9 +15,12 @@
     X(DeviceGetCount, 2000, true)                                                                  \
     X(DeviceGetName, 2000, true)                                                                   \
     X(DeviceGetAttribute, 2000, true)                                                              \
+    X(DeviceTotalMem, 3020, true)                                                                  \
     X(DeviceCanAccessPeer, 4000, true)                                                             \
     X(DevicePrimaryCtxRetain, 7000, true)                                                          \
     X(DevicePrimaryCtxRelease, 11000, true)                                                        \
+    X(DevicePrimaryCtxGetState, 7000, true)                                                        \
+    X(CtxGetId, 12000, false)                                                                      \
     X(CtxGetCurrent, 4000, true)                                                                   \
     X(CtxSetCurrent, 4000, true)                                                                   \
     X(CtxPushCurrent, 4000, true)                                                                  \
@@ -94,6 +97,28 @@ void (*driver_find(const cuda_driver *driver, const char *name, int version))(vo
 /* Words the failure of `call`, and gives the status that stands for `result`. */
 gpubuf_status driver_failure(const cuda_driver *driver, driver_fail *fail, const char *call,
                              CUresult result);
+
+/* Whether `result` means that queued work will never run: a fault, or the process's exit. */
+bool driver_is_lost(CUresult result);
+
+/* What driver_scope_close() restores. */
+typedef struct driver_scope {
+    bool pushed;
+    CUstreamCaptureMode capture_mode;
+} driver_scope;
+
+/*
+ * Makes `context` current, and relaxes this thread's capture mode: otherwise an allocation, a query
+ * or a wait would end any thread's graph capture.
+ */
+CUresult driver_scope_open(const cuda_driver *driver, CUcontext context, driver_scope *out);
+void driver_scope_close(const cuda_driver *driver, const driver_scope *scope);
+
+/*
+ * Whether using the stream would join or end a graph capture. That is so for the legacy stream too,
+ * while a blocking stream captures. Asking is harmless. A built-in handle needs a current context.
+ */
+CUresult driver_is_capturing(const cuda_driver *driver, CUstream stream, bool *out);
 
 static inline CUdeviceptr driver_address(const void *pointer)
 {

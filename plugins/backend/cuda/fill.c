@@ -30,8 +30,8 @@ static size_t word_dividing(uintptr_t bits)
 }
 
 /* Sets every row to copies of the `word` bytes at `value`. */
-static gpubuf_status set_words(const cuda_instance *cuda, CUstream stream, const gpubuf_move *move,
-                               const char *value, size_t word)
+static CUresult set_words(const cuda_driver *driver, CUstream stream, const gpubuf_move *move,
+                          const char *value, size_t word)
 {
     union {
         unsigned char narrow;
@@ -44,17 +44,15 @@ static gpubuf_status set_words(const cuda_instance *cuda, CUstream stream, const
     const size_t width = move->bytes / word;
     const size_t rows = move->rows;
     if (word == 1) {
-        return rows == 1
-                   ? CUDA_CALL(cuda, MemsetD8Async, to, as.narrow, width, stream)
-                   : CUDA_CALL(cuda, MemsetD2D8Async, to, pitch, as.narrow, width, rows, stream);
+        return rows == 1 ? driver->MemsetD8Async(to, as.narrow, width, stream)
+                         : driver->MemsetD2D8Async(to, pitch, as.narrow, width, rows, stream);
     }
     if (word == 2) {
-        return rows == 1
-                   ? CUDA_CALL(cuda, MemsetD16Async, to, as.middle, width, stream)
-                   : CUDA_CALL(cuda, MemsetD2D16Async, to, pitch, as.middle, width, rows, stream);
+        return rows == 1 ? driver->MemsetD16Async(to, as.middle, width, stream)
+                         : driver->MemsetD2D16Async(to, pitch, as.middle, width, rows, stream);
     }
-    return rows == 1 ? CUDA_CALL(cuda, MemsetD32Async, to, as.wide, width, stream)
-                     : CUDA_CALL(cuda, MemsetD2D32Async, to, pitch, as.wide, width, rows, stream);
+    return rows == 1 ? driver->MemsetD32Async(to, as.wide, width, stream)
+                     : driver->MemsetD2D32Async(to, pitch, as.wide, width, rows, stream);
 }
 
 /* Writes the pattern once. Memsets carry their value with them, so a short one needs no staging. */
@@ -69,7 +67,8 @@ static gpubuf_status seed(cuda_instance *cuda, gpubuf_queue queue, char *to, con
     gpubuf_status status = GPUBUF_OK;
     for (size_t at = 0; !status && at < period; at += word) {
         const gpubuf_move one = {.to = to + at, .bytes = word, .rows = 1};
-        status = set_words(cuda, queue.stream, &one, pattern + at, word);
+        status = cuda_check(cuda, "cuMemsetAsync",
+                            set_words(&cuda->driver, queue.stream, &one, pattern + at, word));
     }
     return status;
 }
@@ -100,19 +99,20 @@ static gpubuf_status fill_move(cuda_instance *cuda, gpubuf_queue queue, gpubuf_m
     const size_t pitch = move.rows > 1 ? move.to_pitch : 0;
     if (word_dividing((uintptr_t)move.to | pitch | period) == period &&
         pitch <= cuda->devices[queue.device].max_pitch) {
-        return set_words(cuda, queue.stream, &move, pattern, period);
+        const CUresult result = set_words(&cuda->driver, queue.stream, &move, pattern, period);
+        if (result != CUDA_ERROR_INVALID_VALUE || move.rows == 1) {
+            return cuda_check(cuda, "cuMemsetAsync", result);
+        }
+        copy_count_refusal(cuda, queue.device, &move);
     }
-    /* A call that fails midway has already overwritten the old bytes, so try to finish instead. */
-    const gpubuf_status status = fill_by_doubling(cuda, queue, &move, pattern, period);
-    return status == GPUBUF_ERROR_DRIVER ? fill_by_doubling(cuda, queue, &move, pattern, period)
-                                         : status;
+    return fill_by_doubling(cuda, queue, &move, pattern, period);
 }
 
 gpubuf_status cuda_fill(void *self, gpubuf_queue queue, const gpubuf_move *moves, size_t count,
                         const void *pattern, size_t pattern_bytes)
 {
     cuda_scope scope;
-    gpubuf_status status = cuda_enter(self, queue.device, &scope);
+    gpubuf_status status = cuda_enter_stream(self, queue, &scope);
     if (status) {
         return status;
     }

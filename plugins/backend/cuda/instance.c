@@ -1,8 +1,11 @@
-/* Finds the devices, retains their primary contexts, and brackets driver calls. */
+/* Starts and ends an instance, describes its devices, and keeps forked children out. */
 #include "plugins/backend/cuda/instance.h"
 
+#include "common/try.h"
+#include "plugins/backend/cuda/operations.h"
 #include "plugins/backend/cuda/ring.h"
 
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -56,7 +59,12 @@ gpubuf_status cuda_instance_init(cuda_instance *cuda, const gpubuf_services *ser
         return services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for a fork handler");
     }
     counting_forks = true;
-    *cuda = (cuda_instance){.services = services, .home = -1, .forks = forks};
+    *cuda = (cuda_instance){.services = services,
+                            .batch_copies = services->option(services, "batch_copies")->number,
+                            .forks = forks,
+                            .host_memory_device = NO_DEVICE,
+                            .waiting_lock = MUTEX_INITIALIZER(0),
+                            .events_lock = MUTEX_INITIALIZER(0)};
     gpubuf_status status = driver_load(&cuda->driver, services->fail);
     if (status) {
         return status;
@@ -77,127 +85,36 @@ gpubuf_status cuda_instance_init(cuda_instance *cuda, const gpubuf_services *ser
     return status;
 }
 
+static void keep_event(void *event)
+{
+    (void)event;
+}
+
 void cuda_instance_fini(cuda_instance *cuda)
 {
     if (cuda_is_forked(cuda)) {
         return;
     }
     ring_destroy(cuda->ring);
-    for (int device = 0; device < cuda->driver.device_count; device++) {
-        if (cuda->devices[device].context) {
-            (void)CUDA_TRY_TWICE(cuda, DevicePrimaryCtxRelease, cuda->devices[device].handle);
+    for (int number = 0; number < cuda->driver.device_count; number++) {
+        const cuda_device *device = &cuda->devices[number];
+        tdestroy(device->events, keep_event);
+        /* A reset does not release the context, so this is right after one too. */
+        if (device->context) {
+            CUDA_RELEASE(cuda, DevicePrimaryCtxRelease, device->handle);
         }
     }
     free(cuda->devices);
 }
 
-static SLOW_PATH gpubuf_status retain_context(cuda_instance *cuda, int number, CUcontext *out)
+bool cuda_check_release(const cuda_instance *cuda, const char *call, CUresult result)
 {
-    cuda_device *device = &cuda->devices[number];
-    const gpubuf_status status = CUDA_CALL(cuda, DevicePrimaryCtxRetain, out, device->handle);
-    if (status) {
-        return status;
+    if (result != CUDA_SUCCESS && !driver_is_lost(result)) {
+        cuda->services->log(cuda->services, GPUBUF_LOG_WARNING,
+                            "%s failed with CUDA error %d; what it was to free stays out of use",
+                            call, (int)result);
     }
-    CUcontext none = NULL;
-    if (!atomic_compare_exchange_strong(&device->context, &none, *out)) {
-        (void)CUDA_TRY_TWICE(cuda, DevicePrimaryCtxRelease, device->handle);
-    }
-    int no_home = -1;
-    atomic_compare_exchange_strong(&cuda->home, &no_home, number);
-    return GPUBUF_OK;
-}
-
-gpubuf_status cuda_context(cuda_instance *cuda, int device, CUcontext *out)
-{
-    if (cuda_is_forked(cuda)) {
-        return cuda_refuse_fork(cuda);
-    }
-    if (device < 0 || device >= cuda->driver.device_count) {
-        return cuda->services->fail(GPUBUF_ERROR_INVALID, "there is no device %d: the last is %d",
-                                    device, cuda->driver.device_count - 1);
-    }
-    *out = atomic_load_explicit(&cuda->devices[device].context, memory_order_acquire);
-    return LIKELY(*out) ? GPUBUF_OK : retain_context(cuda, device, out);
-}
-
-/* A context costs much of a GPU's memory, so prefer a device that has one already. */
-static int home_device(const cuda_instance *cuda)
-{
-    const int home = cuda->home;
-    CUdevice current = 0;
-    if (home >= 0 || cuda_is_forked(cuda) || cuda->driver.CtxGetDevice(&current) != CUDA_SUCCESS) {
-        return home >= 0 ? home : 0;
-    }
-    int device = cuda->driver.device_count - 1;
-    while (device > 0 && cuda->devices[device].handle != current) {
-        device--;
-    }
-    return device;
-}
-
-static CUresult open_scope(const cuda_driver *driver, CUcontext context, cuda_scope *scope,
-                           const char **call)
-{
-    CUcontext current = NULL;
-    *call = "cuCtxGetCurrent";
-    CUresult result = driver->CtxGetCurrent(&current);
-    scope->pushed = false;
-    if (result == CUDA_SUCCESS && current != context) {
-        *call = "cuCtxPushCurrent";
-        result = driver->CtxPushCurrent(context);
-        scope->pushed = result == CUDA_SUCCESS;
-    }
-    if (result != CUDA_SUCCESS) {
-        return result;
-    }
-    *call = "cuThreadExchangeStreamCaptureMode";
-    scope->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    result = driver->ThreadExchangeStreamCaptureMode(&scope->capture_mode);
-    if (result != CUDA_SUCCESS && scope->pushed) {
-        (void)driver->CtxPopCurrent(&current);
-    }
-    return result;
-}
-
-gpubuf_status cuda_enter(cuda_instance *cuda, int place, cuda_scope *scope)
-{
-    CUcontext context = NULL;
-    *scope = (cuda_scope){.device = place == GPUBUF_HOST ? home_device(cuda) : place};
-    const gpubuf_status status = cuda_context(cuda, scope->device, &context);
-    if (status) {
-        return status;
-    }
-    const char *call = NULL;
-    const CUresult result = open_scope(&cuda->driver, context, scope, &call);
-    return cuda_check(cuda, call, result);
-}
-
-bool cuda_enter_quietly(cuda_instance *cuda, int place, cuda_scope *scope)
-{
-    if (cuda_is_forked(cuda)) {
-        return false;
-    }
-    scope->device = place == GPUBUF_HOST ? home_device(cuda) : place;
-    CUcontext context = cuda->devices[scope->device].context;
-    const char *call = NULL;
-    for (int attempt = 0; context && attempt < 2; attempt++) {
-        if (open_scope(&cuda->driver, context, scope, &call) == CUDA_SUCCESS) {
-            return true;
-        }
-    }
-    return false;
-}
-
-void cuda_leave(const cuda_instance *cuda, const cuda_scope *scope)
-{
-    CUstreamCaptureMode mode = scope->capture_mode;
-    if (mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
-        (void)CUDA_TRY_TWICE(cuda, ThreadExchangeStreamCaptureMode, &mode);
-    }
-    CUcontext popped = NULL;
-    if (scope->pushed) {
-        (void)CUDA_TRY_TWICE(cuda, CtxPopCurrent, &popped);
-    }
+    return result == CUDA_SUCCESS;
 }
 
 gpubuf_status cuda_describe(const cuda_instance *cuda, gpubuf_memory_kind kind,
@@ -219,20 +136,36 @@ gpubuf_status cuda_describe_place(void *self, int place, gpubuf_place_info *info
         info->free_bytes = (size_t)sysconf(_SC_AVPHYS_PAGES) * page;
         return GPUBUF_OK;
     }
-    cuda_scope scope;
-    gpubuf_status status = cuda_enter(cuda, place, &scope);
-    if (status) {
-        return status;
-    }
+    TRY(cuda_check_device(cuda, place));
+    const CUdevice handle = cuda->devices[place].handle;
     gpubuf_place_info found = *info;
-    status = CUDA_CALL(cuda, MemGetInfo, &found.free_bytes, &found.total_bytes);
-    if (!status) {
-        status = CUDA_CALL(cuda, DeviceGetName, found.name, (int)sizeof(found.name) - 1,
-                           cuda->devices[place].handle);
+    TRY(CUDA_CALL(cuda, DeviceGetName, found.name, (int)sizeof(found.name) - 1, handle));
+    TRY(CUDA_CALL(cuda, DeviceTotalMem, &found.total_bytes, handle));
+    /* Only a context can tell what is free. Without one, all of it may be. */
+    found.free_bytes = found.total_bytes;
+    if (cuda->devices[place].context ? !cuda_was_reset(cuda, place)
+                                     : cuda_has_active_context(cuda, place)) {
+        TRY(cuda_free_bytes(cuda, place, &found.free_bytes));
     }
-    cuda_leave(cuda, &scope);
-    if (!status) {
-        *info = found;
+    *info = found;
+    return GPUBUF_OK;
+}
+
+void cuda_trim(void *self, int place)
+{
+    const cuda_instance *cuda = self;
+    if (place == GPUBUF_HOST && !cuda_is_forked(cuda)) {
+        ring_trim(cuda->ring);
     }
-    return status;
+}
+
+void cuda_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
+{
+    const cuda_instance *cuda = self;
+    if (place != GPUBUF_HOST) {
+        visit(user, "copies_2d_refused", cuda->devices[place].copies_2d_refused);
+    } else if (!cuda_is_forked(cuda)) {
+        visit(user, "staging_reserved", ring_locked_bytes(cuda->ring));
+        visit(user, "copy_workers", crew_workers(ring_crew(cuda->ring)));
+    }
 }

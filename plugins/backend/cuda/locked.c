@@ -1,13 +1,34 @@
-/* Page-locks host memory. Large blocks are huge pages of our own, which lock about twice as fast.
+/*
+ * Page-locks host memory, in one of three ways:
+ *
+ *   small blocks   cuMemHostAlloc
+ *   large blocks   huge pages of our own, then cuMemHostRegister, which is about twice as fast
+ *   early blocks   pages of our own, registered once the program uses a device
+ *
+ * Page-locking needs a context, and a context takes hundreds of MiB of its GPU. So while there are
+ * several GPUs and the program has used none, blocks wait. No transfer can involve them until then.
  */
 #include "plugins/backend/cuda/locked.h"
 
+#include "common/try.h"
+
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum {
     HUGE_PAGE = 2 << 20
 };
+
+/* Pages of our own: the cookie of a block that does not come from cuMemHostAlloc. */
+typedef struct host_mapping {
+    LIST_ENTRY(host_mapping) link; /* in `waiting_blocks`, while `waiting` */
+    void *base;                    /* what mmap gave, with room to align the block */
+    size_t mapped_bytes;
+    void *start; /* of the block */
+    size_t bytes;
+    bool waiting, registered;
+} host_mapping;
 
 static bool can_register(const cuda_instance *cuda, size_t bytes)
 {
@@ -16,72 +37,201 @@ static bool can_register(const cuda_instance *cuda, size_t bytes)
             return false;
         }
     }
-    return bytes >= HUGE_PAGE &&
-           bytes / (size_t)sysconf(_SC_PAGESIZE) < (size_t)sysconf(_SC_PHYS_PAGES);
+    return bytes / (size_t)sysconf(_SC_PAGESIZE) < (size_t)sysconf(_SC_PHYS_PAGES);
 }
 
-/* The cookie is the whole mapping, which has room to start the block at a huge page. */
-static bool map_and_register(const cuda_instance *cuda, gpubuf_block *block)
+static void mapping_destroy(host_mapping *mapping)
 {
-    const size_t span = block->bytes + HUGE_PAGE;
-    char *mapping = mmap(NULL, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED) {
-        return false;
+    munmap(mapping->base, mapping->mapped_bytes);
+    free(mapping);
+}
+
+static host_mapping *mapping_create(size_t bytes)
+{
+    const size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : 1;
+    host_mapping *mapping = malloc(sizeof(*mapping));
+    if (!mapping) {
+        return NULL;
     }
-    char *start = mapping + -(uintptr_t)mapping % HUGE_PAGE;
-    (void)madvise(start, block->bytes, MADV_HUGEPAGE);
+    *mapping = (host_mapping){.bytes = bytes, .mapped_bytes = bytes + alignment - 1};
+    mapping->base = mmap(NULL, mapping->mapped_bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping->base == MAP_FAILED) {
+        free(mapping);
+        return NULL;
+    }
     /* Copy-on-write after a fork would part the CPU's pages from those that the GPU sees. */
-    if (madvise(mapping, span, MADV_DONTFORK) != 0 ||
-        cuda->driver.MemHostRegister(start, block->bytes,
-                                     CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) !=
-            CUDA_SUCCESS) {
-        munmap(mapping, span);
+    if (madvise(mapping->base, mapping->mapped_bytes, MADV_DONTFORK) != 0) {
+        mapping_destroy(mapping);
+        return NULL;
+    }
+    mapping->start = (char *)mapping->base + -(uintptr_t)mapping->base % alignment;
+    (void)madvise(mapping->start, bytes, MADV_HUGEPAGE);
+    return mapping;
+}
+
+static CUresult mapping_register(const cuda_instance *cuda, host_mapping *mapping)
+{
+    const CUresult result = cuda->driver.MemHostRegister(
+        mapping->start, mapping->bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    mapping->registered = result == CUDA_SUCCESS;
+    return result;
+}
+
+/* False if the block cannot wait, or a device has come into use meanwhile. */
+static bool alloc_waiting(cuda_instance *cuda, gpubuf_block *block)
+{
+    /* Kernels must reach a zero-copy block, so a failure to lock it cannot be found out later. */
+    if (cuda->driver.device_count == 1 || (block->access & GPUBUF_BLOCK_DEVICE) ||
+        cuda_device_in_use(cuda) != NO_DEVICE || !can_register(cuda, block->bytes)) {
         return false;
     }
-    block->pointer = start;
+    host_mapping *mapping = mapping_create(max_size(block->bytes, 1));
+    if (!mapping) {
+        return false;
+    }
+    mutex_take(&cuda->waiting_lock);
+    const bool waiting = cuda->host_memory_device == NO_DEVICE;
+    mapping->waiting = waiting;
+    if (waiting) {
+        LIST_INSERT_HEAD(&cuda->waiting_blocks, mapping, link);
+    }
+    mutex_drop(&cuda->waiting_lock);
+    if (!waiting) {
+        mapping_destroy(mapping);
+        return false;
+    }
+    block->pointer = mapping->start;
     block->cookie = mapping;
     return true;
 }
 
+void locked_register_waiting(cuda_instance *cuda)
+{
+    size_t pageable_bytes = 0;
+    mutex_take(&cuda->waiting_lock);
+    cuda_scope scope;
+    const bool entered =
+        !LIST_EMPTY(&cuda->waiting_blocks) && cuda_enter_quietly(cuda, GPUBUF_HOST, &scope);
+    for (host_mapping *each = LIST_FIRST(&cuda->waiting_blocks); each;
+         each = LIST_NEXT(each, link)) {
+        if (!entered || mapping_register(cuda, each) != CUDA_SUCCESS) {
+            pageable_bytes += each->bytes;
+        }
+        each->waiting = false;
+    }
+    LIST_INIT(&cuda->waiting_blocks);
+    mutex_drop(&cuda->waiting_lock);
+    if (entered) {
+        cuda_leave(cuda, &scope);
+    }
+    if (pageable_bytes) {
+        cuda->services->log(cuda->services, GPUBUF_LOG_WARNING,
+                            "%zu bytes of host memory could not be page-locked; the driver will "
+                            "stage their transfers",
+                            pageable_bytes);
+    }
+}
+
 static CUresult lock_pages(const cuda_instance *cuda, gpubuf_block *block)
 {
-    if (can_register(cuda, block->bytes) && map_and_register(cuda, block)) {
+    host_mapping *mapping = block->bytes >= HUGE_PAGE && can_register(cuda, block->bytes)
+                                ? mapping_create(block->bytes)
+                                : NULL;
+    if (mapping && mapping_register(cuda, mapping) == CUDA_SUCCESS) {
+        block->pointer = mapping->start;
+        block->cookie = mapping;
         return CUDA_SUCCESS;
+    }
+    if (mapping) {
+        mapping_destroy(mapping);
     }
     block->cookie = NULL;
     return cuda->driver.MemHostAlloc(&block->pointer, max_size(block->bytes, 1),
                                      CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
 }
 
+static gpubuf_status alloc_now(cuda_instance *cuda, gpubuf_block *block)
+{
+    cuda_scope scope;
+    TRY(cuda_enter(cuda, block->place, &scope));
+    const CUresult result = lock_pages(cuda, block);
+    cuda_leave(cuda, &scope);
+    return cuda_check(cuda, "page-locking", result);
+}
+
+/* Zero-copy blocks of a device count toward its limit instead. */
 static size_t limited_bytes(const gpubuf_block *block)
 {
     return block->place == GPUBUF_HOST ? block->bytes : 0;
 }
 
-CUresult locked_alloc(cuda_instance *cuda, gpubuf_block *block)
+static gpubuf_status charge_host_limit(cuda_instance *cuda, size_t bytes)
 {
-    const size_t bytes = limited_bytes(block);
     const size_t limit = cuda->services->limit(cuda->services, GPUBUF_HOST);
     size_t before = cuda->host_locked;
     do {
         if (bytes > limit || before > limit - bytes) {
-            return CUDA_ERROR_OUT_OF_MEMORY;
+            return cuda->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
+                                        "out of page-locked memory: %zu bytes on top of %zu, "
+                                        "staging included, would pass host_limit",
+                                        bytes, before);
         }
     } while (!atomic_compare_exchange_weak(&cuda->host_locked, &before, before + bytes));
-    const CUresult result = lock_pages(cuda, block);
-    if (result != CUDA_SUCCESS) {
-        cuda->host_locked -= bytes;
+    return GPUBUF_OK;
+}
+
+gpubuf_status locked_alloc(cuda_instance *cuda, gpubuf_block *block)
+{
+    TRY(cuda_refuse_fork(cuda));
+    TRY(charge_host_limit(cuda, limited_bytes(block)));
+    const gpubuf_status status = alloc_waiting(cuda, block) ? GPUBUF_OK : alloc_now(cuda, block);
+    if (status) {
+        cuda->host_locked -= limited_bytes(block);
     }
-    return result;
+    return status;
+}
+
+/* Whether the driver still has the block. Once this returns, nobody will register it. */
+static bool is_with_driver(cuda_instance *cuda, const gpubuf_block *block)
+{
+    host_mapping *mapping = block->cookie;
+    if (mapping) {
+        mutex_take(&cuda->waiting_lock);
+        if (mapping->waiting) {
+            LIST_REMOVE(mapping, link);
+        }
+        mutex_drop(&cuda->waiting_lock);
+    }
+    return (!mapping || mapping->registered) &&
+           !cuda_was_reset(cuda,
+                           block->place == GPUBUF_HOST ? cuda->host_memory_device : block->place);
+}
+
+static bool unlock_pages(cuda_instance *cuda, const gpubuf_block *block)
+{
+    cuda_scope scope;
+    if (!cuda_enter_quietly(cuda, block->place, &scope)) {
+        return false;
+    }
+    const bool unlocked = block->cookie ? CUDA_RELEASE(cuda, MemHostUnregister, block->pointer)
+                                        : CUDA_RELEASE(cuda, MemFreeHost, block->pointer);
+    cuda_leave(cuda, &scope);
+    return unlocked;
 }
 
 void locked_free(cuda_instance *cuda, const gpubuf_block *block)
 {
-    if (!block->cookie) {
-        (void)CUDA_TRY_TWICE(cuda, MemFreeHost, block->pointer);
-    } else if (CUDA_TRY_TWICE(cuda, MemHostUnregister, block->pointer)) {
-        /* Addresses that the driver still counts as locked must never be used again. */
-        munmap(block->cookie, block->bytes + HUGE_PAGE);
+    if (cuda_is_forked(cuda)) {
+        return;
+    }
+    if (is_with_driver(cuda, block) && !unlock_pages(cuda, block)) {
+        /* The pages stay mapped: addresses that the driver counts as locked must not be reused. */
+        free(block->cookie);
+        return;
+    }
+    if (block->cookie) {
+        mapping_destroy(block->cookie);
     }
     cuda->host_locked -= limited_bytes(block);
 }

@@ -20,4 +20,11 @@
                 "more than the process has CPUs; auto is up to 12."                                \
     }
 
+#define CUDA_BATCH_OPTION                                                                          \
+    {                                                                                              \
+        .key = "batch_copies", .type = GPUBUF_OPTION_BOOL, .default_value = "true",                \
+        .help = "Queue many small copies with one cuMemcpyBatchAsync; turn it off if your driver " \
+                "hangs in that call."                                                              \
+    }
+
 #endif

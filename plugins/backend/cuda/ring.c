@@ -16,6 +16,7 @@ typedef enum seat_state {
     SEAT_IDLE,
     SEAT_EMPTY,
     SEAT_IN_FLIGHT,
+    SEAT_UNRECORDED,
     SEAT_TAKEN
 } seat_state;
 
@@ -31,6 +32,7 @@ struct cuda_ring {
     cuda_instance *cuda;
     crew team;
     atomic_size_t locked_bytes;
+    atomic_bool has_had_unrecorded; /* spares healthy rings the search for such slots */
     pthread_mutex_t lock; /* protects what follows; never held across a call that blocks */
     uint64_t clock;
     seat seats[RING_SLOTS];
@@ -75,9 +77,11 @@ static ring_slot *slot_create(cuda_ring *ring, size_t position)
     }
     slot->position = position;
     slot->event = NULL;
+    slot->work = SLOT_NO_WORK;
     slot->device = GPUBUF_HOST;
-    slot->memory = (gpubuf_block){.bytes = bytes, .place = GPUBUF_HOST};
-    if (locked_alloc(ring->cuda, &slot->memory) != CUDA_SUCCESS) {
+    slot->memory =
+        (gpubuf_block){.bytes = bytes, .place = GPUBUF_HOST, .access = GPUBUF_BLOCK_HOST};
+    if (locked_alloc(ring->cuda, &slot->memory) != GPUBUF_OK) {
         free(slot);
         return NULL;
     }
@@ -85,34 +89,46 @@ static ring_slot *slot_create(cuda_ring *ring, size_t position)
     return slot;
 }
 
-static void slot_destroy(cuda_ring *ring, ring_slot *slot)
+/* Whether the work before the slot's event has ended or will never run. It words no failure. */
+static bool slot_work_is_over(cuda_instance *cuda, const ring_slot *slot, bool wait)
 {
-    cuda_instance *cuda = ring->cuda;
     cuda_scope scope;
-    if (cuda_enter_quietly(cuda, slot->device, &scope)) {
-        if (slot->event) {
-            (void)CUDA_TRY_TWICE(cuda, EventSynchronize, slot->event);
-            (void)CUDA_TRY_TWICE(cuda, EventDestroy, slot->event);
-        }
-        locked_free(cuda, &slot->memory);
-        cuda_leave(cuda, &scope);
+    if (!cuda_enter_quietly(cuda, slot->device, &scope)) {
+        return cuda_was_reset(cuda, slot->device);
+    }
+    CUresult result = cuda->driver.EventQuery(slot->event);
+    if (result != CUDA_SUCCESS && wait) {
+        result = cuda->driver.EventSynchronize(slot->event);
+    }
+    cuda_leave(cuda, &scope);
+    return result == CUDA_SUCCESS || driver_is_lost(result);
+}
+
+/* Memory that the device may still be using is never given back. */
+static void slot_destroy(cuda_ring *ring, ring_slot *slot, bool work_is_over)
+{
+    if (slot->event) {
+        cuda_event_destroy(ring->cuda, slot->device, slot->event);
+    }
+    if (work_is_over) {
+        locked_free(ring->cuda, &slot->memory);
     }
     ring->locked_bytes -= slot->memory.bytes;
     free(slot);
 }
 
 /* An event can be recorded only on streams of its own device. */
-static bool slot_serve(const cuda_instance *cuda, ring_slot *slot, int device)
+static bool slot_serve(cuda_instance *cuda, ring_slot *slot, int device)
 {
     CUevent event = NULL;
     if (slot->device == device) {
         return true;
     }
-    if (cuda->driver.EventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) {
+    if (cuda_event_create(cuda, device, &event) != GPUBUF_OK) {
         return false;
     }
     if (slot->event) {
-        (void)CUDA_TRY_TWICE(cuda, EventDestroy, slot->event);
+        cuda_event_destroy(cuda, slot->device, slot->event);
     }
     slot->event = event;
     slot->device = device;
@@ -128,7 +144,7 @@ static seat *choose_seat(cuda_ring *ring, const ring_user *user)
     size_t share = user->slots_held;
     for (seat *each = ring->seats; each < ring->seats + RING_SLOTS; each++) {
         if (each->state == SEAT_IN_FLIGHT && !idle &&
-            ring->cuda->driver.EventQuery(each->slot->event) == CUDA_SUCCESS) {
+            slot_work_is_over(ring->cuda, each->slot, false)) {
             each->state = SEAT_IDLE;
         }
         if (each->state == SEAT_IDLE && !idle) {
@@ -156,6 +172,10 @@ static void set_state(cuda_ring *ring, seat *place, seat_state state)
 
 ring_slot *ring_take(cuda_ring *ring, ring_user *user)
 {
+    const int owner = ring->cuda->host_memory_device;
+    if (owner != user->device && owner != NO_DEVICE && cuda_was_reset(ring->cuda, owner)) {
+        return NULL; /* the slots' memory went with that context */
+    }
     pthread_mutex_lock(&ring->lock);
     seat *place = choose_seat(ring, user);
     seat_state state = SEAT_TAKEN;
@@ -171,8 +191,7 @@ ring_slot *ring_take(cuda_ring *ring, ring_user *user)
     if (state == SEAT_EMPTY) {
         place->slot = slot_create(ring, (size_t)(place - ring->seats));
         state = place->slot ? SEAT_IDLE : SEAT_EMPTY;
-    } else if (state == SEAT_IN_FLIGHT &&
-               ring->cuda->driver.EventSynchronize(place->slot->event) == CUDA_SUCCESS) {
+    } else if (state == SEAT_IN_FLIGHT && slot_work_is_over(ring->cuda, place->slot, true)) {
         state = SEAT_IDLE;
     }
     if (state != SEAT_IDLE || !slot_serve(ring->cuda, place->slot, user->device)) {
@@ -180,53 +199,74 @@ ring_slot *ring_take(cuda_ring *ring, ring_user *user)
         return NULL;
     }
     user->slots_held++;
+    place->slot->work = SLOT_NO_WORK;
     return place->slot;
 }
 
-void ring_give(cuda_ring *ring, ring_user *user, ring_slot *slot, bool in_flight)
+void ring_give(cuda_ring *ring, ring_user *user, ring_slot *slot)
 {
+    static const seat_state states[] = {[SLOT_NO_WORK] = SEAT_IDLE,
+                                        [SLOT_RECORDED] = SEAT_IN_FLIGHT,
+                                        [SLOT_UNRECORDED] = SEAT_UNRECORDED};
     user->slots_held--;
-    set_state(ring, &ring->seats[slot->position], in_flight ? SEAT_IN_FLIGHT : SEAT_IDLE);
+    if (slot->work == SLOT_UNRECORDED) {
+        ring->has_had_unrecorded = true;
+    }
+    set_state(ring, &ring->seats[slot->position], states[slot->work]);
 }
 
-/* Frees every slot that is not taken, after the work in flight on it. */
-static void ring_trim(cuda_ring *ring)
+void ring_record_missing_events(cuda_ring *ring, gpubuf_queue queue)
+{
+    const cuda_driver *driver = &ring->cuda->driver;
+    unsigned long long stream_id = 0;
+    if (!ring->has_had_unrecorded || driver->StreamGetId(queue.stream, &stream_id)) {
+        return;
+    }
+    pthread_mutex_lock(&ring->lock);
+    for (seat *each = ring->seats; each < ring->seats + RING_SLOTS; each++) {
+        if (each->state == SEAT_UNRECORDED && each->stream_id == stream_id &&
+            driver->EventRecord(each->slot->event, queue.stream) == CUDA_SUCCESS) {
+            each->state = SEAT_IN_FLIGHT;
+        }
+    }
+    pthread_mutex_unlock(&ring->lock);
+}
+
+void ring_trim(cuda_ring *ring)
 {
     for (seat *each = ring->seats; each < ring->seats + RING_SLOTS; each++) {
         pthread_mutex_lock(&ring->lock);
-        const bool spare = each->state == SEAT_IDLE || each->state == SEAT_IN_FLIGHT;
+        const seat_state state = each->state;
+        const bool spare = state == SEAT_IDLE || state == SEAT_IN_FLIGHT;
         if (spare) {
             each->state = SEAT_TAKEN;
         }
         pthread_mutex_unlock(&ring->lock);
-        if (spare) {
-            slot_destroy(ring, each->slot);
-            set_state(ring, each, SEAT_EMPTY);
+        if (!spare) {
+            continue;
         }
+        const bool is_over = state == SEAT_IDLE || slot_work_is_over(ring->cuda, each->slot, true);
+        if (is_over) {
+            slot_destroy(ring, each->slot, true);
+        }
+        set_state(ring, each, is_over ? SEAT_EMPTY : SEAT_IN_FLIGHT);
     }
+}
+
+size_t ring_locked_bytes(const cuda_ring *ring)
+{
+    return ring->locked_bytes;
 }
 
 void ring_destroy(cuda_ring *ring)
 {
     crew_fini(&ring->team);
     ring_trim(ring);
+    for (seat *each = ring->seats; each < ring->seats + RING_SLOTS; each++) {
+        if (each->state != SEAT_EMPTY) {
+            slot_destroy(ring, each->slot, false);
+        }
+    }
     pthread_mutex_destroy(&ring->lock);
     free(ring);
-}
-
-void cuda_trim(void *self, int place)
-{
-    const cuda_instance *cuda = self;
-    if (place == GPUBUF_HOST && !cuda_is_forked(cuda)) {
-        ring_trim(cuda->ring);
-    }
-}
-
-void cuda_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
-{
-    const cuda_instance *cuda = self;
-    if (place == GPUBUF_HOST && !cuda_is_forked(cuda)) {
-        visit(user, "staging_reserved", cuda->ring->locked_bytes);
-        visit(user, "copy_workers", crew_workers(&cuda->ring->team));
-    }
 }

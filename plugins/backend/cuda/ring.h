@@ -14,12 +14,20 @@ enum {
 
 typedef struct cuda_ring cuda_ring;
 
+/* What the device may still be doing with a slot's memory. */
+typedef enum slot_work {
+    SLOT_NO_WORK,
+    SLOT_RECORDED,  /* a copy, which ends before the slot's event is reached */
+    SLOT_UNRECORDED /* a copy after which the record failed, so nothing tells when it ends */
+} slot_work;
+
 /* Between ring_take() and ring_give(), all of it is its taker's. */
 typedef struct ring_slot {
     size_t position; /* in the ring */
     gpubuf_block memory;
     CUevent event; /* of `device` */
     int device;
+    slot_work work;
     crew_job job;
     gpubuf_move cpu_parts[SLOT_PARTS];    /* between the pageable memory and the slot */
     gpubuf_move device_parts[SLOT_PARTS]; /* between the slot and the device */
@@ -44,7 +52,12 @@ size_t ring_slot_bytes(const cuda_ring *ring);
  * of its own stream, which its transfer must follow anyway.
  */
 ring_slot *ring_take(cuda_ring *ring, ring_user *user);
-/* With `in_flight`, the slot is in use until its event's latest record is reached. */
-void ring_give(cuda_ring *ring, ring_user *user, ring_slot *slot, bool in_flight);
+void ring_give(cuda_ring *ring, ring_user *user, ring_slot *slot);
+
+/* Records the events of the stream's SLOT_UNRECORDED slots, so that they can be used again. */
+void ring_record_missing_events(cuda_ring *ring, gpubuf_queue queue);
+/* Frees every slot that is not taken and whose work can be waited for. */
+void ring_trim(cuda_ring *ring);
+size_t ring_locked_bytes(const cuda_ring *ring);
 
 #endif

@@ -81,21 +81,19 @@ static void load_slot(pipeline *line, ring_slot *slot)
     }
 }
 
-/* Work that no event covers must end before its memory is given back. */
-static void fail_and_settle(pipeline *line, gpubuf_status status)
+/* The event is recorded even if queueing fails, since some of the parts may have been queued. */
+static void queue_device_parts(pipeline *line, ring_slot *slot)
 {
-    line->status = status;
-    (void)CUDA_TRY_TWICE(line->cuda, StreamSynchronize, line->queue.stream);
-}
-
-static void queue_device_parts(pipeline *line, const ring_slot *slot)
-{
-    gpubuf_status status = copy_queue(line->cuda, line->queue, slot->device_parts, slot->job.count);
-    if (!status) {
-        status = CUDA_CALL(line->cuda, EventRecord, slot->event, line->queue.stream);
+    const cuda_instance *cuda = line->cuda;
+    line->status = copy_queue(cuda, line->queue, slot->device_parts, slot->job.count);
+    const CUresult recorded = cuda->driver.EventRecord(slot->event, line->queue.stream);
+    if (recorded == CUDA_SUCCESS) {
+        slot->work = SLOT_RECORDED;
+    } else if (!driver_is_lost(recorded)) {
+        slot->work = SLOT_UNRECORDED;
     }
-    if (status) {
-        fail_and_settle(line, status);
+    if (!line->status) {
+        line->status = cuda_check(cuda, "cuEventRecord", recorded);
     }
 }
 
@@ -131,14 +129,12 @@ static void advance_slot(pipeline *line)
         return;
     }
     if (!line->status) {
-        const gpubuf_status status = CUDA_CALL(line->cuda, EventSynchronize, slot->event);
-        if (status) {
-            fail_and_settle(line, status);
-        }
+        line->status = CUDA_CALL(line->cuda, EventSynchronize, slot->event);
     }
     if (line->status) {
         slot->job.bytes = 0;
     } else {
+        slot->work = SLOT_NO_WORK;
         crew_submit(team, &slot->job);
     }
 }
@@ -149,7 +145,7 @@ static void end_slot(pipeline *line)
     if (!line->up) {
         crew_finish(ring_crew(line->cuda->ring), &slot->job);
     }
-    ring_give(line->cuda->ring, &line->user, slot, line->up && !line->status);
+    ring_give(line->cuda->ring, &line->user, slot);
 }
 
 /* Returns once no slot is held and none can be started. */
@@ -181,12 +177,8 @@ static void leave_rest_to_driver(pipeline *line)
         const gpubuf_move part = cut_part(&line->left, SIZE_MAX);
         status = copy_queue(line->cuda, line->queue, &part, 1);
     }
-    if (!status) {
-        status = CUDA_CALL(line->cuda, StreamSynchronize, line->queue.stream);
-    }
-    if (status) {
-        fail_and_settle(line, status);
-    }
+    const CUresult waited = line->cuda->driver.StreamSynchronize(line->queue.stream);
+    line->status = status ? status : cuda_check(line->cuda, "cuStreamSynchronize", waited);
 }
 
 gpubuf_status staging_move(cuda_instance *cuda, gpubuf_queue queue, staging_direction direction,
@@ -198,6 +190,7 @@ gpubuf_status staging_move(cuda_instance *cuda, gpubuf_queue queue, staging_dire
                      .left = {.move = moves, .end = moves + count},
                      .user = {.device = queue.device}};
     line.status = CUDA_CALL(cuda, StreamGetId, queue.stream, &line.user.stream_id);
+    ring_record_missing_events(cuda->ring, queue);
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         bytes += moves[i].bytes * moves[i].rows;

@@ -1,46 +1,50 @@
-/* Streams and events. */
+/* The operations on streams and events. None of them touches a stream that captures a graph. */
+#include "common/try.h"
 #include "plugins/backend/cuda/instance.h"
 #include "plugins/backend/cuda/operations.h"
+#include "plugins/backend/cuda/ring.h"
 
-/* Returns the status of one driver call that is made inside the device's scope. */
-#define RETURN_CALL_ON(cuda, device, name, ...)                                                    \
-    cuda_scope scope;                                                                              \
-    gpubuf_status status = cuda_enter(cuda, device, &scope);                                       \
-    if (!status) {                                                                                 \
-        status = CUDA_CALL(cuda, name, __VA_ARGS__);                                               \
-        cuda_leave(cuda, &scope);                                                                  \
-    }                                                                                              \
-    return status
+#include <search.h>
 
-/* Only the special handles depend on the current context: any other stream knows its own. */
-static bool needs_no_scope(const cuda_instance *cuda, CUstream stream)
+/* Only the built-in handles depend on the current context: any other stream knows its own. */
+static bool is_built_in(CUstream stream)
 {
-    return !cuda_is_legacy_stream(stream) && stream != CU_STREAM_PER_THREAD &&
-           !cuda_is_forked(cuda);
+    return cuda_is_legacy_stream(stream) || stream == CU_STREAM_PER_THREAD;
 }
 
 gpubuf_status cuda_make_current(void *self, int device)
 {
     cuda_instance *cuda = self;
     CUcontext context = NULL;
-    const gpubuf_status status = cuda_context(cuda, device, &context);
-    return status ? status : CUDA_CALL(cuda, CtxSetCurrent, context);
+    TRY(cuda_context(cuda, device, &context));
+    return CUDA_CALL(cuda, CtxSetCurrent, context);
 }
 
 gpubuf_status cuda_stream_create(void *self, int device, gpubuf_stream *out)
 {
     cuda_instance *cuda = self;
-    RETURN_CALL_ON(cuda, device, StreamCreate, out, CU_STREAM_NON_BLOCKING);
+    cuda_scope scope;
+    TRY(cuda_enter(cuda, device, &scope));
+    const gpubuf_status status = CUDA_CALL(cuda, StreamCreate, out, CU_STREAM_NON_BLOCKING);
+    cuda_leave(cuda, &scope);
+    return status;
 }
 
 void cuda_stream_destroy(void *self, gpubuf_queue queue)
 {
     cuda_instance *cuda = self;
     cuda_scope scope;
-    if (cuda_enter_quietly(cuda, queue.device, &scope)) {
-        (void)CUDA_TRY_TWICE(cuda, StreamDestroy, queue.stream);
-        cuda_leave(cuda, &scope);
+    if (!cuda_enter_quietly(cuda, queue.device, &scope)) {
+        return;
     }
+    /* Leaking a stream does less harm than ending the program's capture on it. */
+    bool capturing = false;
+    (void)driver_is_capturing(&cuda->driver, queue.stream, &capturing);
+    if (!capturing) {
+        ring_record_missing_events(cuda->ring, queue);
+        CUDA_RELEASE(cuda, StreamDestroy, queue.stream);
+    }
+    cuda_leave(cuda, &scope);
 }
 
 static gpubuf_status identify(const cuda_instance *cuda, gpubuf_queue queue, uint64_t *out)
@@ -49,88 +53,172 @@ static gpubuf_status identify(const cuda_instance *cuda, gpubuf_queue queue, uin
         *out = GPUBUF_STREAM_ID_PER_THREAD;
         return GPUBUF_OK;
     }
-    CUcontext context = NULL;
-    gpubuf_status status = CUDA_CALL(cuda, StreamGetCtx, queue.stream, &context);
-    if (status) {
-        return status;
-    }
-    if (context != cuda->devices[queue.device].context) {
-        return cuda->services->fail(GPUBUF_ERROR_INVALID,
-                                    "the stream is not of device %d's primary context; give the "
-                                    "device that it was created on",
-                                    queue.device);
+    if (!cuda_is_legacy_stream(queue.stream)) {
+        TRY(cuda_refuse_capture(cuda, queue.stream));
+        CUcontext context = NULL;
+        TRY(CUDA_CALL(cuda, StreamGetCtx, queue.stream, &context));
+        if (context != cuda->devices[queue.device].context) {
+            return cuda->services->fail(GPUBUF_ERROR_INVALID,
+                                        "the stream is not of device %d's primary context; give "
+                                        "the device that it was created on",
+                                        queue.device);
+        }
     }
     unsigned long long id = 0;
-    status = CUDA_CALL(cuda, StreamGetId, queue.stream, &id);
-    if (!status) {
-        *out = id;
-    }
-    return status;
+    TRY(CUDA_CALL(cuda, StreamGetId, queue.stream, &id));
+    *out = id;
+    return GPUBUF_OK;
 }
 
 gpubuf_status cuda_stream_identify(void *self, gpubuf_queue queue, uint64_t *out)
 {
     cuda_scope scope;
-    gpubuf_status status = cuda_enter(self, queue.device, &scope);
-    if (!status) {
-        status = identify(self, queue, out);
-        cuda_leave(self, &scope);
-    }
+    TRY(cuda_enter(self, queue.device, &scope));
+    const gpubuf_status status = identify(self, queue, out);
+    cuda_leave(self, &scope);
     return status;
+}
+
+typedef gpubuf_status stream_call(const cuda_instance *cuda, CUstream stream, CUevent event);
+
+/* Waits and records are the most frequent calls, so they skip the scope where they can. */
+static gpubuf_status call_on_stream(cuda_instance *cuda, gpubuf_queue queue, stream_call *call,
+                                    CUevent event)
+{
+    if (!is_built_in(queue.stream)) {
+        CUcontext context = NULL;
+        TRY(cuda_context(cuda, queue.device, &context));
+        TRY(cuda_refuse_capture(cuda, queue.stream));
+        return call(cuda, queue.stream, event);
+    }
+    cuda_scope scope;
+    TRY(cuda_enter_stream(cuda, queue, &scope));
+    const gpubuf_status status = call(cuda, queue.stream, event);
+    cuda_leave(cuda, &scope);
+    return status;
+}
+
+static int compare_handles(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static bool owns_event(cuda_instance *cuda, int device, CUevent event)
+{
+    mutex_take(&cuda->events_lock);
+    const bool found = tfind(event, &cuda->devices[device].events, compare_handles) != NULL;
+    mutex_drop(&cuda->events_lock);
+    return found;
+}
+
+/* A new event may have the handle of one that a reset destroyed, so a live owner counts first. */
+static SLOW_PATH gpubuf_status refuse_dead_event(cuda_instance *cuda, CUevent event)
+{
+    int dead_owner = NO_DEVICE;
+    for (int device = 0; device < cuda->driver.device_count; device++) {
+        if (owns_event(cuda, device, event)) {
+            if (!cuda_was_reset(cuda, device)) {
+                return GPUBUF_OK;
+            }
+            dead_owner = device;
+        }
+    }
+    return dead_owner == NO_DEVICE ? GPUBUF_OK : cuda_refuse_reset(cuda, dead_owner);
+}
+
+static gpubuf_status wait_for_event(const cuda_instance *cuda, CUstream stream, CUevent event)
+{
+    return CUDA_CALL(cuda, StreamWaitEvent, stream, event, CU_EVENT_WAIT_DEFAULT);
 }
 
 gpubuf_status cuda_stream_wait(void *self, gpubuf_queue queue, gpubuf_event event)
 {
     cuda_instance *cuda = self;
-    if (needs_no_scope(cuda, queue.stream)) {
-        return CUDA_CALL(cuda, StreamWaitEvent, queue.stream, event, CU_EVENT_WAIT_DEFAULT);
+    TRY(cuda_refuse_fork(cuda));
+    /* The event may be of any device. */
+    for (int device = 0; device < cuda->driver.device_count; device++) {
+        if (device != queue.device && cuda_was_reset(cuda, device)) {
+            TRY(refuse_dead_event(cuda, event));
+        }
     }
-    RETURN_CALL_ON(cuda, queue.device, StreamWaitEvent, queue.stream, event, CU_EVENT_WAIT_DEFAULT);
+    return call_on_stream(cuda, queue, wait_for_event, event);
 }
 
 gpubuf_status cuda_stream_synchronize(void *self, gpubuf_queue queue)
 {
     cuda_instance *cuda = self;
-    RETURN_CALL_ON(cuda, queue.device, StreamSynchronize, queue.stream);
+    cuda_scope scope;
+    TRY(cuda_enter_stream(cuda, queue, &scope));
+    const gpubuf_status status = CUDA_CALL(cuda, StreamSynchronize, queue.stream);
+    cuda_leave(cuda, &scope);
+    return status;
+}
+
+static gpubuf_status create_event(cuda_instance *cuda, int device, gpubuf_event *out)
+{
+    CUevent event = NULL;
+    TRY(CUDA_CALL(cuda, EventCreate, &event, CU_EVENT_DISABLE_TIMING));
+    mutex_take(&cuda->events_lock);
+    const bool listed = tsearch(event, &cuda->devices[device].events, compare_handles) != NULL;
+    mutex_drop(&cuda->events_lock);
+    if (!listed) {
+        CUDA_RELEASE(cuda, EventDestroy, event);
+        return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for an event");
+    }
+    *out = event;
+    return GPUBUF_OK;
 }
 
 gpubuf_status cuda_event_create(void *self, int device, gpubuf_event *out)
 {
-    cuda_instance *cuda = self;
-    RETURN_CALL_ON(cuda, device, EventCreate, out, CU_EVENT_DISABLE_TIMING);
+    cuda_scope scope;
+    TRY(cuda_enter(self, device, &scope));
+    const gpubuf_status status = create_event(self, device, out);
+    cuda_leave(self, &scope);
+    return status;
 }
 
 void cuda_event_destroy(void *self, int device, gpubuf_event event)
 {
     cuda_instance *cuda = self;
+    if (cuda_is_forked(cuda)) {
+        return;
+    }
+    mutex_take(&cuda->events_lock);
+    (void)tdelete(event, &cuda->devices[device].events, compare_handles);
+    mutex_drop(&cuda->events_lock);
     cuda_scope scope;
     if (cuda_enter_quietly(cuda, device, &scope)) {
-        (void)CUDA_TRY_TWICE(cuda, EventDestroy, event);
+        CUDA_RELEASE(cuda, EventDestroy, event);
         cuda_leave(cuda, &scope);
     }
 }
 
+/*
+ * Any thread may record, so the stream's owner may begin a capture just before the record. That
+ * leaves the graph as it is, but the event then belongs to the capture, and a wait for it would
+ * ruin both. Hence the second look.
+ */
+static gpubuf_status record_event(const cuda_instance *cuda, CUstream stream, CUevent event)
+{
+    TRY(CUDA_CALL(cuda, EventRecord, event, stream));
+    return cuda_refuse_capture(cuda, stream);
+}
+
 gpubuf_status cuda_event_record(void *self, gpubuf_queue queue, gpubuf_event event)
 {
-    cuda_instance *cuda = self;
-    if (needs_no_scope(cuda, queue.stream)) {
-        return CUDA_CALL(cuda, EventRecord, event, queue.stream);
-    }
-    RETURN_CALL_ON(cuda, queue.device, EventRecord, event, queue.stream);
+    return call_on_stream(self, queue, record_event, event);
 }
 
 gpubuf_status cuda_event_query(void *self, int device, gpubuf_event event, bool *done)
 {
     cuda_instance *cuda = self;
     cuda_scope scope;
-    const gpubuf_status status = cuda_enter(cuda, device, &scope);
-    if (status) {
-        return status;
-    }
+    TRY(cuda_enter(cuda, device, &scope));
     const CUresult result = cuda->driver.EventQuery(event);
     cuda_leave(cuda, &scope);
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
-        return cuda_check(cuda, "cuEventQuery", result);
+    if (result != CUDA_ERROR_NOT_READY) {
+        TRY(cuda_check(cuda, "cuEventQuery", result));
     }
     *done = result == CUDA_SUCCESS;
     return GPUBUF_OK;
@@ -139,5 +227,9 @@ gpubuf_status cuda_event_query(void *self, int device, gpubuf_event event, bool 
 gpubuf_status cuda_event_synchronize(void *self, int device, gpubuf_event event)
 {
     cuda_instance *cuda = self;
-    RETURN_CALL_ON(cuda, device, EventSynchronize, event);
+    cuda_scope scope;
+    TRY(cuda_enter(cuda, device, &scope));
+    const gpubuf_status status = CUDA_CALL(cuda, EventSynchronize, event);
+    cuda_leave(cuda, &scope);
+    return status;
 }

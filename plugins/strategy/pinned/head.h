@@ -13,6 +13,7 @@ static const gpubuf_option pinned_options[] = {
      .help = "Let kernels use the page-locked host bytes directly, with no device copy."},
     CUDA_STAGING_OPTION,
     CUDA_THREADS_OPTION,
+    CUDA_BATCH_OPTION,
     {.key = NULL},
 };
 

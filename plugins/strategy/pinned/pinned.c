@@ -1,13 +1,16 @@
 /* The pinned strategy: page-locked host memory, and plain device memory or none. */
+#include "common/try.h"
 #include "plugins/backend/cuda/locked.h"
 #include "plugins/backend/cuda/operations.h"
 #include "plugins/strategy/pinned/head.h"
+#include "plugins/strategy/pinned/peers.h"
 #include "plugins/strategy/pinned/vmm.h"
 
 #include <stdlib.h>
 
 typedef struct pinned {
     cuda_instance cuda;
+    peer_table peers;
     vmm virtual_memory;
     bool zero_copy;
 } pinned;
@@ -23,13 +26,19 @@ static gpubuf_status pinned_init(const gpubuf_services *services, void **self)
     if (status) {
         goto free_state;
     }
-    status = vmm_init(&state->virtual_memory, &state->cuda);
+    status = peers_init(&state->peers, &state->cuda);
     if (status) {
         goto end_instance;
+    }
+    status = vmm_init(&state->virtual_memory, &state->cuda, &state->peers);
+    if (status) {
+        goto end_peers;
     }
     *self = state;
     return GPUBUF_OK;
 
+end_peers:
+    peers_fini(&state->peers);
 end_instance:
     cuda_instance_fini(&state->cuda);
 free_state:
@@ -41,6 +50,7 @@ static void pinned_fini(void *self)
 {
     pinned *state = self;
     vmm_fini(&state->virtual_memory);
+    peers_fini(&state->peers);
     cuda_instance_fini(&state->cuda);
     free(state);
 }
@@ -50,32 +60,32 @@ static bool is_device_memory(const pinned *state, int place)
     return place != GPUBUF_HOST && !state->zero_copy;
 }
 
+static gpubuf_status alloc_on_device(cuda_instance *cuda, gpubuf_block *block)
+{
+    cuda_scope scope;
+    TRY(cuda_enter(cuda, block->place, &scope));
+    CUdeviceptr address = 0;
+    const gpubuf_status status = CUDA_CALL(cuda, MemAlloc, &address, max_size(block->bytes, 1));
+    cuda_leave(cuda, &scope);
+    block->pointer = driver_pointer(address);
+    return status;
+}
+
 static gpubuf_status pinned_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,
                                   gpubuf_fence_set *pending)
 {
     (void)pending;
     pinned *state = self;
-    cuda_instance *cuda = &state->cuda;
-    cuda_scope scope;
-    gpubuf_status status = cuda_enter(cuda, request->place, &scope);
-    if (status) {
-        return status;
-    }
     gpubuf_block block = {.bytes = request->bytes, .place = request->place};
     if (is_device_memory(state, block.place)) {
-        CUdeviceptr address = 0;
-        status = CUDA_CALL(cuda, MemAlloc, &address, max_size(block.bytes, 1));
-        block.pointer = driver_pointer(address);
         block.access = GPUBUF_BLOCK_DEVICE;
+        TRY(alloc_on_device(&state->cuda, &block));
     } else {
-        status = cuda_check(cuda, "page-locking", locked_alloc(cuda, &block));
         block.access = GPUBUF_BLOCK_HOST | (state->zero_copy ? GPUBUF_BLOCK_DEVICE : 0);
+        TRY(locked_alloc(&state->cuda, &block));
     }
-    cuda_leave(cuda, &scope);
-    if (!status) {
-        *out = block;
-    }
-    return status;
+    *out = block;
+    return GPUBUF_OK;
 }
 
 static void pinned_free(void *self, const gpubuf_block *block, uint32_t lane,
@@ -84,15 +94,12 @@ static void pinned_free(void *self, const gpubuf_block *block, uint32_t lane,
     (void)lane, (void)fences, (void)count;
     pinned *state = self;
     cuda_scope scope;
-    if (!cuda_enter_quietly(&state->cuda, block->place, &scope)) {
-        return;
-    }
-    if (is_device_memory(state, block->place)) {
-        (void)CUDA_TRY_TWICE(&state->cuda, MemFree, driver_address(block->pointer));
-    } else {
+    if (!is_device_memory(state, block->place)) {
         locked_free(&state->cuda, block);
+    } else if (cuda_enter_quietly(&state->cuda, block->place, &scope)) {
+        CUDA_RELEASE(&state->cuda, MemFree, driver_address(block->pointer));
+        cuda_leave(&state->cuda, &scope);
     }
-    cuda_leave(&state->cuda, &scope);
 }
 
 static gpubuf_status pinned_describe(void *self, gpubuf_strategy_info *info)
@@ -138,7 +145,7 @@ static void pinned_unmap(void *self, int place, void *address, size_t bytes)
 
 static bool pinned_can_peer(void *self, int device, int from_device)
 {
-    return vmm_open_to_peer(&((pinned *)self)->virtual_memory, device, from_device);
+    return peers_connect(&((pinned *)self)->peers, device, from_device);
 }
 
 const gpubuf_strategy *gpubuf_strategy_entry(void)

@@ -1,124 +1,224 @@
-/* Reserves and maps device addresses. Peers get access only once they ask: each one slows a map. */
+/* Reserves device addresses, and maps memory there that other libraries and devices can use too. */
 #include "plugins/strategy/pinned/vmm.h"
+
+#include "common/try.h"
 
 #include <stdlib.h>
 
-typedef enum peer_state {
-    PEER_UNKNOWN,
-    PEER_OPEN,
-    PEER_IMPOSSIBLE
-} peer_state;
+/* Ways in which mapped memory can be shared, which must be asked for when it is created. */
+enum {
+    SHARE_BY_RDMA = 1,       /* without it, UCX takes a path hundreds of times slower */
+    SHARE_BY_DESCRIPTOR = 2, /* without it, NCCL does not register the memory */
+    SHARE_BY_FABRIC = 4      /* NCCL wants this too, where the device has it */
+};
+
+/* Toolkits before 12.3 do not name these. */
+enum {
+    ATTRIBUTE_FABRIC_SUPPORTED = 128,
+    HANDLE_TYPE_FABRIC = 8
+};
+
+/* Found out on first use. Two threads that do so at once find the same. */
+typedef struct vmm_device {
+    atomic_bool is_known;
+    atomic_size_t granularity;
+    atomic_uint sharing; /* SHARE_ bits that the device claims, and has not refused */
+} vmm_device;
 
 typedef struct reservation {
-    struct reservation *next;
+    LIST_ENTRY(reservation) link;
     CUdeviceptr base;
     size_t granularity, granules;
     int device;
-    /* The driver unmaps only whole pieces. For each granule: those of the piece that it starts. */
-    uint32_t pieces[];
+    atomic_size_t stuck_pieces;
+    /* For each granule, the length of the piece that starts there, or 0; and perhaps STUCK. */
+    _Atomic(uint32_t) piece_granules[];
 } reservation;
 
-gpubuf_status vmm_init(vmm *memory, cuda_instance *cuda)
+/*
+ * Marks a piece that its user has given up, but whose unmapping failed. If it is still mapped, it
+ * is in the way of every later mapping there, so the next one takes it out first.
+ */
+#define STUCK (UINT32_C(1) << 31)
+
+gpubuf_status vmm_init(vmm *memory, cuda_instance *cuda, const peer_table *peers)
 {
-    const size_t devices = (size_t)cuda->driver.device_count;
     *memory = (vmm){.cuda = cuda,
-                    .lock = PTHREAD_MUTEX_INITIALIZER,
-                    .peers = calloc(devices, devices),
-                    .access = calloc(devices, sizeof(CUmemAccessDesc))};
-    if (!memory->peers || !memory->access) {
-        vmm_fini(memory);
-        return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for the peer table");
-    }
-    return GPUBUF_OK;
+                    .peers = peers,
+                    .devices = calloc((size_t)cuda->driver.device_count, sizeof(vmm_device)),
+                    .stuck_lock = MUTEX_INITIALIZER(0),
+                    .lock = MUTEX_INITIALIZER(0)};
+    return memory->devices ? GPUBUF_OK
+                           : cuda->services->fail(GPUBUF_ERROR_SYSTEM,
+                                                  "out of heap memory for the list of devices");
 }
 
 void vmm_fini(vmm *memory)
 {
-    free(memory->peers);
-    free(memory->access);
+    free(memory->devices);
 }
 
-static unsigned char *peer_of(const vmm *memory, int device, int owner)
+static CUmemAllocationProp properties_of(int device, unsigned sharing)
 {
-    return &memory
-                ->peers[(size_t)device * (size_t)memory->cuda->driver.device_count + (size_t)owner];
-}
-
-static CUmemAllocationProp memory_of(int device)
-{
+    const unsigned handle_types =
+        (sharing & SHARE_BY_DESCRIPTOR ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0) |
+        (sharing & SHARE_BY_FABRIC ? HANDLE_TYPE_FABRIC : 0);
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
+                                 .requestedHandleTypes = (CUmemAllocationHandleType)handle_types,
+                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                                 .allocFlags.gpuDirectRDMACapable = sharing & SHARE_BY_RDMA};
 }
 
-static CUmemAccessDesc access_for(int device)
+/* Sets `bit` in `bits` if the device has the attribute. An older driver may not know it. */
+static gpubuf_status add_if_supported(const cuda_instance *cuda, int device, int attribute,
+                                      unsigned bit, unsigned *bits)
 {
-    return (CUmemAccessDesc){memory_of(device).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    int supported = 0;
+    const CUresult result = cuda->driver.DeviceGetAttribute(
+        &supported, (CUdevice_attribute)attribute, cuda->devices[device].handle);
+    if (result != CUDA_ERROR_INVALID_VALUE) {
+        TRY(cuda_check(cuda, "cuDeviceGetAttribute", result));
+        *bits |= supported ? bit : 0;
+    }
+    return GPUBUF_OK;
+}
+
+static gpubuf_status learn_device(const vmm *memory, int device)
+{
+    const cuda_instance *cuda = memory->cuda;
+    int supported = 0;
+    size_t granularity = 0;
+    unsigned sharing = 0;
+    TRY(CUDA_CALL(cuda, DeviceGetAttribute, &supported,
+                  CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+                  cuda->devices[device].handle));
+    if (supported) {
+        TRY(add_if_supported(cuda, device,
+                             CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                             SHARE_BY_RDMA, &sharing));
+        TRY(add_if_supported(cuda, device,
+                             CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+                             SHARE_BY_DESCRIPTOR, &sharing));
+        TRY(add_if_supported(cuda, device, ATTRIBUTE_FABRIC_SUPPORTED, SHARE_BY_FABRIC, &sharing));
+        /* NCCL registers only multiples of the recommended granularity. */
+        const CUmemAllocationProp plain = properties_of(device, 0);
+        TRY(CUDA_CALL(cuda, MemGetAllocationGranularity, &granularity, &plain,
+                      CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+    }
+    memory->devices[device].granularity = granularity;
+    memory->devices[device].sharing = sharing;
+    memory->devices[device].is_known = true;
+    return GPUBUF_OK;
 }
 
 gpubuf_status vmm_granularity(const vmm *memory, int device, size_t *out)
 {
-    const cuda_instance *cuda = memory->cuda;
-    int supported = 0;
-    const gpubuf_status status = CUDA_CALL(cuda, DeviceGetAttribute, &supported,
-                                           CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
-                                           cuda->devices[device].handle);
-    *out = 0;
-    if (status || !supported) {
-        return status;
+    if (!memory->devices[device].is_known) {
+        TRY(learn_device(memory, device));
     }
-    const CUmemAllocationProp kind = memory_of(device);
-    return CUDA_CALL(cuda, MemGetAllocationGranularity, out, &kind,
-                     CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    *out = memory->devices[device].granularity;
+    return GPUBUF_OK;
 }
 
 static gpubuf_status reserve_on(vmm *memory, int device, size_t bytes, gpubuf_block *out)
 {
     const cuda_instance *cuda = memory->cuda;
     size_t granularity = 0;
-    gpubuf_status status = vmm_granularity(memory, device, &granularity);
-    if (status || !granularity) {
-        return status ? status
-                      : cuda->services->fail(GPUBUF_ERROR_UNSUPPORTED,
-                                             "device %d has no virtual memory management", device);
+    TRY(vmm_granularity(memory, device, &granularity));
+    if (!granularity) {
+        return cuda->services->fail(GPUBUF_ERROR_UNSUPPORTED,
+                                    "device %d has no virtual memory management", device);
     }
     CUdeviceptr base = 0;
-    status = CUDA_CALL(cuda, MemAddressReserve, &base, bytes, granularity, 0, 0);
-    if (status) {
-        return status;
-    }
+    TRY(CUDA_CALL(cuda, MemAddressReserve, &base, bytes, granularity, 0, 0));
     const size_t granules = bytes / granularity;
-    reservation *range = calloc(1, sizeof(*range) + granules * sizeof(range->pieces[0]));
+    reservation *range = calloc(1, sizeof(*range) + granules * sizeof(range->piece_granules[0]));
     if (!range) {
-        (void)CUDA_TRY_TWICE(cuda, MemAddressFree, base, bytes);
+        CUDA_RELEASE(cuda, MemAddressFree, base, bytes);
         return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for a reservation");
     }
-    pthread_mutex_lock(&memory->lock);
-    *range = (reservation){memory->reservations, base, granularity, granules, device};
-    memory->reservations = range;
-    pthread_mutex_unlock(&memory->lock);
-    *out = (gpubuf_block){driver_pointer(base), bytes, NULL, device, GPUBUF_BLOCK_DEVICE};
+    range->base = base;
+    range->granularity = granularity;
+    range->granules = granules;
+    range->device = device;
+    mutex_take(&memory->lock);
+    LIST_INSERT_HEAD(&memory->reservations, range, link);
+    mutex_drop(&memory->lock);
+    *out = (gpubuf_block){driver_pointer(base), bytes, range, device, GPUBUF_BLOCK_DEVICE};
     return GPUBUF_OK;
 }
 
 gpubuf_status vmm_reserve(vmm *memory, int place, size_t bytes, gpubuf_block *out)
 {
     cuda_scope scope;
-    gpubuf_status status = cuda_enter(memory->cuda, place, &scope);
-    if (!status) {
-        status = reserve_on(memory, place, bytes, out);
-        cuda_leave(memory->cuda, &scope);
-    }
+    TRY(cuda_enter(memory->cuda, place, &scope));
+    const gpubuf_status status = reserve_on(memory, place, bytes, out);
+    cuda_leave(memory->cuda, &scope);
     return status;
 }
 
-/* The link that points at the reservation that holds `address`, or at NULL. */
-static reservation **link_to(vmm *memory, CUdeviceptr address)
+/* The device's reservation that holds `address`, or NULL. */
+static reservation *find_reservation(vmm *memory, int device, CUdeviceptr address)
 {
-    reservation **link = &memory->reservations;
-    while (*link && address - (*link)->base >= (*link)->granules * (*link)->granularity) {
-        link = &(*link)->next;
+    mutex_take(&memory->lock);
+    reservation *range = LIST_FIRST(&memory->reservations);
+    while (range && (range->device != device ||
+                     address - range->base >= range->granules * range->granularity)) {
+        range = LIST_NEXT(range, link);
     }
-    return link;
+    mutex_drop(&memory->lock);
+    return range;
+}
+
+static size_t granule_at(const reservation *range, CUdeviceptr address)
+{
+    return (address - range->base) / range->granularity;
+}
+
+static void unmap_pieces(const cuda_instance *cuda, reservation *range, CUdeviceptr start,
+                         size_t bytes)
+{
+    for (size_t at = granule_at(range, start); at < granule_at(range, start + bytes); at++) {
+        const uint32_t granules = range->piece_granules[at];
+        if (!granules || (granules & STUCK)) {
+            continue;
+        }
+        if (CUDA_RELEASE(cuda, MemUnmap, range->base + at * range->granularity,
+                         granules * range->granularity)) {
+            range->piece_granules[at] = 0;
+        } else {
+            range->stuck_pieces++;
+            range->piece_granules[at] = granules | STUCK;
+        }
+    }
+}
+
+/* Unmaps what it can. It gives the failure of a piece that stays within `bytes` of `start`. */
+static CUresult unmap_stuck_pieces(vmm *memory, reservation *range, CUdeviceptr start, size_t bytes)
+{
+    CUresult in_the_way = CUDA_SUCCESS;
+    if (LIKELY(!range->stuck_pieces)) {
+        return in_the_way;
+    }
+    mutex_take(&memory->stuck_lock);
+    for (size_t at = 0; at < range->granules; at++) {
+        const uint32_t granules = range->piece_granules[at];
+        if (!(granules & STUCK)) {
+            continue;
+        }
+        const CUdeviceptr piece = range->base + at * range->granularity;
+        const size_t piece_bytes = (granules & ~STUCK) * range->granularity;
+        const CUresult result = memory->cuda->driver.MemUnmap(piece, piece_bytes);
+        /* INVALID_VALUE: it had gone, and the first error was left over from earlier work. */
+        if (result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE) {
+            range->piece_granules[at] = 0;
+            range->stuck_pieces--;
+        } else if (piece < start + bytes && start < piece + piece_bytes) {
+            in_the_way = result;
+        }
+    }
+    mutex_drop(&memory->stuck_lock);
+    return in_the_way;
 }
 
 void vmm_unreserve(vmm *memory, const gpubuf_block *block)
@@ -126,77 +226,88 @@ void vmm_unreserve(vmm *memory, const gpubuf_block *block)
     if (cuda_is_forked(memory->cuda)) {
         return;
     }
-    const CUdeviceptr base = driver_address(block->pointer);
-    pthread_mutex_lock(&memory->lock);
-    reservation **link = link_to(memory, base);
-    reservation *range = *link;
-    if (range) {
-        *link = range->next;
-    }
-    pthread_mutex_unlock(&memory->lock);
-    free(range);
+    reservation *range = block->cookie;
+    mutex_take(&memory->lock);
+    LIST_REMOVE(range, link);
+    mutex_drop(&memory->lock);
     cuda_scope scope;
     if (cuda_enter_quietly(memory->cuda, block->place, &scope)) {
-        (void)CUDA_TRY_TWICE(memory->cuda, MemAddressFree, base, block->bytes);
+        (void)unmap_stuck_pieces(memory, range, range->base, block->bytes);
+        CUDA_RELEASE(memory->cuda, MemAddressFree, range->base, block->bytes);
         cuda_leave(memory->cuda, &scope);
     }
+    free(range);
 }
 
-static void unmap_pieces(const cuda_instance *cuda, reservation *range, CUdeviceptr start,
-                         size_t bytes)
+/* A device may claim what the system then forbids: fabric handles need an IMEX channel, say. */
+static bool is_refusal_to_share(CUresult result)
 {
-    const size_t first = (start - range->base) / range->granularity;
-    for (size_t at = first; at < first + bytes / range->granularity; at++) {
-        if (range->pieces[at]) {
-            (void)CUDA_TRY_TWICE(cuda, MemUnmap, range->base + at * range->granularity,
-                                 range->pieces[at] * range->granularity);
-            range->pieces[at] = 0;
-        }
-    }
+    return result == CUDA_ERROR_NOT_PERMITTED || result == CUDA_ERROR_NOT_SUPPORTED ||
+           result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_INVALID_DEVICE;
 }
 
-static gpubuf_status map_piece(const cuda_instance *cuda, reservation *range, CUdeviceptr start,
+/* Asks for each subset of the device's ways to share, the fullest first, and keeps what works. */
+static gpubuf_status create_memory(const vmm *memory, int device, size_t bytes,
+                                   CUmemGenericAllocationHandle *out)
+{
+    const cuda_instance *cuda = memory->cuda;
+    const unsigned wanted = memory->devices[device].sharing;
+    unsigned sharing = wanted;
+    for (;;) {
+        const CUmemAllocationProp properties = properties_of(device, sharing);
+        const CUresult result = cuda->driver.MemCreate(out, bytes, &properties, 0);
+        if (!sharing || !is_refusal_to_share(result)) {
+            TRY(cuda_check(cuda, "cuMemCreate", result));
+            break;
+        }
+        sharing = (sharing - 1) & wanted;
+    }
+    if (sharing != wanted) {
+        const unsigned refused = wanted & ~sharing;
+        memory->devices[device].sharing = sharing;
+        cuda->services->log(cuda->services, GPUBUF_LOG_INFO,
+                            "device %d refuses to create memory with:%s%s%s", device,
+                            refused & SHARE_BY_RDMA ? " RDMA" : "",
+                            refused & SHARE_BY_DESCRIPTOR ? " file descriptors" : "",
+                            refused & SHARE_BY_FABRIC ? " fabric handles" : "");
+    }
+    return GPUBUF_OK;
+}
+
+static gpubuf_status map_piece(const vmm *memory, reservation *range, CUdeviceptr start,
                                size_t bytes)
 {
-    const CUmemAllocationProp kind = memory_of(range->device);
+    const cuda_instance *cuda = memory->cuda;
     CUmemGenericAllocationHandle handle = 0;
-    gpubuf_status status = CUDA_CALL(cuda, MemCreate, &handle, bytes, &kind, 0);
-    if (status) {
-        return status;
-    }
-    status = CUDA_CALL(cuda, MemMap, start, bytes, 0, handle, 0);
+    TRY(create_memory(memory, range->device, bytes, &handle));
+    const gpubuf_status status = CUDA_CALL(cuda, MemMap, start, bytes, 0, handle, 0);
     /* The mapping keeps the memory, and unmapping it is then all that frees it. */
-    (void)CUDA_TRY_TWICE(cuda, MemRelease, handle);
+    CUDA_RELEASE(cuda, MemRelease, handle);
     if (!status) {
-        range->pieces[(start - range->base) / range->granularity] =
-            (uint32_t)(bytes / range->granularity);
+        range->piece_granules[granule_at(range, start)] = (uint32_t)(bytes / range->granularity);
     }
     return status;
 }
 
-static gpubuf_status map_pieces(vmm *memory, CUdeviceptr start, size_t bytes, size_t chunk_bytes)
+static gpubuf_status map_pieces(vmm *memory, int device, CUdeviceptr start, size_t bytes,
+                                size_t chunk_bytes)
 {
     const cuda_instance *cuda = memory->cuda;
-    reservation *range = *link_to(memory, start);
-    if (!range || !chunk_bytes || bytes % chunk_bytes ||
+    reservation *range = find_reservation(memory, device, start);
+    if (!range || !chunk_bytes || bytes % chunk_bytes || chunk_bytes % range->granularity ||
         bytes > range->base + range->granules * range->granularity - start) {
         return cuda->services->fail(
             GPUBUF_ERROR_INVALID, "cannot map %zu bytes: not whole pieces of a reservation", bytes);
     }
+    TRY(cuda_check(cuda, "cuMemUnmap", unmap_stuck_pieces(memory, range, start, bytes)));
     gpubuf_status status = GPUBUF_OK;
     size_t mapped = 0;
     while (!status && mapped < bytes) {
-        status = map_piece(cuda, range, start + mapped, chunk_bytes);
+        status = map_piece(memory, range, start + mapped, chunk_bytes);
         mapped += status ? 0 : chunk_bytes;
     }
-    size_t users = 0;
-    for (int device = 0; device < cuda->driver.device_count; device++) {
-        if (device == range->device || *peer_of(memory, device, range->device) == PEER_OPEN) {
-            memory->access[users++] = access_for(device);
-        }
-    }
     if (!status) {
-        status = CUDA_CALL(cuda, MemSetAccess, start, bytes, memory->access, users);
+        status = peers_open_mapping(memory->peers, device, start, bytes);
     }
     if (status) {
         unmap_pieces(cuda, range, start, mapped);
@@ -207,86 +318,22 @@ static gpubuf_status map_pieces(vmm *memory, CUdeviceptr start, size_t bytes, si
 gpubuf_status vmm_map(vmm *memory, int place, void *address, size_t bytes, size_t chunk_bytes)
 {
     cuda_scope scope;
-    gpubuf_status status = cuda_enter(memory->cuda, place, &scope);
-    if (!status) {
-        pthread_mutex_lock(&memory->lock);
-        status = map_pieces(memory, driver_address(address), bytes, chunk_bytes);
-        pthread_mutex_unlock(&memory->lock);
-        cuda_leave(memory->cuda, &scope);
-    }
+    TRY(cuda_enter(memory->cuda, place, &scope));
+    const gpubuf_status status =
+        map_pieces(memory, place, driver_address(address), bytes, chunk_bytes);
+    cuda_leave(memory->cuda, &scope);
     return status;
 }
 
 void vmm_unmap(vmm *memory, int place, void *address, size_t bytes)
 {
     cuda_scope scope;
-    if (cuda_enter_quietly(memory->cuda, place, &scope)) {
-        pthread_mutex_lock(&memory->lock);
-        reservation *range = *link_to(memory, driver_address(address));
-        if (range) {
-            unmap_pieces(memory->cuda, range, driver_address(address), bytes);
-        }
-        pthread_mutex_unlock(&memory->lock);
-        cuda_leave(memory->cuda, &scope);
+    if (!cuda_enter_quietly(memory->cuda, place, &scope)) {
+        return;
     }
-}
-
-static bool open_mappings(const vmm *memory, int device, int owner)
-{
-    const CUmemAccessDesc access = access_for(device);
-    for (const reservation *range = memory->reservations; range; range = range->next) {
-        for (size_t at = 0; range->device == owner && at < range->granules; at++) {
-            if (range->pieces[at] &&
-                memory->cuda->driver.MemSetAccess(range->base + at * range->granularity,
-                                                  range->pieces[at] * range->granularity, &access,
-                                                  1) != CUDA_SUCCESS) {
-                return false;
-            }
-        }
+    reservation *range = find_reservation(memory, place, driver_address(address));
+    if (range) {
+        unmap_pieces(memory->cuda, range, driver_address(address), bytes);
     }
-    return true;
-}
-
-/* A failure that may pass leaves the pair unknown, and this once the bytes go through the host. */
-static peer_state open_peer(vmm *memory, int device, int owner)
-{
-    cuda_instance *cuda = memory->cuda;
-    int possible = 0;
-    if (cuda->driver.DeviceCanAccessPeer(&possible, cuda->devices[device].handle,
-                                         cuda->devices[owner].handle) != CUDA_SUCCESS) {
-        return PEER_UNKNOWN;
-    }
-    if (!possible) {
-        return PEER_IMPOSSIBLE;
-    }
-    CUcontext owner_context = NULL;
-    cuda_scope scope;
-    if (cuda_context(cuda, owner, &owner_context) || cuda_enter(cuda, device, &scope)) {
-        return PEER_UNKNOWN;
-    }
-    const CUresult result = cuda->driver.CtxEnablePeerAccess(owner_context, 0);
-    peer_state state = PEER_UNKNOWN;
-    if (result == CUDA_ERROR_TOO_MANY_PEERS || result == CUDA_ERROR_PEER_ACCESS_UNSUPPORTED) {
-        state = PEER_IMPOSSIBLE;
-    } else if ((result == CUDA_SUCCESS || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) &&
-               open_mappings(memory, device, owner)) {
-        state = PEER_OPEN;
-    }
-    cuda_leave(cuda, &scope);
-    return state;
-}
-
-bool vmm_open_to_peer(vmm *memory, int device, int owner)
-{
-    if (device == owner || cuda_is_forked(memory->cuda)) {
-        return device == owner;
-    }
-    pthread_mutex_lock(&memory->lock);
-    unsigned char *state = peer_of(memory, device, owner);
-    if (*state == PEER_UNKNOWN) {
-        *state = (unsigned char)open_peer(memory, device, owner);
-    }
-    const bool open = *state == PEER_OPEN;
-    pthread_mutex_unlock(&memory->lock);
-    return open;
+    cuda_leave(memory->cuda, &scope);
 }

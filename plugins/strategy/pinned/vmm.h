@@ -1,21 +1,32 @@
-/* Virtual memory on devices, and which devices may read one another's memory. */
+/*
+ * Virtual memory on devices: address ranges, and the pieces of physical memory mapped into them.
+ *
+ *   granules of a reservation   |   |   |   |   |   |   |   |
+ *   pieces                      [ piece ]   [   piece   ]
+ *   piece_granules              | 2 | 0 | 0 | 3 | 0 | 0 | 0 |
+ *
+ * The driver unmaps only whole pieces, so each reservation remembers where they are. Callers map
+ * and unmap disjoint addresses, so neither needs a lock.
+ */
 #ifndef PINNED_VMM_H
 #define PINNED_VMM_H
 
 #include "plugins/backend/cuda/instance.h"
+#include "plugins/strategy/pinned/peers.h"
 
 typedef struct vmm {
     cuda_instance *cuda;
-    pthread_mutex_t lock; /* protects what follows, so that no mapping misses a new peer */
-    struct reservation *reservations;
-    unsigned char *peers;    /* a peer_state for each pair of devices */
-    CUmemAccessDesc *access; /* scratch: room for one for each device */
+    const peer_table *peers;
+    struct vmm_device *devices;
+    mutex stuck_lock; /* taken only to clear up after a failed unmap */
+    mutex lock;       /* protects the list below; never held across a driver call */
+    LIST_HEAD(, reservation) reservations;
 } vmm;
 
-gpubuf_status vmm_init(vmm *memory, cuda_instance *cuda);
+gpubuf_status vmm_init(vmm *memory, cuda_instance *cuda, const peer_table *peers);
 void vmm_fini(vmm *memory);
 
-/* Zero where the device has no virtual memory. */
+/* Zero where the device has no virtual memory. It makes no context. */
 gpubuf_status vmm_granularity(const vmm *memory, int device, size_t *out);
 
 /* These are the operations of gpubuf_strategy. */
@@ -23,8 +34,5 @@ gpubuf_status vmm_reserve(vmm *memory, int place, size_t bytes, gpubuf_block *ou
 void vmm_unreserve(vmm *memory, const gpubuf_block *block);
 gpubuf_status vmm_map(vmm *memory, int place, void *address, size_t bytes, size_t chunk_bytes);
 void vmm_unmap(vmm *memory, int place, void *address, size_t bytes);
-
-/* Lets `device` reach the plain and mapped memory of `owner` from now on, if the two allow it. */
-bool vmm_open_to_peer(vmm *memory, int device, int owner);
 
 #endif

@@ -13,6 +13,7 @@ static const gpubuf_option unified_options[] = {
      .help = "Allow more managed memory than the GPU has free, which the driver then pages."},
     CUDA_STAGING_OPTION,
     CUDA_THREADS_OPTION,
+    CUDA_BATCH_OPTION,
     {.key = NULL},
 };
 

@@ -2,9 +2,9 @@
 #include "plugins/backend/cuda/instance.h"
 #include "plugins/backend/cuda/operations.h"
 #include "plugins/strategy/unified/head.h"
+#include "plugins/strategy/unified/prefetch.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 /*
  * Managed memory takes no device memory until it is touched, so the driver's figure of free bytes
@@ -154,7 +154,7 @@ static void unified_free(void *self, const gpubuf_block *block, uint32_t lane,
     unified *state = self;
     cuda_scope scope;
     if (cuda_enter_quietly(&state->cuda, block->place, &scope)) {
-        (void)CUDA_TRY_TWICE(&state->cuda, MemFree, driver_address(block->pointer));
+        CUDA_RELEASE(&state->cuda, MemFree, driver_address(block->pointer));
         cuda_leave(&state->cuda, &scope);
         refund(state, block);
     }
@@ -163,39 +163,6 @@ static void unified_free(void *self, const gpubuf_block *block, uint32_t lane,
 static gpubuf_status unified_describe(void *self, gpubuf_strategy_info *info)
 {
     return cuda_describe(self, GPUBUF_MEMORY_MANAGED, info);
-}
-
-static gpubuf_status prefetch_rows(const cuda_instance *cuda, CUstream stream, CUdevice target,
-                                   gpubuf_move move)
-{
-    /* Gaps smaller than a page hold no page of their own. */
-    if (move.rows > 1 && move.to_pitch - move.bytes < (size_t)sysconf(_SC_PAGESIZE)) {
-        move.bytes += (move.rows - 1) * move.to_pitch;
-        move.rows = 1;
-    }
-    gpubuf_status status = GPUBUF_OK;
-    for (size_t row = 0; !status && row < move.rows; row++) {
-        status = CUDA_CALL(cuda, MemPrefetchAsync, driver_address(move.to) + row * move.to_pitch,
-                           move.bytes, target, stream);
-    }
-    return status;
-}
-
-static gpubuf_status unified_prefetch(void *self, gpubuf_queue queue, int place,
-                                      const gpubuf_move *moves, size_t count)
-{
-    cuda_instance *cuda = self;
-    cuda_scope scope;
-    gpubuf_status status = cuda_enter(cuda, queue.device, &scope);
-    if (status) {
-        return status;
-    }
-    const CUdevice target = place == GPUBUF_HOST ? CU_DEVICE_CPU : cuda->devices[place].handle;
-    for (size_t i = 0; !status && i < count; i++) {
-        status = prefetch_rows(cuda, queue.stream, target, moves[i]);
-    }
-    cuda_leave(cuda, &scope);
-    return status;
 }
 
 const gpubuf_strategy *gpubuf_strategy_entry(void)

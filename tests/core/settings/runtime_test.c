@@ -79,15 +79,15 @@ TEST_AT_HOME(meter, lies_beneath_the_pool)
     close_without_leaks(runtime);
 }
 
-TEST_AT_HOME(meter, a_percentage_starts_only_the_devices_that_are_used)
+TEST_AT_HOME(meter, a_percentage_starts_no_device)
 {
     const standin_controls *driver = standin_or_skip();
     use_devices(4, true);
     gpubuf_runtime *runtime = open_on(STACK_pinned, SETTINGS("device_limit=25%", "device=2"));
     cr_assert_eq(counter(runtime, "device_reserved"), 0);
     cr_assert_eq(device_counter(runtime, "device_limit", 2), driver->settings().device_bytes / 4);
-    cr_assert_eq(driver->resources().context_retains, 1);
     cr_assert_eq(counter(runtime, "device_limit"), driver->settings().device_bytes);
+    cr_assert_eq(driver->devices_with_contexts(), 0);
     close_without_leaks(runtime);
 }
 

@@ -123,6 +123,7 @@ TEST_ON(MIRRORED_STACKS, transfers, bytes_arrive_when_peer_access_fails_only_onc
         gpubuf_buffer *const source = new_filled(here.on[0], 8);
         gpubuf_buffer *const target = new_words(here.runtime, WORDS);
         gpubuf_operand operand = gpubuf_reads(source);
+        ASSERT_OK(gpubuf_free(other, new_block(other, BYTES))); /* a pool asks when it grows */
         standin()->fail_named_call("cuDeviceCanAccessPeer", nth);
         ASSERT_OK(gpubuf_prefetch(other, &operand, 1));
         standin()->fail_call(0);

@@ -299,6 +299,9 @@ static bool try_update(const bench *at, gpubuf_buffer *other)
 TEST_ON(DEFAULT_STACK, check, a_failed_driver_call_loses_nothing_and_is_no_finding)
 {
     const standin_controls *driver = standin_or_skip();
+    standin_hardware hardware = driver->hardware();
+    hardware.left_over_errors = true; /* a failed release is never repeated */
+    driver->set_hardware(&hardware);
     bool failed = true;
     for (uint64_t nth = 1; failed; nth++) {
         const bench *at = open_bench(stack, NULL);

@@ -1,4 +1,4 @@
-/* Blocks, virtual memory, peers, and the unified strategy's budget and prefetches. */
+/* Blocks of each kind, and the unified strategy's budget and prefetches. */
 #include "tests/strategy/cuda/rig.h"
 
 static void require_blocks(rig_settings settings, uint32_t host_access, uint32_t device_access)
@@ -27,6 +27,26 @@ TEST(memory, blocks_say_who_can_address_them)
     require_blocks((rig_settings){.plugin = "unified"}, both, both);
 }
 
+static bool is_page_locked(const void *pointer)
+{
+    unsigned type = 0;
+    return DRIVER_CALL(cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr), &type,
+                       CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (uintptr_t)pointer) == CUDA_SUCCESS &&
+           type == CU_MEMORYTYPE_HOST;
+}
+
+TEST(memory, host_blocks_are_page_locked_from_end_to_end)
+{
+    rig_open((rig_settings){0});
+    RIG_OK(make_current, 0);
+    const size_t sizes[] = {1000, 129 * MIB + MIB / 2};
+    for (size_t i = 0; i < 2; i++) {
+        const unsigned char *block = rig_alloc(GPUBUF_HOST, sizes[i]);
+        cr_assert(is_page_locked(block) && is_page_locked(block + sizes[i] - 1));
+    }
+    rig_close();
+}
+
 TEST(memory, a_large_block_locks_only_its_size_by_either_way)
 {
     const standin_controls *driver = standin_or_skip();
@@ -34,128 +54,140 @@ TEST(memory, a_large_block_locks_only_its_size_by_either_way)
     const size_t bytes = 129 * MIB + MIB / 2;
     rig_alloc(GPUBUF_HOST, bytes);
     cr_assert_eq(driver->calls("cuMemHostAlloc"), 0);
-    driver->fail_named_call("cuMemHostRegister", 1);
+    driver->keep_failing("cuMemHostRegister", 1, 0);
     rig_alloc(GPUBUF_HOST, bytes);
     cr_assert_eq(driver->calls("cuMemHostAlloc"), 1);
     cr_assert_eq(driver->resources().locked_bytes, 2 * bytes);
     rig_close();
 }
 
-static size_t granularity_of(int place)
+TEST(memory, host_blocks_wait_to_be_locked_until_one_of_several_devices_is_used)
+{
+    need_devices(2);
+    cr_assert_eq(rig_try_open((rig_settings){0}), GPUBUF_OK);
+    const size_t sizes[] = {1000, 3 * MIB};
+    unsigned char *blocks[2];
+    for (size_t i = 0; i < 2; i++) {
+        blocks[i] = rig_alloc(GPUBUF_HOST, sizes[i]);
+        memcpy(blocks[i], rig_noise(sizes[i], i), sizes[i]);
+    }
+    gpubuf_block short_lived;
+    cr_assert_eq(rig_try_alloc(GPUBUF_HOST, 0, &short_lived), GPUBUF_OK);
+    RIG(free, &short_lived, 0, NULL, 0);
+    cr_assert_eq(active_contexts(), 0);
+
+    rig.queue = rig_stream(1);
+    RIG_OK(make_current, 1);
+    for (size_t i = 0; i < 2; i++) {
+        cr_assert(is_page_locked(blocks[i]));
+        const gpubuf_move up = one_row(rig_alloc(1, sizes[i]), blocks[i], sizes[i]);
+        RIG_OK(set_data, rig.queue, &up, 1, 0);
+        rig_require_equal(up.to, rig_noise(sizes[i], i), sizes[i]);
+    }
+    cr_assert_eq(active_contexts(), 1U << 1);
+    rig_close();
+}
+
+TEST(memory, a_waiting_block_that_cannot_be_locked_still_moves)
+{
+    const standin_controls *driver = standin_or_skip();
+    need_devices(2);
+    cr_assert_eq(rig_try_open((rig_settings){0}), GPUBUF_OK);
+    unsigned char *block = memcpy(rig_alloc(GPUBUF_HOST, MIB), rig_noise(MIB, 1), MIB);
+    driver->keep_failing("cuMemHostRegister", 1, 0);
+    rig.queue = rig_stream(1);
+    ASSERT_HAS(rig_warnings(), "could not be page-locked");
+    const gpubuf_move up = one_row(rig_alloc(1, MIB), block, MIB);
+    RIG_OK(set_data, rig.queue, &up, 1, 0);
+    rig_require_equal(up.to, block, MIB);
+    rig_close();
+}
+
+static size_t free_bytes(void)
 {
     gpubuf_place_info info = {.size = sizeof(info)};
-    RIG_OK(describe_place, place, &info);
-    cr_assert(info.total_bytes > 0 && info.free_bytes <= info.total_bytes && info.name[0]);
-    return info.granularity;
+    RIG_OK(describe_place, 0, &info);
+    return info.free_bytes;
 }
 
-TEST(memory, only_plain_device_memory_grows_in_place)
-{
-    standin_settings settings = standin_or_skip()->settings();
-    rig_open((rig_settings){0});
-    cr_assert_eq(granularity_of(0), 2 * MIB);
-    cr_assert_eq(granularity_of(GPUBUF_HOST), 0);
-    rig_close();
-    rig_open((rig_settings){.zero_copy = true});
-    cr_assert_eq(granularity_of(0), 0);
-    rig_close();
-    settings.vmm = false;
-    standin()->reset(&settings);
-    rig_open((rig_settings){0});
-    gpubuf_block range;
-    cr_assert_eq(granularity_of(0), 0);
-    cr_assert_eq(RIG(reserve, 0, 2 * MIB, &range), GPUBUF_ERROR_UNSUPPORTED);
-    rig_close();
-}
-
-TEST(memory, pieces_of_mixed_sizes_map_and_unmap)
-{
-    const standin_controls *driver = standin_or_skip();
-    rig_open((rig_settings){0});
-    gpubuf_block range;
-    RIG_OK(reserve, 0, 64 * GIB, &range);
-    char *base = range.pointer;
-    RIG_OK(map, 0, base, 4 * MIB, 2 * MIB);
-    RIG_OK(map, 0, base + 4 * MIB, 8 * MIB, 4 * MIB);
-    cr_assert_eq(RIG(map, 0, base + GIB, 32 * GIB, GIB), GPUBUF_ERROR_OUT_OF_MEMORY);
-    cr_assert_eq(driver->resources().device_bytes, 12 * MIB);
-    RIG(unmap, 0, base + 2 * MIB, 6 * MIB);
-    cr_assert_eq(driver->resources().device_bytes, 6 * MIB);
-    RIG(unmap, 0, base, 2 * MIB);
-    RIG(unmap, 0, base + 8 * MIB, 4 * MIB);
-    RIG(unreserve, &range);
-    rig_close();
-}
-
-TEST(memory, a_peer_reaches_what_was_mapped_before_and_after_it_asked)
-{
-    const standin_controls *driver = standin_or_skip();
-    use_devices(2, true);
-    rig_open((rig_settings){0});
-    gpubuf_block range;
-    RIG_OK(reserve, 1, 4 * MIB, &range);
-    RIG_OK(map, 1, range.pointer, 2 * MIB, 2 * MIB);
-    cr_assert(RIG(can_peer, 0, 1));
-    RIG_OK(map, 1, (char *)range.pointer + 2 * MIB, 2 * MIB, 2 * MIB);
-    const standin_range all = {range.pointer, 4 * MIB, STANDIN_READ, 0, 0};
-    cr_assert_eq(driver->launch(rig.queue.stream, NULL, NULL, 0, &all, 1), 0);
-
-    const unsigned char *bytes = rig_noise(4 * MIB, 1);
-    rig_put(range.pointer, bytes, 4 * MIB);
-    const gpubuf_move tile = {rig_alloc(0, 400), range.pointer, 100, 4, 100, MIB};
-    RIG_OK(copy_device, rig.queue, 1, &tile, 1);
-    for (size_t row = 0; row < tile.rows; row++) {
-        rig_require_equal((char *)tile.to + row * 100, bytes + row * MIB, 100);
-    }
-    cr_assert_eq(driver->traffic().between_devices, 400);
-    RIG(unmap, 1, range.pointer, 4 * MIB);
-    RIG(unreserve, &range);
-    rig_close();
-}
-
-TEST(memory, devices_without_a_link_are_not_peers)
-{
-    standin_or_skip();
-    use_devices(2, false);
-    rig_open((rig_settings){0});
-    cr_assert_not(RIG(can_peer, 0, 1));
-    rig_close();
-}
-
+/* Managed memory that nobody touches costs nothing, so these may be as large as the device. */
 TEST(memory, unified_stays_within_free_memory_though_nothing_is_touched)
 {
-    const standin_controls *driver = standin_or_skip();
     rig_open((rig_settings){.plugin = "unified"});
-    driver->take_memory(0, driver->settings().device_bytes - 100 * MIB);
+    const size_t most = free_bytes() / 5 * 3;
     gpubuf_block first;
     gpubuf_block second;
-    cr_assert_eq(rig_try_alloc(0, 60 * MIB, &first), GPUBUF_OK);
-    cr_assert_eq(rig_try_alloc(GPUBUF_HOST, 60 * MIB, &second), GPUBUF_ERROR_OUT_OF_MEMORY);
-    cr_assert(strstr(rig_error(), "unified.oversubscribe"), "%s", rig_error());
+    cr_assert_eq(rig_try_alloc(0, most, &first), GPUBUF_OK, "%s", rig_error());
+    cr_assert_eq(rig_try_alloc(GPUBUF_HOST, most, &second), GPUBUF_ERROR_OUT_OF_MEMORY);
+    ASSERT_HAS(rig_error(), "unified.oversubscribe");
     RIG(free, &first, 0, NULL, 0);
-    rig_alloc(0, 60 * MIB);
-    driver->take_memory(0, 0);
-    rig_alloc(0, 60 * MIB);
+    rig_alloc(0, most);
     rig_close();
 
     rig_open((rig_settings){.plugin = "unified", .oversubscribe = true});
-    driver->take_memory(0, driver->settings().device_bytes - 100 * MIB);
-    rig_alloc(0, 200 * MIB);
-    driver->take_memory(0, 0);
+    rig_alloc(0, most);
+    rig_alloc(0, most);
     rig_close();
 }
 
-TEST(memory, a_prefetch_skips_only_gaps_that_hold_pages)
+TEST(memory, unified_uses_memory_that_someone_else_has_given_back)
 {
-    const standin_controls *driver = standin_or_skip();
     rig_open((rig_settings){.plugin = "unified"});
-    unsigned char *managed = rig_alloc(0, 4 * MIB);
-    const gpubuf_move close_rows = {managed, managed, 8, 1000, 64, 64};
-    RIG_OK(prefetch, rig.queue, 0, &close_rows, 1);
-    cr_assert_eq(driver->calls("cuMemPrefetchAsync"), 1);
-    driver->reset_counters();
-    const gpubuf_move far_rows = {managed, managed, 64 * KIB, 4, MIB, MIB};
-    RIG_OK(prefetch, rig.queue, GPUBUF_HOST, &far_rows, 1);
-    cr_assert_eq(driver->traffic().prefetched, 256 * KIB);
+    RIG_OK(make_current, 0);
+    const size_t fifth = free_bytes() / 5;
+    CUdeviceptr taken = 0;
+    cr_assert_eq(DRIVER_CALL(cuMemAlloc, (CUdeviceptr *, size_t), &taken, 2 * fifth), 0);
+    rig_alloc(0, 2 * fifth);
+    gpubuf_block refused;
+    cr_assert_eq(rig_try_alloc(0, 2 * fifth, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
+    cr_assert_eq(DRIVER_CALL(cuMemFree, (CUdeviceptr), taken), 0);
+    rig_alloc(0, 2 * fifth);
+    rig_close();
+}
+
+TEST(memory, prefetching_any_shape_keeps_the_bytes)
+{
+    rig_open((rig_settings){.plugin = "unified"});
+    const unsigned char *expected = rig_noise(4 * MIB, 1);
+    unsigned char *managed = memcpy(rig_alloc(0, 4 * MIB), expected, 4 * MIB);
+    unsigned char *neighbour = rig_alloc(0, 100);
+    const gpubuf_move shapes[] = {{managed + 3, NULL, 8, 1000, 64, 0},
+                                  {managed, NULL, 4, 32, 128 * KIB, 0},
+                                  {managed + MIB - 5, NULL, 5, 4, MIB, 0},
+                                  one_row(neighbour, NULL, 100),
+                                  one_row(rig_alloc(0, 100), NULL, 100)};
+    RIG_OK(prefetch, rig.queue, 0, shapes, 5);
+    rig_require_equal(managed, expected, 4 * MIB);
+    RIG_OK(prefetch, rig.queue, GPUBUF_HOST, shapes, 5);
+    RIG_OK(stream_synchronize, rig.queue);
+    cr_assert_eq(memcmp(managed, expected, 4 * MIB), 0);
+    rig_close();
+}
+
+static void require_prefetch(const gpubuf_move *moves, size_t count, size_t calls, size_t bytes)
+{
+    standin()->reset_counters();
+    RIG_OK(prefetch, rig.queue, 0, moves, count);
+    cr_assert_eq(standin()->calls("cuMemPrefetchAsync"), calls);
+    cr_assert_eq(standin()->traffic().prefetched, bytes);
+}
+
+TEST(memory, a_prefetch_takes_calls_by_runs_of_pages_and_not_by_rows)
+{
+    standin_or_skip();
+    rig_open((rig_settings){.plugin = "unified"});
+    unsigned char *managed = rig_alloc(0, GIB);
+    /* A column of a narrow matrix, and one of a wide matrix, which is left to fault. */
+    require_prefetch(&(gpubuf_move){managed, NULL, 4, 4096, 16 * KIB, 0}, 1, 1,
+                     4095 * (16 * KIB) + 4);
+    require_prefetch(&(gpubuf_move){managed, NULL, 4, 1024, MIB, 0}, 1, 0, 0);
+    /* Rows that are few, or long. */
+    require_prefetch(&(gpubuf_move){managed, NULL, 64 * KIB, 4, MIB, 0}, 1, 4, 256 * KIB);
+    require_prefetch(&(gpubuf_move){managed, NULL, MIB, 64, 16 * MIB, 0}, 1, 64, 64 * MIB);
+    static gpubuf_move scattered[1000];
+    for (size_t i = 0; i < 1000; i++) {
+        scattered[i] = one_row(managed + i * 100, NULL, 10);
+    }
+    require_prefetch(scattered, 1000, 1, 999 * 100 + 10);
     rig_close();
 }

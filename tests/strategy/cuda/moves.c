@@ -76,6 +76,7 @@ static void agree_with_model(rig_settings settings, uint32_t flags, size_t bytes
 TEST(moves, page_locked_moves_agree_with_plain_arrays)
 {
     agree_with_model((rig_settings){0}, 0, MIB);
+    agree_with_model((rig_settings){.no_batches = true}, 0, MIB / 4);
 }
 
 TEST(moves, pageable_moves_agree_with_plain_arrays)
@@ -134,11 +135,43 @@ TEST(moves, small_ranges_are_batched_but_not_on_the_legacy_stream)
     rig_close();
 }
 
-TEST(moves, a_pitch_above_the_drivers_most_goes_row_by_row)
+TEST(moves, batches_can_be_switched_off)
+{
+    const standin_controls *driver = standin_or_skip();
+    rig_open((rig_settings){.no_batches = true});
+    upload_small_ranges(rig.queue);
+    cr_assert_eq(driver->calls("cuMemcpyAsync"), MOST_MOVES);
+    rig_close();
+}
+
+TEST(moves, a_refused_2d_copy_or_memset_goes_row_by_row_and_is_counted)
 {
     const standin_controls *driver = standin_or_skip();
     rig_open((rig_settings){0});
-    const size_t pitch = 2 * GIB + 4;
+    driver->keep_failing("cuMemcpy2DAsync", 1, CUDA_ERROR_INVALID_VALUE);
+    driver->keep_failing("cuMemsetD2D32Async", 1, CUDA_ERROR_INVALID_VALUE);
+    unsigned char *device = rig_alloc(0, 24);
+    rig_put(device, "........................", 24);
+    const gpubuf_move move = {device, "aaaabbbbcccc", 4, 3, 8, 4};
+    RIG_OK(set_data, rig.queue, &move, 1, GPUBUF_MOVE_PAGEABLE);
+    rig_require_equal(device, "aaaa....bbbb....cccc....", 24);
+    cr_assert_eq(rig_stat_at(0, "copies_2d_refused"), 1);
+    ASSERT_HAS(rig_warnings(), "3 rows of 4 bytes");
+    const size_t one_warning = strlen(rig_warnings());
+    RIG_OK(fill, rig.queue, &move, 1, "wxyz", 4);
+    rig_require_equal(device, "wxyz....wxyz....wxyz....", 24);
+    cr_assert_eq(rig_stat_at(0, "copies_2d_refused"), 2);
+    cr_assert_eq(strlen(rig_warnings()), one_warning);
+    rig_close();
+}
+
+TEST(moves, a_pitch_above_the_drivers_most_goes_row_by_row)
+{
+    rig_open((rig_settings){0});
+    const size_t pitch = ((size_t)device_attribute(0, CU_DEVICE_ATTRIBUTE_MAX_PITCH) + 4) / 4 * 4;
+    gpubuf_place_info info = {.size = sizeof(info)};
+    RIG_OK(describe_place, 0, &info);
+    skip_unless(info.free_bytes > 3 * pitch, "needs more device memory");
     unsigned char *device = rig_alloc(0, 2 * pitch + 8);
     const unsigned char *rows = rig_noise(24, 1);
     const gpubuf_move move = {device, rows, 8, 3, pitch, 8};
@@ -146,7 +179,7 @@ TEST(moves, a_pitch_above_the_drivers_most_goes_row_by_row)
     rig_require_equal(device + 2 * pitch, rows + 16, 8);
     RIG_OK(fill, rig.queue, &move, 1, "abcd", 4);
     rig_require_equal(device + 2 * pitch, "abcdabcd", 8);
-    cr_assert_eq(driver->calls("cuMemcpy2DAsync"), 0);
+    cr_assert_eq(rig_stat_at(0, "copies_2d_refused"), 1);
     rig_close();
 }
 
@@ -179,29 +212,34 @@ TEST(moves, fills_of_any_pattern_and_alignment_agree_with_plain_arrays)
     rig_close();
 }
 
-TEST(moves, fills_do_not_wait_and_a_repeating_pattern_is_one_memset)
+TEST(moves, copies_and_fills_return_while_their_stream_is_stalled)
 {
-    const standin_controls *driver = standin_or_skip();
     rig_open((rig_settings){0});
-    const gpubuf_move move = one_row(rig_alloc(0, MIB), NULL, MIB);
-    driver->reset_counters();
-    RIG_OK(fill, rig.queue, &move, 1, &(double){0}, sizeof(double));
-    cr_assert_eq(driver->pending(), 1);
-    RIG_OK(fill, rig.queue, &move, 1, &(double){1.5}, sizeof(double));
-    cr_assert_leq(driver->pending(), 1 + 2 + 17);
-    cr_assert_eq(driver->host_waits(), 0);
+    unsigned char *device = rig_alloc(0, MIB);
+    unsigned char *locked = rig_alloc(GPUBUF_HOST, MIB);
+    static gpubuf_move small_ranges[100];
+    for (size_t i = 0; i < COUNT_OF(small_ranges); i++) {
+        small_ranges[i] = one_row(locked + i * KIB, device + i * KIB, 96);
+    }
+    const gpubuf_move whole = one_row(device, NULL, MIB);
+    stall_stream(rig.queue.stream);
+    RIG_OK(fill, rig.queue, &whole, 1, &(double){1.5}, sizeof(double));
+    RIG_OK(copy_to_host, rig.queue, small_ranges, COUNT_OF(small_ranges), 0);
+    resume_stream(rig.queue.stream);
+    RIG_OK(stream_synchronize, rig.queue);
+    cr_assert_eq(memcmp(locked + 99 * KIB + 88, &(double){1.5}, sizeof(double)), 0);
     cr_assert_eq(rig_stat("staging_reserved"), 0);
     rig_close();
 }
 
-TEST(moves, a_fill_that_fails_midway_is_finished)
+TEST(moves, a_repeating_pattern_is_one_memset_and_any_other_doubles)
 {
     const standin_controls *driver = standin_or_skip();
     rig_open((rig_settings){0});
-    const gpubuf_move move = one_row(rig_alloc(0, 12), NULL, 12);
-    driver->fail_named_call("cuMemcpyAsync", 2);
-    RIG_OK(fill, rig.queue, &move, 1, "abc", 3);
-    cr_assert_not_null(driver->failed_call());
-    rig_require_equal(move.to, "abcabcabcabc", 12);
+    const gpubuf_move move = one_row(rig_alloc(0, MIB), NULL, MIB);
+    RIG_OK(fill, rig.queue, &move, 1, &(double){0}, sizeof(double));
+    cr_assert_eq(driver->pending(), 1);
+    RIG_OK(fill, rig.queue, &move, 1, &(double){1.5}, sizeof(double));
+    cr_assert_leq(driver->pending(), 1 + 2 + 17);
     rig_close();
 }

@@ -6,10 +6,13 @@
 
 #include <gpubuf/strategy.h>
 
+#include <cuda.h>
+
 typedef struct rig_settings {
     const char *plugin; /* NULL: pinned */
     bool zero_copy, oversubscribe;
-    bool no_staging;
+    bool no_staging, no_batches;
+    int default_device;
     size_t staging_size; /* 0: 32 MiB */
     size_t copy_threads; /* 0: auto */
     size_t host_limit;   /* 0: none */
@@ -34,7 +37,10 @@ void rig_open(rig_settings settings);
 void rig_close(void);
 
 const char *rig_error(void);
-uint64_t rig_stat(const char *name);
+/* All that has been logged as a warning since the rig opened. */
+const char *rig_warnings(void);
+uint64_t rig_stat_at(int place, const char *name);
+uint64_t rig_stat(const char *name); /* of the host */
 gpubuf_queue rig_stream(int device);
 
 gpubuf_status rig_try_alloc(int place, size_t bytes, gpubuf_block *out);
@@ -47,6 +53,20 @@ unsigned char *rig_noise(size_t bytes, uint64_t seed);
 /* Contiguous pageable moves on the rig's stream. */
 void rig_put(void *to, const void *from, size_t bytes);
 void rig_require_equal(const void *device, const void *expected, size_t bytes);
+
+/* What the program itself may ask of the driver. Each aborts on failure. */
+int device_attribute(int device, CUdevice_attribute attribute);
+/* A bit for each device whose primary context is active. */
+unsigned active_contexts(void);
+/* Retains the device's primary context and makes it current, as cudaSetDevice does. */
+CUcontext program_uses(int device);
+
+/* Skip the test unless the machine has these. The first two restart the stand-in. */
+void need_devices(int count);
+void need_two_peers(void);
+void need_managed_memory(void);
+/* Opens the rig, and gives the granularity of device 0, which must have virtual memory. */
+size_t rig_open_for_mapping(void);
 
 static inline gpubuf_move one_row(void *to, const void *from, size_t bytes)
 {

@@ -69,19 +69,24 @@ TEST(ring, it_shares_the_host_limit_and_takes_at_most_an_eighth)
     rig_close();
 }
 
-TEST(ring, without_page_locked_memory_the_driver_stages)
+TEST(ring, memory_that_is_page_locked_after_all_is_still_read_before_the_call_returns)
 {
-    const standin_controls *driver = standin_or_skip();
-    rig_open((rig_settings){0});
+    rig_open((rig_settings){.no_staging = true});
     unsigned char *device = rig_alloc(0, 3 * MIB);
-    unsigned char *locked = rig_alloc(GPUBUF_HOST, 3 * MIB);
     const unsigned char *expected = rig_noise(3 * MIB, 1);
-    memcpy(locked, expected, 3 * MIB);
-    driver->fail_allocations(true);
-    rig_put(device, locked, 3 * MIB); /* called pageable, so ours again on return */
+    unsigned char *locked = memcpy(rig_alloc(GPUBUF_HOST, 3 * MIB), expected, 3 * MIB);
+    delay_stream(rig.queue.stream);
+    rig_put(device, locked, 3 * MIB);
     memset(locked, 0, 3 * MIB);
     rig_require_equal(device, expected, 3 * MIB);
-    cr_assert_eq(rig_stat("staging_reserved"), 0);
+    rig_close();
+}
+
+TEST(ring, a_slot_is_not_refilled_before_its_upload_has_run)
+{
+    rig_open((rig_settings){.staging_size = 64 * KIB});
+    delay_stream(rig.queue.stream);
+    round_trip(MIB);
     rig_close();
 }
 
@@ -134,27 +139,31 @@ TEST(ring, threads_and_devices_share_it)
     rig_close();
 }
 
+/* An upload of half the ring, which returns at once and keeps its slots. */
+static gpubuf_move upload_behind_stall(gpubuf_queue queue, uint64_t seed)
+{
+    const gpubuf_move up = one_row(rig_alloc(0, MIB / 2), rig_noise(MIB / 2, seed), MIB / 2);
+    stall_stream(queue.stream);
+    RIG_OK(set_data, queue, &up, 1, GPUBUF_MOVE_PAGEABLE);
+    return up;
+}
+
 TEST(ring, stalled_streams_hold_up_no_other)
 {
-    const standin_controls *driver = standin_or_skip();
     rig_open((rig_settings){.staging_size = MIB});
-    errand stalled[2];
+    const gpubuf_queue stalled[] = {rig_stream(0), rig_stream(0)};
+    gpubuf_move uploads[2];
+    /* The first leaves half of the ring; after the second, the driver stages. */
     for (size_t i = 0; i < 2; i++) {
-        const gpubuf_queue queue = rig_stream(0);
-        cr_assert_eq(driver->stall(queue.stream), 0);
-        driver->reset_counters();
-        start_errand(&stalled[i], queue, 2 * MIB + i);
-        while (driver->calls("cuEventSynchronize") == 0) {
-            sched_yield();
-        }
-        /* The first leaves half of the ring; after the second, the driver stages. */
-        driver->reset_counters();
-        round_trip(MIB);
-        cr_assert_eq(driver->calls("cuEventRecord") > 0, i == 0);
+        uploads[i] = upload_behind_stall(stalled[i], i);
+        round_trip(MIB + i);
+        cr_assert_gt(rig_stat("staging_reserved"), MIB / 2);
     }
     for (size_t i = 0; i < 2; i++) {
-        cr_assert_eq(driver->release(stalled[i].queue.stream), 0);
-        finish_errand(&stalled[i]);
+        resume_stream(stalled[i].stream);
+        RIG_OK(stream_synchronize, stalled[i]);
+        rig_require_equal(uploads[i].to, uploads[i].from, MIB / 2);
+        RIG(stream_destroy, stalled[i]);
     }
     rig_close();
 }

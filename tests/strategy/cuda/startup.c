@@ -1,7 +1,8 @@
-/* Starting the driver, contexts, forks, faults, captures and injected failures. */
+/* Starting the driver, which devices get a context, and what forks and resets leave. */
 #include "tests/strategy/cuda/rig.h"
 
-#include <cuda.h>
+#include "tests/support/fixture.h"
+
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,22 +30,79 @@ TEST(startup, a_driver_before_12_is_named)
     cr_assert(strstr(rig_error(), "11.8"), "%s", rig_error());
 }
 
+static void ask_about_every_device(void)
+{
+    gpubuf_strategy_info strategy = {.size = sizeof(strategy)};
+    RIG_OK(describe, &strategy);
+    for (int device = 0; device < strategy.device_count; device++) {
+        gpubuf_place_info info = {.size = sizeof(info)};
+        RIG_OK(describe_place, device, &info);
+        cr_assert(info.name[0] && info.total_bytes > 0 && info.free_bytes <= info.total_bytes);
+        RIG(trim, device);
+        cr_assert_eq(rig_stat_at(device, "copies_2d_refused"), 0);
+        (void)RIG(can_peer, 0, device);
+        (void)RIG(can_peer, device, 0);
+    }
+    RIG(trim, GPUBUF_HOST);
+}
+
+TEST(startup, asking_and_trimming_make_no_context)
+{
+    need_devices(1);
+    cr_assert_eq(rig_try_open((rig_settings){0}), GPUBUF_OK);
+    ask_about_every_device();
+    cr_assert_eq(active_contexts(), 0);
+    rig_close();
+}
+
 TEST(startup, only_devices_in_use_get_a_context)
 {
-    const standin_controls *driver = standin_or_skip();
-    use_devices(4, true);
+    need_devices(2);
     cr_assert_eq(rig_try_open((rig_settings){0}), GPUBUF_OK);
-    cr_assert_eq(driver->resources().context_retains, 0);
-    rig_alloc(2, KIB);
+    rig_alloc(1, KIB);
     rig_alloc(GPUBUF_HOST, KIB);
-    cr_assert_eq(driver->resources().context_retains, 1);
+    ask_about_every_device();
+    cr_assert_eq(active_contexts(), 1U << 1);
     rig_close();
-    cr_assert_eq(driver->resources().context_retains, 0);
+}
+
+TEST(startup, host_memory_is_locked_through_the_programs_own_device)
+{
+    need_devices(2);
+    program_uses(1);
+    cr_assert_eq(DRIVER_CALL(cuCtxSetCurrent, (CUcontext), NULL), 0);
+    cr_assert_eq(rig_try_open((rig_settings){.zero_copy = true}), GPUBUF_OK);
+    rig_alloc(GPUBUF_HOST, KIB);
+    cr_assert_eq(active_contexts(), 1U << 1);
+    rig_close();
+}
+
+TEST(startup, shared_host_memory_that_comes_first_takes_the_configured_device)
+{
+    need_devices(2);
+    cr_assert_eq(rig_try_open((rig_settings){.zero_copy = true, .default_device = 1}), GPUBUF_OK);
+    rig_alloc(GPUBUF_HOST, KIB);
+    cr_assert_eq(active_contexts(), 1U << 1);
+    rig_close();
+}
+
+TEST(startup, free_bytes_are_exact_once_anyone_has_a_context)
+{
+    need_devices(1);
+    program_uses(0);
+    CUdeviceptr taken = 0;
+    cr_assert_eq(DRIVER_CALL(cuMemAlloc, (CUdeviceptr *, size_t), &taken, 64 * MIB), 0);
+    cr_assert_eq(rig_try_open((rig_settings){0}), GPUBUF_OK);
+    gpubuf_place_info info = {.size = sizeof(info)};
+    RIG_OK(describe_place, 0, &info);
+    cr_assert_leq(info.free_bytes, info.total_bytes - 64 * MIB);
+    cr_assert_eq(DRIVER_CALL(cuMemFree, (CUdeviceptr), taken), 0);
+    rig_close();
 }
 
 TEST(startup, the_callers_context_stays_current)
 {
-    skip_unless(use_devices(2, true), "needs two devices");
+    need_devices(2);
     rig_open((rig_settings){0});
     cr_assert_null(current_context());
     RIG_OK(make_current, 1);
@@ -60,7 +118,7 @@ TEST(startup, the_callers_context_stays_current)
 
 TEST(startup, streams_are_identified)
 {
-    skip_unless(use_devices(2, true), "needs two devices");
+    const bool has_two = use_devices(2, true);
     rig_open((rig_settings){0});
     uint64_t own = 0;
     uint64_t legacy = 0;
@@ -74,6 +132,7 @@ TEST(startup, streams_are_identified)
     cr_assert_eq(other, GPUBUF_STREAM_ID_PER_THREAD);
     cr_assert_eq(RIG(stream_identify, (gpubuf_queue){rig.queue.stream, 1}, &other),
                  GPUBUF_ERROR_INVALID);
+    ASSERT_HAS(rig_error(), has_two ? "primary context" : "no device 1");
     rig_close();
 }
 
@@ -120,101 +179,103 @@ TEST(startup, a_forked_child_is_refused)
     rig_close();
 }
 
-TEST(startup, a_fault_is_sticky_and_cleanup_is_silent)
+static void reset_device(int device)
 {
-    const standin_controls *driver = standin_or_skip();
-    rig_open((rig_settings){0});
-    gpubuf_block block;
-    cr_assert_eq(rig_try_alloc(0, KIB, &block), GPUBUF_OK);
-    cr_assert_eq(driver->fault(rig.queue.stream), 0);
+    cr_assert_eq(DRIVER_CALL(cuDevicePrimaryCtxReset, (CUdevice), device), 0);
+}
+
+static void use_after_reset(bool program_goes_on)
+{
+    const size_t granule = rig_open_for_mapping();
+    gpubuf_block range;
+    gpubuf_event event = NULL;
+    RIG_OK(reserve, 0, granule, &range);
+    RIG_OK(map, 0, range.pointer, granule, granule);
+    RIG_OK(event_create, 0, &event);
+    rig_alloc(GPUBUF_HOST, 2 * MIB);
+    const gpubuf_move move = one_row(rig_alloc(0, KIB), rig_alloc(GPUBUF_HOST, KIB), KIB);
+    rig_put(move.to, rig_noise(KIB, 1), KIB);
+    reset_device(0);
+    if (program_goes_on) {
+        program_uses(0);
+    }
+    bool done = false;
+    cr_assert_eq(RIG(event_record, rig.queue, event), GPUBUF_ERROR_DEVICE_FAULT);
+    ASSERT_HAS(rig_error(), "device 0 was reset");
+    cr_assert_eq(RIG(stream_wait, rig.queue, event), GPUBUF_ERROR_DEVICE_FAULT);
+    cr_assert_eq(RIG(event_query, 0, event, &done), GPUBUF_ERROR_DEVICE_FAULT);
+    cr_assert_eq(RIG(event_synchronize, 0, event), GPUBUF_ERROR_DEVICE_FAULT);
     cr_assert_eq(RIG(stream_synchronize, rig.queue), GPUBUF_ERROR_DEVICE_FAULT);
-    const gpubuf_move move = one_row(block.pointer, rig_noise(KIB, 1), KIB);
-    cr_assert_eq(RIG(set_data, rig.queue, &move, 1, GPUBUF_MOVE_PAGEABLE),
-                 GPUBUF_ERROR_DEVICE_FAULT);
-    cr_assert_eq(RIG(stream_synchronize, rig.queue), GPUBUF_ERROR_DEVICE_FAULT);
-    RIG(free, &block, 0, NULL, 0);
+    cr_assert_eq(RIG(set_data, rig.queue, &move, 1, 0), GPUBUF_ERROR_DEVICE_FAULT);
+    cr_assert_eq(RIG(fill, rig.queue, &move, 1, "a", 1), GPUBUF_ERROR_DEVICE_FAULT);
+    RIG(event_destroy, 0, event);
+    RIG(unmap, 0, range.pointer, granule);
     RIG(stream_destroy, rig.queue);
-    rig.ops->plugin.fini(rig.self);
-    cr_assert(strstr(rig_error(), "cuStreamSynchronize"), "%s", rig_error());
+    rig.queue.stream = NULL;
+    RIG(unreserve, &range);
+    rig_close();
+    cr_assert_str_empty(rig_warnings());
 }
 
-TEST(startup, housekeeping_leaves_a_global_capture_intact)
+TEST(startup, after_a_reset_no_dead_handle_reaches_the_driver)
 {
+    use_after_reset(false);
+}
+
+TEST(startup, a_reset_is_noticed_though_the_context_is_active_again)
+{
+    use_after_reset(true);
+}
+
+TEST(startup, the_reset_of_one_device_leaves_another_working)
+{
+    need_devices(2);
     rig_open((rig_settings){0});
-    const gpubuf_queue captured = rig_stream(0);
-    RIG_OK(make_current, 0);
-    cr_assert_eq(DRIVER_CALL(cuStreamBeginCapture, (CUstream, CUstreamCaptureMode), captured.stream,
-                             CU_STREAM_CAPTURE_MODE_GLOBAL),
-                 0);
-    gpubuf_block block;
-    cr_assert_eq(rig_try_alloc(0, MIB, &block), GPUBUF_OK, "%s", rig_error());
-    const unsigned char *bytes = rig_noise(MIB, 1);
-    rig_put(block.pointer, bytes, MIB);
-    rig_require_equal(block.pointer, bytes, MIB);
-    RIG(free, &block, 0, NULL, 0);
-    RIG(trim, GPUBUF_HOST);
-    CUgraph graph = NULL;
-    cr_assert_eq(DRIVER_CALL(cuStreamEndCapture, (CUstream, CUgraph *), captured.stream, &graph),
-                 0);
-    cr_assert_eq(DRIVER_CALL(cuGraphDestroy, (CUgraph), graph), 0);
-    RIG(stream_destroy, captured);
+    const unsigned char *bytes = rig_noise(KIB, 1);
+    const gpubuf_move from_dead = one_row(rig_alloc(1, KIB), rig_alloc(0, KIB), KIB);
+    const gpubuf_move from_locked = one_row(from_dead.to, rig_alloc(GPUBUF_HOST, KIB), KIB);
+    rig_put((void *)(uintptr_t)from_dead.from, bytes, KIB);
+    gpubuf_event events[2];
+    RIG_OK(event_create, 0, &events[0]);
+    RIG_OK(event_create, 1, &events[1]);
+    reset_device(0);
+    RIG(stream_destroy, rig.queue);
+    rig.queue = rig_stream(1);
+    cr_assert_eq(RIG(stream_wait, rig.queue, events[0]), GPUBUF_ERROR_DEVICE_FAULT);
+    cr_assert_eq(RIG(copy_device, rig.queue, 0, &from_dead, 1), GPUBUF_ERROR_DEVICE_FAULT);
+    cr_assert_eq(RIG(set_data, rig.queue, &from_locked, 1, 0), GPUBUF_ERROR_DEVICE_FAULT);
+    RIG_OK(stream_wait, rig.queue, events[1]);
+    rig_put(from_dead.to, bytes, KIB);
+    rig_require_equal(from_dead.to, bytes, KIB);
+    RIG(event_destroy, 0, events[0]);
+    RIG(event_destroy, 1, events[1]);
     rig_close();
 }
 
-/* Each step either works or fails with words. What succeeds must give the right bytes. */
-static void round_trip_through(char *device, size_t bytes)
+/* A release may report the lost device, but it ends the handle all the same. */
+static void require_ended(gpubuf_status status)
 {
-    gpubuf_queue queue = {.device = 0};
-    if (RIG(stream_create, 0, &queue.stream)) {
-        return;
-    }
-    unsigned char *back = rig_noise(bytes, 2);
-    const gpubuf_move up = one_row(device, rig_noise(bytes, 1), bytes);
-    const gpubuf_move down = one_row(back, device, bytes);
-    if (!RIG(set_data, queue, &up, 1, GPUBUF_MOVE_PAGEABLE) &&
-        !RIG(copy_to_host, queue, &down, 1, GPUBUF_MOVE_PAGEABLE)) {
-        cr_assert_eq(memcmp(back, up.from, bytes), 0);
-    }
-    while (RIG(stream_synchronize, queue)) {
-    }
-    RIG(stream_destroy, queue);
+    cr_assert(status == GPUBUF_OK || status == GPUBUF_ERROR_DEVICE_FAULT, "%s",
+              gpubuf_last_error());
 }
 
-static void use_everything(const char *plugin)
+TEST_FLOWS_ON(GPU_STACKS, startup, a_program_closes_after_its_own_reset)
 {
-    if (rig_try_open((rig_settings){.plugin = plugin, .staging_size = 64 * KIB})) {
-        return;
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *released_before = new_filled(here.on[0], 1);
+    gpubuf_buffer *on_both_sides = new_numbered(&here, WORDS);
+    action_copy(here.on[1], released_before, on_both_sides);
+    ASSERT_OK(gpubuf_buffer_release(released_before));
+    void *block = new_block(here.on[2], BYTES);
+    kernel_fill(here.on[2], block, 2, WORDS);
+    reset_device(0);
+    require_ended(gpubuf_free(here.on[2], block));
+    require_ended(gpubuf_buffer_release(on_both_sides));
+    require_ended(gpubuf_trim(here.runtime));
+    for (size_t i = 0; i < STREAMS; i++) {
+        require_ended(gpubuf_context_release(here.on[i]));
     }
-    gpubuf_block block;
-    if (!rig_try_alloc(GPUBUF_HOST, 2 * MIB, &block)) {
-        RIG(free, &block, 0, NULL, 0);
-    }
-    if (!rig_try_alloc(0, 48 * KIB, &block)) {
-        round_trip_through(block.pointer, block.bytes);
-        RIG(free, &block, 0, NULL, 0);
-    }
-    if (rig.ops->reserve && !RIG(reserve, 0, 8 * MIB, &block)) {
-        if (!RIG(map, 0, block.pointer, 4 * MIB, 2 * MIB)) {
-            RIG(unmap, 0, block.pointer, 4 * MIB);
-        }
-        RIG(unreserve, &block);
-    }
-    rig_close();
-}
-
-TEST(startup, any_one_failed_call_leaks_nothing)
-{
-    const standin_controls *driver = standin_or_skip();
-    const char *const plugins[] = {"pinned", "unified"};
-    for (size_t i = 0; i < 2; i++) {
-        uint64_t nth = 0;
-        do {
-            driver->reset(NULL);
-            driver->fail_call(++nth);
-            use_everything(plugins[i]);
-            require_driver_holds_nothing();
-            cr_assert_eq(driver->resources().context_retains, 0, "call %d", (int)nth);
-        } while (driver->failed_call());
-        cr_assert_gt(nth, 100);
-    }
+    require_ended(gpubuf_context_release(here.host));
+    require_ended(gpubuf_close(here.runtime));
+    require_driver_holds_nothing();
 }
