@@ -1,154 +1,95 @@
-/* Shows how cost grows with the work; measure.sh runs it and counts instructions.
-
-     scaling ranges STACK N   actions on a buffer with N separate dirty ranges
-     scaling blocks STACK N   frees and allocations among N live blocks
-     scaling actions STACK N  N actions, printing the memory in use after each tenth
-
-   The first two print how many calls the functions named measured_* made. */
-#include "common/compiler.h"
-#include "tests/support/kernels.h"
+/* `scaling WORKLOAD SIZE [SETTING...]` runs one workload on the default stack and the stand-in
+   driver, and prints its counts as JSON. */
+#include "tests/scaling/workload.h"
+#include "tests/support/failing_malloc.h"
 #include "tests/support/process.h"
-#include "tests/support/random.h"
-#include "tests/support/require.h"
-#include "tests/support/stacks.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum {
-    MEASURED_ROUNDS = 2000,
-    RANGE_WORDS = 16,
-    BUFFERS = 4,
-    BUFFER_WORDS = 4096,
-    CROSSING_ODDS = 1024,
+#define ROW(name)                                                                                  \
+    {                                                                                              \
+#name, name                                                                                \
+    }
+
+static const struct {
+    const char *name;
+    workload *run;
+} workloads[] = {
+    ROW(stale_ranges),
+    ROW(live_blocks),
+    ROW(long_run),
+    ROW(repeated_address),
+    ROW(small_read),
+    ROW(past_the_limit),
+    ROW(mixed_strides),
+    ROW(grid_faces),
+    ROW(column_after_rows),
+    ROW(operands_of_one_buffer),
+    ROW(operands_of_many_buffers),
+    ROW(other_contexts),
+    ROW(open_actions),
+    ROW(idle_windows),
+    ROW(held_windows),
+    ROW(fixed_buffers),
+    ROW(fixed_views),
+    ROW(spills_beside_fixed_buffers),
 };
 
-typedef struct {
-    gpubuf_runtime *runtime;
-    gpubuf_context *host, *streams[2];
-    uint64_t random;
-    size_t size;
-} bench;
+static size_t bookkeeping_peak;
 
-/* Dirty ranges alternate with clean ones. */
-static gpubuf_operand nth_range(gpubuf_buffer *buffer, gpubuf_mode mode, size_t index)
+void watch_bookkeeping(void)
 {
-    return gpubuf_range(buffer, mode, 2 * index * RANGE_WORDS, RANGE_WORDS);
+    malloc_fail_nth(0);
 }
 
-/* Each round cleans one range by reading it on the device, and dirties it again. */
-static NOT_INLINED void measured_ranges(bench *self, gpubuf_buffer *buffer)
+void sample_bookkeeping(void)
 {
-    for (size_t round = 0; round < MEASURED_ROUNDS; round++) {
-        const size_t index = random_below(&self->random, self->size);
-        action_touch(self->streams[0], nth_range(buffer, GPUBUF_READ, index));
-        action_touch(self->host, nth_range(buffer, GPUBUF_WRITE, index));
-    }
+    bookkeeping_peak = max_size(bookkeeping_peak, malloc_held().bytes);
 }
 
-static void run_ranges(bench *self)
+void *new_array(size_t count, size_t size)
 {
-    gpubuf_buffer *buffer = new_words(self->runtime, 2 * self->size * RANGE_WORDS);
-    action_touch(self->host, gpubuf_writes(buffer));
-    action_touch(self->streams[0], gpubuf_reads(buffer));
-    for (size_t index = 0; index < self->size; index++) {
-        action_touch(self->host, nth_range(buffer, GPUBUF_WRITE, index));
-    }
-    measured_ranges(self, buffer);
-    REQUIRE_OK(gpubuf_buffer_release(buffer));
-    printf("%d\n", 2 * MEASURED_ROUNDS);
+    void *array = calloc(count, size);
+    REQUIRE(array, "no memory for %zu items", count);
+    return array;
 }
 
-static void allocate(bench *self, void **out)
+/* Callgrind counts within this function, which it finds by name. */
+static NOT_INLINED void measured_part(scene *self, workload *part)
 {
-    REQUIRE_OK(gpubuf_malloc(self->streams[0], random_between(&self->random, 1, 2 * KIB), out));
+    part(self);
+    sample_bookkeeping();
 }
 
-static NOT_INLINED void measured_blocks(bench *self, void **blocks)
+void measure(scene *self, workload *part, size_t units)
 {
-    for (size_t round = 0; round < MEASURED_ROUNDS; round++) {
-        void **slot = &blocks[random_below(&self->random, self->size)];
-        REQUIRE_OK(gpubuf_free(self->streams[0], *slot));
-        allocate(self, slot);
-    }
-}
-
-static void run_blocks(bench *self)
-{
-    void **blocks = calloc(self->size, sizeof *blocks);
-    REQUIRE(blocks, "no memory for %zu pointers", self->size);
-    for (size_t i = 0; i < self->size; i++) {
-        allocate(self, &blocks[i]);
-    }
-    measured_blocks(self, blocks);
-    for (size_t i = 0; i < self->size; i++) {
-        REQUIRE_OK(gpubuf_free(self->streams[0], blocks[i]));
-    }
-    free(blocks);
-    printf("%d\n", 2 * MEASURED_ROUNDS);
-}
-
-/* Most actions stay on one stream, as in a real program; a few cross to another, or the host. */
-static void act_at_random(bench *self, gpubuf_buffer *const *buffers)
-{
-    const size_t draw = random_below(&self->random, CROSSING_ODDS);
-    gpubuf_context *context = draw == 0 ? self->host : self->streams[draw == 1];
-    const gpubuf_mode mode =
-        (gpubuf_mode)random_between(&self->random, GPUBUF_READ, GPUBUF_READ_WRITE);
-    gpubuf_buffer *buffer = buffers[random_below(&self->random, BUFFERS)];
-    action_touch(
-        context,
-        random_one_in(&self->random, 2)
-            ? gpubuf_range(buffer, mode, 0, GPUBUF_TO_END)
-            : nth_range(buffer, mode, random_below(&self->random, BUFFER_WORDS / RANGE_WORDS / 2)));
-}
-
-static void run_actions(bench *self)
-{
-    gpubuf_buffer *buffers[BUFFERS];
-    for (size_t i = 0; i < BUFFERS; i++) {
-        buffers[i] = new_words(self->runtime, BUFFER_WORDS);
-    }
-    printf("%12s %12s %12s %8s\n", "actions", "heap bytes", "reserved", "events");
-    for (size_t done = 0, tenth = 1; tenth <= 10; tenth++) {
-        for (; done < self->size * tenth / 10; done++) {
-            act_at_random(self, buffers);
-        }
-        printf("%12zu %12zu %12ju %8ju\n", done, malloc_bytes(),
-               (uintmax_t)(counter(self->runtime, "device_reserved") +
-                           counter(self->runtime, "host_reserved")),
-               (uintmax_t)counter(self->runtime, "events_created"));
-    }
-    for (size_t i = 0; i < BUFFERS; i++) {
-        REQUIRE_OK(gpubuf_buffer_release(buffers[i]));
-    }
-}
-
-static void run(void (*workload)(bench *), test_stack stack, size_t size)
-{
-    bench self = {.runtime = open_stack(&stack, NULL), .size = size};
-    self.host = new_context(self.runtime, GPUBUF_HOST);
-    self.streams[0] = new_context(self.runtime, 0);
-    self.streams[1] = new_context(self.runtime, 0);
-    workload(&self);
-    REQUIRE_OK(gpubuf_context_release(self.host));
-    REQUIRE_OK(gpubuf_context_release(self.streams[0]));
-    REQUIRE_OK(gpubuf_context_release(self.streams[1]));
-    close_without_leaks(self.runtime);
+    gpubuf_runtime *runtime = self->here.runtime;
+    standin()->reset_counters();
+    measured_part(self, part);
+    const uint64_t calls = standin()->calls(NULL);
+    printf("{\"units\": %zu, \"driver calls\": %f, \"bookkeeping\": %zu, \"page-locked\": %ju, "
+           "\"device memory\": %ju, \"events\": %ju}\n",
+           units, (double)calls / (double)units, bookkeeping_peak,
+           (uintmax_t)counter(runtime, "host_reserved_peak"),
+           (uintmax_t)counter(runtime, "device_reserved_peak"),
+           (uintmax_t)counter(runtime, "events_created"));
 }
 
 int main(int argc, char **argv)
 {
-    static const struct {
-        const char *name;
-        void (*workload)(bench *);
-    } workloads[] = {{"ranges", run_ranges}, {"blocks", run_blocks}, {"actions", run_actions}};
-    for (size_t i = 0; argc == 4 && i < COUNT_OF(workloads); i++) {
-        if (strcmp(argv[1], workloads[i].name) == 0 && parse_number(argv[3]) > 0) {
-            run(workloads[i].workload, stack_named(argv[2]), parse_number(argv[3]));
-            return 0;
-        }
+    REQUIRE(argc >= 3, "usage: scaling WORKLOAD SIZE [SETTING...]");
+    REQUIRE(standin(), "put the stand-in driver in LD_LIBRARY_PATH");
+    size_t chosen = 0;
+    while (strcmp(argv[1], workloads[chosen].name) != 0) {
+        REQUIRE(++chosen < COUNT_OF(workloads), "there is no workload '%s'", argv[1]);
     }
-    (void)fputs("usage: scaling ranges|blocks|actions STACK N\n", stderr);
-    return 2;
+    const test_stack stack = stack_of(STACK_pool, FLOW_async);
+    scene self = {.here = open_fixture_with_streams(&stack, (const char *const *)argv + 3),
+                  .size = parse_number(argv[2])};
+    workloads[chosen].run(&self);
+    REQUIRE_OK(gpubuf_buffer_release(self.buffer));
+    close_fixture(&self.here);
+    return 0;
 }
