@@ -28,7 +28,9 @@ static void all_reduce(member *members, const ncclComm_t *comms, int count)
 {
     for (member *m = members; m < members + count; m++) {
         m->operand = gpubuf_updates(m->buffer);
-        must(gpubuf_prepare_action(m->context, &m->operand, 1, &m->action));
+        /* The kernel waits for the other GPUs, so no wait for earlier work may include it. */
+        must(gpubuf_prepare_action_with(m->context, &m->operand, 1, GPUBUF_ACTION_COLLECTIVE,
+                                        "all-reduce", &m->action));
     }
     must_nccl(ncclGroupStart());
     for (int i = 0; i < count; i++) {
