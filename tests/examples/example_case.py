@@ -3,9 +3,14 @@
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
+
+sys.path.append(f"{os.environ['abs_top_srcdir']}/tests/support")
+
+from opencl import DISCRETE, opencl_or_skip
 
 BUILD = Path(os.environ["abs_top_builddir"])
 HAS_GPU = os.environ["HAVE_CUDA"] == "yes"
@@ -18,6 +23,7 @@ SHARED = (
     ("gpubuf.strategy=unified",),
     ("gpubuf.strategy=pinned", "pinned.zero_copy=true"),
 )
+OPENCL = ("pool.upstream=opencl",)
 CPU_STACKS = (HOST, ("pool.upstream=host",))
 GPU_STACKS = MIRRORED + SHARED if HAS_GPU else ()
 CHECK = ("gpubuf.flow=check",)
@@ -80,6 +86,17 @@ class ExampleCase(unittest.TestCase):
                     self.assertIn(
                         "on the CPU" if stack in CPU_STACKS else "on the GPU", output
                     )
+
+    def passes_on_opencl(self, *arguments, settings=(), discrete=False):
+        opencl_or_skip(discrete)
+        output = self.passes(
+            *arguments,
+            stack=OPENCL + settings,
+            shipped=True,
+            env=DISCRETE if discrete else None,
+        )
+        self.assertIn("on the OpenCL device", output)
+        return output
 
     def notices_spoilt_kernels(self, *arguments):
         self.fails("check FAILED", *arguments, stack=POOL, env={"SPOIL_KERNELS": "1"})

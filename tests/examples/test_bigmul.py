@@ -50,6 +50,28 @@ class BigProduct(ExampleCase):
                 self.assertEqual(down, matrix)
                 self.assertLessEqual(peak, limit)
 
+    def test_real_kernels_on_opencl(self):
+        for settings in ((), ("strategy=opencl",), CHECK):
+            self.passes_on_opencl(*RAGGED, settings=settings)
+        self.passes_on_opencl("--size=70", "--tile=37", "--file=mapped.bin")
+
+    def test_a_quarter_of_the_data_is_room_enough_on_opencl(self):
+        matrix = 4 * 256 * 256
+        limit = 3 * matrix // 4
+        for discrete in (False, True):
+            output = self.passes_on_opencl(
+                "--size=256", settings=(f"device_limit={limit}",), discrete=discrete
+            )
+            up, down, peak = numbers_after("moved", output)
+            self.assertGreater(up, 2 * matrix)
+            self.assertEqual(down, matrix)
+            self.assertLessEqual(peak, limit)
+
+    def test_the_benchmark_on_opencl_has_no_cublas_row(self):
+        output = self.passes_on_opencl("--benchmark", "--size=256", "--repeats=1")
+        self.assertIn("streaming", output)
+        self.assertNotIn("cuBLAS", output)
+
     @needs_gpu
     def test_tiles_that_cannot_fit_name_the_setting(self):
         tight = (*POOL, "gpubuf.device_limit=2MiB")

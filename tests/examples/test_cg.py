@@ -4,11 +4,13 @@ import unittest
 
 from example_case import (
     MIRRORED,
+    OPENCL,
     POOL,
     ExampleCase,
     needs_gpu,
     needs_standin,
     numbers_after,
+    opencl_or_skip,
 )
 
 SYMMETRIC = b"%%MatrixMarket matrix coordinate real symmetric\n"
@@ -42,6 +44,11 @@ class ConjugateGradient(ExampleCase):
         self.assertIn(
             "no graphs", self.passes("--size=8", "--graph", stack=POOL, shipped=True)
         )
+
+    def test_on_opencl_the_cpu_does_the_work(self):
+        opencl_or_skip()
+        output = self.passes("--size=8", "--graph", stack=OPENCL, shipped=True)
+        self.assertIn("on the CPU", output)
 
     def test_one_matrix_written_three_ways(self):
         outputs = {

@@ -46,6 +46,10 @@ class Halo(ExampleCase):
             self.use_ranks(ranks)
             self.assertIn(f"{ranks} ranks", self.passes(*SMALL, shipped=True))
 
+    def test_real_kernels_on_opencl(self):
+        self.use_ranks(4)
+        self.passes_on_opencl(*SMALL)
+
     @needs_gpu
     def test_only_halo_bytes_leave_the_gpu(self):
         # Ranks, the cuts between them, and the corner cells that lie on two edges.

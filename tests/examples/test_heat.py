@@ -49,6 +49,21 @@ class Heat(ExampleCase):
                 numbers_after("by whole copies", output), [40 * grid, 40 * grid]
             )
 
+    def test_real_kernels_on_opencl(self):
+        grid = 48 * 48 * 4
+        for choices in (
+            {},
+            {"settings": ("strategy=opencl",)},
+            {"settings": ("flow=sync",)},
+            {"discrete": True},
+        ):
+            output = self.passes_on_opencl(*SMALL, **choices)
+            self.assertEqual(
+                numbers_after("by gpubuf", output), [grid + 39 * 3 * 4, 4 * grid]
+            )
+        self.passes_on_opencl("--size=19", "--steps=9", settings=("flow=check",))
+        self.passes_on_opencl(self.write("in.pgm", b"P2 1 5 9 1 2 3 4 5"), "--steps=3")
+
     @needs_standin
     def test_the_check_can_fail(self):
         self.notices_spoilt_kernels(*SMALL)

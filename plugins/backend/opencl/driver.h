@@ -21,6 +21,7 @@
     X(GetDeviceIDs)                                                                                \
     X(GetDeviceInfo)                                                                               \
     X(CreateContext)                                                                               \
+    X(GetContextInfo)                                                                              \
     X(ReleaseContext)                                                                              \
     X(SVMAlloc)                                                                                    \
     X(SVMFree)                                                                                     \
