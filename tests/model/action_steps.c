@@ -60,8 +60,10 @@ static gpubuf_status prepare(world *self, open_action *open)
                      &open->parts[i]);
         operands[i] = open->parts[i].operand;
     }
-    const gpubuf_status status =
-        gpubuf_prepare_action(open->on->context, operands, open->count, &open->action);
+    const uint32_t flags = (random_one_in(&self->random, 8) ? GPUBUF_ACTION_TRY : 0) |
+                           (random_one_in(&self->random, 12) ? GPUBUF_ACTION_COLLECTIVE : 0);
+    const gpubuf_status status = gpubuf_prepare_action_with(
+        open->on->context, operands, open->count, flags, NULL, &open->action);
     for (size_t i = 0; i < open->count; i++) {
         open->parts[i].operand = operands[i];
     }
@@ -126,12 +128,14 @@ static bool begin_random_action(world *self, open_action *slot)
     open_action open = {.on = choose_context(self),
                         .will_cancel = random_one_in(&self->random, 10)};
     bool held = false;
-    for (size_t wanted = random_between(&self->random, 1, MAX_OPERANDS); wanted > 0; wanted--) {
+    const size_t most = random_one_in(&self->random, 16) ? MAX_OPERANDS : USUAL_OPERANDS;
+    for (size_t wanted = random_between(&self->random, 1, most); wanted > 0; wanted--) {
         part what;
         if (choose_part(self, NULL, SHAPE_ANY, choose_mode(self), &what) &&
             !may_nest(self, open.on, &what)) {
             held |= is_held(self, &what);
-            self->step_may_not_fit |= needs_wide_window(&open, &what);
+            self->step_may_not_fit |=
+                needs_wide_window(&open, &what) || open.count >= USUAL_OPERANDS;
             open.parts[open.count++] = what;
         }
     }

@@ -27,21 +27,25 @@ void step_set_data(world *self)
     }
 }
 
+void get_data(world *self, const part *what, bool strided)
+{
+    narrate_part(self, "get_data", &self->contexts[0], what);
+    const gpubuf_operand *at = &what->operand;
+    uint8_t packed[MAX_PART_BYTES];
+    if (ATTEMPT(self, gpubuf_get_data(at->buffer, packed, at->offset, strided ? at->row_stride : 1,
+                                      at->length * at->rows))) {
+        expect_read(self, what, GPUBUF_HOST);
+        shadow_require(&what->backing->shadow, what->region, packed);
+        self->totals->actions++;
+    }
+}
+
 void step_get_data(world *self)
 {
     part what;
     const bool strided = random_one_in(&self->random, 2);
-    if (!choose_free_part(self, strided ? SHAPE_STRIDED : SHAPE_RANGE, GPUBUF_READ, &what)) {
-        return;
-    }
-    narrate_part(self, "get_data", &self->contexts[0], &what);
-    const gpubuf_operand *at = &what.operand;
-    uint8_t packed[MAX_PART_BYTES];
-    if (ATTEMPT(self, gpubuf_get_data(at->buffer, packed, at->offset, strided ? at->row_stride : 1,
-                                      at->length * at->rows))) {
-        expect_read(self, &what, GPUBUF_HOST);
-        shadow_require(&what.backing->shadow, what.region, packed);
-        self->totals->actions++;
+    if (choose_free_part(self, strided ? SHAPE_STRIDED : SHAPE_RANGE, GPUBUF_READ, &what)) {
+        get_data(self, &what, strided);
     }
 }
 

@@ -220,6 +220,7 @@ void open_context(world *self, context_slot *slot)
 
 void close_context(world *self, context_slot *slot)
 {
+    slot->at_once = false;
     INSIST(self, gpubuf_context_release(slot->context));
     if (slot->borrowed) {
         destroy_stream(slot->borrowed);

@@ -34,6 +34,7 @@ static const step_kind step_kinds[] = {
     {step_fix, 4, true},
     {step_block, 8, true},
     {step_squeeze, 3, false},
+    {step_read_past_a_collective, 3, true},
 };
 
 /* A pool takes memory in chunks of 2 MiB; ballast then leaves only the room. */
@@ -58,9 +59,26 @@ static void open_runtime(world *self)
     }
     char limit[64];
     (void)snprintf(limit, sizeof limit, "gpubuf.device_limit=%zu", device_limit(setup));
-    const char *settings[] = {
-        limit, random_one_in(&self->random, 3) ? "gpubuf.host_limit=64KiB" : NULL, NULL};
-    self->runtime = open_stack(&setup->stack, setup->memory == MEMORY_LIMITED ? settings : NULL);
+    const bool limited = setup->memory == MEMORY_LIMITED;
+    const bool uses_pinned = stack_is_mirrored(&setup->stack) && !setup->stack.opencl;
+    const struct {
+        const char *setting;
+        bool applies;
+    } choices[] = {
+        {limit, limited},
+        {"gpubuf.host_limit=64KiB", limited && random_one_in(&self->random, 3)},
+        {"gpubuf.record_events=every_action", random_one_in(&self->random, 5)},
+        {"pinned.batch_copies=false", uses_pinned && random_one_in(&self->random, 4)},
+        {"gpubuf.log_level=error", setup->faults != FAULT_NONE},
+    };
+    const char *settings[COUNT_OF(choices) + 1] = {NULL};
+    for (size_t i = 0, count = 0; i < COUNT_OF(choices); i++) {
+        if (choices[i].applies) {
+            narrate(self, "with %s", choices[i].setting);
+            settings[count++] = choices[i].setting;
+        }
+    }
+    self->runtime = open_stack(&setup->stack, settings);
     for (int device = 0; setup->memory == MEMORY_TAKEN && device < setup->devices; device++) {
         standin()->take_memory(device, standin()->settings().device_bytes - device_limit(setup));
     }

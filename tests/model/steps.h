@@ -20,6 +20,7 @@ void step_discard(world *self);
 void step_make_current(world *self);
 void step_free_device(world *self);
 void step_wait(world *self);
+void get_data(world *self, const part *what, bool strided);
 
 /* lifetime_steps.c */
 void step_create(world *self);
@@ -32,6 +33,9 @@ void open_context(world *self, context_slot *slot);
 void close_context(world *self, context_slot *slot);
 void release_handle(world *self, handle *slot);
 void forget_if_unused(backing *bytes);
+
+/* stall_steps.c */
+void step_read_past_a_collective(world *self);
 
 /* raw_steps.c */
 void step_fix(world *self);

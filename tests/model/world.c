@@ -127,6 +127,12 @@ static bool disarm_fault(world *self)
         self->leak_forced |= !self->program->persistent && fault_forces_leak(failed);
     }
     fault_stop(self->program->faults);
+    /* Only its own user may record on such a stream, so after a failure gpubuf asks for this. */
+    for (size_t i = 0; failed && self->program->persistent && i < CONTEXTS; i++) {
+        if (self->contexts[i].at_once) {
+            REQUIRE_OK(gpubuf_context_synchronize(self->contexts[i].context));
+        }
+    }
     return failed != NULL;
 }
 

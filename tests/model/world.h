@@ -14,7 +14,8 @@ enum {
     HANDLES = 10,
     OPEN_ACTIONS = 3,
     BLOCKS = 4,
-    MAX_OPERANDS = 3,
+    USUAL_OPERANDS = 3, /* so many always fit */
+    MAX_OPERANDS = 12,
     MAX_PART_BYTES = 8192,
     MAX_WRAPPED_BYTES = 192 * 1024,
 };

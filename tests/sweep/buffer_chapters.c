@@ -6,10 +6,11 @@
 
 typedef gpubuf_status action_opener(gpubuf_context *, gpubuf_operand *, size_t, gpubuf_action **);
 
-static gpubuf_status prepare_with_label(gpubuf_context *context, gpubuf_operand *operands,
+static gpubuf_status prepare_collective(gpubuf_context *context, gpubuf_operand *operands,
                                         size_t count, gpubuf_action **out)
 {
-    return gpubuf_prepare_action_with(context, operands, count, 0, "labelled", out);
+    return gpubuf_prepare_action_with(context, operands, count, GPUBUF_ACTION_COLLECTIVE,
+                                      "labelled", out);
 }
 
 static gpubuf_action *open_by(tour *self, action_opener *prepare, gpubuf_context *context,
@@ -43,7 +44,7 @@ void tour_actions(tour *self)
     END(self, gpubuf_register_action(other));
 
     gpubuf_operand unused[] = {gpubuf_updates(y), gpubuf_writes(x)};
-    gpubuf_action *cancelled = open_by(self, prepare_with_label, self->second, unused);
+    gpubuf_action *cancelled = open_by(self, prepare_collective, self->second, unused);
     END(self, gpubuf_cancel_action(cancelled));
     STEP(self, gpubuf_wait_till_finished(y));
     STEP(self, gpubuf_wait_till_released(y));

@@ -141,6 +141,7 @@ static void sweep_chapters(sweep setup, const chapter *list, size_t count)
     if (stack_has_gpu(&setup.stack)) {
         standin_or_skip();
     }
+    capture_log(); /* a release that fails is logged */
     const char *only = getenv("SWEEP_CHAPTER");
     uint64_t faults = 0;
     for (size_t i = 0; i < count; i++) {
@@ -207,6 +208,20 @@ TEST_ON(DEFAULT_STACK, sweep, every_driver_call_may_fail_under_check)
 TEST_ON(DEFAULT_STACK, sweep, every_allocation_may_fail_under_check)
 {
     sweep_under(FLOW_check, *stack, FAULT_MALLOC, FAULT_ONCE);
+}
+
+static void sweep_with_other_keys(const test_stack *stack, fault_kind kind, fault_extent extent)
+{
+    sweep_chapters(
+        (sweep){*stack, kind, extent, 1, false,
+                SETTINGS("gpubuf.record_events=every_action", "pinned.batch_copies=false")},
+        chapters, COUNT_OF(chapters));
+}
+
+TEST_ON(DEFAULT_STACK, sweep, anything_may_fail_with_other_keys)
+{
+    sweep_with_other_keys(stack, FAULT_DRIVER, FAULT_ONCE);
+    sweep_with_other_keys(stack, FAULT_MALLOC, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, anything_may_fail_with_four_peers)
