@@ -113,6 +113,27 @@ class SettingsTest(CommandTest):
         )
         self.assertIn("stub", refused["error"])
 
+    def test_info_gives_the_origin_of_each_value(self) -> None:
+        (self.folder / "a.ini").write_text("[gpubuf]\ndevice = 0\n")
+        text = self.gpubuf(
+            *("info", "--config", "a.ini", "--set", "pool.vmm=no"),
+            GPUBUF_DEVICE_LIMIT="1G",
+            GPUBUF_STANDIN_DEVICES=0,
+            CUDA_VISIBLE_DEVICES="",
+        ).stdout
+        for line in (
+            "limit 1.00 GiB (from: $GPUBUF_DEVICE_LIMIT)\n",
+            "device 0 (from: a.ini:2)\n",
+            "pool.vmm = false (from: override 'pool.vmm=no')\n",
+            "strategy-pool.so (from: default)\n",
+            "strategy-host.so (from: fallback, default)\n",
+        ):
+            self.assertIn(line, text)
+        settings = self.info("--set", "strategy=trace")["settings"]
+        self.assertEqual(
+            settings["trace.file"], {"value": "gpubuf-trace.csv", "origin": "default"}
+        )
+
     def test_info_lists_the_plugins_even_when_the_file_is_bad(self) -> None:
         (self.folder / "strategy-junk.so").write_text("no library")
         report = self.info(

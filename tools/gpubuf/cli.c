@@ -71,6 +71,14 @@ int cli_misuse(const cli_command *command, const char *format, ...)
     return EXIT_USAGE;
 }
 
+void cli_log_errors_only(void *user, gpubuf_log_level level, const char *message)
+{
+    (void)user;
+    if (level == GPUBUF_LOG_ERROR) {
+        (void)cli_fail("%s", message);
+    }
+}
+
 static void print_help(const cli_command *command)
 {
     enum {
@@ -219,12 +227,16 @@ const char *cli_value(const cli_arguments *arguments, const char *name)
     return NULL;
 }
 
-cli_override_list cli_overrides(const cli_arguments *arguments, const char *const *extra)
+typedef struct override_list {
+    const char *list[2 * CLI_MAX_OVERRIDES + 1];
+} override_list;
+
+static override_list all_overrides(const cli_arguments *arguments, const char *const *extra)
 {
     const size_t given = length_of(arguments->overrides);
     const size_t added = length_of(extra);
     assert(added <= CLI_MAX_OVERRIDES);
-    cli_override_list all = {0};
+    override_list all = {0};
     for (size_t i = 0; i < given + added; i++) {
         all.list[i] = i < given ? arguments->overrides[i] : extra[i - given];
     }
@@ -234,5 +246,12 @@ cli_override_list cli_overrides(const cli_arguments *arguments, const char *cons
 gpubuf_status cli_open(const cli_arguments *arguments, const char *const *extra,
                        gpubuf_runtime **out)
 {
-    return gpubuf_open(arguments->config, cli_overrides(arguments, extra).list, out);
+    return gpubuf_open(arguments->config, all_overrides(arguments, extra).list, out);
+}
+
+gpubuf_status cli_setting_each(const cli_arguments *arguments, const char *const *extra,
+                               gpubuf_setting_visitor *visit, void *user)
+{
+    return gpubuf_setting_each(arguments->config, all_overrides(arguments, extra).list, visit,
+                               user);
 }

@@ -2,7 +2,7 @@
 #ifndef TOOLS_CLI_H
 #define TOOLS_CLI_H
 
-#include <gpubuf/runtime.h>
+#include <gpubuf/inspect.h>
 
 #include <stdio.h>
 
@@ -58,15 +58,14 @@ int cli_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int cli_misuse(const cli_command *command, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-typedef struct cli_override_list {
-    const char *list[2 * CLI_MAX_OVERRIDES + 1];
-} cli_override_list;
+/* A gpubuf_logger for commands that open many runtimes, which would each repeat their warnings. */
+void cli_log_errors_only(void *user, gpubuf_log_level level, const char *message);
 
-/* Each --set, then `extra`, which wins: NULL, or a list ended by NULL. */
-cli_override_list cli_overrides(const cli_arguments *arguments, const char *const *extra);
-
-/* gpubuf_open with --config and cli_overrides. */
+/* These two apply --config, each --set, and then `extra`, which wins: NULL, or a list like --set.
+ */
 gpubuf_status cli_open(const cli_arguments *arguments, const char *const *extra,
                        gpubuf_runtime **out);
+gpubuf_status cli_setting_each(const cli_arguments *arguments, const char *const *extra,
+                               gpubuf_setting_visitor *visit, void *user);
 
 #endif

@@ -81,8 +81,7 @@ char *ini_as_text(const cli_arguments *arguments, const char *const *extra)
     size_t length = 0;
     struct printer printer = {.file = open_memstream(&text, &length)};
     const gpubuf_status status =
-        printer.file ? gpubuf_setting_each(arguments->config, cli_overrides(arguments, extra).list,
-                                           print_unless_default, &printer)
+        printer.file ? cli_setting_each(arguments, extra, print_unless_default, &printer)
                      : GPUBUF_OK;
     if (!printer.file || fclose(printer.file) != 0 || status != GPUBUF_OK) {
         cli_fail("%s", status == GPUBUF_OK ? "out of memory" : gpubuf_last_error());
@@ -95,8 +94,7 @@ char *ini_as_text(const cli_arguments *arguments, const char *const *extra)
 int ini_print(const cli_arguments *arguments, bool with_help)
 {
     struct printer printer = {.file = stdout, .explain = with_help};
-    if (gpubuf_setting_each(arguments->config, arguments->overrides, print_setting, &printer) !=
-        GPUBUF_OK) {
+    if (cli_setting_each(arguments, NULL, print_setting, &printer) != GPUBUF_OK) {
         return cli_fail("%s", gpubuf_last_error());
     }
     return EXIT_SUCCESS;

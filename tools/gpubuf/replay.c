@@ -19,7 +19,9 @@ static int print_json(const char *name, const trace *played, size_t passes,
                       const measurement *result)
 {
     return json_print(
-        JSON_OBJECT_OF({"trace", json_of_text(name)}, {"has_device", json_boolean(result->on_gpu)},
+        JSON_OBJECT_OF({"trace", json_of_text(name)},
+                       {"has_device", json_boolean(result->backend != BACKEND_NONE)},
+                       {"driver", json_string(backend_name(result->backend))},
                        {"events", json_of_count(played->event_count)},
                        {"streams", json_of_count(played->stream_count)},
                        {"peak_live_bytes", json_of_count(played->peak_live_bytes)},
@@ -48,8 +50,8 @@ static void print_text(const trace *played, const measurement *result)
     printf("%-20s %14" PRIu64 "  %s, %.3f x live\n", "peak_reserved_bytes",
            result->peak_reserved_bytes, text_of_size(result->peak_reserved_bytes).text,
            measure_overhead(result, played));
-    printf("%-20s %14.1f  warm%s\n", "ns_per_op", result->ns_per_op,
-           result->on_gpu ? "" : ", in host memory with no GPU");
+    const char *note = measure_timing_note(result);
+    printf("%-20s %14.1f  warm%s%s\n", "ns_per_op", result->ns_per_op, *note ? ", " : "", note);
     printf("%-20s %14.1f  the first pass\n", "cold_ns_per_op", result->cold_ns_per_op);
     print_oddity("failed_allocations", played->failed_allocations, "left out");
     print_oddity("unknown_frees", played->unknown_frees, "left out");
@@ -90,7 +92,7 @@ static void check_output(void *user, const gpubuf_setting *setting)
 static bool settings_overwrite_trace(const cli_arguments *arguments)
 {
     overwrite_check check = {.trace = arguments->operand};
-    (void)gpubuf_setting_each(arguments->config, arguments->overrides, check_output, &check);
+    (void)cli_setting_each(arguments, NULL, check_output, &check);
     return check.is_hit;
 }
 

@@ -52,8 +52,7 @@ gpubuf_status scratch_open(const scratch_folder *folder, const cli_arguments *ar
     for (; extra && extra[diversion.count] && diversion.count < MAX_SETTINGS; diversion.count++) {
         diversion.settings[diversion.count] = extra[diversion.count];
     }
-    const gpubuf_status status = gpubuf_setting_each(
-        arguments->config, cli_overrides(arguments, extra).list, divert, &diversion);
+    const gpubuf_status status = cli_setting_each(arguments, extra, divert, &diversion);
     return status == GPUBUF_OK ? cli_open(arguments, diversion.settings, out) : status;
 }
 

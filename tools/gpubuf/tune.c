@@ -150,11 +150,9 @@ static const candidate *pick_best(const tuning *self)
 /* As comments, so that all of the output is a gpubuf.ini. */
 static int print_text(const tuning *self, const candidate *best, const char *ini)
 {
-    printf("; %zu events, peak live %s%s\n;\n", self->played.event_count,
-           text_of_size(self->played.peak_live_bytes).text,
-           self->outcomes[best - candidates].measured.on_gpu
-               ? ""
-               : "; timed in host memory with no GPU");
+    const char *note = measure_timing_note(&self->outcomes[best - candidates].measured);
+    printf("; %zu events, peak live %s%s%s\n;\n", self->played.event_count,
+           text_of_size(self->played.peak_live_bytes).text, *note ? "; timed " : "", note);
     printf(";   %-24s %13s %7s %12s %11s %11s\n", "candidate", "peak reserved", "x live",
            "least limit", "warm ns/op", "cold ns/op");
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
@@ -194,13 +192,15 @@ static json_t *outcome_as_json(const candidate *tried, const outcome *result)
 
 static int print_json(const tuning *self, const candidate *best, const char *ini)
 {
+    const backend_kind backend = self->outcomes[best - candidates].measured.backend;
     json_t *outcomes = json_array();
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         json_append(&outcomes, outcome_as_json(&candidates[i], &self->outcomes[i]));
     }
     return json_print(JSON_OBJECT_OF(
         {"trace", json_of_text(measure_trace_name(self->arguments))},
-        {"has_device", json_boolean(self->outcomes[best - candidates].measured.on_gpu)},
+        {"has_device", json_boolean(backend != BACKEND_NONE)},
+        {"driver", json_string(backend_name(backend))},
         {"events", json_of_count(self->played.event_count)},
         {"peak_live_bytes", json_of_count(self->played.peak_live_bytes)}, {"candidates", outcomes},
         {"best", json_string(best->name)}, {"ini", json_of_text(ini)}));
@@ -237,8 +237,7 @@ static void log_first(void *has_logged, gpubuf_log_level level, const char *mess
 static int run(const cli_arguments *arguments)
 {
     tuning self = {.arguments = arguments};
-    if (gpubuf_setting_each(arguments->config, arguments->overrides, find_bottom, &self) !=
-        GPUBUF_OK) {
+    if (cli_setting_each(arguments, NULL, find_bottom, &self) != GPUBUF_OK) {
         return cli_fail("%s", gpubuf_last_error());
     }
     if (!measure_read_trace(arguments, &self.played)) {

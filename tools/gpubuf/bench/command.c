@@ -1,4 +1,5 @@
 /* gpubuf bench: finds what there is to run on, and runs the chosen experiments. */
+#include "tools/gpubuf/backend.h"
 #include "tools/gpubuf/bench/allocators.h"
 #include "tools/gpubuf/bench/experiments.h"
 #include "tools/gpubuf/bench/inputs.h"
@@ -19,7 +20,7 @@
 static const struct experiment {
     const char *id;
     bench_experiment *run;
-    const char *gpu_target; /* NULL if it needs no GPU */
+    const char *gpu_target; /* NULL if it needs no CUDA */
 } experiments[] = {
     {"traces", bench_traces, NULL},
     {"churn", bench_churn, NULL},
@@ -32,34 +33,41 @@ static const struct experiment {
     {"unified", WITH_CUDA(bench_unified), "4 times managed memory that is left to fault"},
 };
 
-static void log_errors_only(void *user, gpubuf_log_level level, const char *message)
+static void name_device(bench_session *session, gpubuf_runtime *runtime)
 {
-    (void)user;
-    if (level == GPUBUF_LOG_ERROR) {
-        cli_fail("%s", message);
-    }
+    const gpubuf_runtime_info *info = NULL;
+    gpubuf_place_info place = {.size = sizeof place};
+    MUST(gpubuf_describe(runtime, &info));
+    MUST(GPUBUF_STRATEGY_CALL(info->services->strategy, describe_place, session->device, &place));
+    (void)snprintf(session->device_name, sizeof session->device_name, "%s", place.name);
 }
 
-/* Gives the GPU's name, or NULL. */
-static const char *find_machine(bench_session *session)
+static void find_machine(bench_session *session)
 {
     gpubuf_runtime *runtime = NULL;
     gpubuf_context *context = NULL;
-    const char *name = NULL;
     MUST(bench_open(session, NULL, &runtime));
-    /* Each round opens a runtime, and would repeat this one's warnings. */
-    gpubuf_set_logger(log_errors_only, NULL);
+    gpubuf_set_logger(cli_log_errors_only, NULL);
     MUST(gpubuf_context_create(runtime, GPUBUF_DEFAULT_DEVICE, &context));
     session->device = gpubuf_context_device(context);
+    const backend_kind backend = backend_of(runtime);
+    if (backend != BACKEND_NONE) {
+        name_device(session, runtime);
+    }
+    session->machine = backend == BACKEND_OPENCL ? MACHINE_OPENCL : MACHINE_CPU;
 #ifdef HAVE_CUDA
-    if (gpubuf_has_device(runtime)) {
+    if (backend == BACKEND_CUDA) {
         gpu_open(session);
-        name = session->gpu->name;
     }
 #endif
     MUST(gpubuf_context_release(context));
     MUST(gpubuf_close(runtime));
-    return name;
+}
+
+/* Why what calls CUDA directly cannot run. */
+static const char *lack_of_cuda(const bench_session *session)
+{
+    return session->machine == MACHINE_OPENCL ? "needs CUDA, and this is OpenCL" : "needs a GPU";
 }
 
 static void run_experiments(bench_session *session, const struct experiment *first)
@@ -70,8 +78,8 @@ static void run_experiments(bench_session *session, const struct experiment *fir
         if (session->gpu || !experiment->gpu_target) {
             experiment->run(session);
         } else {
-            bench_skip(bench_add_row(session, NULL, "target: %s", experiment->gpu_target),
-                       "needs a GPU");
+            bench_skip(bench_add_row(session, NULL, "target: %s", experiment->gpu_target), "%s",
+                       lack_of_cuda(session));
         }
     }
     progress_clear();
@@ -88,16 +96,16 @@ static int run(const cli_arguments *arguments)
         }
     }
     bench_session session = {.arguments = arguments, .steps = only ? 1 : COUNT_OF(experiments)};
-    const char *gpu_name = find_machine(&session);
+    find_machine(&session);
     session.quick = cli_value(arguments, "quick") || session.machine == MACHINE_STANDIN;
     session.rounds = session.quick ? 2 : MOST_ROUNDS;
     if (peer && !session.gpu) {
-        return cli_fail("bench: --peer needs a GPU");
+        return cli_fail("bench: --peer %s", lack_of_cuda(&session));
     }
     session.peer = peer ? allocators_load_peer(peer) : NULL;
     inputs_load(&session);
     run_experiments(&session, first);
-    const int status = (arguments->json ? report_json : report_text)(&session, gpu_name);
+    const int status = (arguments->json ? report_json : report_text)(&session);
     inputs_free(&session);
     free(session.rows);
 #ifdef HAVE_CUDA

@@ -52,7 +52,6 @@ void gpu_open(bench_session *session)
 #undef FIND
     CUcontext context = NULL;
     GPU_CALL(gpu, DeviceGet, &gpu->device, session->device);
-    GPU_CALL(gpu, DeviceGetName, gpu->name, (int)sizeof(gpu->name) - 1, gpu->device);
     GPU_CALL(gpu, DevicePrimaryCtxRetain, &context, gpu->device);
     GPU_CALL(gpu, CtxSetCurrent, context);
     if (gpu->driver.LaunchKernel) {

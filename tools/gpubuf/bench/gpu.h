@@ -25,7 +25,6 @@ typedef struct bench_gpu {
     CUdevice device;
     CUfunction kernel; /* NULL on the stand-in */
     unsigned blocks;   /* as many as run at once */
-    char name[128];
 } bench_gpu;
 
 /* The kernel's arguments; see kernel.h. A stride of zero means one. */

@@ -6,11 +6,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const char *const machine_names[] = {
-    [MACHINE_CPU] = "cpu", [MACHINE_STANDIN] = "stand-in", [MACHINE_GPU] = "gpu"};
+static const char *const machine_names[] = {[MACHINE_CPU] = "cpu",
+                                            [MACHINE_OPENCL] = "opencl",
+                                            [MACHINE_STANDIN] = "stand-in",
+                                            [MACHINE_GPU] = "gpu"};
 
 static const char *const notices[] = {
     [MACHINE_CPU] = "No GPU: only the rows that need none ran, over host memory.",
+    [MACHINE_OPENCL] = "OpenCL: only the rows that need no CUDA ran.",
     [MACHINE_STANDIN] = "STAND-IN DRIVER, NOT A GPU: this run tests the benchmark's code, and its "
                         "figures mean nothing.",
     [MACHINE_GPU] = NULL};
@@ -92,10 +95,10 @@ static void print_row(const bench_session *session, const bench_row *row)
     }
 }
 
-int report_text(const bench_session *session, const char *gpu_name)
+int report_text(const bench_session *session)
 {
     printf("gpubuf %s on %s, %zu CPUs%s%s\n", gpubuf_version(), find_cpu_model().text, bench_cpus(),
-           gpu_name ? ", " : "", gpu_name ? gpu_name : "");
+           *session->device_name ? ", " : "", session->device_name);
     printf("Medians of %zu interleaved rounds (lowest to highest), all verified.\n",
            session->rounds);
     if (notices[session->machine]) {
@@ -144,7 +147,7 @@ static json_t *row_as_json(const bench_session *session, const bench_row *row)
                           {"targets", targets});
 }
 
-int report_json(const bench_session *session, const char *gpu_name)
+int report_json(const bench_session *session)
 {
     json_t *rows = json_array();
     for (size_t i = 0; i < session->row_count; i++) {
@@ -153,7 +156,8 @@ int report_json(const bench_session *session, const char *gpu_name)
     return json_print(JSON_OBJECT_OF(
         {"version", json_string(gpubuf_version())},
         {"ran_on", json_string(machine_names[session->machine])},
-        {"notice", json_of_text(notices[session->machine])}, {"gpu", json_of_text(gpu_name)},
+        {"notice", json_of_text(notices[session->machine])},
+        {"gpu", json_of_text(*session->device_name ? session->device_name : NULL)},
         {"cpu", json_of_text(find_cpu_model().text)}, {"cpus", json_of_count(bench_cpus())},
         {"quick", json_boolean(session->quick)}, {"rounds", json_of_count(session->rounds)},
         {"rows", rows}));

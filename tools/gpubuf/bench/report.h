@@ -4,8 +4,8 @@
 
 #include "tools/gpubuf/bench/session.h"
 
-/* `gpu_name` is NULL on the CPU. Each returns the exit status. */
-int report_text(const bench_session *session, const char *gpu_name);
-int report_json(const bench_session *session, const char *gpu_name);
+/* Each returns the exit status. */
+int report_text(const bench_session *session);
+int report_json(const bench_session *session);
 
 #endif

@@ -17,6 +17,7 @@ enum {
 
 typedef enum bench_machine {
     MACHINE_CPU,
+    MACHINE_OPENCL,  /* any OpenCL device: the baselines, which are CUDA's, cannot run */
     MACHINE_STANDIN, /* a driver that runs no kernels: its times say nothing */
     MACHINE_GPU
 } bench_machine;
@@ -50,7 +51,8 @@ typedef struct bench_session {
     bool quick;
     size_t rounds;
     int device;
-    struct bench_gpu *gpu;   /* NULL on the CPU */
+    char device_name[128];   /* "" on the CPU */
+    struct bench_gpu *gpu;   /* NULL without CUDA */
     struct bench_peer *peer; /* NULL without --peer */
     struct named_trace *traces;
     size_t trace_count;

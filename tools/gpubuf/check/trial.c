@@ -10,18 +10,10 @@
 
 static struct trial *current;
 
-static void log_errors_only(void *user, gpubuf_log_level level, const char *message)
-{
-    (void)user;
-    if (level == GPUBUF_LOG_ERROR) {
-        (void)cli_fail("%s", message);
-    }
-}
-
 void trial_begin(struct trial *trial)
 {
     current = trial;
-    gpubuf_set_logger(log_errors_only, NULL);
+    gpubuf_set_logger(cli_log_errors_only, NULL);
 }
 
 void conclude(enum verdict verdict, const char *format, ...)

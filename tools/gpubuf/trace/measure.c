@@ -108,7 +108,7 @@ measurement measure(const cli_arguments *arguments, const char *const *settings,
     player playing;
     measurement result = {.status = cli_open(arguments, settings, &runtime)};
     if (result.status == GPUBUF_OK) {
-        result.on_gpu = gpubuf_has_device(runtime);
+        result.backend = backend_of(runtime);
         result.status = player_open(&playing, runtime, played);
     }
     if (result.status == GPUBUF_OK) {

@@ -2,6 +2,7 @@
 #ifndef TOOLS_TRACE_MEASURE_H
 #define TOOLS_TRACE_MEASURE_H
 
+#include "tools/gpubuf/backend.h"
 #include "tools/gpubuf/cli.h"
 #include "tools/gpubuf/trace/trace.h"
 
@@ -24,7 +25,7 @@ typedef struct measurement {
     gpubuf_status status; /* of the first call that failed */
     char failure[1024];   /* its cause, with the row */
     bool failed_at_row;   /* and not while starting */
-    bool on_gpu;
+    backend_kind backend;
     uint64_t peak_reserved_bytes;
     double cold_ns_per_op; /* the first pass */
     double ns_per_op;      /* the median of the others */
@@ -39,6 +40,15 @@ measurement measure(const cli_arguments *arguments, const char *const *settings,
 
 /* How the operand is named in messages. */
 const char *measure_trace_name(const cli_arguments *arguments);
+
+/* What to say of the timings: "" on CUDA, for which they are meant. */
+static inline const char *measure_timing_note(const measurement *self)
+{
+    static const char *const notes[] = {[BACKEND_NONE] = "in host memory with no GPU",
+                                        [BACKEND_CUDA] = "",
+                                        [BACKEND_OPENCL] = "on OpenCL"};
+    return notes[self->backend];
+}
 
 static inline double measure_overhead(const measurement *self, const trace *played)
 {
