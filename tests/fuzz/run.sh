@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 
 case ${1-} in
 ini) sources="core/src/config/*.c core/src/base/arena.c core/src/base/error.c core/src/base/text.c -linih" ;;
-trace) sources="$(printf 'tools/gpubuf/trace/%s.c ' builder cells error header lines rows trace) -lcsv -lz" ;;
+trace) sources="$(printf 'tools/gpubuf/trace/%s.c ' builder cells error foreign header lines rows trace) -lcsv -lz" ;;
 *)
     echo "Usage: $0 TARGET SECONDS; the targets are the folders of tests/fuzz." >&2
     exit 2

@@ -44,10 +44,11 @@ static flag_list flags_of(const cli_command *command)
     return list;
 }
 
-__attribute__((format(printf, 1, 0))) static void complain(const char *format, va_list values)
+__attribute__((format(printf, 2, 0))) static void complain(const char *lead, const char *format,
+                                                           va_list values)
 {
     progress_clear();
-    fputs("gpubuf: ", stderr);
+    fprintf(stderr, "gpubuf: %s", lead);
     vfprintf(stderr, format, values);
     fputc('\n', stderr);
 }
@@ -56,7 +57,7 @@ int cli_fail(const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    complain(format, values);
+    complain("", format, values);
     va_end(values);
     return EXIT_FAILURE;
 }
@@ -65,10 +66,18 @@ int cli_misuse(const cli_command *command, const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    complain(format, values);
+    complain("", format, values);
     va_end(values);
     fprintf(stderr, "Try 'gpubuf %s%s--help'.\n", command ? command->name : "", command ? " " : "");
     return EXIT_USAGE;
+}
+
+void cli_warn(const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    complain("warning: ", format, values);
+    va_end(values);
 }
 
 void cli_log_errors_only(void *user, gpubuf_log_level level, const char *message)

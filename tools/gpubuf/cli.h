@@ -58,6 +58,9 @@ int cli_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int cli_misuse(const cli_command *command, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Prints "gpubuf: warning: ..." on standard error. */
+void cli_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* A gpubuf_logger for commands that open many runtimes, which would each repeat their warnings. */
 void cli_log_errors_only(void *user, gpubuf_log_level level, const char *message);
 

@@ -25,10 +25,31 @@ bool svg_close(FILE *svg)
     return fclose(svg) == 0 && was_written;
 }
 
+void svg_begin_shift(FILE *svg, int down)
+{
+    fprintf(svg, "<g transform=\"translate(0 %d)\">\n", down);
+}
+
+void svg_end_shift(FILE *svg)
+{
+    fputs("</g>\n", svg);
+}
+
+static void draw_line(FILE *svg, svg_point from, svg_point to, const char *colour,
+                      const char *style)
+{
+    fprintf(svg, "<line x1=\"%.1f\" y1=\"%.1f\" x2=\"%.1f\" y2=\"%.1f\" stroke=\"%s\"%s/>\n",
+            from.x, from.y, to.x, to.y, colour, style);
+}
+
 void svg_line(FILE *svg, svg_point from, svg_point to, const char *colour)
 {
-    fprintf(svg, "<line x1=\"%.1f\" y1=\"%.1f\" x2=\"%.1f\" y2=\"%.1f\" stroke=\"%s\"/>\n", from.x,
-            from.y, to.x, to.y, colour);
+    draw_line(svg, from, to, colour, "");
+}
+
+void svg_dashed_line(FILE *svg, svg_point from, svg_point to, const char *colour)
+{
+    draw_line(svg, from, to, colour, " stroke-width=\"1.5\" stroke-dasharray=\"8 5\"");
 }
 
 void svg_box(FILE *svg, svg_point corner, double width, double height, const char *colour)

@@ -25,6 +25,11 @@ FILE *svg_open(const char *path, int width, int height);
 /* False, with errno, if anything could not be written. */
 bool svg_close(FILE *svg);
 
+/* What is drawn between these two lies `down` pixels lower. */
+void svg_begin_shift(FILE *svg, int down);
+void svg_end_shift(FILE *svg);
+
+void svg_dashed_line(FILE *svg, svg_point from, svg_point to, const char *colour);
 void svg_line(FILE *svg, svg_point from, svg_point to, const char *colour);
 void svg_box(FILE *svg, svg_point corner, double width, double height, const char *colour);
 void svg_polyline(FILE *svg, const svg_point *points, size_t count, const char *colour);

@@ -42,7 +42,7 @@ static const candidate candidates[] = {
     {"no pool", NULL},
 };
 
-/* The values of device_limit to try, as multiples of peak live. */
+/* The values of device_limit to try, as multiples of the fullest device's peak of live bytes. */
 static const double limit_factors[] = {1.02, 1.05, 1.10, 1.25};
 
 typedef struct outcome {
@@ -52,7 +52,7 @@ typedef struct outcome {
 
 typedef struct tuning {
     const cli_arguments *arguments;
-    trace played;
+    trace_input input;
     char strategy[SETTING_BYTES]; /* these two name what is beneath the pool */
     char upstream[SETTING_BYTES];
     outcome outcomes[COUNT_OF(candidates)];
@@ -95,21 +95,21 @@ static outcome try_candidate(const tuning *self, const candidate *tried)
 {
     const char *settings[MAX_SETTINGS] = {0};
     const size_t count = settings_of(self, tried, settings);
-    outcome result = {
-        .measured = measure(self->arguments, settings, &self->played,
-                            tried->change ? PASSES : LIMIT_PASSES, NULL),
-        .least_limit = INFINITY,
-    };
+    measure_request request = {.arguments = self->arguments,
+                               .settings = settings,
+                               .input = &self->input,
+                               .passes = tried->change ? PASSES : LIMIT_PASSES};
+    outcome result = {.measured = measure(&request), .least_limit = INFINITY};
+    const double peak = (double)input_highest_peak(&self->input);
+    request.passes = LIMIT_PASSES;
     for (size_t i = 0; i < COUNT_OF(limit_factors) && result.measured.status == GPUBUF_OK; i++) {
-        const uint64_t limit = (uint64_t)((double)self->played.peak_live_bytes * limit_factors[i]);
+        const uint64_t limit = (uint64_t)(peak * limit_factors[i]);
         char limit_setting[64];
         snprintf(limit_setting, sizeof limit_setting, "gpubuf.device_limit=%" PRIu64, limit);
         settings[count] = limit_setting;
         /* Without a pool nothing adapts to a limit, so the peak already tells. */
-        if (tried->change
-                ? measure(self->arguments, settings, &self->played, LIMIT_PASSES, NULL).status ==
-                      GPUBUF_OK
-                : result.measured.peak_reserved_bytes <= limit) {
+        if (tried->change ? measure(&request).status == GPUBUF_OK
+                          : result.measured.highest_reserved_peak <= limit) {
             result.least_limit = limit_factors[i];
             break;
         }
@@ -151,8 +151,8 @@ static const candidate *pick_best(const tuning *self)
 static int print_text(const tuning *self, const candidate *best, const char *ini)
 {
     const char *note = measure_timing_note(&self->outcomes[best - candidates].measured);
-    printf("; %zu events, peak live %s%s%s\n;\n", self->played.event_count,
-           text_of_size(self->played.peak_live_bytes).text, *note ? "; timed " : "", note);
+    printf("; %zu events, peak live %s%s%s\n;\n", self->input.totals.event_count,
+           text_of_size(self->input.totals.peak_live_bytes).text, *note ? "; timed " : "", note);
     printf(";   %-24s %13s %7s %12s %11s %11s\n", "candidate", "peak reserved", "x live",
            "least limit", "warm ns/op", "cold ns/op");
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
@@ -168,7 +168,7 @@ static int print_text(const tuning *self, const candidate *best, const char *ini
         }
         printf("%13s %7.3f %12s %11.1f %11.1f\n",
                text_of_size(tried->measured.peak_reserved_bytes).text,
-               measure_overhead(&tried->measured, &self->played), limit, tried->measured.ns_per_op,
+               measure_overhead(&tried->measured, &self->input), limit, tried->measured.ns_per_op,
                tried->measured.cold_ns_per_op);
     }
     printf(";\n; The best (*) as a gpubuf.ini:\n\n%s", ini);
@@ -198,19 +198,19 @@ static int print_json(const tuning *self, const candidate *best, const char *ini
         json_append(&outcomes, outcome_as_json(&candidates[i], &self->outcomes[i]));
     }
     return json_print(JSON_OBJECT_OF(
-        {"trace", json_of_text(measure_trace_name(self->arguments))},
+        {"trace", json_of_text(self->input.name)},
         {"has_device", json_boolean(backend != BACKEND_NONE)},
         {"driver", json_string(backend_name(backend))},
-        {"events", json_of_count(self->played.event_count)},
-        {"peak_live_bytes", json_of_count(self->played.peak_live_bytes)}, {"candidates", outcomes},
-        {"best", json_string(best->name)}, {"ini", json_of_text(ini)}));
+        {"events", json_of_count(self->input.totals.event_count)},
+        {"peak_live_bytes", json_of_count(self->input.totals.peak_live_bytes)},
+        {"candidates", outcomes}, {"best", json_string(best->name)}, {"ini", json_of_text(ini)}));
 }
 
 static int report(const tuning *self)
 {
     const candidate *best = pick_best(self);
     if (!best) {
-        return cli_fail("%s: no candidate completes; %s", measure_trace_name(self->arguments),
+        return cli_fail("%s: no candidate completes; %s", self->input.name,
                         self->outcomes[0].measured.failure);
     }
     const char *settings[MAX_SETTINGS];
@@ -240,7 +240,7 @@ static int run(const cli_arguments *arguments)
     if (cli_setting_each(arguments, NULL, find_bottom, &self) != GPUBUF_OK) {
         return cli_fail("%s", gpubuf_last_error());
     }
-    if (!measure_read_trace(arguments, &self.played)) {
+    if (!input_read(arguments, arguments->operand, &self.input)) {
         return EXIT_FAILURE;
     }
     bool has_logged = false;
@@ -252,7 +252,7 @@ static int run(const cli_arguments *arguments)
     gpubuf_set_logger(NULL, NULL);
     progress_clear();
     const int status = report(&self);
-    trace_free(&self.played);
+    input_free(&self.input);
     return status;
 }
 

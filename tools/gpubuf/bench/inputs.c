@@ -1,6 +1,8 @@
 /* Reads the given traces or the installed samples, or generates one. */
 #include "tools/gpubuf/bench/inputs.h"
 
+#include "tools/gpubuf/trace/input.h"
+
 #include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -13,23 +15,43 @@ enum {
     SCRATCH_SLOT = LAYERS
 };
 
+/* Takes over the events. Each device's are a trace of their own, played on the default device. */
+static void add_trace(bench_session *session, const char *path, device_trace *part,
+                      bool is_one_of_many)
+{
+    session->traces =
+        bench_grow(session->traces, session->trace_count + 1, sizeof *session->traces);
+    named_trace *added = &session->traces[session->trace_count++];
+    const char *name = basename(path);
+    const char *ending = strstr(name, ".csv");
+    const int length = (int)(ending ? (size_t)(ending - name) : strlen(name));
+    if (is_one_of_many) {
+        (void)snprintf(added->name, sizeof added->name, "device %d of %.*s", part->device, length,
+                       name);
+    } else {
+        (void)snprintf(added->name, sizeof added->name, "%.*s", length, name);
+    }
+    added->events = part->trace;
+    part->trace = (trace){0};
+}
+
 static void read_files(bench_session *session, const char *const *paths, size_t count)
 {
-    session->traces = bench_calloc(count, sizeof(*session->traces));
-    session->trace_count = count;
     for (size_t i = 0; i < count; i++) {
-        named_trace *input = &session->traces[i];
-        trace_error error;
-        if (!trace_read(paths[i], &input->events, &error)) {
-            bench_abandon("%s: %s", paths[i], error.text);
+        trace_input input;
+        if (!input_read(session->arguments, paths[i], &input)) {
+            _exit(EXIT_FAILURE);
         }
-        if (input->events.peak_live_bytes == 0) {
+        if (input.totals.peak_live_bytes == 0) {
             bench_abandon("%s: the trace allocates nothing", paths[i]);
         }
-        const char *name = basename(paths[i]);
-        const char *ending = strstr(name, ".csv");
-        (void)snprintf(input->name, sizeof(input->name), "%.*s",
-                       (int)(ending ? (size_t)(ending - name) : strlen(name)), name);
+        for (device_trace *part = input.devices; part < input.devices + input.device_count;
+             part++) {
+            if (part->trace.peak_live_bytes > 0) {
+                add_trace(session, paths[i], part, input.device_count > 1);
+            }
+        }
+        input_free(&input);
     }
 }
 

@@ -35,6 +35,15 @@ void *bench_calloc(size_t count, size_t size)
     return memory;
 }
 
+void *bench_grow(void *array, size_t count, size_t size)
+{
+    void *grown = reallocarray(array, count, size);
+    if (!grown) {
+        bench_abandon("out of host memory");
+    }
+    return grown;
+}
+
 gpubuf_status bench_open(const bench_session *session, const char *setting, gpubuf_runtime **out)
 {
     return cli_open(session->arguments, (const char *const[]){setting, NULL}, out);
@@ -68,12 +77,8 @@ size_t bench_cpus(void)
 
 bench_row *bench_add_row(bench_session *session, const char *unit, const char *format, ...)
 {
-    bench_row *rows = realloc(session->rows, (session->row_count + 1) * sizeof(*rows));
-    if (!rows) {
-        bench_abandon("out of host memory");
-    }
-    session->rows = rows;
-    bench_row *row = &rows[session->row_count++];
+    session->rows = bench_grow(session->rows, session->row_count + 1, sizeof *session->rows);
+    bench_row *row = &session->rows[session->row_count++];
     *row = (bench_row){.id = session->id, .unit = unit};
     va_list values;
     va_start(values, format);

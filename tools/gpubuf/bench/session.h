@@ -103,6 +103,7 @@ __attribute__((noreturn, format(printf, 1, 2))) void bench_abandon(const char *f
 #define MUST(call) ((call) == GPUBUF_OK ? (void)0 : bench_abandon("%s", gpubuf_last_error()))
 void bench_verify(bool right, const char *what);
 void *bench_calloc(size_t count, size_t size);
+void *bench_grow(void *array, size_t count, size_t size);
 
 /* Opens a runtime with the user's settings, and one more unless that is NULL. */
 gpubuf_status bench_open(const bench_session *session, const char *setting, gpubuf_runtime **out);

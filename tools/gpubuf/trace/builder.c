@@ -8,14 +8,19 @@
 /* A node of either tree. */
 struct handle_node {
     uint64_t handle;
+    int device; /* of a block: a log may number each device's pointers from 1 */
     uint32_t number;
 };
 
+/* In a search, ROW_NO_DEVICE matches any device. */
 static int compare_handles(const void *left, const void *right)
 {
     const handle_node *const a = left;
     const handle_node *const b = right;
-    return (a->handle > b->handle) - (a->handle < b->handle);
+    if (a->handle != b->handle) {
+        return a->handle > b->handle ? 1 : -1;
+    }
+    return a->device == ROW_NO_DEVICE || b->device == ROW_NO_DEVICE ? 0 : a->device - b->device;
 }
 
 static handle_node *find_node(void *const *tree, handle_node wanted)
@@ -44,7 +49,11 @@ static handle_node *insert_node(trace_builder *self, void **tree, handle_node ad
 
 handle_node *builder_find_block(const trace_builder *self, const trace_row *row)
 {
-    return find_node(&self->live_blocks, (handle_node){.handle = row->pointer});
+    handle_node wanted = {.handle = row->pointer, .device = row->device};
+    handle_node *const block = find_node(&self->live_blocks, wanted);
+    /* Failing that, the row names the device that was current, which need not be the block's. */
+    wanted.device = ROW_NO_DEVICE;
+    return block ? block : find_node(&self->live_blocks, wanted);
 }
 
 static bool number_stream(trace_builder *self, const trace_row *row, uint16_t *out)
@@ -114,11 +123,12 @@ bool builder_free(trace_builder *self, const trace_row *row, handle_node *block)
 }
 
 /* The node for the row's pointer, which is then not live. NULL on failure. */
-static handle_node *claim_pointer(trace_builder *self, const trace_row *row)
+static handle_node *claim_pointer(trace_builder *self, const trace_row *row, int device)
 {
     const uint32_t no_event = UINT32_MAX;
-    handle_node *const block = insert_node(
-        self, &self->live_blocks, (handle_node){.handle = row->pointer, .number = no_event});
+    handle_node *const block =
+        insert_node(self, &self->live_blocks,
+                    (handle_node){.handle = row->pointer, .device = device, .number = no_event});
     if (!block || block->number == no_event) {
         return block;
     }
@@ -132,7 +142,11 @@ bool builder_allocate(trace_builder *self, const trace_row *row)
 {
     trace *const result = &self->result;
     trace_event event = {.bytes = row->bytes, .row = row->number};
-    handle_node *const block = claim_pointer(self, row);
+    if (row->device != ROW_NO_DEVICE) {
+        event.device = (uint8_t)row->device;
+        result->names_devices = true;
+    }
+    handle_node *const block = claim_pointer(self, row, event.device);
     if (!block || !number_stream(self, row, &event.stream) || !make_room_for_event(self)) {
         return false;
     }

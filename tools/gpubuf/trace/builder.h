@@ -4,10 +4,13 @@
 
 #include "tools/gpubuf/trace/error.h"
 
+#define ROW_NO_DEVICE (-1)
+
 /* What one row says. */
 typedef struct trace_row {
     uint32_t number;
     uint64_t pointer, stream;
+    int device;     /* or ROW_NO_DEVICE */
     uint64_t bytes; /* of an allocation */
 } trace_row;
 
@@ -19,8 +22,9 @@ typedef struct trace_builder {
     uint32_t *idle_slots;
     size_t idle_count;
     uint64_t live_bytes;
-    void *live_blocks; /* a tsearch tree: from a pointer to the event that allocated it */
-    void *streams;     /* likewise, from a stream to its number */
+    void
+        *live_blocks; /* a tsearch tree: from a pointer and device to the event that allocated it */
+    void *streams;    /* likewise, from a stream to its number */
 } trace_builder;
 
 typedef struct handle_node handle_node;

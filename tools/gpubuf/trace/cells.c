@@ -30,6 +30,11 @@ const char *cell_action(const char *text, trace_action *out)
             return NULL;
         }
     }
+    /* RMM's guide shows this word, though its code writes "free". */
+    if (strcasecmp(text, "deallocate") == 0) {
+        *out = ACTION_FREE;
+        return NULL;
+    }
     return "is not 'allocate', 'free' or 'allocate failure'";
 }
 

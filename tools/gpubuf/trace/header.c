@@ -1,9 +1,11 @@
 /* Finds a trace's header: the first row that, split at some separator, names the columns. */
 #include "tools/gpubuf/trace/header.h"
 
+#include "tools/gpubuf/trace/foreign.h"
+
 #include <strings.h>
 
-const char *const column_names[COLUMN_COUNT] = {"Action", "Pointer", "Size", "Stream"};
+const char *const column_names[COLUMN_COUNT] = {"Action", "Pointer", "Size", "Stream", "Device"};
 
 /* A row, seen as a header. */
 typedef struct header_match {
@@ -20,7 +22,10 @@ static header_match match_row(const row_reader *rows, char separator)
         size_t position = NO_COLUMN;
         for (size_t i = 0; i < rows->cell_count; i++) {
             if (strcasecmp(rows->cells[i], column_names[column]) == 0) {
-                match.repeated = position == NO_COLUMN ? match.repeated : column_names[column];
+                /* Device was once ignored, so a file may have it twice. */
+                if (position != NO_COLUMN && column != COLUMN_DEVICE) {
+                    match.repeated = column_names[column];
+                }
                 position = i;
             }
         }
@@ -36,6 +41,14 @@ static header_match match_row(const row_reader *rows, char separator)
 /* `missing` is NULL, or the one column that kept some row from being the header. */
 static bool fail_without_header(const row_reader *rows, const char *missing)
 {
+    const text_line start = lines_file_start(rows->lines);
+    const char *const foreign = missing ? NULL : foreign_kind(start.text, start.length);
+    if (foreign) {
+        return trace_fail(rows->error, 0,
+                          "this is %s; a trace is CSV with the columns Action,Pointer,Size, such "
+                          "as GPUBUF_STRATEGY=trace records",
+                          foreign);
+    }
     if (trace_has_failed(rows->error)) {
         return false;
     }

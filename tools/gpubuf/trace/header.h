@@ -9,6 +9,7 @@ typedef enum trace_column {
     COLUMN_POINTER,
     COLUMN_SIZE,
     COLUMN_STREAM,
+    COLUMN_DEVICE,
     COLUMN_COUNT,
     REQUIRED_COLUMNS = COLUMN_STREAM /* those before it */
 } trace_column;

@@ -6,6 +6,7 @@
  */
 #include "tools/gpubuf/trace/lines.h"
 
+#include "common/compiler.h"
 #include "common/utf16.h"
 
 #include <assert.h>
@@ -16,6 +17,7 @@
 
 enum {
     PIECE_BYTES = 64 << 10,
+    FILE_START_BYTES = 16 << 10,
     PIECE_TEXT_BYTES = PIECE_BYTES / UTF16_UNIT_BYTES * UTF8_BYTES_PER_UTF16_UNIT,
 };
 
@@ -32,6 +34,8 @@ struct line_reader {
     uint64_t text_read;
     size_t byte_count; /* between pieces, the start of a UTF-16 character */
     char bytes[PIECE_BYTES];
+    size_t file_start_bytes;
+    char file_start[FILE_START_BYTES];
     char *start, *end; /* `*end` is a NUL */
     char text[TRACE_MAX_ROW_BYTES + PIECE_TEXT_BYTES + 1];
 };
@@ -85,7 +89,7 @@ static bool append_utf16(line_reader *self, char *from, size_t left)
         if (cause == 0 || (cause == EINVAL && !self->has_ended)) {
             break;
         }
-        const size_t skipped = left < UTF16_UNIT_BYTES ? left : UTF16_UNIT_BYTES;
+        const size_t skipped = min_size(left, UTF16_UNIT_BYTES);
         *self->end++ = '?';
         from += skipped;
         left -= skipped;
@@ -109,7 +113,6 @@ static bool read_piece(line_reader *self)
     self->has_ended = got != (int)wanted;
     self->byte_count += got > 0 ? (size_t)got : 0;
     const size_t mark = self->has_begun ? 0 : read_byte_order_mark(self);
-    self->has_begun = true;
     if (!self->utf16) {
         self->end = mempcpy(self->end, self->bytes + mark, self->byte_count - mark);
         self->byte_count = 0;
@@ -117,6 +120,11 @@ static bool read_piece(line_reader *self)
         return false;
     }
     *self->end = '\0';
+    if (!self->has_begun) {
+        self->file_start_bytes = min_size((size_t)(self->end - self->text), FILE_START_BYTES);
+        memcpy(self->file_start, self->text, self->file_start_bytes);
+    }
+    self->has_begun = true;
     return true;
 }
 
@@ -166,10 +174,17 @@ bool lines_next(line_reader *self, uint32_t row, text_line *out)
     if (!stop) {
         return false;
     }
-    *out = (text_line){.text = self->start, .length = (size_t)(stop - self->start)};
+    *out = (text_line){.text = self->start,
+                       .length = (size_t)(stop - self->start),
+                       .has_ending = stop < self->end};
     self->after_return = *stop == '\r';
-    self->start = stop + (stop < self->end);
+    self->start = stop + out->has_ending;
     *stop = '\0';
     self->text_read += out->length + 1;
     return self->text_read <= TRACE_MAX_TEXT_BYTES || trace_fail(self->error, row, TOO_MUCH_TEXT);
+}
+
+text_line lines_file_start(line_reader *self)
+{
+    return (text_line){.text = self->file_start, .length = self->file_start_bytes};
 }

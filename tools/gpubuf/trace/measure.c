@@ -1,37 +1,47 @@
-/* Plays a trace several times on a new runtime, and tells what that cost. */
+/* Plays each device's events for some passes, and gathers the times and the memory reserved. */
 #include "tools/gpubuf/trace/measure.h"
 
 #include "common/compiler.h"
+#include "common/try.h"
 #include "tools/gpubuf/trace/player.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-const char *measure_trace_name(const cli_arguments *arguments)
+typedef struct measuring {
+    const measure_request *request;
+    gpubuf_runtime *runtime;
+    bool has_all_devices; /* so one runtime serves them all */
+    double seconds[MEASURE_MAX_PASSES];
+    size_t failed_pass; /* these two place the failure in `result` */
+    uint32_t failed_row;
+    measurement result;
+} measuring;
+
+/* A counter for the device being played. Only a shared runtime has others to leave out. */
+static uint64_t read_counter(const measuring *self, const device_trace *part, const char *name)
 {
-    return strcmp(arguments->operand, "-") == 0 ? "standard input" : arguments->operand;
+    char of_device[64];
+    (void)snprintf(of_device, sizeof of_device, "%s.%d", name, part->device);
+    const bool is_shared = self->has_all_devices && self->request->input->device_count > 1;
+    uint64_t value = 0;
+    (void)gpubuf_stat(self->runtime, is_shared ? of_device : name, &value);
+    return value;
 }
 
-bool measure_read_trace(const cli_arguments *arguments, trace *out)
-{
-    trace_error error;
-    if (!trace_read(arguments->operand, out, &error)) {
-        cli_fail("%s: %s", measure_trace_name(arguments), error.text);
-        return false;
-    }
-    return true;
-}
-
-/* Fills in what the trace alone says of a column, and returns the event after its fullest moment.
+/*
+ * Fills in the live bytes of a column that starts at event `first`, and carries `*live` to its end.
+ * Returns the event after its fullest moment.
  */
-static size_t survey(const player *playing, uint64_t *live, struct memory_column *column)
+static size_t find_extremes(const trace *played, size_t first, uint64_t *live,
+                            struct memory_column *column)
 {
-    size_t fullest = playing->position;
+    size_t fullest = first;
     column->least_live = *live;
     column->most_live = *live;
-    for (size_t i = playing->position; i < column->end; i++) {
-        const trace_event *event = &playing->trace->events[i];
+    for (size_t i = first; i < column->end; i++) {
+        const trace_event *event = &played->events[i];
         *live = event->is_free ? *live - event->bytes : *live + event->bytes;
         if (*live > column->most_live) {
             column->most_live = *live;
@@ -43,35 +53,134 @@ static size_t survey(const player *playing, uint64_t *live, struct memory_column
     return fullest;
 }
 
-static gpubuf_status play_with_history(player *playing, gpubuf_runtime *runtime,
-                                       memory_history *history)
+static void note_failure(measuring *self, const device_trace *part, const player *playing,
+                         size_t pass, device_measurement *out)
 {
-    const size_t events = playing->trace->event_count;
-    const size_t columns = min_size(events, MEASURE_COLUMNS);
-    uint64_t live = 0;
-    gpubuf_status status = GPUBUF_OK;
-    for (history->count = 0; history->count < columns && status == GPUBUF_OK;) {
-        struct memory_column *column = &history->columns[history->count];
-        column->end = events * (history->count + 1) / columns;
-        status = player_advance(playing, survey(playing, &live, column));
-        if (status == GPUBUF_OK) {
-            (void)gpubuf_stat(runtime, "device_reserved", &column->reserved);
-            history->count++;
-            status = player_advance(playing, column->end);
-        }
+    out->failed_pass = pass;
+    out->failed_event = playing->position;
+    const trace_event *event = &part->trace.events[playing->position];
+    measurement *const result = &self->result;
+    const bool is_first = result->status == GPUBUF_OK || pass < self->failed_pass ||
+                          (pass == self->failed_pass && event->row < self->failed_row);
+    if (!is_first) {
+        return;
     }
-    return status;
+    self->failed_pass = pass;
+    self->failed_row = event->row;
+    result->status = out->status;
+    result->failed_at_row = true;
+    char whose[32] = "";
+    if (self->request->input->device_count > 1) {
+        (void)snprintf(whose, sizeof whose, " for device %d", part->device);
+    }
+    (void)snprintf(result->failure, sizeof result->failure,
+                   "row %" PRIu32 ": %s %s %" PRIu64 " bytes%s in pass %zu: %s", event->row,
+                   out->status == GPUBUF_ERROR_OUT_OF_MEMORY ? "out of memory" : "failed",
+                   event->is_free ? "freeing" : "allocating", event->bytes, whose, pass + 1,
+                   gpubuf_last_error());
 }
 
-static void word_failure(measurement *result, const player *playing, size_t pass)
+/* Plays the events before `end`. False if one fails. */
+static bool advance(measuring *self, const device_trace *part, player *playing, size_t pass,
+                    size_t end, device_measurement *out)
 {
-    const trace_event *event = &playing->trace->events[playing->position];
-    result->failed_at_row = true;
-    const bool ran_out = result->status == GPUBUF_ERROR_OUT_OF_MEMORY;
-    snprintf(result->failure, sizeof result->failure,
-             "row %" PRIu32 ": %s %s %" PRIu64 " bytes in pass %zu: %s", event->row,
-             ran_out ? "out of memory" : "failed", event->is_free ? "freeing" : "allocating",
-             event->bytes, pass + 1, gpubuf_last_error());
+    out->status = player_advance(playing, end);
+    if (out->status != GPUBUF_OK) {
+        note_failure(self, part, playing, pass, out);
+    }
+    return out->status == GPUBUF_OK;
+}
+
+/* The first pass, pausing at the fullest moment of each column. A failure ends the last column. */
+static bool play_with_history(measuring *self, const device_trace *part, player *playing,
+                              device_measurement *out)
+{
+    const size_t events = part->trace.event_count;
+    const size_t columns = min_size(events, MEASURE_COLUMNS);
+    uint64_t live = 0;
+    for (memory_history *history = &out->history; history->count < columns;) {
+        struct memory_column *column = &history->columns[history->count++];
+        const size_t first = playing->position;
+        uint64_t live_at_first = live;
+        column->end = events * history->count / columns;
+        const size_t fullest = find_extremes(&part->trace, first, &live, column);
+        const bool reached_fullest = advance(self, part, playing, 0, fullest, out);
+        column->reserved = read_counter(self, part, "device_reserved");
+        if (!reached_fullest || !advance(self, part, playing, 0, column->end, out)) {
+            column->end = playing->position;
+            (void)find_extremes(&part->trace, first, &live_at_first, column);
+            return false;
+        }
+    }
+    return true;
+}
+
+static void play_passes(measuring *self, const device_trace *part, player *playing,
+                        device_measurement *out)
+{
+    for (size_t pass = 0; pass < self->request->passes; pass++) {
+        const bool completed =
+            pass == 0 && self->request->keeps_history
+                ? play_with_history(self, part, playing, out)
+                : advance(self, part, playing, pass, part->trace.event_count, out);
+        if (!completed) {
+            return;
+        }
+        self->seconds[pass] += playing->seconds;
+        player_rewind(playing);
+    }
+}
+
+static void describe_device(gpubuf_runtime *runtime, int device, device_measurement *out)
+{
+    const gpubuf_runtime_info *info = NULL;
+    gpubuf_place_info place = {.size = sizeof place};
+    (void)gpubuf_describe(runtime, &info);
+    device = device == GPUBUF_DEFAULT_DEVICE ? info->default_device : device;
+    (void)GPUBUF_STRATEGY_CALL(info->services->strategy, describe_place, device, &place);
+    out->total_bytes = place.total_bytes;
+    out->limit = info->services->limit(info->services, device);
+}
+
+static gpubuf_status open_runtime(measuring *self)
+{
+    const trace_input *const input = self->request->input;
+    TRY(cli_open(self->request->arguments, self->request->settings, &self->runtime));
+    self->result.backend = backend_of(self->runtime);
+    self->has_all_devices =
+        input->devices[input->device_count - 1].device < gpubuf_device_count(self->runtime);
+    return GPUBUF_OK;
+}
+
+static void close_runtime(measuring *self)
+{
+    if (self->runtime) {
+        (void)gpubuf_close(self->runtime);
+    }
+    self->runtime = NULL;
+}
+
+/* Fails only if it cannot start. */
+static gpubuf_status measure_device(measuring *self, const device_trace *part,
+                                    device_measurement *out)
+{
+    if (!self->runtime || !self->has_all_devices) {
+        close_runtime(self);
+        TRY(open_runtime(self));
+    }
+    const int device = self->has_all_devices ? part->device : GPUBUF_DEFAULT_DEVICE;
+    player playing;
+    TRY(player_open(&playing, self->runtime, device, &part->trace));
+    describe_device(self->runtime, device, out);
+    play_passes(self, part, &playing, out);
+    out->peak_reserved_bytes = read_counter(self, part, "device_reserved_peak");
+    player_close(&playing);
+
+    measurement *const result = &self->result;
+    result->peak_reserved_bytes += out->peak_reserved_bytes;
+    result->highest_reserved_peak =
+        max_size(result->highest_reserved_peak, out->peak_reserved_bytes);
+    return GPUBUF_OK;
 }
 
 static int compare_times(const void *left, const void *right)
@@ -81,46 +190,51 @@ static int compare_times(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void play_passes(player *playing, gpubuf_runtime *runtime, size_t passes,
-                        memory_history *history, measurement *result)
+static void summarize_times(measuring *self)
 {
-    const size_t events = playing->trace->event_count;
-    double ns_per_op[MEASURE_MAX_PASSES] = {0};
-    for (size_t pass = 0; pass < passes; pass++) {
-        result->status = pass == 0 && history ? play_with_history(playing, runtime, history)
-                                              : player_advance(playing, events);
-        if (result->status != GPUBUF_OK) {
-            word_failure(result, playing, pass);
-            return;
-        }
-        ns_per_op[pass] = events ? playing->seconds * 1e9 / (double)events : 0;
-        player_rewind(playing);
-    }
-    qsort(ns_per_op + 1, passes - 1, sizeof *ns_per_op, compare_times);
-    result->cold_ns_per_op = ns_per_op[0];
-    result->ns_per_op = ns_per_op[passes / 2];
+    const size_t passes = self->request->passes;
+    const size_t events = self->request->input->totals.event_count;
+    const double to_ns_per_op = events ? 1e9 / (double)events : 0;
+    qsort(self->seconds + 1, passes - 1, sizeof *self->seconds, compare_times);
+    self->result.cold_ns_per_op = self->seconds[0] * to_ns_per_op;
+    self->result.ns_per_op = self->seconds[passes / 2] * to_ns_per_op;
 }
 
-measurement measure(const cli_arguments *arguments, const char *const *settings,
-                    const trace *played, size_t passes, memory_history *history)
+measurement measure(const measure_request *request)
 {
-    gpubuf_runtime *runtime = NULL;
-    player playing;
-    measurement result = {.status = cli_open(arguments, settings, &runtime)};
-    if (result.status == GPUBUF_OK) {
-        result.backend = backend_of(runtime);
-        result.status = player_open(&playing, runtime, played);
+    assert(request->passes >= 2 && request->passes <= MEASURE_MAX_PASSES);
+    assert(request->devices || !request->keeps_history);
+    measuring self = {.request = request};
+    for (size_t i = 0; i < request->input->device_count; i++) {
+        device_measurement unwanted = {0};
+        const gpubuf_status status =
+            measure_device(&self, &request->input->devices[i],
+                           request->devices ? &request->devices[i] : &unwanted);
+        if (status != GPUBUF_OK) {
+            self.result = (measurement){.status = status};
+            (void)snprintf(self.result.failure, sizeof self.result.failure, "%s",
+                           gpubuf_last_error());
+            break;
+        }
     }
-    if (result.status == GPUBUF_OK) {
-        play_passes(&playing, runtime, passes, history, &result);
-        (void)gpubuf_stat(runtime, "device_reserved_peak", &result.peak_reserved_bytes);
-        player_close(&playing);
-    } else {
-        const char *cause = gpubuf_last_error();
-        snprintf(result.failure, sizeof result.failure, "%s", *cause ? cause : "out of memory");
+    close_runtime(&self);
+    summarize_times(&self);
+    return self.result;
+}
+
+const char *measure_timing_note(const measurement *self)
+{
+    static const char *const notes[] = {[BACKEND_NONE] = "in host memory with no GPU",
+                                        [BACKEND_CUDA] = "",
+                                        [BACKEND_OPENCL] = "on OpenCL"};
+    return notes[self->backend];
+}
+
+double measure_overhead(const measurement *self, const trace_input *input)
+{
+    double live = 0;
+    for (size_t i = 0; i < input->device_count; i++) {
+        live += (double)input->devices[i].trace.peak_live_bytes;
     }
-    if (runtime) {
-        (void)gpubuf_close(runtime);
-    }
-    return result;
+    return live > 0 ? (double)self->peak_reserved_bytes / live : 1;
 }

@@ -1,14 +1,13 @@
 /* Plays a trace several times on a new runtime, and tells what that cost. */
-#ifndef TOOLS_TRACE_MEASURE_H
-#define TOOLS_TRACE_MEASURE_H
+#ifndef TOOLS_GPUBUF_TRACE_MEASURE_H
+#define TOOLS_GPUBUF_TRACE_MEASURE_H
 
 #include "tools/gpubuf/backend.h"
-#include "tools/gpubuf/cli.h"
-#include "tools/gpubuf/trace/trace.h"
+#include "tools/gpubuf/trace/input.h"
 
 enum {
     MEASURE_MAX_PASSES = 1000,
-    MEASURE_COLUMNS = 840,
+    MEASURE_COLUMNS = 840, /* one for each pixel of the plot's width */
 };
 
 /* Memory during the first pass, which is cut into columns of equally many events. */
@@ -21,40 +20,46 @@ typedef struct memory_history {
     } columns[MEASURE_COLUMNS];
 } memory_history;
 
+/* What became of one device's events. */
+typedef struct device_measurement {
+    uint64_t peak_reserved_bytes;
+    size_t limit;       /* device_limit in bytes, or SIZE_MAX */
+    size_t total_bytes; /* of the device that they were played on */
+    gpubuf_status status;
+    size_t failed_pass, failed_event; /* from 0 */
+    memory_history history;
+} device_measurement;
+
+typedef struct measure_request {
+    const cli_arguments *arguments;
+    const char *const *settings; /* as in cli_open */
+    const trace_input *input;
+    size_t passes; /* at least 2 */
+    bool keeps_history;
+    device_measurement *devices; /* NULL, or zeroed room for each of the input's devices */
+} measure_request;
+
 typedef struct measurement {
-    gpubuf_status status; /* of the first call that failed */
+    gpubuf_status status; /* of the failure that comes first in the trace */
     char failure[1024];   /* its cause, with the row */
     bool failed_at_row;   /* and not while starting */
     backend_kind backend;
-    uint64_t peak_reserved_bytes;
-    double cold_ns_per_op; /* the first pass */
-    double ns_per_op;      /* the median of the others */
+    uint64_t peak_reserved_bytes;   /* the sum of the devices' peaks */
+    uint64_t highest_reserved_peak; /* the highest of them */
+    double cold_ns_per_op;          /* the first pass */
+    double ns_per_op;               /* the median of the others */
 } measurement;
 
-/* Reads the trace that is the command's operand, or says why not. */
-bool measure_read_trace(const cli_arguments *arguments, trace *out);
-
-/* `settings` is as in cli_open; `passes` is at least 2; `history` may be NULL. */
-measurement measure(const cli_arguments *arguments, const char *const *settings,
-                    const trace *played, size_t passes, memory_history *history);
-
-/* How the operand is named in messages. */
-const char *measure_trace_name(const cli_arguments *arguments);
+/*
+ * Plays one device's events after another's. If this machine lacks any of the devices, each is
+ * played on the default device, in a runtime of its own, so that each has the whole limit.
+ */
+measurement measure(const measure_request *request);
 
 /* What to say of the timings: "" on CUDA, for which they are meant. */
-static inline const char *measure_timing_note(const measurement *self)
-{
-    static const char *const notes[] = {[BACKEND_NONE] = "in host memory with no GPU",
-                                        [BACKEND_CUDA] = "",
-                                        [BACKEND_OPENCL] = "on OpenCL"};
-    return notes[self->backend];
-}
+const char *measure_timing_note(const measurement *self);
 
-static inline double measure_overhead(const measurement *self, const trace *played)
-{
-    return played->peak_live_bytes
-               ? (double)self->peak_reserved_bytes / (double)played->peak_live_bytes
-               : 1;
-}
+/* Reserved over live, each the sum of the devices' peaks. */
+double measure_overhead(const measurement *self, const trace_input *input);
 
 #endif

@@ -1,6 +1,8 @@
-/* Plays a trace through gpubuf_malloc and gpubuf_free, with a context for each of its streams. */
+/* The loop that turns a trace's events into calls, and times them. */
 #include "tools/gpubuf/trace/player.h"
 
+#include <assert.h>
+#include <gpubuf/runtime.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -20,16 +22,18 @@ static void release_all(player *self)
     free(self->blocks);
 }
 
-gpubuf_status player_open(player *self, gpubuf_runtime *runtime, const trace *played)
+gpubuf_status player_open(player *self, gpubuf_runtime *runtime, int device, const trace *played)
 {
     *self = (player){
         .trace = played,
         .contexts = calloc(played->stream_count + 1, sizeof(gpubuf_context *)),
         .blocks = calloc(played->slot_count + 1, sizeof *self->blocks),
     };
-    gpubuf_status status = self->contexts && self->blocks ? GPUBUF_OK : GPUBUF_ERROR_SYSTEM;
+    gpubuf_status status = self->contexts && self->blocks
+                               ? GPUBUF_OK
+                               : gpubuf_set_last_error(GPUBUF_ERROR_SYSTEM, "out of memory");
     for (size_t i = 0; i < played->stream_count && status == GPUBUF_OK; i++) {
-        status = gpubuf_context_create(runtime, GPUBUF_DEFAULT_DEVICE, &self->contexts[i]);
+        status = gpubuf_context_create(runtime, device, &self->contexts[i]);
     }
     if (status != GPUBUF_OK) {
         release_all(self);
@@ -39,6 +43,7 @@ gpubuf_status player_open(player *self, gpubuf_runtime *runtime, const trace *pl
 
 gpubuf_status player_advance(player *self, size_t end)
 {
+    assert(self->position <= end && end <= self->trace->event_count);
     gpubuf_context *const *const contexts = self->contexts;
     void **const blocks = self->blocks;
     const trace_event *event = self->trace->events + self->position;

@@ -14,8 +14,8 @@ typedef struct player {
     double seconds;  /* spent in player_advance since the start of this pass */
 } player;
 
-/* GPUBUF_ERROR_SYSTEM may come without a message. On failure there is nothing to close. */
-gpubuf_status player_open(player *self, gpubuf_runtime *runtime, const trace *played);
+/* Every event is played on `device`. On failure there is nothing to close. */
+gpubuf_status player_open(player *self, gpubuf_runtime *runtime, int device, const trace *played);
 
 /* Plays the events before `end`. */
 gpubuf_status player_advance(player *self, size_t end);

@@ -4,8 +4,7 @@
 
 #include "tools/gpubuf/trace/measure.h"
 
-/* False, with errno, if the file could not be written. */
-bool plot_memory(const char *path, const char *title, const trace *played,
-                 const measurement *result, const memory_history *history);
+/* One panel for each of the input's devices. False, with errno, if it could not be written. */
+bool plot_memory(const char *path, const trace_input *input, const device_measurement *devices);
 
 #endif

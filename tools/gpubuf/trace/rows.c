@@ -184,6 +184,11 @@ bool rows_next(row_reader *self, char separator)
     begin_row(self, separator);
     size_t row_bytes = self->line.length;
     for (int lines = 1; parse_line(self, separator); lines++) {
+        if (!self->is_complete && lines == 1 && !self->line.has_ending) {
+            (void)csv_fini(&self->parser, on_cell, NULL, self);
+            trim_cells(self);
+            return true;
+        }
         if (self->is_complete) {
             trim_cells(self);
             return true;

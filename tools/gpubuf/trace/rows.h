@@ -27,7 +27,10 @@ typedef struct row_reader {
 row_reader *rows_open(int descriptor, trace_error *error);
 void rows_close(row_reader *self);
 
-/* Reads a row, whose quoted cells may hold line ends. False at the end, and on failure. */
+/*
+ * Reads a row, whose quoted cells may hold line ends. False at the end, and on failure. If the file
+ * ends within the row's first line and inside quotes, the row is given, but is not complete.
+ */
 bool rows_next(row_reader *self, char separator);
 
 /*

@@ -24,6 +24,7 @@ enum {
     TRACE_MAX_ROW_BYTES = 65536,
     TRACE_MAX_TITLE_ROWS = 1000,
     TRACE_MAX_STREAMS = 4096,
+    TRACE_MAX_DEVICES = 256,
     TRACE_ERROR_BYTES = 512,
 };
 
@@ -35,6 +36,7 @@ typedef struct trace_event {
     uint32_t row;    /* in the file, from 1 */
     uint32_t slot;   /* names the block while it is live; below `slot_count` */
     uint16_t stream; /* from 0, in order of appearance */
+    uint8_t device;  /* as in the file; 0 where that gives none */
     bool is_free;
 } trace_event;
 
@@ -45,9 +47,12 @@ typedef struct trace {
     size_t slot_count;
     size_t stream_count;
     uint64_t peak_live_bytes;
-    size_t failed_allocations; /* rows left out */
-    size_t unknown_frees;      /* rows left out */
-    size_t missing_frees;      /* events added, where a live pointer was allocated again */
+    size_t failed_allocations;     /* rows left out */
+    size_t unknown_frees;          /* rows left out */
+    size_t missing_frees;          /* events added, where a live pointer was allocated again */
+    bool names_devices;            /* the file gives some allocation's device */
+    uint32_t first_odd_device_row; /* 0, or the first whose Device is not a device's number */
+    uint32_t cut_row;              /* 0, or the last row, left out since the file ends inside it */
 } trace;
 
 /* Why a trace was refused. It names the row, but not the file. */
