@@ -2,9 +2,7 @@
 #ifndef FLOW_TIMELINE_CHROME_H
 #define FLOW_TIMELINE_CHROME_H
 
-#include <gpubuf/plugin.h>
-#include <pthread.h>
-#include <sys/types.h>
+#include "plugins/support/recording/record_file.h"
 
 /* Fields that are zero or NULL are left out. */
 typedef struct chrome_event {
@@ -17,19 +15,9 @@ typedef struct chrome_event {
     const size_t *bytes;
 } chrome_event;
 
-typedef struct chrome_file {
-    const gpubuf_services *services;
-    pthread_mutex_t lock; /* protects the rest */
-    int descriptor;       /* -1 when nothing is written */
-    off_t tail;           /* where the closing brackets start */
-} chrome_file;
+extern const record_format chrome_format;
 
-/* `%p` in the path stands for the process id. A NULL path writes nothing. */
-gpubuf_status chrome_open(chrome_file *file, const gpubuf_services *services, const char *path);
-
-/* Stamps it with the time and the thread. If the disk is full, it warns and writes no more. */
-void chrome_write(chrome_file *file, const chrome_event *event);
-
-void chrome_close(chrome_file *file);
+/* Stamps the event with the time and the thread. */
+void chrome_write(record_file *file, const chrome_event *event);
 
 #endif

@@ -1,4 +1,14 @@
-/* The `timeline` flow: records actions, copies, waits, spills and memory, by the host's clock. */
+/*
+ * The `timeline` flow: passes every action to its upstream, and records it with the copies, waits,
+ * spills and memory that the core and the flows beneath report as notes. Times are the host's.
+ *
+ *     slices    |prepare a|     |prepare b: |host waits| |     nested, on the thread's track
+ *     spans               |-- a --|                      |-- b --|     from prepare to register
+ *     instants     ^ copy           ^ spill
+ *
+ * Each goes to a file (chrome.c) and to a profiler, if one is attached (nvtx.c). The name is that
+ * of the picture: this flow has nothing to do with the core's timelines of streams.
+ */
 #include "common/region.h"
 #include "plugins/flow/timeline/chrome.h"
 #include "plugins/flow/timeline/nvtx.h"
@@ -15,7 +25,7 @@ enum {
 
 typedef struct recorder {
     const gpubuf_services *services;
-    chrome_file file;
+    record_file file;
     atomic_uint_fast64_t actions;
 } recorder;
 
@@ -57,117 +67,120 @@ static size_t describe_accesses(const gpubuf_task *task, char labels[TEXT_BYTES]
 }
 
 /* A slice on this thread's track. Slices nest. */
-static void begin_slice(recorder *record, const char *category, const char *name, int place)
+static void begin_slice(recorder *recording, const char *category, const char *name, int place)
 {
     const place_name where = name_place(place);
     chrome_write(
-        &record->file,
+        &recording->file,
         &(chrome_event){.phase = 'B', .category = category, .name = name, .place = where.text});
     nvtx_push(name);
 }
 
-static void end_slice(recorder *record, const char *category, const char *name)
+static void end_slice(recorder *recording, const char *category, const char *name)
 {
     nvtx_pop();
-    chrome_write(&record->file, &(chrome_event){.phase = 'E', .category = category, .name = name});
+    chrome_write(&recording->file,
+                 &(chrome_event){.phase = 'E', .category = category, .name = name});
 }
 
 static gpubuf_status prepare_action(void *self, gpubuf_task *task)
 {
-    recorder *record = self;
+    recorder *recording = self;
     span *open = malloc(sizeof *open);
     if (!open) {
-        return record->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory for the timeline");
+        return recording->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory for the timeline");
     }
     char text[TEXT_BYTES];
     (void)snprintf(text, sizeof text, "prepare %s", action_name(task));
-    begin_slice(record, "prepare", text, task->lane->place);
-    const gpubuf_status status = GPUBUF_FLOW_CALL(record->services->flow, prepare_action, task);
-    end_slice(record, "prepare", text);
+    begin_slice(recording, "prepare", text, task->lane->place);
+    const gpubuf_status status = GPUBUF_FLOW_CALL(recording->services->flow, prepare_action, task);
+    end_slice(recording, "prepare", text);
     if (status != GPUBUF_OK) {
         free(open);
         return status;
     }
-    *open = (span){atomic_fetch_add(&record->actions, 1) + 1, nvtx_start(action_name(task))};
-    task->state[record->services->layer] = open;
+    *open = (span){atomic_fetch_add(&recording->actions, 1) + 1, nvtx_start(action_name(task))};
+    task->state[recording->services->layer] = open;
     const size_t bytes = describe_accesses(task, text);
     const place_name where = name_place(task->lane->place);
-    chrome_write(&record->file, &(chrome_event){.phase = 'b',
-                                                .category = "action",
-                                                .name = action_name(task),
-                                                .id = open->id,
-                                                .buffer = text,
-                                                .place = where.text,
-                                                .bytes = &bytes});
+    chrome_write(&recording->file, &(chrome_event){.phase = 'b',
+                                                   .category = "action",
+                                                   .name = action_name(task),
+                                                   .id = open->id,
+                                                   .buffer = text,
+                                                   .place = where.text,
+                                                   .bytes = &bytes});
     return GPUBUF_OK;
 }
 
 /* Comes after the upstream flow's work, so that over `sync` the span includes the kernel. */
-static gpubuf_status end_span(recorder *record, const gpubuf_task *task, gpubuf_status status)
+static gpubuf_status end_span(recorder *recording, const gpubuf_task *task, gpubuf_status status)
 {
-    span *open = task->state[record->services->layer];
+    span *open = task->state[recording->services->layer];
     nvtx_end(open->nvtx_range);
-    chrome_write(&record->file, &(chrome_event){.phase = 'e',
-                                                .category = "action",
-                                                .name = action_name(task),
-                                                .id = open->id});
+    chrome_write(&recording->file, &(chrome_event){.phase = 'e',
+                                                   .category = "action",
+                                                   .name = action_name(task),
+                                                   .id = open->id});
     free(open);
     return status;
 }
 
 static gpubuf_status register_action(void *self, gpubuf_task *task)
 {
-    recorder *record = self;
-    return end_span(record, task, GPUBUF_FLOW_CALL(record->services->flow, register_action, task));
+    recorder *recording = self;
+    return end_span(recording, task,
+                    GPUBUF_FLOW_CALL(recording->services->flow, register_action, task));
 }
 
 static gpubuf_status cancel_action(void *self, gpubuf_task *task)
 {
-    recorder *record = self;
-    return end_span(record, task, GPUBUF_FLOW_CALL(record->services->flow, cancel_action, task));
+    recorder *recording = self;
+    return end_span(recording, task,
+                    GPUBUF_FLOW_CALL(recording->services->flow, cancel_action, task));
 }
 
-static void instant(recorder *record, const char *category, const char *name,
+static void instant(recorder *recording, const char *category, const char *name,
                     const gpubuf_note *note)
 {
-    chrome_write(&record->file, &(chrome_event){.phase = 'i',
-                                                .category = category,
-                                                .name = name,
-                                                .buffer = note->label,
-                                                .bytes = note->bytes ? &note->bytes : NULL});
+    chrome_write(&recording->file, &(chrome_event){.phase = 'i',
+                                                   .category = category,
+                                                   .name = name,
+                                                   .buffer = note->label,
+                                                   .bytes = note->bytes ? &note->bytes : NULL});
     nvtx_mark(name);
 }
 
 static void observe(void *self, const gpubuf_note *note)
 {
-    recorder *record = self;
+    recorder *recording = self;
     const place_name place = name_place(note->place);
     const place_name other = name_place(note->other_place);
     char name[TEXT_BYTES];
     switch (note->kind) {
     case GPUBUF_NOTE_COPY:
         (void)snprintf(name, sizeof name, "copy %s to %s", other.text, place.text);
-        instant(record, "copy", name, note);
+        instant(recording, "copy", name, note);
         break;
     case GPUBUF_NOTE_STREAM_WAIT:
         (void)snprintf(name, sizeof name, "stream of %s waits for %s", place.text, other.text);
-        instant(record, "wait", name, note);
+        instant(recording, "wait", name, note);
         break;
     case GPUBUF_NOTE_SPILL:
         (void)snprintf(name, sizeof name, "spill from %s", place.text);
-        instant(record, "spill", name, note);
+        instant(recording, "spill", name, note);
         break;
     case GPUBUF_NOTE_HOST_WAIT_BEGIN:
-        begin_slice(record, "wait", "host waits", note->place);
+        begin_slice(recording, "wait", "host waits", note->place);
         break;
     case GPUBUF_NOTE_HOST_WAIT_END:
-        end_slice(record, "wait", "host waits");
+        end_slice(recording, "wait", "host waits");
         break;
     case GPUBUF_NOTE_RESERVED:
     case GPUBUF_NOTE_RESIDENT:
         (void)snprintf(name, sizeof name, "%s %s", place.text,
                        note->kind == GPUBUF_NOTE_RESERVED ? "reserved" : "resident");
-        chrome_write(&record->file,
+        chrome_write(&recording->file,
                      &(chrome_event){
                          .phase = 'C', .category = "memory", .name = name, .bytes = &note->bytes});
         break;
@@ -176,27 +189,28 @@ static void observe(void *self, const gpubuf_note *note)
 
 static gpubuf_status init(const gpubuf_services *services, void **self)
 {
-    recorder *record = calloc(1, sizeof *record);
-    if (!record) {
+    recorder *recording = calloc(1, sizeof *recording);
+    if (!recording) {
         return services->fail(GPUBUF_ERROR_SYSTEM, "no host memory for the timeline");
     }
-    record->services = services;
+    recording->services = services;
     const gpubuf_value *path = services->option(services, "file");
+    const bool is_none = path->keyword >= 0;
     const gpubuf_status status =
-        chrome_open(&record->file, services, path->keyword < 0 ? path->text : NULL);
+        is_none ? GPUBUF_OK : record_file_open(&recording->file, services, &chrome_format, path);
     if (status != GPUBUF_OK) {
-        free(record);
+        free(recording);
         return status;
     }
-    *self = record;
+    *self = recording;
     return GPUBUF_OK;
 }
 
 static void fini(void *self)
 {
-    recorder *record = self;
-    chrome_close(&record->file);
-    free(record);
+    recorder *recording = self;
+    record_file_close(&recording->file);
+    free(recording);
 }
 
 const gpubuf_flow *gpubuf_flow_entry(void)
