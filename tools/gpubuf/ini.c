@@ -1,7 +1,9 @@
 /* Writes the effective settings as an INI file. */
 #include "tools/gpubuf/ini.h"
 
+#include <ctype.h>
 #include <gpubuf/inspect.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -75,14 +77,65 @@ static void print_unless_default(void *printer, const gpubuf_setting *setting)
     }
 }
 
-char *ini_as_text(const cli_arguments *arguments, const char *const *extra)
+/* Printing the section of one installed plugin that is not in effect. */
+struct idle_section {
+    struct printer *printer;
+    const cli_arguments *arguments;
+    const char *const *extra;
+    const char *name;
+    bool is_in_effect;
+};
+
+static void note_if_in_effect(void *user, const gpubuf_setting *setting)
+{
+    struct idle_section *idle = user;
+    idle->is_in_effect |= strcmp(setting->section, idle->name) == 0;
+}
+
+static void print_if_from_file(void *user, const gpubuf_setting *setting)
+{
+    const struct idle_section *idle = user;
+    const char *origin = setting->value->origin;
+    /* Such as "gpubuf.ini:12". A variable has no colon, and an override ends with a quote. */
+    const bool is_from_file =
+        isdigit((unsigned char)origin[strlen(origin) - 1]) && strchr(origin, ':');
+    if (is_from_file && strcmp(setting->section, idle->name) == 0) {
+        print_setting(idle->printer, setting);
+    }
+}
+
+/* The library shows a plugin's keys only while it is in effect, so this asks as if it were. */
+static void print_idle_section(void *user, const gpubuf_plugin_info *plugin)
+{
+    struct idle_section *idle = user;
+    idle->name = plugin->name;
+    idle->is_in_effect = false;
+    (void)cli_setting_each(idle->arguments, idle->extra, note_if_in_effect, idle);
+    if (idle->is_in_effect || !plugin->plugin) {
+        return;
+    }
+    char choice[sizeof "strategy=" + NAME_MAX];
+    (void)snprintf(choice, sizeof choice, "%s=%s",
+                   plugin->kind == GPUBUF_PLUGIN_FLOW ? "flow" : "strategy", plugin->name);
+    if (cli_setting_each(idle->arguments, (const char *const[]){choice, NULL}, print_if_from_file,
+                         idle) != GPUBUF_OK) {
+        cli_warn("any keys of [%s] are not kept: %s", plugin->name, gpubuf_last_error());
+    }
+}
+
+char *ini_as_text(const cli_arguments *arguments, const char *const *extra,
+                  bool keeps_idle_sections)
 {
     char *text = NULL;
     size_t length = 0;
     struct printer printer = {.file = open_memstream(&text, &length)};
-    const gpubuf_status status =
-        printer.file ? cli_setting_each(arguments, extra, print_unless_default, &printer)
-                     : GPUBUF_OK;
+    gpubuf_status status = printer.file
+                               ? cli_setting_each(arguments, extra, print_unless_default, &printer)
+                               : GPUBUF_OK;
+    if (printer.file && status == GPUBUF_OK && keeps_idle_sections) {
+        struct idle_section idle = {.printer = &printer, .arguments = arguments, .extra = extra};
+        status = gpubuf_plugin_each(print_idle_section, &idle);
+    }
     if (!printer.file || fclose(printer.file) != 0 || status != GPUBUF_OK) {
         cli_fail("%s", status == GPUBUF_OK ? "out of memory" : gpubuf_last_error());
         free(text);

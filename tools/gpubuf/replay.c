@@ -1,5 +1,6 @@
 /* gpubuf replay: plays an allocation log, and reports its footprint and speed. */
 #include "tools/gpubuf/commands.h"
+#include "tools/gpubuf/files.h"
 #include "tools/gpubuf/json.h"
 #include "tools/gpubuf/text.h"
 #include "tools/gpubuf/trace/plot.h"
@@ -9,7 +10,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum {
     DEFAULT_PASSES = 4
@@ -108,14 +108,6 @@ static size_t parse_passes(const char *text)
     }
     const unsigned long passes = text[strspn(text, "0123456789")] ? 0 : strtoul(text, NULL, 10);
     return passes >= 2 && passes <= MEASURE_MAX_PASSES ? passes : 0;
-}
-
-static bool is_same_file(const char *one, const char *other)
-{
-    struct stat a;
-    struct stat b;
-    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
 }
 
 typedef struct overwrite_check {
