@@ -52,7 +52,7 @@ static json_t *count_trace(const char *path)
     const test_stack stack = stack_of(STACK_pool, FLOW_async);
     gpubuf_runtime *runtime = open_stack(&stack, NULL);
     player replay;
-    REQUIRE_OK(player_open(&replay, runtime, &played));
+    REQUIRE_OK(player_open(&replay, runtime, GPUBUF_DEFAULT_DEVICE, &played));
     standin()->reset_counters();
     play_all(&replay);
     const uint64_t cold_calls = cost_so_far().calls;

@@ -26,7 +26,9 @@ static void check_events(const trace *read)
         const trace_event *event = &read->events[i];
         require(event->slot < read->slot_count && event->stream < read->stream_count);
         const trace_event *holder = live[event->slot];
-        require(event->is_free ? holder && holder->bytes == event->bytes : !holder);
+        require(event->is_free
+                    ? holder && holder->bytes == event->bytes && holder->device == event->device
+                    : !holder);
         live[event->slot] = event->is_free ? NULL : event;
         bytes = event->is_free ? bytes - event->bytes : bytes + event->bytes;
         peak = bytes > peak ? bytes : peak;

@@ -4,7 +4,7 @@
  *     | head | record | record | tail |        the next record is written over the tail
  *
  * Each record is written at once, in one system call with a new tail, so the file is whole however
- * the process ends. Recording never harms the program:
+ * the process ends, short of a kill within that call. Recording never harms the program:
  *
  *   - If the disk fills or a pipe closes, the file ends after its last whole record, one message
  *     is logged, and the program runs on. It gets neither SIGPIPE nor SIGXFSZ.

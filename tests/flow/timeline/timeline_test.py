@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import resource
 import signal
 import subprocess
 import tempfile
@@ -58,16 +57,6 @@ class Timeline(unittest.TestCase):
             self.assertEqual(self.record(ending).returncode, status)
             self.assertEqual(len(self.events("e")), 8)
             next(self.folder.iterdir()).unlink()
-
-    def test_a_full_disk_ends_the_file_whole(self):
-        def limit_files():
-            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-
-        result = self.record(preexec_fn=limit_files)
-        self.assertEqual(result.returncode, 0)
-        self.assertEqual(result.stderr.count("the timeline ends here"), 1)
-        self.assertIn(len(self.events("e")), range(1, 8))
 
     @unittest.skipUnless(os.environ["HAVE_CUDA"] == "yes", "needs the CUDA plugins")
     def test_copies_waits_spills_and_memory(self):

@@ -4,6 +4,7 @@
 #include "tests/support/support.h"
 
 #include <stdio.h>
+#include <uchar.h>
 
 #define HEADER "Action,Pointer,Size,Stream\n"
 
@@ -146,4 +147,111 @@ TEST(trace_reader, the_samples_have_their_known_figures)
               read.stream_count == 2);
     cr_assert_eq(read.unknown_frees + read.missing_frees, 0);
     trace_free(&read);
+}
+
+TEST(trace_reader, a_stray_quote_spoils_only_its_own_cell)
+{
+    static const char file[] = "Note,Action,Pointer,Size,Stream\n"
+                               "\"big\" one,allocate,1,1048576,0\n"
+                               "a 5\" disk,allocate,2,2048,1\n"
+                               "\"x\",free,1,0,0\n";
+    assert_is_the_sample(file, sizeof file - 1);
+}
+
+/* Characters, and CR LF, fall across the pieces in which the file is read. */
+TEST(trace_reader, a_long_utf16_file_reads_whole)
+{
+    static const char16_t header[] = u"\uFEFFAction,Pointer,Size,Note\r\n";
+    static const char16_t row[] = u"allocate,1,1\u00A0000,\U0001F600\xD800!!\r\n";
+    const size_t rows = 40000;
+    char *const file = malloc(sizeof header + rows * sizeof row);
+    char *end = mempcpy(file, header, sizeof header - sizeof *header);
+    for (size_t i = 0; i < rows; i++) {
+        end = mempcpy(end, row, sizeof row - sizeof *row);
+    }
+    trace read = read_bytes(file, (size_t)(end - file));
+    cr_assert(read.missing_frees == rows - 1 && read.peak_live_bytes == 1000);
+    cr_assert_eq(read.events[read.event_count - 1].row, rows + 1);
+    trace_free(&read);
+    free(file);
+}
+
+TEST(trace_reader, deallocate_is_free)
+{
+    static const char file[] = HEADER "allocate,1,1048576,0\nallocate,2,2048,1\nDeallocate,1,0,0\n";
+    assert_is_the_sample(file, sizeof file - 1);
+}
+
+TEST(trace_reader, a_last_row_that_is_cut_anywhere_is_left_out)
+{
+    static const char *const files[] = {
+        "Thread,Time,Action,Pointer,Size,Stream,Device\n7,10:00:00.1,allocate,0x10,500,0x1,0\n"
+        "7,10:00:00.2,allocate,0x20,123456,0x1,0",
+        HEADER "allocate,0x10,500,0\nfree,0x10,500,0",
+        HEADER "allocate,0x10,500,0\n\"allocate\",\"0x20\",\"123,456\",\"0\"",
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        const size_t whole = strlen(files[i]);
+        const size_t start = (size_t)(strrchr(files[i], '\n') + 1 - files[i]);
+        for (size_t size = start + 2; size <= whole; size++) {
+            trace read = read_bytes(files[i], size);
+            cr_assert(size == whole ? read.event_count == 2 && read.cut_row == 0
+                                    : read.event_count == 1 && read.cut_row == 3,
+                      "%.*s", (int)size, files[i]);
+            trace_free(&read);
+        }
+    }
+}
+
+TEST(trace_reader, a_last_row_as_short_as_others_is_whole)
+{
+    static const char *const files[] = {
+        HEADER "allocate,1,5\nallocate,2,5",
+        HEADER "allocate,1,5,\nallocate,2,5,",
+        "Action,Pointer,Size\nallocate,1,5\nfree,1,",
+        "Action,Pointer,Size,Note\nallocate,1,5,first\nallocate,2,5,",
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        trace read = read_bytes(files[i], strlen(files[i]));
+        cr_assert(read.event_count == 2 && read.cut_row == 0, "%s", files[i]);
+        trace_free(&read);
+    }
+}
+
+TEST(trace_reader, a_block_is_freed_on_the_device_that_allocated_it)
+{
+    static const char file[] =
+        "Action,Pointer,Size,Device\n"
+        "allocate,1,10,0\nallocate,1,20,3\nallocate,2,30,3\nallocate,3,40,cuda:1\n"
+        "free,1,0,3\nfree,2,0,0\nfree,1,0,\n";
+    static const uint8_t devices[] = {0, 3, 3, 0, 3, 3, 0};
+    trace read = read_bytes(file, sizeof file - 1);
+    cr_assert(read.event_count == COUNT_OF(devices) && read.missing_frees == 0);
+    for (size_t i = 0; i < COUNT_OF(devices); i++) {
+        cr_assert_eq(read.events[i].device, devices[i], "event %zu", i);
+    }
+    cr_assert(read.events[4].bytes == 20 && read.first_odd_device_row == 5);
+    trace_free(&read);
+}
+
+TEST(trace_reader, a_foreign_file_is_named)
+{
+    static const char *const cases[][2] = {
+        {"Event Type,Device ID,Address,Stream,Size (bytes)\nAlloc,0,0x7f00,0,80\n",
+         "RMM's old header"},
+        {"{\"segments\": [], \"device_traces\": [[]]}", "PyTorch memory snapshot"},
+        {"\n{\n  \"schemaVersion\": 1,\n  \"traceEvents\": [\n]}", "PyTorch profile"},
+        {"{ \"kind\":\"replay\", \"uid\":7, \"event\": \"version\" }\n", "Umpire log"},
+        {"{\"category\":\"operation\",\"name\":\"allocate\",\"numeric_args\":{\"size\":8}}\n",
+         "Umpire log"},
+        {"From umpire\nAction,Pointer,Bytes\n", "no column named Size"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_refused(cases[i][0], strlen(cases[i][0]), cases[i][1]);
+    }
+    static const char pickle[] = "\x80\x04\x95\x12\0\0\0\0\0\0\0}\x94\x8c\x08segments\x94]\x94s.";
+    assert_refused(pickle, sizeof pickle - 1, "PyTorch memory snapshot");
+    static char one_line[2 * TRACE_MAX_ROW_BYTES] = "{\"traceEvents\":[";
+    memset(one_line + strlen(one_line), ' ', sizeof one_line - strlen(one_line));
+    assert_refused(one_line, sizeof one_line, "PyTorch profile");
 }

@@ -23,7 +23,7 @@ static uint64_t warm_driver_calls(const test_stack *stack, const char *path, uin
              (size_t)(played.peak_live_bytes * percent / 100));
     gpubuf_runtime *runtime = open_stack(stack, percent ? SETTINGS(limit) : NULL);
     player playing;
-    ASSERT_OK(player_open(&playing, runtime, &played));
+    ASSERT_OK(player_open(&playing, runtime, GPUBUF_DEFAULT_DEVICE, &played));
     ASSERT_OK(player_advance(&playing, played.event_count));
     player_rewind(&playing);
     driver->reset_counters();
