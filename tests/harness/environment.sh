@@ -24,6 +24,7 @@ esac
 # Criterion notices a leak only if it aborts the test. Tests ask for absurd sizes on purpose, and
 # the real driver maps memory in ASan's shadow gap.
 export ASAN_OPTIONS="abort_on_error=1:allocator_may_return_null=1:protect_shadow_gap=0:${ASAN_OPTIONS-}"
+export LSAN_OPTIONS="suppressions='$abs_top_srcdir/tests/strategy/opencl/leaks.supp':print_suppressions=0:${LSAN_OPTIONS-}"
 export UBSAN_OPTIONS="abort_on_error=1:print_stacktrace=1:${UBSAN_OPTIONS-}"
 export TSAN_OPTIONS="halt_on_error=1:allocator_may_return_null=1:${TSAN_OPTIONS-}"
 # PoCL takes about a second to compile a kernel, so all tests share its cache, whatever their $HOME.
