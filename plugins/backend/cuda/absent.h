@@ -1,6 +1,6 @@
 /* What stands for a CUDA strategy in a build without CUDA, so that configurations still work. */
-#ifndef CUDA_ABSENT_H
-#define CUDA_ABSENT_H
+#ifndef PLUGINS_BACKEND_CUDA_ABSENT_H
+#define PLUGINS_BACKEND_CUDA_ABSENT_H
 
 #include <gpubuf/plugin.h>
 

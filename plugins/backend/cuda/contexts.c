@@ -1,27 +1,28 @@
 /* Retains primary contexts, notices their resets, and brackets driver calls with them. */
+#include "plugins/backend/cuda/contexts.h"
+
 #include "common/try.h"
-#include "plugins/backend/cuda/instance.h"
-#include "plugins/backend/cuda/locked.h"
+#include "plugins/backend/cuda/page_locked.h"
 
 /*
  * A reset keeps the context's handle, and the program may have made it active again since. Only
  * its id tells. Any other failure is left for the call that follows to report.
  */
-bool cuda_was_reset(cuda_instance *cuda, int number)
+bool cuda_was_reset(cuda_instance *cuda, int device)
 {
-    cuda_device *device = &cuda->devices[number];
-    CUcontext context = atomic_load_explicit(&device->context, memory_order_acquire);
+    cuda_device *state = &cuda->devices[device];
+    CUcontext context = atomic_load_explicit(&state->context, memory_order_acquire);
     if (!context || !cuda->driver.CtxGetId) {
         return false;
     }
     unsigned long long id = 0;
     const CUresult result = cuda->driver.CtxGetId(context, &id);
-    if (result == CUDA_SUCCESS
-            ? id != device->context_id
-            : result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT) {
-        device->was_reset = true;
+    const bool is_gone =
+        result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT;
+    if (is_gone || (result == CUDA_SUCCESS && id != state->context_id)) {
+        state->was_reset = true;
     }
-    return device->was_reset;
+    return state->was_reset;
 }
 
 gpubuf_status cuda_refuse_reset(cuda_instance *cuda, int device)
@@ -67,7 +68,7 @@ static SLOW_PATH gpubuf_status retain_context(cuda_instance *cuda, int number, C
     }
     int no_device = NO_DEVICE;
     if (atomic_compare_exchange_strong(&cuda->host_memory_device, &no_device, number)) {
-        locked_register_waiting(cuda);
+        page_lock_early_blocks(cuda);
     }
     *out = context;
     return GPUBUF_OK;

@@ -1,14 +1,16 @@
 /*
  * Chooses the driver call for each shape of move: one copy, a batch, or a 2D copy.
  *
- * Strided moves always go by the 2D copy. Packing them on the CPU wins only at the finest strides,
- * which the flow moves as whole spans, and the CPU may not read page-locked memory ahead of the
- * stream, since an earlier download may still be filling it.
+ * Strided moves always go by the 2D copy, and are never packed on the CPU first. Packing wins only
+ * at the finest strides, and the flow moves those as whole spans. Besides, the CPU may not read
+ * page-locked memory ahead of the stream: an earlier download may still be filling it.
  */
 #include "plugins/backend/cuda/copy.h"
 
 enum {
+    /* 6 KiB of stack, at which the call's own cost is already a small share of the batch's. */
     BATCH_CAPACITY = 256,
+    /* A batch halves the cost of each copy, which for fewer than this is not worth its setup. */
     SMALLEST_BATCH = 4
 };
 
@@ -99,7 +101,8 @@ static gpubuf_status queue_move(batch *copies, int device, const gpubuf_move *mo
 gpubuf_status copy_queue(const cuda_instance *cuda, gpubuf_queue queue, const gpubuf_move *moves,
                          size_t count)
 {
-    batch copies;
+    assert_no_locks_held();
+    batch copies; /* not zeroed: most calls use one of its 256 rows */
     copies.cuda = cuda;
     copies.stream = queue.stream;
     copies.count = 0;

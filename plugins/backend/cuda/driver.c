@@ -1,11 +1,13 @@
 /* Loads libcuda.so.1, and turns its results into statuses and words. */
 #include "plugins/backend/cuda/driver.h"
 
+#include "common/try.h"
+
 #include <dlfcn.h>
 #include <string.h>
 
 enum {
-    OLDEST_DRIVER = 12000,
+    OLDEST_DRIVER = 12000, /* the first with cuStreamGetId and cuCtxGetId */
     /* Faults that toolkits before 12.8 do not name. */
     RESULT_CONTAINED = 226,
     RESULT_TENSOR_MEMORY_LEAK = 721
@@ -32,6 +34,7 @@ driver_function *driver_find(const cuda_driver *driver, const char *name, int ve
     return as_function(address);
 }
 
+/* Sets `missing` to the name if a required function is not there. */
 static driver_function *find_noting(const cuda_driver *driver, const char *name, int version,
                                     bool required, const char **missing)
 {
@@ -159,13 +162,8 @@ static gpubuf_status start(cuda_driver *driver, void *library, driver_fail *fail
     if (!init || !get_version) {
         return fail(GPUBUF_ERROR_NO_DEVICE, "no CUDA driver: libcuda.so.1 is not one");
     }
-    gpubuf_status status = check_start(fail, "cuInit", init(0));
-    if (!status) {
-        status = check_start(fail, "cuDriverGetVersion", get_version(&driver->version));
-    }
-    if (status) {
-        return status;
-    }
+    TRY(check_start(fail, "cuInit", init(0)));
+    TRY(check_start(fail, "cuDriverGetVersion", get_version(&driver->version)));
     driver->GetProcAddress =
         (PFN_cuGetProcAddress_v12000)as_function(dlsym(library, "cuGetProcAddress_v2"));
     if (driver->version < OLDEST_DRIVER || !driver->GetProcAddress) {

@@ -1,6 +1,9 @@
-/* The CUDA driver, loaded at run time: each function once, with the version that we call. */
-#ifndef CUDA_DRIVER_H
-#define CUDA_DRIVER_H
+/*
+ * The one binding of the CUDA driver, which is loaded at run time: each function once, with the
+ * version that we call. It needs nothing from the core, so anything may link it (libdriver.la).
+ */
+#ifndef PLUGINS_BACKEND_CUDA_DRIVER_H
+#define PLUGINS_BACKEND_CUDA_DRIVER_H
 
 #include <gpubuf/strategy.h>
 
@@ -130,6 +133,7 @@ static inline void *driver_pointer(CUdeviceptr address)
     return (void *)(uintptr_t)address;
 }
 
+/* A move as the argument of cuMemcpy2DAsync. */
 static inline CUDA_MEMCPY2D driver_plane(const gpubuf_move *move)
 {
     return (CUDA_MEMCPY2D){

@@ -1,16 +1,21 @@
-/* Fills device memory with a pattern of any size: by memset, or by doubling one written copy. */
+/*
+ * Fills device memory with a pattern of any size. One of 1, 2 or 4 bytes is a memset. Any other is
+ * written once and then doubled by copies, so a failure may leave part of the range overwritten.
+ */
+#include "common/try.h"
+#include "plugins/backend/cuda/contexts.h"
 #include "plugins/backend/cuda/copy.h"
 #include "plugins/backend/cuda/operations.h"
-#include "plugins/backend/cuda/staging.h"
 
 #include <string.h>
 
 enum {
-    WIDEST_WORD = 4,
-    MOST_SEED_MEMSETS = 8
+    WIDEST_WORD = 4, /* cuMemsetD32 */
+    /* Enough for a complex double. Past that, one staged upload takes fewer calls. */
+    MOST_PATTERN_MEMSETS = 8
 };
 
-/* The shortest period of the pattern that can be had by halving. */
+/* The length after which the pattern repeats itself, as far as halving it can find: 1 for zeros. */
 static size_t period_of(const char *pattern, size_t bytes)
 {
     if (memcmp(pattern, pattern + 1, bytes - 1) == 0) {
@@ -22,11 +27,11 @@ static size_t period_of(const char *pattern, size_t bytes)
     return bytes;
 }
 
-/* The widest memset word that divides all that was or-ed into `bits`. */
+/* The widest memset word that divides each of some numbers, given their bitwise or. */
 static size_t word_dividing(uintptr_t bits)
 {
     bits |= WIDEST_WORD;
-    return bits & -bits;
+    return bits & -bits; /* the lowest bit that is set */
 }
 
 /* Sets every row to copies of the `word` bytes at `value`. */
@@ -56,13 +61,13 @@ static CUresult set_words(const cuda_driver *driver, CUstream stream, const gpub
 }
 
 /* Writes the pattern once. Memsets carry their value with them, so a short one needs no staging. */
-static gpubuf_status seed(cuda_instance *cuda, gpubuf_queue queue, char *to, const char *pattern,
-                          size_t period)
+static gpubuf_status write_pattern(cuda_instance *cuda, gpubuf_queue queue, char *to,
+                                   const char *pattern, size_t period)
 {
     const size_t word = word_dividing((uintptr_t)to | period);
-    if (period / word > MOST_SEED_MEMSETS) {
+    if (period / word > MOST_PATTERN_MEMSETS) {
         const gpubuf_move upload = {.to = to, .from = pattern, .bytes = period, .rows = 1};
-        return staging_move(cuda, queue, STAGING_UP, &upload, 1);
+        return staging_move(cuda->staging, queue, STAGING_UP, &upload, 1);
     }
     gpubuf_status status = GPUBUF_OK;
     for (size_t at = 0; !status && at < period; at += word) {
@@ -77,7 +82,7 @@ static gpubuf_status fill_by_doubling(cuda_instance *cuda, gpubuf_queue queue,
                                       const gpubuf_move *move, const char *pattern, size_t period)
 {
     char *start = move->to;
-    gpubuf_status status = seed(cuda, queue, start, pattern, period);
+    gpubuf_status status = write_pattern(cuda, queue, start, pattern, period);
     for (size_t done = period; !status && done < move->bytes; done *= 2) {
         const gpubuf_move more = {start + done, start, min_size(done, move->bytes - done), 1, 0, 0};
         status = copy_queue(cuda, queue, &more, 1);
@@ -112,10 +117,8 @@ gpubuf_status cuda_fill(void *self, gpubuf_queue queue, const gpubuf_move *moves
                         const void *pattern, size_t pattern_bytes)
 {
     cuda_scope scope;
-    gpubuf_status status = cuda_enter_stream(self, queue, &scope);
-    if (status) {
-        return status;
-    }
+    TRY(cuda_enter_stream(self, queue, &scope));
+    gpubuf_status status = GPUBUF_OK;
     const size_t period = period_of(pattern, pattern_bytes);
     for (size_t i = 0; !status && i < count; i++) {
         status = fill_move(self, queue, moves[i], pattern, period);

@@ -2,8 +2,9 @@
 #include "plugins/backend/cuda/instance.h"
 
 #include "common/try.h"
+#include "plugins/backend/cuda/contexts.h"
 #include "plugins/backend/cuda/operations.h"
-#include "plugins/backend/cuda/ring.h"
+#include "plugins/backend/cuda/staging_backend.h"
 
 #include <search.h>
 #include <stdio.h>
@@ -37,47 +38,40 @@ static gpubuf_status find_device(cuda_instance *cuda, int number)
     cuda_device *device = &cuda->devices[number];
     int max_pitch = 0;
     int shares = 0;
-    gpubuf_status status = CUDA_CALL(cuda, DeviceGet, &device->handle, number);
-    if (!status) {
-        status = CUDA_CALL(cuda, DeviceGetAttribute, &max_pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH,
-                           device->handle);
-    }
-    if (!status) {
-        status =
-            CUDA_CALL(cuda, DeviceGetAttribute, &shares,
-                      CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, device->handle);
-    }
+    TRY(CUDA_CALL(cuda, DeviceGet, &device->handle, number));
+    TRY(CUDA_CALL(cuda, DeviceGetAttribute, &max_pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH,
+                  device->handle));
+    TRY(CUDA_CALL(cuda, DeviceGetAttribute, &shares,
+                  CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, device->handle));
     device->max_pitch = (size_t)max_pitch;
     device->shares_registered_addresses = shares;
-    return status;
+    return GPUBUF_OK;
 }
 
 gpubuf_status cuda_instance_init(cuda_instance *cuda, const gpubuf_services *services)
 {
     /* Two threads may both register the handler, which is harmless. */
     if (!counting_forks && pthread_atfork(NULL, NULL, count_fork) != 0) {
-        return services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for a fork handler");
+        return services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for a fork handler");
     }
     counting_forks = true;
     *cuda = (cuda_instance){.services = services,
                             .batch_copies = services->option(services, "batch_copies")->number,
                             .forks = forks,
                             .host_memory_device = NO_DEVICE,
-                            .waiting_lock = MUTEX_INITIALIZER(0),
-                            .events_lock = MUTEX_INITIALIZER(0)};
-    gpubuf_status status = driver_load(&cuda->driver, services->fail);
-    if (status) {
-        return status;
-    }
+                            .early_lock = MUTEX_INITIALIZER(RANK_CUDA),
+                            .events_lock = MUTEX_INITIALIZER(RANK_CUDA)};
+    TRY(driver_load(&cuda->driver, services->fail));
     cuda->devices = calloc((size_t)cuda->driver.device_count, sizeof(*cuda->devices));
     if (!cuda->devices) {
-        return services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for the list of devices");
+        return services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for the list of devices");
     }
+    gpubuf_status status = GPUBUF_OK;
     for (int device = 0; !status && device < cuda->driver.device_count; device++) {
         status = find_device(cuda, device);
     }
     if (!status) {
-        status = ring_create(cuda, &cuda->ring);
+        status = staging_create(services, &cuda_staging_backend, cuda, &cuda->staging);
     }
     if (status) {
         free(cuda->devices);
@@ -85,6 +79,7 @@ gpubuf_status cuda_instance_init(cuda_instance *cuda, const gpubuf_services *ser
     return status;
 }
 
+/* The tree only lists events; whoever made them destroys them. */
 static void keep_event(void *event)
 {
     (void)event;
@@ -95,7 +90,7 @@ void cuda_instance_fini(cuda_instance *cuda)
     if (cuda_is_forked(cuda)) {
         return;
     }
-    ring_destroy(cuda->ring);
+    staging_destroy(cuda->staging);
     for (int number = 0; number < cuda->driver.device_count; number++) {
         const cuda_device *device = &cuda->devices[number];
         tdestroy(device->events, keep_event);
@@ -155,7 +150,7 @@ void cuda_trim(void *self, int place)
 {
     const cuda_instance *cuda = self;
     if (place == GPUBUF_HOST && !cuda_is_forked(cuda)) {
-        ring_trim(cuda->ring);
+        staging_trim(cuda->staging);
     }
 }
 
@@ -165,7 +160,6 @@ void cuda_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
     if (place != GPUBUF_HOST) {
         visit(user, "copies_2d_refused", cuda->devices[place].copies_2d_refused);
     } else if (!cuda_is_forked(cuda)) {
-        visit(user, "staging_reserved", ring_locked_bytes(cuda->ring));
-        visit(user, "copy_workers", crew_workers(ring_crew(cuda->ring)));
+        staging_stats(cuda->staging, visit, user);
     }
 }

@@ -1,10 +1,27 @@
-/* One instance of a CUDA strategy: its driver and devices, and how driver calls are bracketed. */
-#ifndef CUDA_INSTANCE_H
-#define CUDA_INSTANCE_H
+/*
+ * What the `pinned` and `unified` strategies share: everything that speaks to CUDA, but for the
+ * kinds of memory themselves. A strategy's state begins with a cuda_instance, so the functions in
+ * operations.h go straight into its table.
+ *
+ *   cuda_instance --- driver     the functions of libcuda.so.1                driver.c
+ *                 |-- devices[]  each one's primary context, once it is used  contexts.c
+ *                 '-- staging    the ring for pageable transfers              staging_backend.c
+ *
+ *   scope        the time from cuda_enter() to cuda_leave(), in which a device's context is current
+ *                and our calls cannot end anyone's graph capture
+ *   reset        the program's cudaDeviceReset, after which our handles on that device are dead
+ *   early block  host memory that was asked for before the program used any device
+ *   to word      to set the thread's last error; what is done "quietly" does not
+ *
+ * driver.h stands alone: it needs no services table, and interop/ and the command link it too.
+ */
+#ifndef PLUGINS_BACKEND_CUDA_INSTANCE_H
+#define PLUGINS_BACKEND_CUDA_INSTANCE_H
 
 #include "common/compiler.h"
 #include "common/lock.h"
 #include "plugins/backend/cuda/driver.h"
+#include "plugins/support/staging/staging.h"
 
 #include <gpubuf/strategy.h>
 
@@ -15,6 +32,15 @@ enum {
     NO_DEVICE = -1
 };
 
+/*
+ * Of the locks here and in the two strategies, a thread holds one at a time, and none across a
+ * transfer, a wait or a mapping. The two that are held across a slow call, `early_lock` and
+ * `stuck_lock`, are needed only by whoever has an early block or has seen an unmap fail.
+ */
+enum cuda_lock_rank {
+    RANK_CUDA
+};
+
 typedef struct cuda_device {
     CUdevice handle;
     size_t max_pitch;
@@ -22,7 +48,7 @@ typedef struct cuda_device {
     _Atomic(CUcontext) context;       /* the primary one, or NULL until the device is first used */
     atomic_ullong context_id;         /* set before `context`; a reset changes the driver's */
     atomic_bool was_reset;
-    void *events; /* a tsearch tree of the events made here, under `events_lock` */
+    void *events; /* a tsearch tree of the events made here, to know them after a reset */
     atomic_size_t copies_2d_refused;
 } cuda_device;
 
@@ -35,18 +61,12 @@ typedef struct cuda_instance {
     unsigned forks; /* how many had made this process when the instance began */
     /* The first device used, or NO_DEVICE. All host memory is page-locked in its context. */
     atomic_int host_memory_device;
-    atomic_size_t host_locked; /* bytes of host blocks and staging slots together */
-    mutex waiting_lock;        /* protects `waiting_blocks`, and the flags of each host_mapping */
-    LIST_HEAD(, host_mapping) waiting_blocks;
-    mutex events_lock;
-    struct cuda_ring *ring;
+    atomic_size_t page_locked_bytes; /* bytes of host blocks and staging slots together */
+    mutex early_lock; /* protects the list below, and the flags of the early blocks */
+    LIST_HEAD(, host_mapping) early_blocks; /* those that are not yet page-locked */
+    mutex events_lock;                      /* protects each device's `events` */
+    staging_ring *staging;
 } cuda_instance;
-
-/* From cuda_enter() to cuda_leave(). */
-typedef struct cuda_scope {
-    int device;
-    driver_scope saved;
-} cuda_scope;
 
 gpubuf_status cuda_instance_init(cuda_instance *cuda, const gpubuf_services *services);
 void cuda_instance_fini(cuda_instance *cuda);
@@ -54,33 +74,6 @@ void cuda_instance_fini(cuda_instance *cuda);
 /* Whether this is a child of the process that made the instance. It may then take no lock. */
 bool cuda_is_forked(const cuda_instance *cuda);
 gpubuf_status cuda_refuse_fork(const cuda_instance *cuda);
-
-/* Refuses a forked child, and a number that is no device's. */
-gpubuf_status cuda_check_device(const cuda_instance *cuda, int device);
-
-/* Whether the program has reset the device since we first used it. Our handles are then dead. */
-bool cuda_was_reset(cuda_instance *cuda, int number);
-gpubuf_status cuda_refuse_reset(cuda_instance *cuda, int device);
-
-/* GPUBUF_ERROR_CAPTURING if the stream may not be used; see driver_is_capturing(). */
-gpubuf_status cuda_refuse_capture(const cuda_instance *cuda, CUstream stream);
-
-/* Opens a driver_scope on the primary context of `place`, making the context if need be. */
-gpubuf_status cuda_enter(cuda_instance *cuda, int place, cuda_scope *scope);
-/* The same for work on a stream, which must not be capturing. */
-gpubuf_status cuda_enter_stream(cuda_instance *cuda, gpubuf_queue queue, cuda_scope *scope);
-/* The same for cleaning up: it makes no context, and leaves the last error alone. */
-bool cuda_enter_quietly(cuda_instance *cuda, int place, cuda_scope *scope);
-void cuda_leave(const cuda_instance *cuda, const cuda_scope *scope);
-
-/* The device's primary context, retained on first use. */
-gpubuf_status cuda_context(cuda_instance *cuda, int device, CUcontext *out);
-/* Whether anyone in the process has made the device's primary context. */
-bool cuda_has_active_context(const cuda_instance *cuda, int device);
-/* A device on which the process has a context already, or NO_DEVICE. */
-int cuda_device_in_use(const cuda_instance *cuda);
-/* For a device with an active context. */
-gpubuf_status cuda_free_bytes(const cuda_instance *cuda, int device, size_t *out);
 
 static inline gpubuf_status cuda_check(const cuda_instance *cuda, const char *call, CUresult result)
 {

@@ -1,6 +1,6 @@
 /* The operations that both CUDA strategies share. Their `self` starts with a cuda_instance. */
-#ifndef CUDA_OPERATIONS_H
-#define CUDA_OPERATIONS_H
+#ifndef PLUGINS_BACKEND_CUDA_OPERATIONS_H
+#define PLUGINS_BACKEND_CUDA_OPERATIONS_H
 
 #include <gpubuf/strategy.h>
 

@@ -1,8 +1,7 @@
 /* The operations on streams and events. None of them touches a stream that captures a graph. */
 #include "common/try.h"
-#include "plugins/backend/cuda/instance.h"
+#include "plugins/backend/cuda/contexts.h"
 #include "plugins/backend/cuda/operations.h"
-#include "plugins/backend/cuda/ring.h"
 
 #include <search.h>
 
@@ -41,7 +40,7 @@ void cuda_stream_destroy(void *self, gpubuf_queue queue)
     bool capturing = false;
     (void)driver_is_capturing(&cuda->driver, queue.stream, &capturing);
     if (!capturing) {
-        ring_record_missing_events(cuda->ring, queue);
+        staging_recover_slots(cuda->staging, queue);
         CUDA_RELEASE(cuda, StreamDestroy, queue.stream);
     }
     cuda_leave(cuda, &scope);
@@ -149,6 +148,7 @@ gpubuf_status cuda_stream_synchronize(void *self, gpubuf_queue queue)
     cuda_instance *cuda = self;
     cuda_scope scope;
     TRY(cuda_enter_stream(cuda, queue, &scope));
+    assert_no_locks_held();
     const gpubuf_status status = CUDA_CALL(cuda, StreamSynchronize, queue.stream);
     cuda_leave(cuda, &scope);
     return status;
@@ -163,7 +163,7 @@ static gpubuf_status create_event(cuda_instance *cuda, int device, gpubuf_event 
     mutex_drop(&cuda->events_lock);
     if (!listed) {
         CUDA_RELEASE(cuda, EventDestroy, event);
-        return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for an event");
+        return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for an event");
     }
     *out = event;
     return GPUBUF_OK;
@@ -229,6 +229,7 @@ gpubuf_status cuda_event_synchronize(void *self, int device, gpubuf_event event)
     cuda_instance *cuda = self;
     cuda_scope scope;
     TRY(cuda_enter(cuda, device, &scope));
+    assert_no_locks_held();
     const gpubuf_status status = CUDA_CALL(cuda, EventSynchronize, event);
     cuda_leave(cuda, &scope);
     return status;

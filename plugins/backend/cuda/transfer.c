@@ -1,9 +1,8 @@
-/* The operations that move bytes: straight to the driver, or staged if the host side is pageable.
- */
+/* The operations that move bytes: straight to the driver, or staged if they are pageable. */
 #include "common/try.h"
+#include "plugins/backend/cuda/contexts.h"
 #include "plugins/backend/cuda/copy.h"
 #include "plugins/backend/cuda/operations.h"
-#include "plugins/backend/cuda/staging.h"
 
 /* The other end of the moves is memory of the context of `other_device`. */
 static gpubuf_status copy_between(cuda_instance *cuda, gpubuf_queue queue, int other_device,
@@ -22,7 +21,7 @@ static gpubuf_status transfer(cuda_instance *cuda, gpubuf_queue queue, staging_d
     TRY(cuda_enter_stream(cuda, queue, &scope));
     gpubuf_status status = GPUBUF_OK;
     if (flags & GPUBUF_MOVE_PAGEABLE) {
-        status = staging_move(cuda, queue, direction, moves, count);
+        status = staging_move(cuda->staging, queue, direction, moves, count);
     } else {
         status = copy_between(cuda, queue, cuda->host_memory_device, moves, count);
     }

@@ -1,6 +1,6 @@
 /* The name and keys of the pinned strategy, which are the same with and without CUDA. */
-#ifndef PINNED_HEAD_H
-#define PINNED_HEAD_H
+#ifndef PLUGINS_STRATEGY_PINNED_HEAD_H
+#define PLUGINS_STRATEGY_PINNED_HEAD_H
 
 #include "plugins/backend/cuda/options.h"
 
@@ -11,9 +11,7 @@ static const gpubuf_option pinned_options[] = {
      .type = GPUBUF_OPTION_BOOL,
      .default_value = "false",
      .help = "Let kernels use the page-locked host bytes directly, with no device copy."},
-    CUDA_STAGING_OPTION,
-    CUDA_THREADS_OPTION,
-    CUDA_BATCH_OPTION,
+    CUDA_OPTIONS,
     {.key = NULL},
 };
 

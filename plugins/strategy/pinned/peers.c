@@ -2,6 +2,7 @@
 #include "plugins/strategy/pinned/peers.h"
 
 #include "common/try.h"
+#include "plugins/backend/cuda/contexts.h"
 
 #include <stdlib.h>
 
@@ -11,7 +12,7 @@ gpubuf_status peers_init(peer_table *peers, cuda_instance *cuda)
     *peers = (peer_table){cuda, calloc(devices * devices, sizeof(*peers->states))};
     return peers->states
                ? GPUBUF_OK
-               : cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for the peer table");
+               : cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for the peer table");
 }
 
 void peers_fini(peer_table *peers)
@@ -107,7 +108,7 @@ gpubuf_status peers_open_mapping(const peer_table *peers, int owner, CUdeviceptr
     const cuda_instance *cuda = peers->cuda;
     CUmemAccessDesc *users = calloc((size_t)cuda->driver.device_count, sizeof(*users));
     if (!users) {
-        return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for a list of peers");
+        return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for a list of peers");
     }
     size_t count = 0;
     gpubuf_status status = list_users(peers, owner, users, &count);

@@ -1,7 +1,17 @@
-/* The pinned strategy: page-locked host memory, and plain device memory or none. */
+/*
+ * The pinned strategy: page-locked host memory, and a copy in device memory. It caches nothing, so
+ * each block is one driver allocation; `pool` stacks on it for speed.
+ *
+ *                  host block     device block    reserve and map (vmm.c)
+ *   by default     page-locked    cuMemAlloc      on devices
+ *   zero_copy      page-locked    page-locked     nowhere
+ *
+ * Streams, events and transfers are those of plugins/backend/cuda.
+ */
 #include "common/try.h"
-#include "plugins/backend/cuda/locked.h"
+#include "plugins/backend/cuda/contexts.h"
 #include "plugins/backend/cuda/operations.h"
+#include "plugins/backend/cuda/page_locked.h"
 #include "plugins/strategy/pinned/head.h"
 #include "plugins/strategy/pinned/peers.h"
 #include "plugins/strategy/pinned/vmm.h"
@@ -19,7 +29,7 @@ static gpubuf_status pinned_init(const gpubuf_services *services, void **self)
 {
     pinned *state = malloc(sizeof(*state));
     if (!state) {
-        return services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for the pinned strategy");
+        return services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for the pinned strategy");
     }
     state->zero_copy = services->option(services, "zero_copy")->number;
     gpubuf_status status = cuda_instance_init(&state->cuda, services);
@@ -82,7 +92,7 @@ static gpubuf_status pinned_alloc(void *self, const gpubuf_request *request, gpu
         TRY(alloc_on_device(&state->cuda, &block));
     } else {
         block.access = GPUBUF_BLOCK_HOST | (state->zero_copy ? GPUBUF_BLOCK_DEVICE : 0);
-        TRY(locked_alloc(&state->cuda, &block));
+        TRY(page_locked_alloc(&state->cuda, &block));
     }
     *out = block;
     return GPUBUF_OK;
@@ -95,7 +105,7 @@ static void pinned_free(void *self, const gpubuf_block *block, uint32_t lane,
     pinned *state = self;
     cuda_scope scope;
     if (!is_device_memory(state, block->place)) {
-        locked_free(&state->cuda, block);
+        page_locked_free(&state->cuda, block);
     } else if (cuda_enter_quietly(&state->cuda, block->place, &scope)) {
         CUDA_RELEASE(&state->cuda, MemFree, driver_address(block->pointer));
         cuda_leave(&state->cuda, &scope);

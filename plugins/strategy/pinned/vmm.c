@@ -2,6 +2,7 @@
 #include "plugins/strategy/pinned/vmm.h"
 
 #include "common/try.h"
+#include "plugins/backend/cuda/contexts.h"
 
 #include <stdlib.h>
 
@@ -46,11 +47,11 @@ gpubuf_status vmm_init(vmm *memory, cuda_instance *cuda, const peer_table *peers
     *memory = (vmm){.cuda = cuda,
                     .peers = peers,
                     .devices = calloc((size_t)cuda->driver.device_count, sizeof(vmm_device)),
-                    .stuck_lock = MUTEX_INITIALIZER(0),
-                    .lock = MUTEX_INITIALIZER(0)};
+                    .stuck_lock = MUTEX_INITIALIZER(RANK_CUDA),
+                    .lock = MUTEX_INITIALIZER(RANK_CUDA)};
     return memory->devices ? GPUBUF_OK
                            : cuda->services->fail(GPUBUF_ERROR_SYSTEM,
-                                                  "out of heap memory for the list of devices");
+                                                  "out of host memory for the list of devices");
 }
 
 void vmm_fini(vmm *memory)
@@ -132,19 +133,20 @@ static gpubuf_status reserve_on(vmm *memory, int device, size_t bytes, gpubuf_bl
     CUdeviceptr base = 0;
     TRY(CUDA_CALL(cuda, MemAddressReserve, &base, bytes, granularity, 0, 0));
     const size_t granules = bytes / granularity;
-    reservation *range = calloc(1, sizeof(*range) + granules * sizeof(range->piece_granules[0]));
-    if (!range) {
+    reservation *reserved =
+        calloc(1, sizeof(*reserved) + granules * sizeof(reserved->piece_granules[0]));
+    if (!reserved) {
         CUDA_RELEASE(cuda, MemAddressFree, base, bytes);
-        return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for a reservation");
+        return cuda->services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for a reservation");
     }
-    range->base = base;
-    range->granularity = granularity;
-    range->granules = granules;
-    range->device = device;
+    reserved->base = base;
+    reserved->granularity = granularity;
+    reserved->granules = granules;
+    reserved->device = device;
     mutex_take(&memory->lock);
-    LIST_INSERT_HEAD(&memory->reservations, range, link);
+    LIST_INSERT_HEAD(&memory->reservations, reserved, link);
     mutex_drop(&memory->lock);
-    *out = (gpubuf_block){driver_pointer(base), bytes, range, device, GPUBUF_BLOCK_DEVICE};
+    *out = (gpubuf_block){driver_pointer(base), bytes, reserved, device, GPUBUF_BLOCK_DEVICE};
     return GPUBUF_OK;
 }
 
@@ -161,58 +163,59 @@ gpubuf_status vmm_reserve(vmm *memory, int place, size_t bytes, gpubuf_block *ou
 static reservation *find_reservation(vmm *memory, int device, CUdeviceptr address)
 {
     mutex_take(&memory->lock);
-    reservation *range = LIST_FIRST(&memory->reservations);
-    while (range && (range->device != device ||
-                     address - range->base >= range->granules * range->granularity)) {
-        range = LIST_NEXT(range, link);
+    reservation *reserved = LIST_FIRST(&memory->reservations);
+    while (reserved && (reserved->device != device ||
+                        address - reserved->base >= reserved->granules * reserved->granularity)) {
+        reserved = LIST_NEXT(reserved, link);
     }
     mutex_drop(&memory->lock);
-    return range;
+    return reserved;
 }
 
-static size_t granule_at(const reservation *range, CUdeviceptr address)
+static size_t granule_at(const reservation *reserved, CUdeviceptr address)
 {
-    return (address - range->base) / range->granularity;
+    return (address - reserved->base) / reserved->granularity;
 }
 
-static void unmap_pieces(const cuda_instance *cuda, reservation *range, CUdeviceptr start,
+static void unmap_pieces(const cuda_instance *cuda, reservation *reserved, CUdeviceptr start,
                          size_t bytes)
 {
-    for (size_t at = granule_at(range, start); at < granule_at(range, start + bytes); at++) {
-        const uint32_t granules = range->piece_granules[at];
+    for (size_t at = granule_at(reserved, start); at < granule_at(reserved, start + bytes); at++) {
+        const uint32_t granules = reserved->piece_granules[at];
         if (!granules || (granules & STUCK)) {
             continue;
         }
-        if (CUDA_RELEASE(cuda, MemUnmap, range->base + at * range->granularity,
-                         granules * range->granularity)) {
-            range->piece_granules[at] = 0;
+        if (CUDA_RELEASE(cuda, MemUnmap, reserved->base + at * reserved->granularity,
+                         granules * reserved->granularity)) {
+            reserved->piece_granules[at] = 0;
         } else {
-            range->stuck_pieces++;
-            range->piece_granules[at] = granules | STUCK;
+            reserved->stuck_pieces++;
+            reserved->piece_granules[at] = granules | STUCK;
         }
     }
 }
 
 /* Unmaps what it can. It gives the failure of a piece that stays within `bytes` of `start`. */
-static CUresult unmap_stuck_pieces(vmm *memory, reservation *range, CUdeviceptr start, size_t bytes)
+static CUresult unmap_stuck_pieces(vmm *memory, reservation *reserved, CUdeviceptr start,
+                                   size_t bytes)
 {
     CUresult in_the_way = CUDA_SUCCESS;
-    if (LIKELY(!range->stuck_pieces)) {
+    if (LIKELY(!reserved->stuck_pieces)) {
         return in_the_way;
     }
     mutex_take(&memory->stuck_lock);
-    for (size_t at = 0; at < range->granules; at++) {
-        const uint32_t granules = range->piece_granules[at];
+    for (size_t at = 0; at < reserved->granules; at++) {
+        const uint32_t granules = reserved->piece_granules[at];
         if (!(granules & STUCK)) {
             continue;
         }
-        const CUdeviceptr piece = range->base + at * range->granularity;
-        const size_t piece_bytes = (granules & ~STUCK) * range->granularity;
+        const CUdeviceptr piece = reserved->base + at * reserved->granularity;
+        const size_t piece_bytes = (granules & ~STUCK) * reserved->granularity;
         const CUresult result = memory->cuda->driver.MemUnmap(piece, piece_bytes);
         /* INVALID_VALUE: it had gone, and the first error was left over from earlier work. */
         if (result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE) {
-            range->piece_granules[at] = 0;
-            range->stuck_pieces--;
+            reserved->piece_granules[at] = 0;
+            reserved->stuck_pieces--;
         } else if (piece < start + bytes && start < piece + piece_bytes) {
             in_the_way = result;
         }
@@ -226,17 +229,17 @@ void vmm_unreserve(vmm *memory, const gpubuf_block *block)
     if (cuda_is_forked(memory->cuda)) {
         return;
     }
-    reservation *range = block->cookie;
+    reservation *reserved = block->cookie;
     mutex_take(&memory->lock);
-    LIST_REMOVE(range, link);
+    LIST_REMOVE(reserved, link);
     mutex_drop(&memory->lock);
     cuda_scope scope;
     if (cuda_enter_quietly(memory->cuda, block->place, &scope)) {
-        (void)unmap_stuck_pieces(memory, range, range->base, block->bytes);
-        CUDA_RELEASE(memory->cuda, MemAddressFree, range->base, block->bytes);
+        (void)unmap_stuck_pieces(memory, reserved, reserved->base, block->bytes);
+        CUDA_RELEASE(memory->cuda, MemAddressFree, reserved->base, block->bytes);
         cuda_leave(memory->cuda, &scope);
     }
-    free(range);
+    free(reserved);
 }
 
 /* A device may claim what the system then forbids: fabric handles need an IMEX channel, say. */
@@ -260,7 +263,7 @@ static gpubuf_status create_memory(const vmm *memory, int device, size_t bytes,
             TRY(cuda_check(cuda, "cuMemCreate", result));
             break;
         }
-        sharing = (sharing - 1) & wanted;
+        sharing = (sharing - 1) & wanted; /* the next smaller subset */
     }
     if (sharing != wanted) {
         const unsigned refused = wanted & ~sharing;
@@ -274,17 +277,19 @@ static gpubuf_status create_memory(const vmm *memory, int device, size_t bytes,
     return GPUBUF_OK;
 }
 
-static gpubuf_status map_piece(const vmm *memory, reservation *range, CUdeviceptr start,
+static gpubuf_status map_piece(const vmm *memory, reservation *reserved, CUdeviceptr start,
                                size_t bytes)
 {
+    assert_no_locks_held();
     const cuda_instance *cuda = memory->cuda;
     CUmemGenericAllocationHandle handle = 0;
-    TRY(create_memory(memory, range->device, bytes, &handle));
+    TRY(create_memory(memory, reserved->device, bytes, &handle));
     const gpubuf_status status = CUDA_CALL(cuda, MemMap, start, bytes, 0, handle, 0);
     /* The mapping keeps the memory, and unmapping it is then all that frees it. */
     CUDA_RELEASE(cuda, MemRelease, handle);
     if (!status) {
-        range->piece_granules[granule_at(range, start)] = (uint32_t)(bytes / range->granularity);
+        reserved->piece_granules[granule_at(reserved, start)] =
+            (uint32_t)(bytes / reserved->granularity);
     }
     return status;
 }
@@ -293,24 +298,24 @@ static gpubuf_status map_pieces(vmm *memory, int device, CUdeviceptr start, size
                                 size_t chunk_bytes)
 {
     const cuda_instance *cuda = memory->cuda;
-    reservation *range = find_reservation(memory, device, start);
-    if (!range || !chunk_bytes || bytes % chunk_bytes || chunk_bytes % range->granularity ||
-        bytes > range->base + range->granules * range->granularity - start) {
+    reservation *reserved = find_reservation(memory, device, start);
+    if (!reserved || !chunk_bytes || bytes % chunk_bytes || chunk_bytes % reserved->granularity ||
+        bytes > reserved->base + reserved->granules * reserved->granularity - start) {
         return cuda->services->fail(
             GPUBUF_ERROR_INVALID, "cannot map %zu bytes: not whole pieces of a reservation", bytes);
     }
-    TRY(cuda_check(cuda, "cuMemUnmap", unmap_stuck_pieces(memory, range, start, bytes)));
+    TRY(cuda_check(cuda, "cuMemUnmap", unmap_stuck_pieces(memory, reserved, start, bytes)));
     gpubuf_status status = GPUBUF_OK;
     size_t mapped = 0;
     while (!status && mapped < bytes) {
-        status = map_piece(memory, range, start + mapped, chunk_bytes);
+        status = map_piece(memory, reserved, start + mapped, chunk_bytes);
         mapped += status ? 0 : chunk_bytes;
     }
     if (!status) {
         status = peers_open_mapping(memory->peers, device, start, bytes);
     }
     if (status) {
-        unmap_pieces(cuda, range, start, mapped);
+        unmap_pieces(cuda, reserved, start, mapped);
     }
     return status;
 }
@@ -331,9 +336,9 @@ void vmm_unmap(vmm *memory, int place, void *address, size_t bytes)
     if (!cuda_enter_quietly(memory->cuda, place, &scope)) {
         return;
     }
-    reservation *range = find_reservation(memory, place, driver_address(address));
-    if (range) {
-        unmap_pieces(memory->cuda, range, driver_address(address), bytes);
+    reservation *reserved = find_reservation(memory, place, driver_address(address));
+    if (reserved) {
+        unmap_pieces(memory->cuda, reserved, driver_address(address), bytes);
     }
     cuda_leave(memory->cuda, &scope);
 }

@@ -1,5 +1,6 @@
 /*
- * Virtual memory on devices: address ranges, and the pieces of physical memory mapped into them.
+ * Virtual memory on devices: reserved addresses, and the pieces of physical memory mapped into
+ * them.
  *
  *   granules of a reservation   |   |   |   |   |   |   |   |
  *   pieces                      [ piece ]   [   piece   ]
@@ -8,8 +9,8 @@
  * The driver unmaps only whole pieces, so each reservation remembers where they are. Callers map
  * and unmap disjoint addresses, so neither needs a lock.
  */
-#ifndef PINNED_VMM_H
-#define PINNED_VMM_H
+#ifndef PLUGINS_STRATEGY_PINNED_VMM_H
+#define PLUGINS_STRATEGY_PINNED_VMM_H
 
 #include "plugins/backend/cuda/instance.h"
 #include "plugins/strategy/pinned/peers.h"

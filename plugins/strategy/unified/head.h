@@ -1,6 +1,6 @@
 /* The name and keys of the unified strategy, which are the same with and without CUDA. */
-#ifndef UNIFIED_HEAD_H
-#define UNIFIED_HEAD_H
+#ifndef PLUGINS_STRATEGY_UNIFIED_HEAD_H
+#define PLUGINS_STRATEGY_UNIFIED_HEAD_H
 
 #include "plugins/backend/cuda/options.h"
 
@@ -11,9 +11,7 @@ static const gpubuf_option unified_options[] = {
      .type = GPUBUF_OPTION_BOOL,
      .default_value = "false",
      .help = "Allow more managed memory than the GPU has free, which the driver then pages."},
-    CUDA_STAGING_OPTION,
-    CUDA_THREADS_OPTION,
-    CUDA_BATCH_OPTION,
+    CUDA_OPTIONS,
     {.key = NULL},
 };
 

@@ -8,7 +8,7 @@
 #include "plugins/strategy/unified/prefetch.h"
 
 #include "common/try.h"
-#include "plugins/backend/cuda/instance.h"
+#include "plugins/backend/cuda/contexts.h"
 
 enum {
     /* A page fault migrates up to 64 KiB around it anyway, so a shorter gap saves nothing. */

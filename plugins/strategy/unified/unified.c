@@ -1,5 +1,14 @@
-/* The unified strategy: managed memory, kept within what the GPU has free, moved by prefetch. */
-#include "plugins/backend/cuda/instance.h"
+/*
+ * The unified strategy: managed memory. A block has one address for the CPU and every GPU, so the
+ * flow keeps one copy, and prefetches its pages (prefetch.c) where it would otherwise transfer.
+ *
+ * The driver would let managed memory exceed the GPU's and then page it, slowly. Unless
+ * `oversubscribe` is set, each device has a budget that refuses such a block instead.
+ *
+ * Streams, events and transfers are those of plugins/backend/cuda.
+ */
+#include "common/try.h"
+#include "plugins/backend/cuda/contexts.h"
 #include "plugins/backend/cuda/operations.h"
 #include "plugins/strategy/unified/head.h"
 #include "plugins/strategy/unified/prefetch.h"
@@ -8,37 +17,36 @@
 
 /*
  * Managed memory takes no device memory until it is touched, so the driver's figure of free bytes
- * may or may not include our blocks. They are counted against the most that it has shown since
- * there were none.
+ * may or may not include our blocks. So they must fit in two ways: each in what is free now, and
+ * all together in `room`.
  */
 typedef struct budget {
-    size_t live, room;
+    size_t live; /* bytes of our blocks */
+    size_t room; /* the most that has been free since `live` was zero */
 } budget;
 
 typedef struct unified {
     cuda_instance cuda;
     bool oversubscribe;
-    pthread_mutex_t lock; /* protects the budgets */
-    budget *budgets;      /* one for each device; a block's cookie is the one that it counts in */
+    mutex lock;      /* protects the budgets */
+    budget *budgets; /* one for each device; a block's cookie is the one that it counts in */
 } unified;
 
 /* Without it, the CPU may not touch any managed memory while any kernel runs. */
 static gpubuf_status require_concurrent_access(const cuda_instance *cuda)
 {
-    gpubuf_status status = GPUBUF_OK;
-    for (int device = 0; !status && device < cuda->driver.device_count; device++) {
+    for (int device = 0; device < cuda->driver.device_count; device++) {
         int concurrent = 0;
-        status =
-            CUDA_CALL(cuda, DeviceGetAttribute, &concurrent,
-                      CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, cuda->devices[device].handle);
-        if (!status && !concurrent) {
-            status = cuda->services->fail(GPUBUF_ERROR_UNSUPPORTED,
-                                          "device %d lacks concurrent managed access, which the "
-                                          "unified strategy needs; use pinned",
-                                          device);
+        TRY(CUDA_CALL(cuda, DeviceGetAttribute, &concurrent,
+                      CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, cuda->devices[device].handle));
+        if (!concurrent) {
+            return cuda->services->fail(GPUBUF_ERROR_UNSUPPORTED,
+                                        "device %d lacks concurrent managed access, which the "
+                                        "unified strategy needs; use pinned",
+                                        device);
         }
     }
-    return status;
+    return GPUBUF_OK;
 }
 
 static void unified_fini(void *self)
@@ -53,10 +61,10 @@ static gpubuf_status unified_init(const gpubuf_services *services, void **self)
 {
     unified *state = malloc(sizeof(*state));
     if (!state) {
-        return services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for the unified strategy");
+        return services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for the unified strategy");
     }
     *state = (unified){.oversubscribe = services->option(services, "oversubscribe")->number,
-                       .lock = PTHREAD_MUTEX_INITIALIZER};
+                       .lock = MUTEX_INITIALIZER(RANK_CUDA)};
     gpubuf_status status = cuda_instance_init(&state->cuda, services);
     if (status) {
         free(state);
@@ -64,7 +72,7 @@ static gpubuf_status unified_init(const gpubuf_services *services, void **self)
     }
     state->budgets = calloc((size_t)state->cuda.driver.device_count, sizeof(budget));
     status = state->budgets ? require_concurrent_access(&state->cuda)
-                            : services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for budgets");
+                            : services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for budgets");
     if (status) {
         unified_fini(state);
         return status;
@@ -77,16 +85,13 @@ static gpubuf_status charge(unified *state, int device, size_t bytes)
 {
     size_t free_bytes = 0;
     size_t total_bytes = 0;
-    const gpubuf_status status = CUDA_CALL(&state->cuda, MemGetInfo, &free_bytes, &total_bytes);
-    if (status) {
-        return status;
-    }
+    TRY(CUDA_CALL(&state->cuda, MemGetInfo, &free_bytes, &total_bytes));
     budget *account = &state->budgets[device];
-    pthread_mutex_lock(&state->lock);
+    mutex_take(&state->lock);
     account->room = account->live ? max_size(account->room, free_bytes) : free_bytes;
     const size_t available = min_size(free_bytes, account->room - account->live);
     account->live += bytes <= available ? bytes : 0;
-    pthread_mutex_unlock(&state->lock);
+    mutex_drop(&state->lock);
     if (bytes > available) {
         return state->cuda.services->fail(
             GPUBUF_ERROR_OUT_OF_MEMORY,
@@ -101,19 +106,17 @@ static void refund(unified *state, const gpubuf_block *block)
 {
     budget *account = block->cookie;
     if (account) {
-        pthread_mutex_lock(&state->lock);
+        mutex_take(&state->lock);
+        assert(account->live >= block->bytes);
         account->live -= block->bytes;
-        pthread_mutex_unlock(&state->lock);
+        mutex_drop(&state->lock);
     }
 }
 
 static gpubuf_status alloc_managed(unified *state, int device, gpubuf_block *block)
 {
     if (!state->oversubscribe) {
-        const gpubuf_status status = charge(state, device, block->bytes);
-        if (status) {
-            return status;
-        }
+        TRY(charge(state, device, block->bytes));
         block->cookie = &state->budgets[device];
     }
     CUdeviceptr address = 0;
@@ -132,14 +135,11 @@ static gpubuf_status unified_alloc(void *self, const gpubuf_request *request, gp
     (void)pending;
     unified *state = self;
     cuda_scope scope;
-    gpubuf_status status = cuda_enter(&state->cuda, request->place, &scope);
-    if (status) {
-        return status;
-    }
+    TRY(cuda_enter(&state->cuda, request->place, &scope));
     gpubuf_block block = {.bytes = request->bytes,
                           .place = request->place,
                           .access = GPUBUF_BLOCK_HOST | GPUBUF_BLOCK_DEVICE};
-    status = alloc_managed(state, scope.device, &block);
+    const gpubuf_status status = alloc_managed(state, scope.device, &block);
     cuda_leave(&state->cuda, &scope);
     if (!status) {
         *out = block;

@@ -1,7 +1,7 @@
 /* Cuts CPU copies into pieces, which workers and the caller take in turn. */
-#include "plugins/backend/cuda/crew.h"
+#include "plugins/support/staging/copy_threads.h"
 
-#include "common/compiler.h"
+#include "plugins/support/staging/staging.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -9,15 +9,16 @@
 #include <unistd.h>
 
 enum {
+    /* An eighth of the usual slot, and long enough that taking the lock for it costs nothing. */
     PIECE_BYTES = 256 << 10
 };
 
-void crew_init(crew *team, size_t threads)
+void copy_threads_init(copy_threads *threads, size_t wanted)
 {
-    *team = (crew){.lock = PTHREAD_MUTEX_INITIALIZER,
-                   .work_came = PTHREAD_COND_INITIALIZER,
-                   .job_ended = PTHREAD_COND_INITIALIZER,
-                   .wanted = min_size(threads, CREW_MOST_THREADS)};
+    *threads = (copy_threads){.lock = MUTEX_INITIALIZER(RANK_STAGING),
+                              .work_came = PTHREAD_COND_INITIALIZER,
+                              .job_ended = PTHREAD_COND_INITIALIZER,
+                              .wanted = min_size(wanted, MOST_COPY_THREADS)};
 }
 
 /* Inlined with a constant width, a row is one load and one store. */
@@ -59,7 +60,8 @@ static void copy_span(const gpubuf_move *move, size_t first, size_t end)
     copy_in_row(move, last_row, 0, end % width);
 }
 
-static void copy_piece(const crew_job *job, size_t first, size_t end)
+/* The same across all the moves of a job. */
+static void copy_piece(const copy_job *job, size_t first, size_t end)
 {
     size_t start = 0;
     for (size_t i = 0; i < job->count && start < end; i++) {
@@ -72,54 +74,59 @@ static void copy_piece(const crew_job *job, size_t first, size_t end)
 }
 
 /* The link of the list that points at `job`; with NULL, its end. */
-static crew_job **link_to(crew *team, const crew_job *job)
+static copy_job **link_to(copy_threads *threads, const copy_job *job)
 {
-    crew_job **link = &team->jobs;
+    assert_locked(&threads->lock);
+    copy_job **link = &threads->jobs;
     while (*link != job) {
         link = &(*link)->next;
     }
     return link;
 }
 
-/* Copies the job's next piece. The lock is held, except while copying. */
-static void work_on(crew *team, crew_job *job)
+/* Copies the job's next piece, and has the lock again when it returns. */
+static void drop_lock_and_copy_piece(copy_threads *threads, copy_job *job)
 {
+    assert_locked(&threads->lock);
+    assert(job->taken < job->bytes);
     const size_t first = job->taken;
     const size_t end = min_size(first + PIECE_BYTES, job->bytes);
     job->taken = end;
     if (end == job->bytes) {
-        *link_to(team, job) = job->next;
+        *link_to(threads, job) = job->next;
     }
-    pthread_mutex_unlock(&team->lock);
+    mutex_drop(&threads->lock);
     copy_piece(job, first, end);
-    pthread_mutex_lock(&team->lock);
+    mutex_take(&threads->lock);
     job->copied += end - first;
     if (job->copied == job->bytes) {
-        pthread_cond_broadcast(&team->job_ended);
+        pthread_cond_broadcast(&threads->job_ended);
     }
 }
 
 static void *work(void *argument)
 {
-    crew *team = argument;
-    pthread_mutex_lock(&team->lock);
-    while (!team->stopping) {
-        if (team->jobs) {
-            work_on(team, team->jobs);
+    copy_threads *threads = argument;
+    mutex_take(&threads->lock);
+    while (!threads->stopping) {
+        if (threads->jobs) {
+            drop_lock_and_copy_piece(threads, threads->jobs);
         } else {
-            pthread_cond_wait(&team->work_came, &team->lock);
+            mutex_drop_and_wait(&threads->lock, &threads->work_came);
         }
     }
-    pthread_mutex_unlock(&team->lock);
+    mutex_drop(&threads->lock);
     return NULL;
 }
 
 /* Workers get the process's CPUs, not the one that the calling thread may be bound to. */
-static void start_workers(crew *team)
+static void start_workers(copy_threads *threads)
 {
+    assert_locked(&threads->lock);
     cpu_set_t cpus;
     const bool known = sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0;
-    const size_t threads = known ? min_size(team->wanted, (size_t)CPU_COUNT(&cpus)) : team->wanted;
+    const size_t most =
+        known ? min_size(threads->wanted, (size_t)CPU_COUNT(&cpus)) : threads->wanted;
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
@@ -127,9 +134,9 @@ static void start_workers(crew *team)
     sigdelset(&all, SIGBUS);
     sigdelset(&all, SIGSEGV);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    while (team->started + 1 < threads &&
-           pthread_create(&team->workers[team->started], NULL, work, team) == 0) {
-        const pthread_t worker = team->workers[team->started++];
+    while (threads->started + 1 < most &&
+           pthread_create(&threads->workers[threads->started], NULL, work, threads) == 0) {
+        const pthread_t worker = threads->workers[threads->started++];
         (void)pthread_setname_np(worker, "gpubuf-copy");
         if (known) {
             (void)pthread_setaffinity_np(worker, sizeof(cpus), &cpus);
@@ -138,60 +145,59 @@ static void start_workers(crew *team)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void crew_hire(crew *team)
+void copy_threads_start(copy_threads *threads)
 {
-    pthread_mutex_lock(&team->lock);
-    if (!team->hired) {
-        team->hired = true;
-        start_workers(team);
+    mutex_take(&threads->lock);
+    if (!threads->start_was_tried) {
+        threads->start_was_tried = true;
+        start_workers(threads);
     }
-    pthread_mutex_unlock(&team->lock);
+    mutex_drop(&threads->lock);
 }
 
-size_t crew_workers(crew *team)
+size_t copy_threads_started(copy_threads *threads)
 {
-    pthread_mutex_lock(&team->lock);
-    const size_t started = team->started;
-    pthread_mutex_unlock(&team->lock);
+    mutex_take(&threads->lock);
+    const size_t started = threads->started;
+    mutex_drop(&threads->lock);
     return started;
 }
 
-void crew_submit(crew *team, crew_job *job)
+void copy_threads_submit(copy_threads *threads, copy_job *job)
 {
     job->taken = 0;
     job->copied = 0;
     job->next = NULL;
-    pthread_mutex_lock(&team->lock);
-    *link_to(team, NULL) = job;
-    pthread_mutex_unlock(&team->lock);
+    mutex_take(&threads->lock);
+    *link_to(threads, NULL) = job;
+    mutex_drop(&threads->lock);
     if (job->bytes > PIECE_BYTES) {
-        pthread_cond_broadcast(&team->work_came);
+        pthread_cond_broadcast(&threads->work_came);
     }
 }
 
-void crew_finish(crew *team, crew_job *job)
+void copy_threads_finish(copy_threads *threads, copy_job *job)
 {
-    pthread_mutex_lock(&team->lock);
+    mutex_take(&threads->lock);
     while (job->copied < job->bytes) {
         if (job->taken < job->bytes) {
-            work_on(team, job);
+            drop_lock_and_copy_piece(threads, job);
         } else {
-            pthread_cond_wait(&team->job_ended, &team->lock);
+            mutex_drop_and_wait(&threads->lock, &threads->job_ended);
         }
     }
-    pthread_mutex_unlock(&team->lock);
+    mutex_drop(&threads->lock);
 }
 
-void crew_fini(crew *team)
+void copy_threads_fini(copy_threads *threads)
 {
-    pthread_mutex_lock(&team->lock);
-    team->stopping = true;
-    pthread_cond_broadcast(&team->work_came);
-    pthread_mutex_unlock(&team->lock);
-    for (size_t i = 0; i < team->started; i++) {
-        pthread_join(team->workers[i], NULL);
+    mutex_take(&threads->lock);
+    threads->stopping = true;
+    pthread_cond_broadcast(&threads->work_came);
+    mutex_drop(&threads->lock);
+    for (size_t i = 0; i < threads->started; i++) {
+        pthread_join(threads->workers[i], NULL);
     }
-    pthread_cond_destroy(&team->work_came);
-    pthread_cond_destroy(&team->job_ended);
-    pthread_mutex_destroy(&team->lock);
+    pthread_cond_destroy(&threads->work_came);
+    pthread_cond_destroy(&threads->job_ended);
 }

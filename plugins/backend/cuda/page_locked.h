@@ -1,6 +1,6 @@
 /* Page-locked host memory that every device reaches at its host address. */
-#ifndef CUDA_LOCKED_H
-#define CUDA_LOCKED_H
+#ifndef PLUGINS_BACKEND_CUDA_PAGE_LOCKED_H
+#define PLUGINS_BACKEND_CUDA_PAGE_LOCKED_H
 
 #include "plugins/backend/cuda/instance.h"
 
@@ -8,10 +8,10 @@
  * Sets `pointer` and `cookie` of a block whose other fields are set. Blocks of GPUBUF_HOST keep
  * within host_limit here too, since the core cannot see staging slots.
  */
-gpubuf_status locked_alloc(cuda_instance *cuda, gpubuf_block *block);
-void locked_free(cuda_instance *cuda, const gpubuf_block *block);
+gpubuf_status page_locked_alloc(cuda_instance *cuda, gpubuf_block *block);
+void page_locked_free(cuda_instance *cuda, const gpubuf_block *block);
 
 /* Locks the blocks that were made before any device was in use. Called once, when the first is. */
-void locked_register_waiting(cuda_instance *cuda);
+void page_lock_early_blocks(cuda_instance *cuda);
 
 #endif

@@ -8,28 +8,31 @@
  * Page-locking needs a context, and a context takes hundreds of MiB of its GPU. So while there are
  * several GPUs and the program has used none, blocks wait. No transfer can involve them until then.
  */
-#include "plugins/backend/cuda/locked.h"
+#include "plugins/backend/cuda/page_locked.h"
 
 #include "common/try.h"
+#include "plugins/backend/cuda/contexts.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum {
-    HUGE_PAGE = 2 << 20
+    HUGE_PAGE = 2 << 20 /* on x86-64, and on Arm with 4 KiB pages */
 };
 
 /* Pages of our own: the cookie of a block that does not come from cuMemHostAlloc. */
 typedef struct host_mapping {
-    LIST_ENTRY(host_mapping) link; /* in `waiting_blocks`, while `waiting` */
+    LIST_ENTRY(host_mapping) link; /* in `early_blocks`, while `waiting` */
     void *base;                    /* what mmap gave, with room to align the block */
     size_t mapped_bytes;
     void *start; /* of the block */
     size_t bytes;
-    bool waiting, registered;
+    bool is_early;
+    bool waiting, registered; /* of an early block, under `early_lock` */
 } host_mapping;
 
+/* Whether every device would reach registered memory at its host address, and the size is sane. */
 static bool can_register(const cuda_instance *cuda, size_t bytes)
 {
     for (int device = 0; device < cuda->driver.device_count; device++) {
@@ -79,7 +82,7 @@ static CUresult mapping_register(const cuda_instance *cuda, host_mapping *mappin
 }
 
 /* False if the block cannot wait, or a device has come into use meanwhile. */
-static bool alloc_waiting(cuda_instance *cuda, gpubuf_block *block)
+static bool alloc_early(cuda_instance *cuda, gpubuf_block *block)
 {
     /* Kernels must reach a zero-copy block, so a failure to lock it cannot be found out later. */
     if (cuda->driver.device_count == 1 || (block->access & GPUBUF_BLOCK_DEVICE) ||
@@ -90,13 +93,14 @@ static bool alloc_waiting(cuda_instance *cuda, gpubuf_block *block)
     if (!mapping) {
         return false;
     }
-    mutex_take(&cuda->waiting_lock);
+    mapping->is_early = true;
+    mutex_take(&cuda->early_lock);
     const bool waiting = cuda->host_memory_device == NO_DEVICE;
     mapping->waiting = waiting;
     if (waiting) {
-        LIST_INSERT_HEAD(&cuda->waiting_blocks, mapping, link);
+        LIST_INSERT_HEAD(&cuda->early_blocks, mapping, link);
     }
-    mutex_drop(&cuda->waiting_lock);
+    mutex_drop(&cuda->early_lock);
     if (!waiting) {
         mapping_destroy(mapping);
         return false;
@@ -106,22 +110,21 @@ static bool alloc_waiting(cuda_instance *cuda, gpubuf_block *block)
     return true;
 }
 
-void locked_register_waiting(cuda_instance *cuda)
+void page_lock_early_blocks(cuda_instance *cuda)
 {
     size_t pageable_bytes = 0;
-    mutex_take(&cuda->waiting_lock);
+    mutex_take(&cuda->early_lock);
     cuda_scope scope;
     const bool entered =
-        !LIST_EMPTY(&cuda->waiting_blocks) && cuda_enter_quietly(cuda, GPUBUF_HOST, &scope);
-    for (host_mapping *each = LIST_FIRST(&cuda->waiting_blocks); each;
-         each = LIST_NEXT(each, link)) {
+        !LIST_EMPTY(&cuda->early_blocks) && cuda_enter_quietly(cuda, GPUBUF_HOST, &scope);
+    for (host_mapping *each = LIST_FIRST(&cuda->early_blocks); each; each = LIST_NEXT(each, link)) {
         if (!entered || mapping_register(cuda, each) != CUDA_SUCCESS) {
             pageable_bytes += each->bytes;
         }
         each->waiting = false;
     }
-    LIST_INIT(&cuda->waiting_blocks);
-    mutex_drop(&cuda->waiting_lock);
+    LIST_INIT(&cuda->early_blocks);
+    mutex_drop(&cuda->early_lock);
     if (entered) {
         cuda_leave(cuda, &scope);
     }
@@ -135,6 +138,7 @@ void locked_register_waiting(cuda_instance *cuda)
 
 static CUresult lock_pages(const cuda_instance *cuda, gpubuf_block *block)
 {
+    assert_no_locks_held();
     host_mapping *mapping = block->bytes >= HUGE_PAGE && can_register(cuda, block->bytes)
                                 ? mapping_create(block->bytes)
                                 : NULL;
@@ -169,7 +173,7 @@ static size_t limited_bytes(const gpubuf_block *block)
 static gpubuf_status charge_host_limit(cuda_instance *cuda, size_t bytes)
 {
     const size_t limit = cuda->services->limit(cuda->services, GPUBUF_HOST);
-    size_t before = cuda->host_locked;
+    size_t before = cuda->page_locked_bytes;
     do {
         if (bytes > limit || before > limit - bytes) {
             return cuda->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
@@ -177,17 +181,17 @@ static gpubuf_status charge_host_limit(cuda_instance *cuda, size_t bytes)
                                         "staging included, would pass host_limit",
                                         bytes, before);
         }
-    } while (!atomic_compare_exchange_weak(&cuda->host_locked, &before, before + bytes));
+    } while (!atomic_compare_exchange_weak(&cuda->page_locked_bytes, &before, before + bytes));
     return GPUBUF_OK;
 }
 
-gpubuf_status locked_alloc(cuda_instance *cuda, gpubuf_block *block)
+gpubuf_status page_locked_alloc(cuda_instance *cuda, gpubuf_block *block)
 {
     TRY(cuda_refuse_fork(cuda));
     TRY(charge_host_limit(cuda, limited_bytes(block)));
-    const gpubuf_status status = alloc_waiting(cuda, block) ? GPUBUF_OK : alloc_now(cuda, block);
+    const gpubuf_status status = alloc_early(cuda, block) ? GPUBUF_OK : alloc_now(cuda, block);
     if (status) {
-        cuda->host_locked -= limited_bytes(block);
+        cuda->page_locked_bytes -= limited_bytes(block);
     }
     return status;
 }
@@ -196,12 +200,12 @@ gpubuf_status locked_alloc(cuda_instance *cuda, gpubuf_block *block)
 static bool is_with_driver(cuda_instance *cuda, const gpubuf_block *block)
 {
     host_mapping *mapping = block->cookie;
-    if (mapping) {
-        mutex_take(&cuda->waiting_lock);
+    if (mapping && mapping->is_early) {
+        mutex_take(&cuda->early_lock);
         if (mapping->waiting) {
             LIST_REMOVE(mapping, link);
         }
-        mutex_drop(&cuda->waiting_lock);
+        mutex_drop(&cuda->early_lock);
     }
     return (!mapping || mapping->registered) &&
            !cuda_was_reset(cuda,
@@ -210,6 +214,7 @@ static bool is_with_driver(cuda_instance *cuda, const gpubuf_block *block)
 
 static bool unlock_pages(cuda_instance *cuda, const gpubuf_block *block)
 {
+    assert_no_locks_held(); /* either call waits for the device */
     cuda_scope scope;
     if (!cuda_enter_quietly(cuda, block->place, &scope)) {
         return false;
@@ -220,7 +225,7 @@ static bool unlock_pages(cuda_instance *cuda, const gpubuf_block *block)
     return unlocked;
 }
 
-void locked_free(cuda_instance *cuda, const gpubuf_block *block)
+void page_locked_free(cuda_instance *cuda, const gpubuf_block *block)
 {
     if (cuda_is_forked(cuda)) {
         return;
@@ -233,5 +238,5 @@ void locked_free(cuda_instance *cuda, const gpubuf_block *block)
     if (block->cookie) {
         mapping_destroy(block->cookie);
     }
-    cuda->host_locked -= limited_bytes(block);
+    cuda->page_locked_bytes -= limited_bytes(block);
 }
