@@ -18,7 +18,7 @@ AM_MAKEFLAGS = --no-print-directory
 
 AM_CPPFLAGS = -D_GNU_SOURCE $(ASSERTION_FLAGS) -DGPUBUF_SYSCONFDIR='"$(sysconfdir)"' \
 	-DTOP_SRCDIR='"$(abs_top_srcdir)"' -DTOP_BUILDDIR='"$(abs_top_builddir)"' \
-	-I$(top_srcdir)/core/include -I$(top_srcdir)/core/src -I$(top_srcdir) \
+	-I$(top_srcdir)/core/include -I$(top_srcdir) \
 	-I$(top_srcdir)/interop/dlpack/include -I$(top_srcdir)/interop/hooks/include \
 	$(INIH_CFLAGS) $(ZLIB_CFLAGS) $(JANSSON_CFLAGS) \
 	$(CUDA_CPPFLAGS) $(TEST_CFLAGS) $(OPENBLAS_CFLAGS) $(MPI_CFLAGS)

@@ -1,5 +1,5 @@
 /* Timelines keep their order when a record fails, a stream ends or a capture begins. */
-#include "handles/context.h"
+#include "core/src/api/context/context.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
 

@@ -1,7 +1,7 @@
 /* libFuzzer target: the INI reader, and every type of value. */
-#include "config/reader.h"
-#include "config/section.h"
-#include "config/value.h"
+#include "core/src/config/reader.h"
+#include "core/src/config/section.h"
+#include "core/src/config/value.h"
 #include "tests/fuzz/target.h"
 
 #include <gpubuf/runtime.h>
@@ -23,11 +23,11 @@ static const gpubuf_option options[] = {
 };
 
 /* The canonical spelling must mean the same, and be its own canonical spelling. */
-static void check_canonical(struct arena *arena, const struct setting *setting)
+static void check_canonical(struct alloc_group *group, const struct setting *setting)
 {
     const gpubuf_value *first = &setting->value;
     gpubuf_value again;
-    if (!*first->text || value_parse(arena, &setting->option, first->text, &again) != GPUBUF_OK ||
+    if (!*first->text || value_parse(group, &setting->option, first->text, &again) != GPUBUF_OK ||
         strcmp(again.text, first->text) != 0 || again.number != first->number ||
         again.fraction != first->fraction || again.keyword != first->keyword) {
         abort();
@@ -36,11 +36,11 @@ static void check_canonical(struct arena *arena, const struct setting *setting)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct entries entries = {.file = "dir/a.ini", .restricted = size % 2};
+    struct config config = {.file = "dir/a.ini", .restricted = size % 2};
     struct section section = {0};
-    gpubuf_status status = reader_parse(&entries, data, size);
+    gpubuf_status status = reader_parse(&config, data, size);
     if (status == GPUBUF_OK) {
-        status = section_resolve(&entries, "fuzz", NULL, options, &section);
+        status = section_resolve(&config, "fuzz", NULL, options, &section);
     }
     /* Every refusal names the file. */
     if (status != GPUBUF_OK &&
@@ -48,13 +48,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     }
     for (size_t i = 0; i < section.count; i++) {
-        check_canonical(&entries.arena, &section.settings[i]);
+        check_canonical(&config.group, &section.settings[i]);
     }
-    if (entries.restricted && section.count &&
+    if (config.restricted && section.count &&
         (strchr(section_value(&section, "upstream")->text, '/') ||
          section_value(&section, "file")->keyword < 0)) {
         abort();
     }
-    arena_free(&entries.arena);
+    group_free(&config.group);
     return 0;
 }

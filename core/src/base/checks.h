@@ -1,13 +1,13 @@
 /* The failures that most calls share. */
-#ifndef CORE_BASE_CHECKS_H
-#define CORE_BASE_CHECKS_H
+#ifndef CORE_SRC_BASE_CHECKS_H
+#define CORE_SRC_BASE_CHECKS_H
 
-#include "base/error.h"
 #include "common/try.h"
+#include "core/src/base/error.h"
 
-static inline gpubuf_status fail_heap(const char *purpose)
+static inline gpubuf_status fail_malloc(const char *purpose)
 {
-    (void)fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for %s", purpose);
+    (void)fail(GPUBUF_ERROR_SYSTEM, "out of host memory for %s", purpose);
     return GPUBUF_ERROR_SYSTEM;
 }
 

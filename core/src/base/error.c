@@ -1,8 +1,8 @@
 /* This thread's last error, and the names of the statuses. */
-#include "base/error.h"
+#include "core/src/base/error.h"
 
-#include "base/text.h"
 #include "common/compiler.h"
+#include "core/src/base/text.h"
 
 #include <gpubuf/runtime.h>
 #include <string.h>

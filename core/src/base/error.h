@@ -1,10 +1,15 @@
-/* This thread's last error. */
-#ifndef CORE_BASE_ERROR_H
-#define CORE_BASE_ERROR_H
+/*
+ * This thread's last error. A call that fails returns a gpubuf_status. Whoever first knows the
+ * cause words it with fail(), and callers pass the status on, adding to the text only what it
+ * lacks.
+ */
+#ifndef CORE_SRC_BASE_ERROR_H
+#define CORE_SRC_BASE_ERROR_H
 
 #include <gpubuf/types.h>
 
 enum {
+    /* Room for two paths and a cause; a longer text loses its middle. */
     ERROR_BYTES = 1024
 };
 

@@ -6,14 +6,17 @@
 
 /*
  * From the last to be taken to the first: a thread waits for a lock only while all those that it
- * holds come later in this list. Plugins call the core's services under their own locks, so only
- * the ranks after RANK_RETIRED_TIMELINES may be held while a flow or an allocator is called.
+ * holds come later in this list. A plugin calls the services under its own locks, and they take
+ * only the first four ranks and RANK_HANDLES.
  */
 enum core_lock_rank {
-    RANK_LEAF,              /* word locks, and the meter's list: nothing is taken under them */
+    RANK_LEAF,              /* every word lock: nothing is taken under one */
     RANK_TIMELINE,          /* one timeline's records */
     RANK_WHOLE_STREAM_WAIT, /* one timeline's stream, while the host waits for all of it */
-    RANK_RETIRED_TIMELINES, /* a runtime's lists of timelines */
+    RANK_TIMELINE_LISTS,    /* a runtime's lists of timelines */
+    RANK_HANDLES,           /* a runtime's lists of contexts and abandoned storage */
+    RANK_SHARED_RESOURCES,  /* the special stream and scratch of a context and its copies */
+    RANK_DEFAULT_CONTEXTS,  /* the end of any thread's default contexts */
 };
 
 #endif

@@ -1,11 +1,11 @@
 /* The replaceable logger. */
-#include "base/log.h"
+#include "core/src/base/log.h"
 
-#include "base/error.h"
-#include "base/text.h"
 #include "common/lock.h"
-#include "runtime.h"
+#include "core/src/base/error.h"
+#include "core/src/base/text.h"
 
+#include <gpubuf/runtime.h>
 #include <stdio.h>
 
 struct sink {
@@ -55,10 +55,10 @@ static void escape_controls(const char *text, char *out)
     *out = '\0';
 }
 
-void log_message_list(const gpubuf_runtime *runtime, gpubuf_log_level level, const char *format,
+void log_message_list(gpubuf_log_level threshold, gpubuf_log_level level, const char *format,
                       va_list arguments)
 {
-    if (level > (runtime ? runtime->log_level : GPUBUF_LOG_WARNING)) {
+    if (level > threshold) {
         return;
     }
     char text[ERROR_BYTES];
@@ -76,10 +76,10 @@ void log_message_list(const gpubuf_runtime *runtime, gpubuf_log_level level, con
     }
 }
 
-void log_message(const gpubuf_runtime *runtime, gpubuf_log_level level, const char *format, ...)
+void log_message(gpubuf_log_level threshold, gpubuf_log_level level, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    log_message_list(runtime, level, format, arguments);
+    log_message_list(threshold, level, format, arguments);
     va_end(arguments);
 }

@@ -1,5 +1,5 @@
 /* Small text helpers that ignore the locale, and "did you mean". */
-#include "base/text.h"
+#include "core/src/base/text.h"
 
 #include "common/compiler.h"
 

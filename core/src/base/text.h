@@ -1,6 +1,6 @@
 /* Small text helpers that ignore the locale, and "did you mean". */
-#ifndef CORE_BASE_TEXT_H
-#define CORE_BASE_TEXT_H
+#ifndef CORE_SRC_BASE_TEXT_H
+#define CORE_SRC_BASE_TEXT_H
 
 #include <stdarg.h>
 #include <stdbool.h>

@@ -1,6 +1,6 @@
 /* Turning a file's bytes into UTF-8 text whose lines end in a line feed. */
-#ifndef CORE_CONFIG_DECODE_H
-#define CORE_CONFIG_DECODE_H
+#ifndef CORE_SRC_CONFIG_DECODE_H
+#define CORE_SRC_CONFIG_DECODE_H
 
 #include <gpubuf/types.h>
 

@@ -2,12 +2,12 @@
  * Reading an INI file as people write it. inih silently misreads long, indented and quoted lines,
  * so it is fed one clean, short line for each of the file's, and the value is kept aside.
  */
-#include "config/reader.h"
+#include "core/src/config/reader.h"
 
-#include "base/checks.h"
-#include "base/text.h"
 #include "common/compiler.h"
-#include "config/decode.h"
+#include "core/src/base/checks.h"
+#include "core/src/base/text.h"
+#include "core/src/config/decode.h"
 
 #include <ini.h>
 #include <limits.h>
@@ -16,7 +16,7 @@
 #include <string.h>
 
 struct reader {
-    struct entries *entries;
+    struct config *config;
     char *rest; /* the text still unread; NULL at its end */
     size_t line;
     const char *value; /* of the line that inih has */
@@ -57,11 +57,11 @@ static gpubuf_status read_heading(struct reader *reader, char *line, char *clean
                     end ? "only a comment may follow a [section]" : "the section has no closing ]");
     }
     *end = '\0';
-    const struct entry heading = {
+    const struct config_line heading = {
         .section = trim(line + 1), .origin = reader->origin, .from_file = true};
     TRY(check_name(reader, "section", heading.section));
     (void)snprintf(clean, size, "[%s]\n", heading.section);
-    return entries_add(reader->entries, &heading);
+    return config_add(reader->config, &heading);
 }
 
 /* A '#' straight after other text may be part of a path: only the key's type can tell. */
@@ -128,7 +128,7 @@ static char *next_line(char *clean, int size, void *user)
         if (is_blank_or_comment(line)) {
             continue;
         }
-        (void)snprintf(reader->origin, sizeof reader->origin, "%s:%zu", reader->entries->file,
+        (void)snprintf(reader->origin, sizeof reader->origin, "%s:%zu", reader->config->file,
                        reader->line);
         reader->status = *line == '[' ? read_heading(reader, line, clean, (size_t)size)
                                       : read_assignment(reader, line, clean, (size_t)size);
@@ -141,28 +141,28 @@ static int take_pair(void *user, const char *section, const char *key, const cha
 {
     (void)no_value;
     struct reader *reader = user;
-    const struct entry entry = {.section = section,
-                                .key = key,
-                                .text = reader->value,
-                                .origin = reader->origin,
-                                .from_file = true,
-                                .quoted = reader->quoted};
+    const struct config_line assignment = {.section = section,
+                                           .key = key,
+                                           .text = reader->value,
+                                           .origin = reader->origin,
+                                           .from_file = true,
+                                           .quoted = reader->quoted};
     reader->status =
-        *section ? entries_add(reader->entries, &entry)
+        *section ? config_add(reader->config, &assignment)
                  : fail(GPUBUF_ERROR_CONFIG, "%s: '%s' is in no section; put [gpubuf] above it",
                         reader->origin, key);
     return reader->status == GPUBUF_OK;
 }
 
-gpubuf_status reader_parse(struct entries *entries, const unsigned char *bytes, size_t size)
+gpubuf_status reader_parse(struct config *config, const unsigned char *bytes, size_t size)
 {
     if (size > MAX_FILE_BYTES) {
         return fail(GPUBUF_ERROR_CONFIG, "%s: too large: the limit is %d bytes (1 MiB)",
-                    entries->file, MAX_FILE_BYTES);
+                    config->file, MAX_FILE_BYTES);
     }
     char *text = NULL;
-    struct reader reader = {.entries = entries};
-    reader.status = decode_text(entries->file, bytes, size, &text);
+    struct reader reader = {.config = config};
+    reader.status = decode_text(config->file, bytes, size, &text);
     if (reader.status != GPUBUF_OK) {
         return reader.status;
     }
@@ -170,8 +170,8 @@ gpubuf_status reader_parse(struct entries *entries, const unsigned char *bytes, 
     const int result = ini_parse_stream(next_line, &reader, take_pair, &reader);
     free(text);
     if (reader.status == GPUBUF_OK && result != 0) {
-        return result < 0 ? fail_heap("the configuration")
-                          : fail(GPUBUF_ERROR_CONFIG, "%s: not an INI file", entries->file);
+        return result < 0 ? fail_malloc("the configuration")
+                          : fail(GPUBUF_ERROR_CONFIG, "%s: not an INI file", config->file);
     }
     return reader.status;
 }

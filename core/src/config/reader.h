@@ -1,10 +1,10 @@
 /* Reading an INI file as people write it. */
-#ifndef CORE_CONFIG_READER_H
-#define CORE_CONFIG_READER_H
+#ifndef CORE_SRC_CONFIG_READER_H
+#define CORE_SRC_CONFIG_READER_H
 
-#include "config/entries.h"
+#include "core/src/config/config.h"
 
-/* Appends the entries in the contents of `entries->file`. */
-gpubuf_status reader_parse(struct entries *entries, const unsigned char *bytes, size_t size);
+/* Appends the lines in the contents of `config->file`. */
+gpubuf_status reader_parse(struct config *config, const unsigned char *bytes, size_t size);
 
 #endif

@@ -1,11 +1,11 @@
 /* The effective values of one section: defaults, then the file, variables and overrides. */
-#include "config/section.h"
+#include "core/src/config/section.h"
 
-#include "base/error.h"
-#include "base/text.h"
 #include "common/try.h"
-#include "config/sources.h"
-#include "config/value.h"
+#include "core/src/base/error.h"
+#include "core/src/base/text.h"
+#include "core/src/config/sources.h"
+#include "core/src/config/value.h"
 
 #include <gpubuf/runtime.h>
 #include <stdio.h>
@@ -36,53 +36,53 @@ static bool is_path(const gpubuf_option *option, const char *text)
     return option->type == GPUBUF_OPTION_PLUGIN && text[strcspn(text, "/#")] == '/';
 }
 
-/* An entry's text as its key's type reads it. NULL if the heap is full. */
-static const char *text_for(struct entries *entries, const struct entry *entry,
+/* A line's text as its key's type reads it. NULL if malloc fails. */
+static const char *text_for(struct config *config, const struct config_line *line,
                             const gpubuf_option *option)
 {
-    if (!entry->from_file || option->type == GPUBUF_OPTION_TEXT ||
+    if (!line->from_file || option->type == GPUBUF_OPTION_TEXT ||
         option->type == GPUBUF_OPTION_OUTPUT) {
-        return entry->text;
+        return line->text;
     }
-    if (!is_path(option, entry->text)) {
-        const size_t length = strcspn(entry->text, entry->quoted ? "" : "#");
-        char *text = arena_print(&entries->arena, "%.*s", (int)length, entry->text);
+    if (!is_path(option, line->text)) {
+        const size_t length = strcspn(line->text, line->quoted ? "" : "#");
+        char *text = group_print(&config->group, "%.*s", (int)length, line->text);
         return text ? trim(text) : NULL;
     }
     /* Code is named from the file's folder, so that the working directory cannot choose it. */
-    const char *slash = strrchr(entries->file, '/');
-    const int folder = slash && *entry->text != '/' ? (int)(slash + 1 - entries->file) : 0;
-    return arena_print(&entries->arena, "%.*s%s", folder, entries->file, entry->text);
+    const char *slash = strrchr(config->file, '/');
+    const int folder = slash && *line->text != '/' ? (int)(slash + 1 - config->file) : 0;
+    return group_print(&config->group, "%.*s%s", folder, config->file, line->text);
 }
 
-static gpubuf_status assign(struct entries *entries, struct setting *setting,
-                            const struct entry *entry)
+static gpubuf_status assign(struct config *config, struct setting *setting,
+                            const struct config_line *line)
 {
     const gpubuf_option *option = &setting->option;
-    const char *text = text_for(entries, entry, option);
+    const char *text = text_for(config, line, option);
     gpubuf_value value;
     const gpubuf_status status =
-        text ? value_parse(&entries->arena, option, text, &value) : GPUBUF_ERROR_SYSTEM;
+        text ? value_parse(&config->group, option, text, &value) : GPUBUF_ERROR_SYSTEM;
     if (status != GPUBUF_OK) {
-        return fail(status, "%s: %s: %s", entry->origin, option->key, gpubuf_last_error());
+        return fail(status, "%s: %s: %s", line->origin, option->key, gpubuf_last_error());
     }
     const bool names_code = option->type == GPUBUF_OPTION_PLUGIN && strchr(value.text, '/');
     const bool names_output = option->type == GPUBUF_OPTION_OUTPUT && value.keyword < 0;
-    if (entry->from_file && entries->restricted && (names_code || names_output)) {
+    if (line->from_file && config->restricted && (names_code || names_output)) {
         return fail(GPUBUF_ERROR_CONFIG,
                     "%s: %s: a file found in the working directory may not name %s; if you trust "
                     "it, set GPUBUF_CONFIG=%s",
-                    entry->origin, option->key, names_code ? "code by path" : "a file to write",
-                    entries->file);
+                    line->origin, option->key, names_code ? "code by path" : "a file to write",
+                    config->file);
     }
-    value.origin = entry->origin;
+    value.origin = line->origin;
     setting->value = value;
     return GPUBUF_OK;
 }
 
-static gpubuf_status fail_unknown_key(const struct section *section, const struct entry *entry)
+static gpubuf_status fail_unknown_key(const struct section *section, const struct config_line *line)
 {
-    struct suggestion suggestion = {.wrong = entry->key};
+    struct suggestion suggestion = {.wrong = line->key};
     char keys[ERROR_BYTES / 2] = "";
     for (size_t i = 0; i < section->count; i++) {
         const char *key = section->settings[i].option.key;
@@ -90,18 +90,18 @@ static gpubuf_status fail_unknown_key(const struct section *section, const struc
         const size_t used = strlen(keys);
         (void)snprintf(keys + used, sizeof keys - used, "%s%s", i ? ", " : "; its keys are ", key);
     }
-    return fail(GPUBUF_ERROR_CONFIG, "%s: unknown key '%s' in [%s]%s", entry->origin, entry->key,
+    return fail(GPUBUF_ERROR_CONFIG, "%s: unknown key '%s' in [%s]%s", line->origin, line->key,
                 section->name, suggestion.text[0] ? suggestion.text : keys);
 }
 
-static gpubuf_status apply_entries(struct entries *entries, const struct section *section,
-                                   bool from_file)
+static gpubuf_status apply_lines(struct config *config, const struct section *section,
+                                 bool from_file)
 {
     gpubuf_status status = GPUBUF_OK;
-    for (const struct entry *at = entries->first; at && status == GPUBUF_OK; at = at->next) {
+    for (const struct config_line *at = config->first; at && status == GPUBUF_OK; at = at->next) {
         if (at->key && at->from_file == from_file && strcmp(at->section, section->name) == 0) {
             struct setting *setting = find_setting(section, at->key);
-            status = setting ? assign(entries, setting, at) : fail_unknown_key(section, at);
+            status = setting ? assign(config, setting, at) : fail_unknown_key(section, at);
         }
     }
     return status;
@@ -130,7 +130,7 @@ void section_suggest_variables(const struct section *section, struct suggestion 
     }
 }
 
-static gpubuf_status apply_variable(struct entries *entries, const char *section,
+static gpubuf_status apply_variable(struct config *config, const char *section,
                                     struct setting *setting)
 {
     char name[VARIABLE_BYTES];
@@ -139,22 +139,23 @@ static gpubuf_status apply_variable(struct entries *entries, const char *section
     if (!value) {
         return GPUBUF_OK;
     }
-    char *text = arena_copy(&entries->arena, value);
-    const char *origin = arena_print(&entries->arena, "$%s", name);
+    char *text = group_copy(&config->group, value);
+    const char *origin = group_print(&config->group, "$%s", name);
     if (!text || !origin) {
         return GPUBUF_ERROR_SYSTEM;
     }
-    const struct entry entry = {.text = trim(text), .origin = origin};
-    const gpubuf_status status = entry_check_text(origin, setting->option.key, entry.text);
-    return status == GPUBUF_OK ? assign(entries, setting, &entry) : status;
+    const struct config_line line = {.text = trim(text), .origin = origin};
+    const gpubuf_status status = check_value_text(origin, setting->option.key, line.text);
+    return status == GPUBUF_OK ? assign(config, setting, &line) : status;
 }
 
-static gpubuf_status apply_defaults(struct entries *entries, const struct section *section)
+static gpubuf_status apply_defaults(struct config *config, const struct section *section)
 {
     for (size_t i = 0; i < section->count; i++) {
         struct setting *setting = &section->settings[i];
-        const struct entry entry = {.text = setting->option.default_value, .origin = "default"};
-        const gpubuf_status status = assign(entries, setting, &entry);
+        const struct config_line line = {.text = setting->option.default_value,
+                                         .origin = "default"};
+        const gpubuf_status status = assign(config, setting, &line);
         if (status != GPUBUF_OK) {
             return fail(status == GPUBUF_ERROR_CONFIG ? GPUBUF_ERROR_PLUGIN : status,
                         "plugin '%s': %s", section->name, gpubuf_last_error());
@@ -163,7 +164,7 @@ static gpubuf_status apply_defaults(struct entries *entries, const struct sectio
     return GPUBUF_OK;
 }
 
-gpubuf_status section_resolve(struct entries *entries, const char *name,
+gpubuf_status section_resolve(struct config *config, const char *name,
                               const gpubuf_option *upstream, const gpubuf_option *options,
                               struct section *out)
 {
@@ -172,19 +173,19 @@ gpubuf_status section_resolve(struct entries *entries, const char *name,
     while (options && options[section.count - first].key) {
         section.count++;
     }
-    section.settings = arena_alloc(&entries->arena, section.count * sizeof *section.settings);
+    section.settings = group_alloc(&config->group, section.count * sizeof *section.settings);
     if (!section.settings) {
         return GPUBUF_ERROR_SYSTEM;
     }
     for (size_t i = 0; i < section.count; i++) {
         section.settings[i].option = i < first ? *upstream : options[i - first];
     }
-    TRY(apply_defaults(entries, &section));
-    TRY(apply_entries(entries, &section, true));
+    TRY(apply_defaults(config, &section));
+    TRY(apply_lines(config, &section, true));
     for (size_t i = 0; i < section.count; i++) {
-        TRY(apply_variable(entries, name, &section.settings[i]));
+        TRY(apply_variable(config, name, &section.settings[i]));
     }
-    TRY(apply_entries(entries, &section, false));
+    TRY(apply_lines(config, &section, false));
     *out = section;
     return GPUBUF_OK;
 }

@@ -1,9 +1,9 @@
 /* The effective values of one section: defaults, then the file, variables and overrides. */
-#ifndef CORE_CONFIG_SECTION_H
-#define CORE_CONFIG_SECTION_H
+#ifndef CORE_SRC_CONFIG_SECTION_H
+#define CORE_SRC_CONFIG_SECTION_H
 
-#include "base/text.h"
-#include "config/entries.h"
+#include "core/src/base/text.h"
+#include "core/src/config/config.h"
 
 #include <gpubuf/plugin.h>
 
@@ -21,7 +21,7 @@ struct section {
 };
 
 /* Gives `out` the keys of `upstream`, if that is not NULL, and of `options`, and their values. */
-gpubuf_status section_resolve(struct entries *entries, const char *name,
+gpubuf_status section_resolve(struct config *config, const char *name,
                               const gpubuf_option *upstream, const gpubuf_option *options,
                               struct section *out);
 

@@ -1,9 +1,9 @@
 /* Finding the configuration file, and reading it and the overrides. */
-#include "config/sources.h"
+#include "core/src/config/sources.h"
 
-#include "base/checks.h"
-#include "base/text.h"
-#include "config/reader.h"
+#include "core/src/base/checks.h"
+#include "core/src/base/text.h"
+#include "core/src/config/reader.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -30,12 +30,12 @@ static gpubuf_status fail_to_read(const char *path, int error)
 }
 
 /* Reads one byte past the limit at most, so that an endless file is refused at once. */
-static gpubuf_status read_open_file(struct entries *entries, int descriptor)
+static gpubuf_status read_open_file(struct config *config, int descriptor)
 {
     const size_t capacity = (size_t)MAX_FILE_BYTES + 1;
     unsigned char *bytes = malloc(capacity);
     if (!bytes) {
-        return fail_heap("the configuration");
+        return fail_malloc("the configuration");
     }
     size_t size = 0;
     ssize_t got = 0;
@@ -44,24 +44,24 @@ static gpubuf_status read_open_file(struct entries *entries, int descriptor)
         size += got > 0 ? (size_t)got : 0;
     } while (got > 0 && size < capacity);
     const gpubuf_status status =
-        got < 0 ? fail_to_read(entries->file, errno) : reader_parse(entries, bytes, size);
+        got < 0 ? fail_to_read(config->file, errno) : reader_parse(config, bytes, size);
     free(bytes);
     return status;
 }
 
-static gpubuf_status read_file(struct entries *entries, const char *path)
+static gpubuf_status read_file(struct config *config, const char *path)
 {
-    entries->file = arena_copy(&entries->arena, path);
-    if (!entries->file) {
+    config->file = group_copy(&config->group, path);
+    if (!config->file) {
         return GPUBUF_ERROR_SYSTEM;
     }
     /* A pipe that lies in the working directory must not hang the program. */
-    const int flags = O_RDONLY | O_CLOEXEC | (entries->restricted ? O_NONBLOCK : 0);
+    const int flags = O_RDONLY | O_CLOEXEC | (config->restricted ? O_NONBLOCK : 0);
     const int descriptor = open(path, flags);
     if (descriptor < 0) {
         return fail_to_read(path, errno);
     }
-    const gpubuf_status status = read_open_file(entries, descriptor);
+    const gpubuf_status status = read_open_file(config, descriptor);
     close(descriptor);
     return status;
 }
@@ -73,13 +73,13 @@ static bool exists(const char *path)
     return lstat(path, &facts) == 0;
 }
 
-static gpubuf_status search_and_read(struct entries *entries)
+static gpubuf_status search_and_read(struct config *config)
 {
     static const char local_file[] = "./gpubuf.ini";
     static const char system_file[] = GPUBUF_SYSCONFDIR "/gpubuf.ini";
     if (!getauxval(AT_SECURE) && exists(local_file)) {
-        entries->restricted = true;
-        return read_file(entries, local_file);
+        config->restricted = true;
+        return read_file(config, local_file);
     }
     const char *config_home = environment("XDG_CONFIG_HOME");
     const bool has_config_home = config_home && *config_home == '/';
@@ -89,15 +89,15 @@ static gpubuf_status search_and_read(struct entries *entries)
         snprintf(user_file, sizeof user_file, "%s%s/gpubuf/gpubuf.ini", home,
                  has_config_home ? "" : "/.config") < (int)sizeof user_file &&
         exists(user_file)) {
-        return read_file(entries, user_file);
+        return read_file(config, user_file);
     }
-    return exists(system_file) ? read_file(entries, system_file) : GPUBUF_OK;
+    return exists(system_file) ? read_file(config, system_file) : GPUBUF_OK;
 }
 
-static gpubuf_status read_override(struct entries *entries, const char *override)
+static gpubuf_status read_override(struct config *config, const char *override)
 {
-    char *name = arena_copy(&entries->arena, override);
-    const char *origin = arena_print(&entries->arena, "override '%s'", override);
+    char *name = group_copy(&config->group, override);
+    const char *origin = group_print(&config->group, "override '%s'", override);
     if (!name || !origin) {
         return GPUBUF_ERROR_SYSTEM;
     }
@@ -110,14 +110,14 @@ static gpubuf_status read_override(struct entries *entries, const char *override
     if (dot) {
         *dot = '\0';
     }
-    const struct entry entry = {.section = dot ? trim(name) : CORE_SECTION,
-                                .key = trim(dot ? dot + 1 : name),
-                                .text = trim(sign + 1),
-                                .origin = origin};
-    return entries_add(entries, &entry);
+    const struct config_line line = {.section = dot ? trim(name) : CORE_SECTION,
+                                     .key = trim(dot ? dot + 1 : name),
+                                     .text = trim(sign + 1),
+                                     .origin = origin};
+    return config_add(config, &line);
 }
 
-gpubuf_status sources_read(struct entries *entries, const char *path, const char *const *overrides)
+gpubuf_status sources_read(struct config *config, const char *path, const char *const *overrides)
 {
     if (path && !*path) {
         return fail(GPUBUF_ERROR_CONFIG, "the configuration's path is empty");
@@ -125,9 +125,9 @@ gpubuf_status sources_read(struct entries *entries, const char *path, const char
     if (!path) {
         path = environment("GPUBUF_CONFIG");
     }
-    gpubuf_status status = path ? read_file(entries, path) : search_and_read(entries);
+    gpubuf_status status = path ? read_file(config, path) : search_and_read(config);
     for (; status == GPUBUF_OK && overrides && *overrides; overrides++) {
-        status = read_override(entries, *overrides);
+        status = read_override(config, *overrides);
     }
     return status;
 }

@@ -1,14 +1,14 @@
 /* Finding the configuration file, and reading it and the overrides. */
-#ifndef CORE_CONFIG_SOURCES_H
-#define CORE_CONFIG_SOURCES_H
+#ifndef CORE_SRC_CONFIG_SOURCES_H
+#define CORE_SRC_CONFIG_SOURCES_H
 
-#include "config/entries.h"
+#include "core/src/config/config.h"
 
 /* The core's own section. */
 #define CORE_SECTION "gpubuf"
 
 /* Takes gpubuf_open's arguments. */
-gpubuf_status sources_read(struct entries *entries, const char *path, const char *const *overrides);
+gpubuf_status sources_read(struct config *config, const char *path, const char *const *overrides);
 
 /* An environment variable; NULL if it is unset or empty, or the program is privileged. */
 const char *environment(const char *name);

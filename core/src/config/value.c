@@ -1,9 +1,9 @@
 /* Reading one option's text as its type, and spelling it in the canonical way. */
-#include "config/value.h"
+#include "core/src/config/value.h"
 
-#include "base/error.h"
-#include "base/text.h"
 #include "common/compiler.h"
+#include "core/src/base/error.h"
+#include "core/src/base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -194,7 +194,7 @@ static const char *read_bool(const char *text, struct suggestion *suggestion, gp
     return NULL;
 }
 
-gpubuf_status value_parse(struct arena *arena, const gpubuf_option *option, const char *text,
+gpubuf_status value_parse(struct alloc_group *group, const gpubuf_option *option, const char *text,
                           gpubuf_value *out)
 {
     struct suggestion suggestion = {.wrong = text};
@@ -216,7 +216,7 @@ gpubuf_status value_parse(struct arena *arena, const gpubuf_option *option, cons
     if (problem) {
         return fail(GPUBUF_ERROR_CONFIG, "'%s' %s%s", text, problem, suggestion.text);
     }
-    char *canonical = arena_copy(arena, spelling[0] ? spelling : text);
+    char *canonical = group_copy(group, spelling[0] ? spelling : text);
     if (!canonical) {
         return GPUBUF_ERROR_SYSTEM;
     }

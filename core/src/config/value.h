@@ -1,13 +1,13 @@
 /* Reading one option's text as its type, and spelling it in the canonical way. */
-#ifndef CORE_CONFIG_VALUE_H
-#define CORE_CONFIG_VALUE_H
+#ifndef CORE_SRC_CONFIG_VALUE_H
+#define CORE_SRC_CONFIG_VALUE_H
 
-#include "base/arena.h"
+#include "core/src/base/alloc_group.h"
 
 #include <gpubuf/plugin.h>
 
 /* Sets all of `out` but `origin`. The error names the cause, and not the key. */
-gpubuf_status value_parse(struct arena *arena, const gpubuf_option *option, const char *text,
+gpubuf_status value_parse(struct alloc_group *group, const gpubuf_option *option, const char *text,
                           gpubuf_value *out);
 
 #endif

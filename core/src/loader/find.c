@@ -1,11 +1,12 @@
 /* Finding plugins' files, and loading one. */
-#include "loader/find.h"
+#include "core/src/loader/find.h"
 
-#include "base/error.h"
-#include "config/sources.h"
+#include "core/src/base/checks.h"
+#include "core/src/config/sources.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,11 +86,12 @@ bool find_plugin(gpubuf_plugin_kind kind, const char *name, char path[PATH_MAX])
     return false;
 }
 
-static void visit_file(gpubuf_plugin_kind kind, const char *file, name_visitor *visit, void *user)
+/* Appends NAME if the file is called KIND-NAME.so. There is room for it. */
+static void add_name(gpubuf_plugin_kind kind, const char *file, struct plugin_names *names)
 {
     const size_t prefix = strlen(kind_name(kind));
     const char *suffix = strrchr(file, '.');
-    if (strncmp(file, kind_name(kind), prefix) != 0 || file[prefix] != '-' || !suffix ||
+    if (!starts_with(file, kind_name(kind)) || file[prefix] != '-' || !suffix ||
         strcmp(suffix, ".so") != 0) {
         return;
     }
@@ -97,33 +99,70 @@ static void visit_file(gpubuf_plugin_kind kind, const char *file, name_visitor *
     file += prefix + 1;
     (void)snprintf(name, sizeof name, "%.*s", (int)(suffix - file), file);
     if (is_name(name)) {
-        visit(user, name);
+        memcpy(names->items[names->count++], name, strlen(name) + 1);
     }
 }
 
-void find_each(gpubuf_plugin_kind kind, name_visitor *visit, void *user)
+/* A folder that cannot be read has no plugins. */
+static gpubuf_status add_folder(gpubuf_plugin_kind kind, const char *folder,
+                                struct plugin_names *names)
 {
+    struct dirent **files = NULL;
+    const int count = scandir(folder, &files, NULL, NULL);
+    if (count <= 0) {
+        return count < 0 && errno == ENOMEM ? fail_malloc("the list of plugins") : GPUBUF_OK;
+    }
+    void *const items =
+        realloc(names->items, (names->count + (size_t)count) * sizeof *names->items);
+    names->items = items ? items : names->items;
+    for (int i = 0; i < count; i++) {
+        if (items) {
+            add_name(kind, files[i]->d_name, names);
+        }
+        free(files[i]);
+    }
+    free(files);
+    return items ? GPUBUF_OK : fail_malloc("the list of plugins");
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+gpubuf_status plugin_names_list(gpubuf_plugin_kind kind, struct plugin_names *out)
+{
+    struct plugin_names all = {0};
     struct folders folders;
     for (folders_start(&folders); folders_next(&folders);) {
-        DIR *folder = opendir(folders.current);
-        if (!folder) {
-            continue;
+        const gpubuf_status status = add_folder(kind, folders.current, &all);
+        if (status != GPUBUF_OK) {
+            free(all.items);
+            return status;
         }
-        for (const struct dirent *file; (file = readdir(folder));) {
-            visit_file(kind, file->d_name, visit, user);
-        }
-        closedir(folder);
     }
-}
-
-static void suggest_name(void *user, const char *name)
-{
-    suggestion_consider(user, name);
+    /* Sorted here and not by scandir, since the names come from several folders. */
+    if (all.count) {
+        qsort(all.items, all.count, sizeof *all.items, compare_names);
+    }
+    *out = (struct plugin_names){all.items, 0};
+    for (size_t i = 0; i < all.count; i++) {
+        if (!out->count || strcmp(all.items[i], out->items[out->count - 1]) != 0) {
+            memmove(out->items[out->count++], all.items[i], sizeof *all.items);
+        }
+    }
+    return GPUBUF_OK;
 }
 
 void suggest_plugins(gpubuf_plugin_kind kind, struct suggestion *suggestion)
 {
-    find_each(kind, suggest_name, suggestion);
+    struct plugin_names names;
+    if (plugin_names_list(kind, &names) == GPUBUF_OK) {
+        for (size_t i = 0; i < names.count; i++) {
+            suggestion_consider(suggestion, names.items[i]);
+        }
+        free(names.items);
+    }
 }
 
 static gpubuf_plugin_kind other_kind(gpubuf_plugin_kind kind)

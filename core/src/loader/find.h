@@ -1,9 +1,9 @@
 /* Finding plugins' files, and loading one. */
-#ifndef CORE_LOADER_FIND_H
-#define CORE_LOADER_FIND_H
+#ifndef CORE_SRC_LOADER_FIND_H
+#define CORE_SRC_LOADER_FIND_H
 
-#include "base/text.h"
-#include "loader/table.h"
+#include "core/src/base/text.h"
+#include "core/src/loader/table.h"
 
 #include <limits.h>
 
@@ -13,10 +13,13 @@ bool find_plugin(gpubuf_plugin_kind kind, const char *name, char path[PATH_MAX])
 /* Words why find_plugin said no. */
 gpubuf_status fail_not_found(gpubuf_plugin_kind kind, const char *name);
 
-typedef void name_visitor(void *user, const char *name);
+struct plugin_names {
+    char (*items)[MAX_NAME_BYTES + 1]; /* the caller frees it */
+    size_t count;
+};
 
-/* Shows `visit` the name of every file that could be found, loading none. Names may repeat. */
-void find_each(gpubuf_plugin_kind kind, name_visitor *visit, void *user);
+/* The names that find_plugin would find, sorted, and each once. It loads nothing. */
+gpubuf_status plugin_names_list(gpubuf_plugin_kind kind, struct plugin_names *out);
 
 /* Suggests every plugin of that kind. */
 void suggest_plugins(gpubuf_plugin_kind kind, struct suggestion *suggestion);

@@ -1,19 +1,23 @@
-/* Starting and stopping a runtime's two stacks of plugins. */
-#ifndef CORE_LOADER_STACK_H
-#define CORE_LOADER_STACK_H
+/* Starting and stopping the layers of one stack. */
+#ifndef CORE_SRC_LOADER_STACK_H
+#define CORE_SRC_LOADER_STACK_H
 
-#include "loader/plan.h"
+#include "core/src/loader/setup.h"
 
-/* Sets the runtime's `strategy`, `info` and `meter`, falling back if it must. */
-gpubuf_status strategies_start(gpubuf_runtime *runtime);
+/* Starts the lowest layer that has not started, over `below`, with a copy of `services`. */
+gpubuf_status chain_start_next(struct chain *chain, const gpubuf_services *services,
+                               const struct flat_stack *below);
 
-/* Sets the runtime's `flow` and `keeps_released_handles`. */
-gpubuf_status flows_start(gpubuf_runtime *runtime);
+/* An error unless a started layer has, or inherits, every operation that a whole stack needs. */
+gpubuf_status layer_check_complete(const struct layer *layer, bool has_device);
+
+/* Asks a started strategy about itself, and checks that it is complete for what it answers. */
+gpubuf_status layer_describe(const struct layer *layer, gpubuf_strategy_info *info);
 
 /* Ends those that have started, from the top down. */
 void chain_stop(struct chain *chain);
 
-/* Every plugin's counters of one place. */
-void stacks_stats(const gpubuf_runtime *runtime, int place, gpubuf_stat_visitor *visit, void *user);
+/* Every layer's counters of one place. */
+void chain_stats(const struct chain *chain, int place, gpubuf_stat_visitor *visit, void *user);
 
 #endif

@@ -1,10 +1,10 @@
 /* A plugin's table: copying it at the size that we know, checking it, and flattening stacks. */
-#include "loader/table.h"
+#include "core/src/loader/table.h"
 
-#include "base/error.h"
-#include "base/text.h"
 #include "common/compiler.h"
-#include "config/sources.h"
+#include "core/src/base/error.h"
+#include "core/src/base/text.h"
+#include "core/src/config/sources.h"
 
 #include <string.h>
 

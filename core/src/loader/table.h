@@ -1,6 +1,6 @@
 /* A plugin's table: copying it at the size that we know, checking it, and flattening stacks. */
-#ifndef CORE_LOADER_TABLE_H
-#define CORE_LOADER_TABLE_H
+#ifndef CORE_SRC_LOADER_TABLE_H
+#define CORE_SRC_LOADER_TABLE_H
 
 #include <gpubuf/inspect.h>
 

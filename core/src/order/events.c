@@ -10,7 +10,7 @@ gpubuf_status event_pool_start(struct event_pool *pool, const gpubuf_strategy_st
 {
     pool->devices = calloc((size_t)device_count, sizeof *pool->devices);
     if (!pool->devices) {
-        return fail_heap("the event pool");
+        return fail_malloc("the event pool");
     }
     pool->strategy = strategy;
     pool->device_count = device_count;
@@ -41,7 +41,7 @@ static gpubuf_status event_create(struct event_pool *pool, int device, struct ev
 {
     struct event *const event = malloc(sizeof *event);
     if (!event) {
-        return fail_heap("an event");
+        return fail_malloc("an event");
     }
     const gpubuf_status status =
         GPUBUF_STRATEGY_CALL(pool->strategy, event_create, device, &event->handle);

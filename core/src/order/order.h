@@ -34,14 +34,14 @@ enum {
     STREAM_BUCKETS = 256
 };
 
-/* Hears of each wait. */
-typedef void order_listener(void *user, const gpubuf_note *note);
+/* Hears of what flows may observe: each wait here, and each change of the meter's. */
+typedef void note_listener(void *user, const gpubuf_note *note);
 
 /* A runtime's timelines and events. */
 struct order {
     gpubuf_timeline overflow; /* has no stream: see fences.c */
     const gpubuf_strategy_stack *strategy;
-    order_listener *listener;
+    note_listener *listener;
     void *listener_user;
     struct event_pool events;
     atomic_bool expects_collectives;
@@ -54,8 +54,8 @@ struct order {
 };
 
 /* Calls no plugin. `strategy` need not be filled in until order_start. */
-void order_init(struct order *order, const gpubuf_strategy_stack *strategy,
-                order_listener *listener, void *listener_user);
+void order_init(struct order *order, const gpubuf_strategy_stack *strategy, note_listener *listener,
+                void *listener_user);
 
 /* Comes before the first timeline or event. */
 gpubuf_status order_start(struct order *order, int device_count);

@@ -71,7 +71,7 @@ static gpubuf_status make_room_exactly(gpubuf_timeline *timeline)
     }
     struct record *const items = malloc(2 * records->capacity * sizeof *items);
     if (!items) {
-        return fail_heap("a stream's events");
+        return fail_malloc("a stream's events");
     }
     for (size_t age = 0; age < records->count; age++) {
         items[age] = *record_at(timeline, age);

@@ -77,7 +77,7 @@ static gpubuf_status make_retired(struct order *order, int device, bool owns_str
 {
     gpubuf_timeline *const timeline = aligned_alloc(CACHE_LINE, sizeof *timeline);
     if (!timeline) {
-        return fail_heap("a timeline");
+        return fail_malloc("a timeline");
     }
     *timeline =
         (gpubuf_timeline){.order = order,
@@ -201,15 +201,15 @@ void timeline_retire(gpubuf_timeline *timeline)
     mutex_drop(&order->lock);
 }
 
-void order_init(struct order *order, const gpubuf_strategy_stack *strategy,
-                order_listener *listener, void *listener_user)
+void order_init(struct order *order, const gpubuf_strategy_stack *strategy, note_listener *listener,
+                void *listener_user)
 {
     *order = (struct order){
         .overflow = {.order = order, .stream_id = GPUBUF_STREAM_ID_PER_THREAD, .index = 0},
         .strategy = strategy,
         .listener = listener,
         .listener_user = listener_user,
-        .lock = MUTEX_INITIALIZER(RANK_RETIRED_TIMELINES),
+        .lock = MUTEX_INITIALIZER(RANK_TIMELINE_LISTS),
         .count = 1};
 }
 
@@ -217,7 +217,7 @@ gpubuf_status order_start(struct order *order, int device_count)
 {
     order->retired = calloc(2 * (size_t)device_count, sizeof *order->retired);
     if (!order->retired) {
-        return fail_heap("a runtime");
+        return fail_malloc("a runtime");
     }
     return event_pool_start(&order->events, order->strategy, device_count);
 }

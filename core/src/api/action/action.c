@@ -1,0 +1,331 @@
+/* Opening and ending actions. */
+#include "core/src/api/action/action.h"
+
+#include "core/src/api/action/operand.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Most kernels have no more operands, so a context usually makes one action for good. */
+    LEAST_CAPACITY = 4,
+    /* A larger count is a garbage argument, which should not turn into a huge malloc. */
+    MOST_OPERANDS = 1 << 24
+};
+
+static void keep_spare(gpubuf_action *action)
+{
+    action->handle.magic = RELEASED_MAGIC;
+    action->handle.next = action->context->spare_actions;
+    action->context->spare_actions = &action->handle;
+}
+
+static bool has_spare(const gpubuf_context *context, size_t count)
+{
+    return context->spare_actions &&
+           ((const gpubuf_action *)context->spare_actions)->capacity >= count;
+}
+
+/* Leaves an action with room for `count` operands first among the spare ones. */
+static gpubuf_status make_spare(gpubuf_context *context, size_t count, const char *call)
+{
+    if (count > MOST_OPERANDS) {
+        return fail(GPUBUF_ERROR_RANGE, "%s: %zu operands are more than the %d allowed", call,
+                    count, MOST_OPERANDS);
+    }
+    if (has_spare(context, count)) {
+        return GPUBUF_OK;
+    }
+    const size_t capacity = max_size(count, LEAST_CAPACITY);
+    gpubuf_action *const action = malloc(sizeof *action + capacity * sizeof(gpubuf_access));
+    if (!action) {
+        return fail_malloc("an action");
+    }
+    *action = (gpubuf_action){.context = context,
+                              .capacity = capacity,
+                              .ends_slowly = context->runtime->keeps_released_handles,
+                              .task = {.lane = &context->lane, .accesses = action->accesses}};
+    context_drop_spare_actions(context);
+    keep_spare(action);
+    return GPUBUF_OK;
+}
+
+/* Fills in the first spare action's accesses, leaving out the empty operands. */
+static gpubuf_status translate_all(gpubuf_context *context, const gpubuf_operand *operands,
+                                   size_t count, uint32_t flags, const char *call)
+{
+    TRY(count ? check_given(operands, "operands", call) : GPUBUF_OK);
+    TRY(make_spare(context, count, call));
+    gpubuf_task *const task = &((gpubuf_action *)context->spare_actions)->task;
+    task->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        gpubuf_operand operand = operands[i];
+        if ((flags & GPUBUF_ACTION_ALL_WRITE) && operand.mode == GPUBUF_READ) {
+            operand.mode = GPUBUF_READ_WRITE;
+        }
+        TRY(operand_translate(context->runtime, &operand, i, call, &task->accesses[task->count]));
+        task->count += task->accesses[task->count].region.bytes != 0;
+    }
+    return GPUBUF_OK;
+}
+
+/* Has the flow prepare the first spare action. */
+static FAST_PATH gpubuf_status open_spare(gpubuf_context *context, uint32_t flags,
+                                          const char *label, gpubuf_action **out)
+{
+    gpubuf_action *const action = (gpubuf_action *)context->spare_actions;
+    action->task.label = label;
+    action->task.flags = flags;
+    action->task.held_abandoned = false;
+    if (UNLIKELY(context->open_actions)) {
+        context_claim(context);
+    }
+    TRY(GPUBUF_FLOW_CALL(&context->runtime->flow, prepare_action, &action->task));
+    context->spare_actions = action->handle.next;
+    action->handle.magic = ACTION_MAGIC;
+    context->open_actions++;
+    context_claim(context);
+    *out = action;
+    return GPUBUF_OK;
+}
+
+static size_t row_length(const gpubuf_operand *operand)
+{
+    return operand->length == GPUBUF_TO_END ? operand->buffer->length - operand->offset
+                                            : operand->length;
+}
+
+static void hand_out(gpubuf_operand *operands, size_t count, const gpubuf_access *access)
+{
+    for (gpubuf_operand *operand = operands; count--; operand++) {
+        const size_t length = row_length(operand);
+        operand->pointer = length ? access->pointer : NULL;
+        operand->pitch = length && access->region.rows > 1
+                             ? access->pitch / operand->buffer->element_size
+                             : length;
+        access += length != 0;
+    }
+}
+
+/* A captured action queues nothing now: it is the one around the graph's launch that counts. */
+static bool is_collective(const gpubuf_context *context, uint32_t flags)
+{
+    return (flags & GPUBUF_ACTION_COLLECTIVE) && !(flags & GPUBUF_TASK_CAPTURED) &&
+           context->lane.timeline;
+}
+
+static gpubuf_status open_collective(gpubuf_context *context, uint32_t flags, const char *label,
+                                     gpubuf_action **out)
+{
+    TRY(timeline_begin_collective(context->lane.timeline));
+    const gpubuf_status status = open_spare(context, flags, label, out);
+    if (status == GPUBUF_OK) {
+        (*out)->ends_slowly = true;
+    } else {
+        timeline_end_collective(context->lane.timeline);
+    }
+    return status;
+}
+
+static gpubuf_status prepare_any(gpubuf_context *context, gpubuf_operand *operands, size_t count,
+                                 uint32_t flags, const char *label, const char *call,
+                                 gpubuf_action **out)
+{
+    TRY(context_check(context, call));
+    if (context->capturing && !(flags & GPUBUF_TASK_FIXES)) {
+        flags |= GPUBUF_TASK_CAPTURED;
+    } else {
+        TRY(context_enter(context, call));
+    }
+    TRY(check_given(out, "out", call));
+    TRY(translate_all(context, operands, count, flags, call));
+    flags &= ~(uint32_t)GPUBUF_ACTION_ALL_WRITE;
+    TRY(is_collective(context, flags) ? open_collective(context, flags, label, out)
+                                      : open_spare(context, flags, label, out));
+    hand_out(operands, count, (*out)->accesses);
+    return GPUBUF_OK;
+}
+
+NOT_INLINED gpubuf_status action_prepare(gpubuf_context *context, gpubuf_operand *operands,
+                                         size_t count, uint32_t flags, const char *label,
+                                         const char *call, gpubuf_action **out)
+{
+    return context_record(context, prepare_any(context, operands, count, flags, label, call, out));
+}
+
+/* Does the common case itself, and leaves all else, errors included, to action_prepare. */
+static FAST_PATH gpubuf_status prepare(gpubuf_context *context, gpubuf_operand *operands,
+                                       size_t count, uint32_t flags, const char *label,
+                                       const char *call, gpubuf_action **out)
+{
+    if (UNLIKELY(!context_allows_fast_path(context) || !has_spare(context, count) || !operands ||
+                 !out || (flags & (GPUBUF_ACTION_ALL_WRITE | GPUBUF_ACTION_COLLECTIVE)))) {
+        return action_prepare(context, operands, count, flags, label, call, out);
+    }
+    gpubuf_action *const action = (gpubuf_action *)context->spare_actions;
+    const gpubuf_runtime *const runtime = context->runtime;
+    for (size_t i = 0; i < count; i++) {
+        if (UNLIKELY(!operand_translate_simple(runtime, &operands[i], &action->accesses[i]))) {
+            return action_prepare(context, operands, count, flags, label, call, out);
+        }
+    }
+    action->task.count = count;
+    const gpubuf_status status = open_spare(context, flags, label, out);
+    if (UNLIKELY(status != GPUBUF_OK)) {
+        return context_record(context, status);
+    }
+    for (size_t i = 0; i < count; i++) {
+        operands[i].pointer = action->accesses[i].pointer;
+        operands[i].pitch = row_length(&operands[i]);
+    }
+    return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_prepare_action(gpubuf_context *context, gpubuf_operand *operands, size_t count,
+                                    gpubuf_action **out)
+{
+    return prepare(context, operands, count, 0, NULL, __func__, out);
+}
+
+gpubuf_status gpubuf_prepare_action_with(gpubuf_context *context, gpubuf_operand *operands,
+                                         size_t count, uint32_t flags, const char *label,
+                                         gpubuf_action **out)
+{
+    const uint32_t known = GPUBUF_ACTION_TRY | GPUBUF_ACTION_ALL_WRITE | GPUBUF_ACTION_COLLECTIVE;
+    const uint32_t unknown = flags & ~known;
+    if (unknown) {
+        return context_record(
+            context, fail(GPUBUF_ERROR_INVALID, "%s: unknown flags 0x%x", __func__, unknown));
+    }
+    return prepare(context, operands, count, flags, label, __func__, out);
+}
+
+gpubuf_status gpubuf_try_prepare_action(gpubuf_context *context, gpubuf_operand *operands,
+                                        size_t count, gpubuf_action **out)
+{
+    return action_prepare(context, operands, count, GPUBUF_ACTION_TRY, NULL, __func__, out);
+}
+
+gpubuf_status gpubuf_prepare_action_all_write(gpubuf_context *context, gpubuf_operand *operands,
+                                              size_t count, gpubuf_action **out)
+{
+    return action_prepare(context, operands, count, GPUBUF_ACTION_ALL_WRITE, NULL, __func__, out);
+}
+
+static gpubuf_status check_open(const gpubuf_action *action, const char *call)
+{
+    TRY(handle_check(action, ACTION_MAGIC, "action", call));
+    return context_check(action->context, call);
+}
+
+static NOT_INLINED gpubuf_status check_may_end(const gpubuf_action *action, const char *call)
+{
+    TRY(check_open(action, call));
+    if (!context_is_capturing(action->context) || (action->task.flags & GPUBUF_TASK_CAPTURED)) {
+        return GPUBUF_OK;
+    }
+    return context_record(action->context, context_enter(action->context, call));
+}
+
+static NOT_INLINED gpubuf_status finish_unusual(gpubuf_action *action, gpubuf_status status)
+{
+    gpubuf_runtime *const runtime = action->context->runtime;
+    const bool held_abandoned = action->task.held_abandoned;
+    (void)context_record(action->context, status);
+    if (is_collective(action->context, action->task.flags)) {
+        timeline_end_collective(action->context->lane.timeline);
+    }
+    action->ends_slowly = false;
+    if (runtime->keeps_released_handles) {
+        handle_quarantine(runtime, &action->handle, action->task.label);
+    } else {
+        keep_spare(action);
+    }
+    if (held_abandoned) {
+        storage_end_abandoned(runtime);
+    }
+    return status;
+}
+
+static FAST_PATH gpubuf_status end(gpubuf_action *action, bool publishes, const char *call)
+{
+    if (UNLIKELY(!handle_is(action, ACTION_MAGIC) || !context_allows_fast_path(action->context))) {
+        TRY(check_may_end(action, call));
+    }
+    gpubuf_context *const context = action->context;
+    const gpubuf_runtime *const runtime = context->runtime;
+    const gpubuf_status status =
+        publishes ? GPUBUF_FLOW_CALL(&runtime->flow, register_action, &action->task)
+                  : GPUBUF_FLOW_CALL(&runtime->flow, cancel_action, &action->task);
+    if (--context->open_actions == 0) {
+        atomic_store_explicit(&context->holder, 0, memory_order_relaxed);
+    }
+    if (UNLIKELY(status != GPUBUF_OK || action->task.held_abandoned || action->ends_slowly)) {
+        return finish_unusual(action, status);
+    }
+    keep_spare(action);
+    return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_register_action(gpubuf_action *action)
+{
+    return end(action, true, __func__);
+}
+
+gpubuf_status gpubuf_cancel_action(gpubuf_action *action)
+{
+    return end(action, false, __func__);
+}
+
+gpubuf_status gpubuf_register_action_all_write(gpubuf_action *action)
+{
+    TRY(check_open(action, __func__));
+    for (size_t i = 0; i < action->task.count; i++) {
+        if (action->accesses[i].mode == GPUBUF_READ) {
+            return context_record(action->context,
+                                  fail(GPUBUF_ERROR_INVALID,
+                                       "%s: buffer \"%s\" was prepared only for reading; use "
+                                       "gpubuf_prepare_action_all_write",
+                                       __func__, action->accesses[i].storage->label));
+        }
+    }
+    return gpubuf_register_action(action);
+}
+
+gpubuf_status gpubuf_wait_till_ready(gpubuf_action *action)
+{
+    TRY(check_open(action, __func__));
+    gpubuf_context *const context = action->context;
+    gpubuf_status status = context_enter(context, __func__);
+    if (status == GPUBUF_OK) {
+        status = GPUBUF_FLOW_CALL(&context->runtime->flow, wait_till_ready, &action->task);
+    }
+    return context_record(context, status);
+}
+
+static gpubuf_status run(gpubuf_context *context, const gpubuf_operand *operands, size_t count,
+                         enum task_kind kind, const char *call)
+{
+    TRY(context_enter(context, call));
+    TRY(translate_all(context, operands, count, 0, call));
+    const gpubuf_flow_stack *const flow = &context->runtime->flow;
+    gpubuf_task *const task = &((gpubuf_action *)context->spare_actions)->task;
+    if (context->open_actions) {
+        context_claim(context);
+    }
+    task->label = call;
+    task->flags = kind == TASK_PREFETCH || kind == TASK_ALLOCATE ? GPUBUF_TASK_PREFETCH : 0;
+    for (size_t i = 0; kind == TASK_ALLOCATE && i < task->count; i++) {
+        task->accesses[i].mode = GPUBUF_WRITE;
+    }
+    if (kind == TASK_DISCARD) {
+        return GPUBUF_FLOW_CALL(flow, discard, task);
+    }
+    return context->lane.place == GPUBUF_HOST ? GPUBUF_FLOW_CALL(flow, synchronize_to_host, task)
+                                              : GPUBUF_FLOW_CALL(flow, synchronize_to_device, task);
+}
+
+gpubuf_status task_run(gpubuf_context *context, const gpubuf_operand *operands, size_t count,
+                       enum task_kind kind, const char *call)
+{
+    return context_record(context, run(context, operands, count, kind, call));
+}

@@ -1,0 +1,225 @@
+/* Setting, getting, filling and copying contents. Each is an ordinary action. */
+#include "core/src/api/action/action.h"
+#include "core/src/api/action/operand.h"
+#include "core/src/base/log.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* With a constant size, each copy becomes one load and one store. */
+static FAST_PATH void copy_rows(const gpubuf_move *move, size_t bytes)
+{
+    char *to = move->to;
+    const char *from = move->from;
+    const size_t to_pitch = move->to_pitch;
+    const size_t from_pitch = move->from_pitch;
+    for (size_t row = 0, rows = move->rows; row < rows; row++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): NULL only with no bytes. */
+        memmove(to + row * to_pitch, from + row * from_pitch, bytes);
+    }
+}
+
+static void move_on_cpu(const gpubuf_move *move)
+{
+    if (move->bytes == sizeof(uint32_t)) {
+        copy_rows(move, sizeof(uint32_t));
+    } else if (move->bytes == sizeof(uint64_t)) {
+        copy_rows(move, sizeof(uint64_t));
+    } else {
+        copy_rows(move, move->bytes);
+    }
+}
+
+/* A cancelled action is taken to have written nothing, so what it did queue must finish first. */
+static void cancel_partly_queued(gpubuf_action *action)
+{
+    (void)fence_wait(timeline_advance(action->context->lane.timeline));
+    (void)gpubuf_cancel_action(action);
+}
+
+/* Registers an action whose work was queued, and cancels one whose work could not be. */
+static gpubuf_status conclude(gpubuf_action *action, gpubuf_status status)
+{
+    if (status == GPUBUF_OK) {
+        return gpubuf_register_action(action);
+    }
+    (void)context_record(action->context, status);
+    cancel_partly_queued(action);
+    return status;
+}
+
+/* Writes the elements from `from`, or else reads them to `to`. */
+static gpubuf_status set_or_get(gpubuf_operand operand, const void *from, void *to,
+                                const char *call)
+{
+    const bool writes = operand.mode == GPUBUF_WRITE;
+    gpubuf_context *host = NULL;
+    gpubuf_action *action = NULL;
+    TRY(operand.length ? check_given(writes ? from : to, writes ? "from" : "to", call) : GPUBUF_OK);
+    TRY(gpubuf_context_default(operand.buffer->runtime, GPUBUF_HOST, &host));
+    TRY(action_prepare(host, &operand, 1, 0, call, call, &action));
+    if (action->task.count) {
+        const gpubuf_access *const access = action->accesses;
+        const size_t bytes = access->region.bytes;
+        const size_t rows = access->region.rows;
+        move_on_cpu(writes
+                        ? &(gpubuf_move){access->pointer, from, bytes, rows, access->pitch, bytes}
+                        : &(gpubuf_move){to, access->pointer, bytes, rows, bytes, access->pitch});
+    }
+    return gpubuf_register_action(action);
+}
+
+gpubuf_status gpubuf_set_data(gpubuf_buffer *buffer, const void *from, size_t offset, size_t stride,
+                              size_t length)
+{
+    gpubuf_operand operand;
+    TRY(operand_strided(buffer, GPUBUF_WRITE, offset, stride, length, __func__, &operand));
+    return set_or_get(operand, from, NULL, __func__);
+}
+
+gpubuf_status gpubuf_get_data(gpubuf_buffer *buffer, void *to, size_t offset, size_t stride,
+                              size_t length)
+{
+    gpubuf_operand operand;
+    TRY(operand_strided(buffer, GPUBUF_READ, offset, stride, length, __func__, &operand));
+    return set_or_get(operand, NULL, to, __func__);
+}
+
+static size_t size_of(const gpubuf_buffer *buffer)
+{
+    return buffer->length * buffer->element_size;
+}
+
+/* Copies within the context's side. On a device, the two must not overlap. */
+static gpubuf_status copy_bytes(gpubuf_context *context, void *to, const void *from, size_t bytes)
+{
+    const gpubuf_move move = {to, from, bytes, 1, bytes, bytes};
+    if (bytes == 0 || to == from) {
+        return GPUBUF_OK;
+    }
+    if (!context->lane.timeline) {
+        move_on_cpu(&move);
+        return GPUBUF_OK;
+    }
+    return GPUBUF_STRATEGY_CALL(&context->runtime->strategy, copy_device,
+                                context->lane.timeline->queue, context->lane.place, &move, 1);
+}
+
+static gpubuf_status move_bytes(gpubuf_context *context, void *to, const void *from, size_t bytes)
+{
+    const uintptr_t distance = (uintptr_t)to > (uintptr_t)from ? (uintptr_t)to - (uintptr_t)from
+                                                               : (uintptr_t)from - (uintptr_t)to;
+    if (!context->lane.timeline || distance == 0 || distance >= bytes) {
+        return copy_bytes(context, to, from, bytes);
+    }
+    void *staging = NULL;
+    TRY(gpubuf_malloc(context, bytes, &staging));
+    gpubuf_status status = copy_bytes(context, staging, from, bytes);
+    if (status == GPUBUF_OK) {
+        status = copy_bytes(context, to, staging, bytes);
+    }
+    (void)gpubuf_free(context, staging);
+    return status;
+}
+
+static gpubuf_status prepare_overwrite(gpubuf_context *context, gpubuf_operand *whole,
+                                       const void *source, const char *source_name,
+                                       const char *call, gpubuf_action **out)
+{
+    if (gpubuf_buffer_length(whole->buffer)) {
+        TRY(context_record(context, check_given(source, source_name, call)));
+    }
+    return action_prepare(context, whole, 1, 0, call, call, out);
+}
+
+gpubuf_status gpubuf_buffer_set(gpubuf_buffer *buffer, gpubuf_context *context, const void *from)
+{
+    gpubuf_operand whole = gpubuf_writes(buffer);
+    gpubuf_action *action = NULL;
+    TRY(prepare_overwrite(context, &whole, from, "from", __func__, &action));
+    return conclude(action, move_bytes(context, whole.pointer, from, size_of(buffer)));
+}
+
+gpubuf_status gpubuf_buffer_copy(gpubuf_buffer *buffer, gpubuf_context *context,
+                                 gpubuf_buffer *from)
+{
+    gpubuf_operand operands[] = {gpubuf_writes(buffer), gpubuf_reads(from)};
+    gpubuf_action *action = NULL;
+    if (handle_is(buffer, BUFFER_MAGIC) && handle_is(from, BUFFER_MAGIC) &&
+        size_of(buffer) != size_of(from)) {
+        return context_record(context, fail(GPUBUF_ERROR_RANGE,
+                                            "%s: %zu bytes cannot be copied over %zu; use a view",
+                                            __func__, size_of(from), size_of(buffer)));
+    }
+    TRY(action_prepare(context, operands, COUNT_OF(operands), 0, __func__, __func__, &action));
+    return conclude(action,
+                    move_bytes(context, operands[0].pointer, operands[1].pointer, size_of(buffer)));
+}
+
+static void fill_on_cpu(char *to, size_t bytes, const void *element, size_t element_size)
+{
+    enum {
+        STAYS_IN_CACHE = 16384 /* half a level 1 cache: the part that is copied stops doubling */
+    };
+    memmove(to, element, element_size);
+    size_t seed = element_size;
+    for (size_t filled = element_size; filled < bytes;) {
+        const size_t step = min_size(seed, bytes - filled);
+        memcpy(to + filled, to, step);
+        filled += step;
+        seed = seed < STAYS_IN_CACHE ? filled : seed;
+    }
+}
+
+static gpubuf_status fill_prepared(gpubuf_action *action, const gpubuf_operand *whole,
+                                   const void *element)
+{
+    const gpubuf_context *const context = action->context;
+    const size_t bytes = size_of(whole->buffer);
+    const size_t element_size = whole->buffer->element_size;
+    if (bytes && context->lane.timeline) {
+        const gpubuf_move move = {whole->pointer, NULL, bytes, 1, bytes, bytes};
+        return GPUBUF_STRATEGY_CALL(&context->runtime->strategy, fill,
+                                    context->lane.timeline->queue, &move, 1, element, element_size);
+    }
+    if (bytes) {
+        fill_on_cpu(whole->pointer, bytes, element, element_size);
+    }
+    return GPUBUF_OK;
+}
+
+/*
+ * An element that no memset takes needs several driver calls, so a failure may leave the contents
+ * half changed. They cannot be brought back, but the CPU can finish the fill.
+ */
+static gpubuf_status finish_failed_fill(gpubuf_buffer *buffer, const void *element,
+                                        gpubuf_status failure, const char *call)
+{
+    char cause[ERROR_BYTES];
+    (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
+    gpubuf_operand whole = gpubuf_writes(buffer);
+    gpubuf_context *host = NULL;
+    gpubuf_action *action = NULL;
+    if (gpubuf_context_default(buffer->runtime, GPUBUF_HOST, &host) != GPUBUF_OK ||
+        action_prepare(host, &whole, 1, 0, call, call, &action) != GPUBUF_OK) {
+        return fail(failure, "%s: part of the buffer may have been filled: %s", call, cause);
+    }
+    log_message(buffer->runtime->log_level, GPUBUF_LOG_WARNING,
+                "%s: filling on the host instead: %s", call, cause);
+    return conclude(action, fill_prepared(action, &whole, element));
+}
+
+gpubuf_status gpubuf_buffer_fill(gpubuf_buffer *buffer, gpubuf_context *context,
+                                 const void *element)
+{
+    gpubuf_operand whole = gpubuf_writes(buffer);
+    gpubuf_action *action = NULL;
+    TRY(prepare_overwrite(context, &whole, element, "element", __func__, &action));
+    const gpubuf_status status = fill_prepared(action, &whole, element);
+    const bool is_one_memset = sizeof(uint32_t) % buffer->element_size == 0;
+    if (status != GPUBUF_ERROR_DRIVER || is_one_memset) {
+        return conclude(action, status);
+    }
+    cancel_partly_queued(action);
+    return context_record(context, finish_failed_fill(buffer, element, status, __func__));
+}

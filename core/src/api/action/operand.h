@@ -1,0 +1,43 @@
+/* Checking an operand, and turning its elements into bytes. */
+#ifndef CORE_SRC_API_ACTION_OPERAND_H
+#define CORE_SRC_API_ACTION_OPERAND_H
+
+#include "core/src/api/buffer/buffer.h"
+
+/* Any operand. `out->region.bytes` is zero if it is empty. `index` and `call` are for errors. */
+gpubuf_status operand_translate(const gpubuf_runtime *runtime, const gpubuf_operand *operand,
+                                size_t index, const char *call, gpubuf_access *out);
+
+/* The common operand: valid, not empty and not a tile. False, with no error set, for any other. */
+static FAST_PATH bool operand_translate_simple(const gpubuf_runtime *runtime,
+                                               const gpubuf_operand *operand, gpubuf_access *out)
+{
+    const gpubuf_buffer *const buffer = operand->buffer;
+    if (!handle_is(buffer, BUFFER_MAGIC) || buffer->runtime != runtime ||
+        (operand->flags | operand->reserved[0] | operand->reserved[1] | (operand->rows >> 1)) ||
+        operand->offset >= buffer->length) {
+        return false;
+    }
+    const size_t rest = buffer->length - operand->offset;
+    const size_t length = operand->length == GPUBUF_TO_END ? rest : operand->length;
+    gpubuf_storage *const storage = &buffer->storage->for_flow;
+    const bool writes = operand->mode == GPUBUF_WRITE || operand->mode == GPUBUF_READ_WRITE;
+    /* A length of zero wraps around, so one comparison refuses it too. */
+    if (length - 1 >= rest || (operand->mode != GPUBUF_READ &&
+                               (!writes || (storage->wrapped.flags & GPUBUF_WRAP_READ_ONLY)))) {
+        return false;
+    }
+    const size_t bytes = length * buffer->element_size;
+    out->storage = storage;
+    out->region = (gpubuf_region){buffer->first_byte + operand->offset * buffer->element_size,
+                                  bytes, 1, bytes};
+    out->mode = operand->mode;
+    out->flags = 0;
+    return true;
+}
+
+/* The operand for `length` elements, `stride` apart. */
+gpubuf_status operand_strided(gpubuf_buffer *buffer, gpubuf_mode mode, size_t offset, size_t stride,
+                              size_t length, const char *call, gpubuf_operand *out);
+
+#endif

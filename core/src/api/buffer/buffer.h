@@ -1,0 +1,58 @@
+/*
+ * A buffer is a handle on part of a *storage*: the bytes that it and its views share, and the only
+ * thing that a flow knows of. Storage is *abandoned* if its last handle goes while an open action
+ * holds it; it then ends with the last such action. Storage that *wraps* the caller's memory is
+ * *written back* first.
+ */
+#ifndef CORE_SRC_API_BUFFER_BUFFER_H
+#define CORE_SRC_API_BUFFER_BUFFER_H
+
+#include "core/src/api/handle.h"
+
+struct storage {
+    gpubuf_storage for_flow;
+    gpubuf_runtime *runtime;
+    atomic_size_t handles;
+    char *label;
+    gpubuf_wrap_options wrap;
+    void *wrapped_data; /* for the release callback, which even an empty buffer owes */
+    struct storage *next_abandoned;
+};
+
+/* One gpubuf_buffer_fix that has not been undone. */
+struct fixed_address {
+    void *token; /* the flow's; NULL for an empty buffer */
+    int place;
+    struct fixed_address *next;
+};
+
+struct gpubuf_buffer {
+    struct handle handle;
+    gpubuf_runtime *runtime;
+    struct storage *storage;
+    size_t first_byte, length, element_size;
+    atomic_size_t references;
+    word_lock lock;              /* protects `fixes` */
+    struct fixed_address *fixes; /* latest first */
+};
+
+/* Live and of this process. */
+gpubuf_status buffer_check(const gpubuf_buffer *buffer, const char *call);
+
+/* Undoes one fix, which is in no list any more, and frees it. */
+void buffer_undo_fix(gpubuf_buffer *buffer, struct fixed_address *fixed);
+
+/* Storage with one handle, known to the flow. `wrapped->data` is NULL if it wraps nothing. */
+gpubuf_status storage_create(gpubuf_runtime *runtime, size_t bytes, size_t element_size,
+                             const gpubuf_wrapped *wrapped, struct storage **out);
+
+/* Drops one handle's share. If that fails, but for a device fault, the share is kept. */
+gpubuf_status storage_release(struct storage *storage);
+
+/* Brings wrapped memory up to date; nothing for other storage. */
+gpubuf_status storage_write_back(struct storage *storage);
+
+/* Ends the released storage that no open action holds any more. May end the runtime. */
+void storage_end_abandoned(gpubuf_runtime *runtime);
+
+#endif

@@ -1,0 +1,98 @@
+/* gpubuf_malloc and gpubuf_free: their checks, and the choice of the allocator's warm path. */
+#include "core/src/api/context/context.h"
+
+static gpubuf_status check_and_allocate(gpubuf_context *context, size_t bytes, size_t alignment,
+                                        void **out, const char *call)
+{
+    TRY(context_enter(context, call));
+    TRY(check_given(out, "out", call));
+    if (alignment == 0 || (alignment & (alignment - 1))) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: the alignment %zu is not a power of two", call,
+                    alignment);
+    }
+    if (bytes > PTRDIFF_MAX || alignment > PTRDIFF_MAX - bytes) {
+        return fail(GPUBUF_ERROR_RANGE, "%s: %zu bytes aligned to %zu overflow the address space",
+                    call, bytes, alignment);
+    }
+    if (bytes == 0) {
+        *out = NULL;
+        return GPUBUF_OK;
+    }
+    return allocator_allocate(&context->allocator, context->lane.place, bytes, alignment, out);
+}
+
+static NOT_INLINED gpubuf_status malloc_with_checks(gpubuf_context *context, size_t bytes,
+                                                    void **out)
+{
+    return context_record(
+        context, check_and_allocate(context, bytes, GPUBUF_ALIGNMENT, out, "gpubuf_malloc"));
+}
+
+gpubuf_status gpubuf_malloc(gpubuf_context *context, size_t bytes, void **out)
+{
+    if (UNLIKELY(!context_allows_fast_path(context) || !context->allocator.spares || !out ||
+                 bytes == 0 || bytes > PTRDIFF_MAX - GPUBUF_ALIGNMENT)) {
+        return malloc_with_checks(context, bytes, out);
+    }
+    struct allocator *const allocator = &context->allocator;
+    allocator->request.bytes = bytes;
+    const gpubuf_status status =
+        allocator_serve(allocator, &allocator->request, GPUBUF_ALIGNMENT, out);
+    return LIKELY(status == GPUBUF_OK) ? GPUBUF_OK : context_record(context, status);
+}
+
+gpubuf_status gpubuf_malloc_aligned(gpubuf_context *context, size_t bytes, size_t alignment,
+                                    void **out)
+{
+    return context_record(context, check_and_allocate(context, bytes, alignment, out, __func__));
+}
+
+static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
+                                    gpubuf_context *const *users, size_t count, const char *call)
+{
+    TRY(context_enter(context, call));
+    TRY(count ? check_given(users, "users", call) : GPUBUF_OK);
+    for (size_t i = 0; i < count; i++) {
+        TRY(context_check(users[i], call));
+        if (users[i]->runtime != context->runtime) {
+            return fail(GPUBUF_ERROR_INVALID, "%s: user %zu belongs to another runtime", call, i);
+        }
+    }
+    if (!pointer) {
+        return GPUBUF_OK;
+    }
+    gpubuf_fence_set fences = {0};
+    for (size_t i = 0; i <= count; i++) {
+        const gpubuf_context *const user = i < count ? users[i] : context;
+        gpubuf_fence fence;
+        if (timeline_mark_vouched(user->lane.timeline, &fence) != GPUBUF_OK) {
+            fences_clear(&fences);
+            return fail(GPUBUF_ERROR_CAPTURING,
+                        "%s: a stream that uses the block is capturing a graph, so the block is "
+                        "still live; free it after the capture",
+                        call);
+        }
+        fences_add(&fences, fence);
+    }
+    return allocator_free(&context->allocator, pointer, &fences);
+}
+
+gpubuf_status gpubuf_free_after(gpubuf_context *context, void *pointer,
+                                gpubuf_context *const *users, size_t count)
+{
+    return context_record(context, check_and_free(context, pointer, users, count, __func__));
+}
+
+static NOT_INLINED gpubuf_status free_with_checks(gpubuf_context *context, void *pointer)
+{
+    return context_record(context, check_and_free(context, pointer, NULL, 0, "gpubuf_free"));
+}
+
+gpubuf_status gpubuf_free(gpubuf_context *context, void *pointer)
+{
+    if (LIKELY(context_allows_fast_path(context) &&
+               allocator_try_free(&context->allocator, pointer))) {
+        return GPUBUF_OK;
+    }
+    return free_with_checks(context, pointer);
+}

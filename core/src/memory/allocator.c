@@ -1,0 +1,124 @@
+/* Allocating and freeing off the warm path. */
+#include "core/src/memory/allocator.h"
+
+#include "core/src/base/checks.h"
+
+#include <stdlib.h>
+
+void allocator_destroy(struct allocator *allocator)
+{
+    while (allocator->spares) {
+        struct live_block *const spare = allocator->spares;
+        allocator->spares = spare->next;
+        free(spare);
+    }
+    block_tables_give_back(allocator->all_tables, allocator->table);
+}
+
+/* Asks the strategy again after each spill, until there is room or nothing more can go. */
+static gpubuf_status allocate_by_spilling(const struct allocator *allocator,
+                                          const gpubuf_request *request, gpubuf_block *block,
+                                          gpubuf_fence_set *pending)
+{
+    gpubuf_status status = GPUBUF_ERROR_OUT_OF_MEMORY;
+    while (status == GPUBUF_ERROR_OUT_OF_MEMORY && request->place != GPUBUF_HOST) {
+        TRY(GPUBUF_FLOW_CALL(allocator->flow, make_room, allocator->lane, request->bytes));
+        status = GPUBUF_STRATEGY_CALL(allocator->strategy, alloc, request, block, pending);
+    }
+    return status;
+}
+
+/* If that fails, the block goes back with the fences that it came with. */
+static gpubuf_status follow_earlier_users(const struct allocator *allocator,
+                                          const gpubuf_request *request, const gpubuf_block *block,
+                                          const gpubuf_fence_set *pending)
+{
+    const gpubuf_fence *const fences = gpubuf_fences(pending);
+    for (uint32_t i = 0; i < pending->count; i++) {
+        const gpubuf_status status = timeline_wait(request->timeline, fences[i]);
+        if (status != GPUBUF_OK) {
+            GPUBUF_STRATEGY_CALL(allocator->strategy, free, block, request->lane, fences,
+                                 pending->count);
+            return status;
+        }
+    }
+    return GPUBUF_OK;
+}
+
+gpubuf_status allocator_finish_request(struct allocator *allocator, const gpubuf_request *request,
+                                       gpubuf_status status, gpubuf_fence_set pending)
+{
+    gpubuf_block *const block = &allocator->spares->block;
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
+        status = allocate_by_spilling(allocator, request, block, &pending);
+    }
+    if (status == GPUBUF_OK) {
+        status = follow_earlier_users(allocator, request, block, &pending);
+    }
+    fences_clear(&pending);
+    return status;
+}
+
+gpubuf_status allocator_allocate(struct allocator *allocator, int place, size_t bytes,
+                                 size_t alignment, void **out)
+{
+    if (!allocator->spares) {
+        struct live_block *const spare = malloc(sizeof *spare);
+        if (!spare) {
+            return fail_malloc("a block's record");
+        }
+        allocator_keep_spare(allocator, spare);
+    }
+    gpubuf_request request = allocator->request;
+    request.bytes = bytes + (alignment > GPUBUF_ALIGNMENT ? alignment - GPUBUF_ALIGNMENT : 0);
+    request.place = place;
+    if (place == GPUBUF_HOST) {
+        request.timeline = NULL; /* the CPU may touch it at once */
+    }
+    return allocator_serve(allocator, &request, alignment, out);
+}
+
+bool allocator_free_or_put_back(struct allocator *allocator, struct live_block *removed)
+{
+    gpubuf_fence fence;
+    if (removed->timeline != allocator->request.timeline ||
+        timeline_mark_vouched(removed->timeline, &fence) != GPUBUF_OK) {
+        block_table_add(allocator->table, removed);
+        return false;
+    }
+    GPUBUF_STRATEGY_CALL(allocator->strategy, free, &removed->block, allocator->request.lane,
+                         &fence, 1);
+    allocator_keep_spare(allocator, removed);
+    return true;
+}
+
+gpubuf_status allocator_free(struct allocator *allocator, void *pointer, gpubuf_fence_set *fences)
+{
+    struct live_block *const own = block_table_find(allocator->table, pointer, true);
+    struct live_block *const live =
+        own ? own : block_tables_find(allocator->all_tables, pointer, true, &allocator->hint);
+    if (!live) {
+        fences_clear(fences);
+        return fail(GPUBUF_ERROR_INVALID,
+                    "gpubuf_free: %p is not a live block of this runtime: it was freed already, or "
+                    "did not come from gpubuf_malloc",
+                    pointer);
+    }
+    if (live->timeline != allocator->request.timeline) {
+        fences_add(fences, timeline_mark(live->timeline));
+    }
+    GPUBUF_STRATEGY_CALL(allocator->strategy, free, &live->block, allocator->request.lane,
+                         gpubuf_fences(fences), fences->count);
+    fences_clear(fences);
+    if (own) {
+        allocator_keep_spare(allocator, own);
+    } else {
+        free(live); /* spares would pile up in a context that only frees */
+    }
+    return GPUBUF_OK;
+}
+
+bool allocator_knows(struct allocator *allocator, const void *pointer)
+{
+    return block_tables_find(allocator->all_tables, pointer, false, &allocator->hint) != NULL;
+}

@@ -1,0 +1,19 @@
+/*
+ * Memory that the core hands out or counts. It sits on both sides of the pool:
+ *
+ *   gpubuf_malloc --> allocator --> pool --> meter --> pinned --> driver
+ *                         |           ^
+ *                    block table      +-- the flow, for buffers' copies
+ *
+ *   allocator     one context's gpubuf_malloc and gpubuf_free, without the checks of arguments
+ *   block table   the *live blocks* that one context has allocated, by address
+ *   meter         counts what is taken from the driver, and applies the limits
+ */
+#ifndef CORE_SRC_MEMORY_MEMORY_H
+#define CORE_SRC_MEMORY_MEMORY_H
+
+#include "core/src/memory/allocator.h"
+#include "core/src/memory/block_table.h"
+#include "core/src/memory/meter.h"
+
+#endif

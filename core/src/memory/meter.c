@@ -1,0 +1,359 @@
+/* The meter: a layer of the strategy stack that counts and limits memory beneath any cache. */
+#include "core/src/memory/meter.h"
+
+#include "common/try.h"
+#include "core/src/base/error.h"
+#include "core/src/base/log.h"
+#include "core/src/order/order.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* What is taken from the driver at one place. */
+struct account {
+    const gpubuf_value *setting;    /* NULL if the place has no limit */
+    atomic_size_t percentage_bytes; /* what a limit such as 90% comes to; zero until needed */
+    atomic_size_t charged; /* `reserved` and the requests under way; read under a limit only */
+    atomic_size_t reserved;
+    atomic_size_t peak;
+};
+
+/* A freed block whose work could not be waited for. It stays out of use, and stays counted. */
+struct withheld_block {
+    struct withheld_block *next;
+    gpubuf_block block;
+    uint32_t lane;
+    size_t fence_count;
+    gpubuf_fence fences[];
+};
+
+struct meter {
+    gpubuf_log_level log_level;
+    note_listener *listener;
+    void *listener_user;
+    const gpubuf_strategy_stack *below;
+    bool keeps_fences;
+    bool ignores_frees; /* see meter_close */
+    struct withheld_block *_Atomic withheld;
+    int device_count;
+    struct flat_stack flat;
+    struct account accounts[]; /* the host's, then each device's */
+};
+
+static struct account *account_of(struct meter *meter, int place)
+{
+    return &meter->accounts[place - GPUBUF_HOST];
+}
+
+static bool is_place(const struct meter *meter, int place)
+{
+    return place >= GPUBUF_HOST && place < meter->device_count;
+}
+
+/* A percentage is worked out late, so that opening asks nothing of any device. */
+static gpubuf_status find_limit(struct meter *meter, int place, size_t *out)
+{
+    struct account *account = account_of(meter, place);
+    const gpubuf_value *setting = account->setting;
+    if (!setting || setting->fraction <= 0) {
+        *out = setting ? setting->number : SIZE_MAX;
+        return GPUBUF_OK;
+    }
+    if (!atomic_load(&account->percentage_bytes)) {
+        gpubuf_place_info info = {.size = sizeof info};
+        TRY(GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, &info));
+        const double share = (double)info.total_bytes * setting->fraction;
+        atomic_store(&account->percentage_bytes,
+                     share < (double)info.total_bytes ? (size_t)share : info.total_bytes);
+    }
+    *out = atomic_load(&account->percentage_bytes);
+    return GPUBUF_OK;
+}
+
+size_t meter_limit(struct meter *meter, int place)
+{
+    size_t limit = SIZE_MAX;
+    return is_place(meter, place) && find_limit(meter, place, &limit) == GPUBUF_OK ? limit
+                                                                                   : SIZE_MAX;
+}
+
+static gpubuf_status refuse(const gpubuf_value *setting, int place, size_t bytes, size_t charged)
+{
+    if (place == GPUBUF_HOST) {
+        return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
+                    "out of page-locked memory: %zu bytes on top of %zu would pass "
+                    "host_limit = %s (%s)",
+                    bytes, charged, setting->text, setting->origin);
+    }
+    return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
+                "out of memory on device %d: %zu bytes on top of %zu would pass "
+                "device_limit = %s (%s)",
+                place, bytes, charged, setting->text, setting->origin);
+}
+
+/* Comes before the request, so that threads cannot pass the limit together. */
+static gpubuf_status charge(struct meter *meter, int place, size_t bytes)
+{
+    if (!is_place(meter, place)) {
+        return fail(GPUBUF_ERROR_INVALID, "memory was asked of device %d, of %d", place,
+                    meter->device_count);
+    }
+    size_t limit = 0;
+    const gpubuf_status status = find_limit(meter, place, &limit);
+    struct account *account = account_of(meter, place);
+    if (status != GPUBUF_OK || !account->setting) {
+        return status;
+    }
+    size_t charged = atomic_load(&account->charged);
+    do {
+        if (bytes > limit - charged) {
+            return refuse(account->setting, place, bytes, charged);
+        }
+    } while (!atomic_compare_exchange_weak(&account->charged, &charged, charged + bytes));
+    return GPUBUF_OK;
+}
+
+static void note_reserved(const struct meter *meter, int place, size_t reserved)
+{
+    const gpubuf_note note = {
+        .kind = GPUBUF_NOTE_RESERVED, .place = place, .other_place = place, .bytes = reserved};
+    meter->listener(meter->listener_user, &note);
+}
+
+/* Ends a charged request whose result is `status`. */
+static gpubuf_status end_request(struct meter *meter, int place, size_t bytes, gpubuf_status status)
+{
+    struct account *account = account_of(meter, place);
+    if (status != GPUBUF_OK) {
+        atomic_fetch_sub(&account->charged, bytes);
+    } else if (bytes) {
+        const size_t reserved = atomic_fetch_add(&account->reserved, bytes) + bytes;
+        size_t peak = atomic_load(&account->peak);
+        while (peak < reserved && !atomic_compare_exchange_weak(&account->peak, &peak, reserved)) {
+        }
+        note_reserved(meter, place, reserved);
+    }
+    return status;
+}
+
+static void refund(struct meter *meter, int place, size_t bytes)
+{
+    if (bytes) {
+        struct account *account = account_of(meter, place);
+        const size_t reserved = atomic_fetch_sub(&account->reserved, bytes) - bytes;
+        atomic_fetch_sub(&account->charged, bytes);
+        note_reserved(meter, place, reserved);
+    }
+}
+
+static void free_now(struct meter *meter, const gpubuf_block *block, uint32_t lane,
+                     const gpubuf_fence *fences, size_t count)
+{
+    const gpubuf_block freed = *block; /* `block` may lie in what is freed */
+    GPUBUF_STRATEGY_CALL(meter->below, free, block, lane, fences, count);
+    refund(meter, freed.place, freed.bytes);
+}
+
+/* Whether no work behind the fences can touch memory any more. */
+static bool work_has_ended(const gpubuf_fence *fences, size_t count, bool may_block)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (may_block ? !wait_is_over(fence_wait(fences[i])) : !fence_poll(fences[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void push_withheld(struct meter *meter, struct withheld_block *withheld)
+{
+    withheld->next = atomic_load(&meter->withheld);
+    while (!atomic_compare_exchange_weak(&meter->withheld, &withheld->next, withheld)) {
+    }
+}
+
+static void withhold(struct meter *meter, const gpubuf_block *block, uint32_t lane,
+                     const gpubuf_fence *fences, size_t count)
+{
+    struct withheld_block *const withheld = malloc(sizeof *withheld + count * sizeof *fences);
+    if (!withheld) {
+        log_message(meter->log_level, GPUBUF_LOG_ERROR,
+                    "%zu bytes stay out of use for good, as their work cannot be waited for: %s",
+                    block->bytes, gpubuf_last_error());
+        return;
+    }
+    *withheld = (struct withheld_block){.block = *block, .lane = lane, .fence_count = count};
+    memcpy(withheld->fences, fences, count * sizeof *fences);
+    push_withheld(meter, withheld);
+}
+
+/* Frees the withheld blocks of a place whose work has ended since. False if it freed none. */
+static bool free_withheld(struct meter *meter, int place, bool may_block)
+{
+    bool freed_any = false;
+    struct withheld_block *next = meter->withheld ? atomic_exchange(&meter->withheld, NULL) : NULL;
+    while (next) {
+        struct withheld_block *const withheld = next;
+        next = withheld->next;
+        if (withheld->block.place == place &&
+            work_has_ended(withheld->fences, withheld->fence_count, may_block)) {
+            free_now(meter, &withheld->block, withheld->lane, NULL, 0);
+            free(withheld);
+            freed_any = true;
+        } else {
+            push_withheld(meter, withheld);
+        }
+    }
+    return freed_any;
+}
+
+static gpubuf_status charge_and_allocate(struct meter *meter, const gpubuf_request *request,
+                                         gpubuf_block *out, gpubuf_fence_set *pending)
+{
+    TRY(charge(meter, request->place, request->bytes));
+    return end_request(meter, request->place, request->bytes,
+                       GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending));
+}
+
+static gpubuf_status meter_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,
+                                 gpubuf_fence_set *pending)
+{
+    struct meter *meter = self;
+    (void)free_withheld(meter, request->place, false);
+    const gpubuf_status status = charge_and_allocate(meter, request, out, pending);
+    if (status != GPUBUF_ERROR_OUT_OF_MEMORY || !meter->withheld) {
+        return status;
+    }
+    char cause[ERROR_BYTES];
+    (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
+    return free_withheld(meter, request->place, true)
+               ? charge_and_allocate(meter, request, out, pending)
+               : fail(status, "%s", cause);
+}
+
+static void meter_free(void *self, const gpubuf_block *block, uint32_t lane,
+                       const gpubuf_fence *fences, size_t count)
+{
+    struct meter *meter = self;
+    if (meter->ignores_frees) {
+        return;
+    }
+    if (meter->keeps_fences) {
+        free_now(meter, block, lane, fences, count);
+    } else if (!block->bytes || work_has_ended(fences, count, true)) {
+        free_now(meter, block, lane, fences, 0);
+    } else {
+        withhold(meter, block, lane, fences, count);
+    }
+}
+
+static void meter_trim(void *self, int place)
+{
+    struct meter *meter = self;
+    (void)free_withheld(meter, place, true);
+    if (meter->below->ops.trim) {
+        GPUBUF_STRATEGY_CALL(meter->below, trim, place);
+    }
+}
+
+static gpubuf_status meter_map(void *self, int place, void *address, size_t bytes,
+                               size_t chunk_bytes)
+{
+    struct meter *meter = self;
+    TRY(charge(meter, place, bytes));
+    return end_request(meter, place, bytes,
+                       GPUBUF_STRATEGY_CALL(meter->below, map, place, address, bytes, chunk_bytes));
+}
+
+static void meter_unmap(void *self, int place, void *address, size_t bytes)
+{
+    struct meter *meter = self;
+    if (!meter->ignores_frees) {
+        GPUBUF_STRATEGY_CALL(meter->below, unmap, place, address, bytes);
+        refund(meter, place, bytes);
+    }
+}
+
+static void meter_unreserve(void *self, const gpubuf_block *reservation)
+{
+    const struct meter *meter = self;
+    if (!meter->ignores_frees) {
+        GPUBUF_STRATEGY_CALL(meter->below, unreserve, reservation);
+    }
+}
+
+void meter_close(struct meter *meter, bool work_is_over)
+{
+    if (!meter) {
+        return;
+    }
+    meter->ignores_frees = !work_is_over;
+    while (meter->withheld) {
+        struct withheld_block *const withheld = meter->withheld;
+        meter->withheld = withheld->next;
+        meter_free(meter, &withheld->block, withheld->lane, NULL, 0);
+        free(withheld);
+    }
+}
+
+static const gpubuf_value *unless_none(const gpubuf_value *limit)
+{
+    return limit->keyword < 0 ? limit : NULL;
+}
+
+#define TAKE_OVER(meter, operation)                                                                \
+    ((meter)->flat.strategy.ops.operation = meter_##operation,                                     \
+     (meter)->flat.selves[GPUBUF_SLOT(gpubuf_strategy, operation)] = (meter))
+
+gpubuf_status meter_create(const struct meter_options *options, struct alloc_group *group,
+                           struct meter **out)
+{
+    const struct flat_stack *const below = options->below;
+    const int device_count = options->info->device_count;
+    struct meter *meter =
+        group_alloc(group, sizeof *meter + ((size_t)device_count + 1) * sizeof(struct account));
+    if (!meter) {
+        return GPUBUF_ERROR_SYSTEM;
+    }
+    meter->log_level = options->log_level;
+    meter->listener = options->listener;
+    meter->listener_user = options->listener_user;
+    meter->below = &below->strategy;
+    meter->keeps_fences = options->keeps_fences;
+    meter->device_count = device_count;
+    if (options->info->kind != GPUBUF_MEMORY_HOST) {
+        account_of(meter, GPUBUF_HOST)->setting = unless_none(options->host_limit);
+    }
+    for (int device = 0; device < device_count; device++) {
+        account_of(meter, device)->setting = unless_none(options->device_limit);
+    }
+    meter->flat = *below;
+    meter->flat.owners = meter->flat.selves;
+    TAKE_OVER(meter, alloc);
+    TAKE_OVER(meter, free);
+    TAKE_OVER(meter, trim);
+    if (below->strategy.ops.map) {
+        TAKE_OVER(meter, map);
+        TAKE_OVER(meter, unmap);
+        TAKE_OVER(meter, unreserve);
+    }
+    *out = meter;
+    return GPUBUF_OK;
+}
+
+const struct flat_stack *meter_stack(const struct meter *meter)
+{
+    return &meter->flat;
+}
+
+void meter_stats(struct meter *meter, int place, gpubuf_stat_visitor *visit, void *user)
+{
+    if (!is_place(meter, place)) {
+        return;
+    }
+    const struct account *account = account_of(meter, place);
+    const bool host = place == GPUBUF_HOST;
+    visit(user, host ? "host_reserved" : "device_reserved", atomic_load(&account->reserved));
+    visit(user, host ? "host_reserved_peak" : "device_reserved_peak", atomic_load(&account->peak));
+}

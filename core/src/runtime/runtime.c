@@ -1,0 +1,146 @@
+/* Opening, trimming and closing a runtime. */
+#include "core/src/runtime/runtime.h"
+
+#include "core/src/api/context/context.h"
+#include "core/src/base/log.h"
+#include "core/src/loader/stack.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static gpubuf_status start(gpubuf_runtime *runtime)
+{
+    order_init(&runtime->order, &runtime->strategy, tell_observers, runtime);
+    runtime->order.expects_collectives = runtime->records_every_action;
+    TRY(strategies_start(runtime));
+    TRY(order_start(&runtime->order, runtime->info.device_count));
+    TRY(choose_default_device(runtime));
+    return flows_start(runtime);
+}
+
+static void free_leaked_blocks(gpubuf_runtime *runtime)
+{
+    const struct block_total leaked =
+        block_tables_close(&runtime->block_tables, &runtime->strategy);
+    if (leaked.blocks) {
+        log_message(runtime->log_level,
+                    runtime->keeps_released_handles ? GPUBUF_LOG_ERROR : GPUBUF_LOG_INFO,
+                    "leak at close: %zu blocks of gpubuf_malloc (%zu bytes) were never freed",
+                    leaked.blocks, leaked.bytes);
+    }
+}
+
+/* Also follows a failed start. */
+static void destroy(gpubuf_runtime *runtime)
+{
+    default_contexts_close(runtime);
+    free_leaked_blocks(runtime);
+    handles_free_released(runtime);
+    chain_stop(&runtime->setup->flows);
+    const bool work_is_over = order_drain(&runtime->order);
+    if (!work_is_over) {
+        log_message(runtime->log_level, GPUBUF_LOG_ERROR,
+                    "cannot wait for the queued work at close, so its memory is not freed: %s",
+                    gpubuf_last_error());
+    }
+    meter_close(runtime->meter, work_is_over);
+    chain_stop(&runtime->setup->strategies);
+    order_destroy(&runtime->order);
+    setup_free(runtime->setup);
+    *(volatile uint32_t *)&runtime->magic = 0;
+    free(runtime);
+}
+
+static void announce(const gpubuf_runtime *runtime)
+{
+    struct setup *setup = runtime->setup;
+    setup->description = (gpubuf_runtime_info){.size = sizeof setup->description,
+                                               .default_device = runtime->default_device,
+                                               .file = setup->config.file,
+                                               .fallback_reason = setup->fallback_reason,
+                                               .strategy = &runtime->info,
+                                               .services = &setup->flows.layers[0]->services};
+    setup_warn(setup, runtime->log_level);
+    if (setup->fallback_reason) {
+        log_message(runtime->log_level, GPUBUF_LOG_WARNING, "falling back to '%s': %s",
+                    section_value(&setup->core, "fallback")->text, setup->fallback_reason);
+    }
+    log_message(runtime->log_level, GPUBUF_LOG_INFO,
+                "opened with strategy '%s' and flow '%s', from %s",
+                runtime->strategy.ops.plugin.name, runtime->flow.ops.plugin.name,
+                setup->config.file ? setup->config.file : "no file");
+}
+
+gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf_runtime **out)
+{
+    if (!out) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: `out` is NULL", __func__);
+    }
+    struct setup *setup = NULL;
+    TRY(watch_for_forks());
+    TRY(setup_make(path, overrides, &setup));
+    gpubuf_runtime *runtime = aligned_alloc(_Alignof(gpubuf_runtime), sizeof *runtime);
+    if (!runtime) {
+        setup_free(setup);
+        return fail_malloc("a runtime");
+    }
+    const gpubuf_value *const record_events = section_value(&setup->core, "record_events");
+    *runtime = (gpubuf_runtime){
+        .magic = RUNTIME_MAGIC,
+        .fork_generation = fork_generation,
+        .log_level = (gpubuf_log_level)section_value(&setup->core, "log_level")->keyword,
+        .records_every_action = strcmp(record_events->text, "every_action") == 0,
+        .references = 1,
+        .destroy = destroy,
+        .setup = setup,
+        .events.runtime = runtime,
+        .handles.lock = MUTEX_INITIALIZER(RANK_HANDLES)};
+    const gpubuf_status status = start(runtime);
+    if (status != GPUBUF_OK) {
+        char cause[ERROR_BYTES];
+        (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
+        destroy(runtime);
+        return fail(status, "%s", cause);
+    }
+    announce(runtime);
+    *out = runtime;
+    return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
+{
+    if (!runtime) {
+        return GPUBUF_OK;
+    }
+    TRY(runtime_check(runtime, __func__));
+    if (atomic_exchange(&runtime->closed, true)) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: the runtime is already closed", __func__);
+    }
+    gpubuf_status status = GPUBUF_OK;
+    if (runtime->flow.ops.closing) {
+        const gpubuf_leftovers live = runtime_leftovers(runtime);
+        status = GPUBUF_FLOW_CALL(&runtime->flow, closing, &live);
+    }
+    runtime_release(runtime);
+    return status;
+}
+
+gpubuf_status gpubuf_trim(gpubuf_runtime *runtime)
+{
+    const gpubuf_status status = runtime_check(runtime, __func__);
+    if (status == GPUBUF_OK && runtime->strategy.ops.trim) {
+        for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
+            GPUBUF_STRATEGY_CALL(&runtime->strategy, trim, place);
+        }
+    }
+    return status;
+}
+
+#define TEXT_OF(number) #number
+#define VERSION_TEXT(major, minor, patch) TEXT_OF(major) "." TEXT_OF(minor) "." TEXT_OF(patch)
+
+const char *gpubuf_version(void)
+{
+    return VERSION_TEXT(GPUBUF_VERSION_MAJOR, GPUBUF_VERSION_MINOR, GPUBUF_VERSION_PATCH);
+}

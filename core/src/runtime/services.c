@@ -1,0 +1,112 @@
+/* The services: what a plugin may ask of the core. plugin.h describes each. */
+#include "core/src/api/context/context.h"
+#include "core/src/base/log.h"
+#include "core/src/runtime/runtime.h"
+
+static const struct layer *layer_of(const gpubuf_services *services)
+{
+    return (const void *)((const char *)services - offsetof(struct layer, services));
+}
+
+static gpubuf_runtime *runtime_of(const gpubuf_services *services)
+{
+    return services->events->runtime;
+}
+
+void tell_observers(void *runtime, const gpubuf_note *note)
+{
+    const struct chain *flows = &((const gpubuf_runtime *)runtime)->setup->flows;
+    const size_t started = atomic_load_explicit(&flows->started, memory_order_acquire);
+    for (size_t position = 0; position < started; position++) {
+        const struct layer *layer = chain_from_bottom(flows, position);
+        if (layer->table.flow.observe) {
+            layer->table.flow.observe(layer->self, note);
+        }
+    }
+}
+
+__attribute__((format(printf, 3, 4))) static void
+serve_log(const gpubuf_services *services, gpubuf_log_level level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_message_list(runtime_of(services)->log_level, level, format, arguments);
+    va_end(arguments);
+}
+
+static const gpubuf_value *serve_option(const gpubuf_services *services, const char *key)
+{
+    return key ? section_value(&layer_of(services)->section, key) : NULL;
+}
+
+static size_t serve_limit(const gpubuf_services *services, int place)
+{
+    struct meter *const meter = runtime_of(services)->meter;
+    return meter ? meter_limit(meter, place) : SIZE_MAX;
+}
+
+static size_t serve_allocated(const gpubuf_services *services, int place)
+{
+    return block_tables_total(&runtime_of(services)->block_tables, place).bytes;
+}
+
+static int serve_default_device(const gpubuf_services *services)
+{
+    return runtime_of(services)->default_device;
+}
+
+static void serve_note(const gpubuf_services *services, const gpubuf_note *note)
+{
+    tell_observers(runtime_of(services), note);
+}
+
+static bool serve_thread_holds_action(const gpubuf_services *services)
+{
+    return thread_holds_action(runtime_of(services));
+}
+
+static gpubuf_status serve_timeline_create(const gpubuf_services *services, int device,
+                                           gpubuf_timeline **out)
+{
+    gpubuf_runtime *const runtime = runtime_of(services);
+    if (!gpubuf_has_device(runtime)) {
+        return fail(GPUBUF_ERROR_NO_DEVICE, "there are no streams without a GPU");
+    }
+    TRY(runtime_resolve_device(runtime, device, &device));
+    return timeline_create(&runtime->order, device, 0, out);
+}
+
+static gpubuf_queue serve_timeline_queue(const gpubuf_timeline *timeline)
+{
+    return timeline->queue;
+}
+
+gpubuf_services services_of(gpubuf_runtime *runtime)
+{
+    return (gpubuf_services){
+        .size = sizeof(gpubuf_services),
+        .events = &runtime->events,
+        .fail = fail,
+        .last_error = gpubuf_last_error,
+        .log = serve_log,
+        .option = serve_option,
+        .limit = serve_limit,
+        .allocated = serve_allocated,
+        .default_device = serve_default_device,
+        .note = serve_note,
+        .thread_holds_action = serve_thread_holds_action,
+        .timeline_create = serve_timeline_create,
+        .timeline_retire = timeline_retire,
+        .timeline_queue = serve_timeline_queue,
+        .timeline_advance = timeline_advance,
+        .timeline_mark = timeline_mark,
+        .timeline_wait = timeline_wait,
+        .timeline_follows = timeline_follows,
+        .fence_record = fence_record,
+        .fence_is_done = fence_is_done,
+        .fence_poll = fence_poll,
+        .fence_wait = fence_wait,
+        .fences_add = fences_add,
+        .fences_clear = fences_clear,
+    };
+}
