@@ -1,124 +1,138 @@
-/* What the interop libraries ask of the CUDA driver. */
+/* Waiting for a whole device, and telling streams apart, through the binding of the CUDA driver. */
 #include "interop/common/cuda.h"
 
+#include "common/lock.h"
+#include "common/try.h"
 #include "interop/common/error.h"
+#include "plugins/backend/cuda/driver.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
+#include <stdlib.h>
 
-/* Declared here so as to build without the toolkit. An exported name never changes its type. */
-static struct {
-    int (*device_get)(int *device, int ordinal);
-    int (*context_retain)(void **context, int device);
-    int (*context_release)(int device);
-    int (*context_push)(void *context);
-    int (*context_pop)(void **context);
-    int (*context_synchronize)(void);
-    int (*stream_is_capturing)(gpubuf_stream stream, int *status);
-    int (*stream_id)(gpubuf_stream stream, unsigned long long *id);
-    const char *missing;
-} driver;
-
-static void *driver_function(void *library, const char *name)
-{
-    void *function = library ? dlsym(library, name) : NULL;
-    if (!function) {
-        driver.missing = name;
-    }
-    return function;
-}
-
-static void load_driver(void)
-{
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL); /* Kept for good. */
-    driver.device_get = driver_function(library, "cuDeviceGet");
-    driver.context_retain = driver_function(library, "cuDevicePrimaryCtxRetain");
-    driver.context_release = driver_function(library, "cuDevicePrimaryCtxRelease_v2");
-    driver.context_push = driver_function(library, "cuCtxPushCurrent_v2");
-    driver.context_pop = driver_function(library, "cuCtxPopCurrent_v2");
-    driver.context_synchronize = driver_function(library, "cuCtxSynchronize");
-    driver.stream_is_capturing = driver_function(library, "cuStreamIsCapturing");
-    driver.stream_id = driver_function(library, "cuStreamGetId");
-}
-
-static gpubuf_status need_driver(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_driver);
-    return driver.missing ? fail(GPUBUF_ERROR_NO_DEVICE, "libcuda.so.1 has no %s", driver.missing)
-                          : GPUBUF_OK;
-}
-
-static gpubuf_status translate(int result, const char *doing, int device)
-{
-    return result ? fail(GPUBUF_ERROR_DRIVER, "CUDA error %d while %s device %d", result, doing,
-                         device)
-                  : GPUBUF_OK;
-}
-
-/* Calls `work` with the device's primary context current. Both return a CUresult. */
-static int on_device(int ordinal, int (*work)(void *argument), void *argument)
-{
-    int device = 0;
-    void *context = NULL;
-    int result = driver.device_get(&device, ordinal);
-    result = result ? result : driver.context_retain(&context, device);
-    if (result) {
-        return result;
-    }
-    result = driver.context_push(context);
-    if (!result) {
-        result = work(argument);
-        (void)driver.context_pop(&context);
-    }
-    (void)driver.context_release(device);
-    return result;
-}
-
-static int synchronize(void *unused)
-{
-    (void)unused;
-    return driver.context_synchronize();
-}
-
-gpubuf_status driver_wait_for_device(int device)
-{
-    const gpubuf_status status = need_driver();
-    return status ? status : translate(on_device(device, synchronize, NULL), "waiting for", device);
-}
-
-struct stream_facts {
-    gpubuf_stream stream;
-    int capture_status;
-    unsigned long long id;
+enum {
+    /* Of the memory that is freed only for the wait that comes with it. Any size would do. */
+    TOKEN_BYTES = 256
 };
 
-static int learn_facts(void *argument)
+static cuda_driver driver;
+
+#define CALL(function, ...) check("cu" #function, driver.function(__VA_ARGS__))
+
+static gpubuf_status check(const char *call, CUresult result)
 {
-    struct stream_facts *facts = argument;
-    const int result = driver.stream_is_capturing(facts->stream, &facts->capture_status);
-    return result || facts->capture_status ? result : driver.stream_id(facts->stream, &facts->id);
+    return result == CUDA_SUCCESS ? GPUBUF_OK : driver_failure(&driver, fail, call, result);
 }
 
-gpubuf_status driver_identify_stream(int device, gpubuf_stream stream, uint64_t *id)
+static gpubuf_status load_driver_once(void)
 {
-    const gpubuf_status status = need_driver();
+    static mutex loading = MUTEX_INITIALIZER(0);
+    static atomic_bool loaded;
+    if (loaded) {
+        return GPUBUF_OK;
+    }
+    mutex_take(&loading);
+    const gpubuf_status status = loaded ? GPUBUF_OK : driver_load(&driver, fail);
+    loaded = status == GPUBUF_OK;
+    mutex_drop(&loading);
+    return status;
+}
+
+/* Makes the primary context current and relaxes the capture mode, until leave_device(). */
+static gpubuf_status enter_device(CUdevice device, driver_scope *out)
+{
+    CUcontext context = NULL;
+    TRY(CALL(DevicePrimaryCtxRetain, &context, device));
+    const gpubuf_status status =
+        check("cuCtxPushCurrent", driver_scope_open(&driver, context, out));
     if (status != GPUBUF_OK) {
+        (void)driver.DevicePrimaryCtxRelease(device);
+    }
+    return status;
+}
+
+static void leave_device(CUdevice device, const driver_scope *scope)
+{
+    driver_scope_close(&driver, scope);
+    (void)driver.DevicePrimaryCtxRelease(device);
+}
+
+/* Needs no device memory, but may wait for the process's other GPUs too. */
+static gpubuf_status wait_by_unregistering(void)
+{
+    void *const token = malloc(TOKEN_BYTES);
+    if (!token) {
+        return fail(GPUBUF_ERROR_SYSTEM, "no host memory with which to wait for the device");
+    }
+    gpubuf_status status = CALL(MemHostRegister, token, TOKEN_BYTES, 0);
+    if (status != GPUBUF_OK) {
+        free(token);
         return status;
     }
-    /* Only the built-in handles need a context to say which stream they mean. */
-    struct stream_facts facts = {.stream = stream};
-    const int result = (uintptr_t)stream <= STREAM_PER_THREAD
-                           ? on_device(device, learn_facts, &facts)
-                           : learn_facts(&facts);
-    if (result) {
-        return translate(result, "identifying a stream of", device);
+    status = CALL(MemHostUnregister, token);
+    if (status == GPUBUF_OK) { /* Otherwise the driver may still have it, so it is never reused. */
+        free(token);
     }
-    if (facts.capture_status) {
+    return status; // NOLINT(clang-analyzer-unix.Malloc)
+}
+
+/*
+ * cuCtxSynchronize would end a graph capture on any stream of the device, whatever the capture
+ * mode. Giving memory back to the driver waits for the same work, and in relaxed mode leaves
+ * captures alone. The probe `frees_wait` in tests/standin checks both on a real driver.
+ */
+static gpubuf_status wait_for_current_device(void)
+{
+    CUdeviceptr token = 0;
+    if (driver.device_count > 1 && driver.MemAlloc(&token, TOKEN_BYTES) == CUDA_SUCCESS) {
+        return CALL(MemFree, token);
+    }
+    return wait_by_unregistering();
+}
+
+gpubuf_status cuda_wait_for_device(int device)
+{
+    CUdevice handle = 0;
+    unsigned flags = 0;
+    int has_context = 0;
+    TRY(load_driver_once());
+    TRY(CALL(DeviceGet, &handle, device));
+    TRY(CALL(DevicePrimaryCtxGetState, handle, &flags, &has_context));
+    if (!has_context) { /* The program has reset the device, which ended all work on it. */
+        return GPUBUF_OK;
+    }
+    driver_scope scope;
+    TRY(enter_device(handle, &scope));
+    const gpubuf_status status = wait_for_current_device();
+    leave_device(handle, &scope);
+    return status;
+}
+
+static gpubuf_status identify(CUstream stream, uint64_t *id)
+{
+    bool capturing = false;
+    unsigned long long found = 0;
+    TRY(check("cuStreamIsCapturing", driver_is_capturing(&driver, stream, &capturing)));
+    if (capturing) {
         return fail(GPUBUF_ERROR_CAPTURING,
-                    "the stream is capturing a CUDA graph, which would go on using this "
-                    "memory after it is freed; allocate before the capture");
+                    "the stream is capturing a CUDA graph, which would go on using this memory "
+                    "after it is freed; get the memory before the capture");
     }
-    *id = facts.id;
+    TRY(CALL(StreamGetId, stream, &found));
+    *id = found;
     return GPUBUF_OK;
+}
+
+gpubuf_status cuda_identify_stream(int device, gpubuf_stream stream, uint64_t *id)
+{
+    TRY(load_driver_once());
+    if ((uintptr_t)stream > STREAM_PER_THREAD) {
+        return identify(stream, id);
+    }
+    /* A built-in handle means a stream of the current context. */
+    CUdevice handle = 0;
+    driver_scope scope;
+    TRY(CALL(DeviceGet, &handle, device));
+    TRY(enter_device(handle, &scope));
+    const gpubuf_status status = identify(stream, id);
+    leave_device(handle, &scope);
+    return status;
 }

@@ -1,4 +1,4 @@
-/* What the interop libraries ask of the CUDA driver. */
+/* What DLPack and the hooks ask of the CUDA driver directly. None of it harms a graph capture. */
 #ifndef INTEROP_COMMON_CUDA_H
 #define INTEROP_COMMON_CUDA_H
 
@@ -14,11 +14,11 @@ enum {
     STREAM_PER_THREAD = 2
 };
 
-/* Blocks for every stream of the device, naming none. */
-gpubuf_status driver_wait_for_device(int device);
+/* Blocks until the work queued on all of the device's streams has finished, even destroyed ones. */
+gpubuf_status cuda_wait_for_device(int device);
 
 /* The id of a live stream, which no later one shares. GPUBUF_ERROR_CAPTURING if it captures. */
-gpubuf_status driver_identify_stream(int device, gpubuf_stream stream, uint64_t *id);
+gpubuf_status cuda_identify_stream(int device, gpubuf_stream stream, uint64_t *id);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,7 @@
 /* Wrapping a DLPack tensor as a buffer. */
+#include "common/try.h"
 #include "interop/dlpack/tensor.h"
+#include "plugins/backend/opencl/detect.h"
 
 /* A dimension of one may have any stride. */
 static bool is_dense(const DLTensor *tensor)
@@ -18,16 +20,18 @@ static bool is_dense(const DLTensor *tensor)
 static gpubuf_status choose_side(DLDevice device, gpubuf_context **context)
 {
     DLDevice ours;
-    const gpubuf_status status = gpubuf_dlpack_device(*context, &ours);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(gpubuf_dlpack_device(*context, &ours));
     switch (device.device_type) {
     case kDLCPU:
     case kDLCUDAHost:
         return gpubuf_context_default(gpubuf_context_runtime(*context), GPUBUF_HOST, context);
     case kDLCUDA:
     case kDLCUDAManaged:
+        if (runtime_uses_opencl(gpubuf_context_runtime(*context))) {
+            return fail(GPUBUF_ERROR_UNSUPPORTED,
+                        "the tensor is CUDA memory, and the runtime uses OpenCL; copy it to the "
+                        "CPU first");
+        }
         return ours.device_type == kDLCUDA && ours.device_id == device.device_id
                    ? GPUBUF_OK
                    : fail(GPUBUF_ERROR_INVALID, "the tensor is on GPU %d, and the context is not",
@@ -43,16 +47,17 @@ static gpubuf_status wrap(gpubuf_context *context, const DLTensor *tensor,
                           gpubuf_wrap_options options, gpubuf_buffer **out)
 {
     tensor_extent extent;
-    gpubuf_status status = tensor_measure(tensor->dtype, tensor->ndim, tensor->shape, &extent);
-    if (status != GPUBUF_OK || (status = choose_side(tensor->device, &context)) != GPUBUF_OK) {
-        return status;
-    }
+    TRY(tensor_measure(tensor->dtype, tensor->ndim, tensor->shape, &extent));
+    TRY(choose_side(tensor->device, &context));
     if (extent.length > 0 && !is_dense(tensor)) {
         return fail(GPUBUF_ERROR_UNSUPPORTED,
                     "the tensor is not dense and row-major; make it contiguous first");
     }
     options.size = sizeof options;
-    options.flags |= tensor->device.device_type == kDLCUDAHost ? GPUBUF_WRAP_PAGE_LOCKED : 0;
+    if (tensor->device.device_type == kDLCUDAHost &&
+        !runtime_uses_opencl(gpubuf_context_runtime(context))) {
+        options.flags |= GPUBUF_WRAP_PAGE_LOCKED;
+    }
     void *data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
     return gpubuf_buffer_wrap(context, data, extent.length, extent.element_size, &options, out);
 }

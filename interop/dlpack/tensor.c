@@ -2,6 +2,7 @@
 #include "interop/dlpack/tensor.h"
 
 #include "interop/common/python.h"
+#include "plugins/backend/opencl/detect.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -49,13 +50,16 @@ bool gpubuf_dlpack_has_versions(void)
 
 gpubuf_status gpubuf_dlpack_device(const gpubuf_context *context, DLDevice *out)
 {
-    const gpubuf_runtime *runtime = gpubuf_context_runtime(context);
+    gpubuf_runtime *runtime = gpubuf_context_runtime(context);
     if (!runtime || !out) {
         return fail(GPUBUF_ERROR_INVALID, "the context is not live, or `out` is NULL");
     }
     const int device = gpubuf_context_device(context);
-    *out = device != GPUBUF_HOST && gpubuf_has_device(runtime) ? (DLDevice){kDLCUDA, device}
-                                                               : (DLDevice){kDLCPU, 0};
+    if (device == GPUBUF_HOST || !gpubuf_has_device(runtime)) {
+        *out = (DLDevice){kDLCPU, 0};
+    } else {
+        *out = (DLDevice){runtime_uses_opencl(runtime) ? kDLOpenCL : kDLCUDA, device};
+    }
     return GPUBUF_OK;
 }
 

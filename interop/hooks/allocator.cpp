@@ -1,209 +1,329 @@
-/* gpubuf_malloc() for streams that a framework owns, and may destroy at any time. */
+/* Allocates on a framework's streams, and holds freed blocks back until they are safe to reuse. */
 #include "interop/hooks/allocator.hpp"
 
+#include "common/try.h"
 #include "interop/common/cuda.h"
 #include "interop/common/error.h"
 
 #include <algorithm>
+#include <cassert>
 
-static bool is_legacy(gpubuf_stream stream)
+/*
+ * Once more than this awaits a device, and more than twice the request, an allocation waits for the
+ * device to get it back. A program that keeps replacing its streams would otherwise fill the GPU.
+ * The pool lets as much be pending before it makes one stream wait for another.
+ */
+static constexpr size_t MAX_AWAITING_DEVICE_BYTES = size_t{256} << 20;
+
+static bool is_legacy(gpubuf_stream handle)
 {
-    return reinterpret_cast<uintptr_t>(stream) <= STREAM_LEGACY;
+    return reinterpret_cast<uintptr_t>(handle) <= STREAM_LEGACY;
 }
 
-static bool is_per_thread(gpubuf_stream stream)
+static bool is_per_thread(gpubuf_stream handle)
 {
-    return reinterpret_cast<uintptr_t>(stream) == STREAM_PER_THREAD;
+    return reinterpret_cast<uintptr_t>(handle) == STREAM_PER_THREAD;
 }
 
-/* Locks the lane of a stream that the caller has just named, and which is therefore alive. */
-gpubuf_status stream_allocator::enter(int device, gpubuf_stream stream, lane *&entered,
-                                      std::unique_lock<std::mutex> &hold)
+/* No two live threads share it. A later thread may get it again, as a later stream may a handle. */
+static const void *this_thread_key()
 {
-    uint64_t id = 0;
-    if (is_legacy(stream)) {
-        stream = nullptr;
-    } else if (const gpubuf_status status = driver_identify_stream(device, stream, &id)) {
-        return status;
-    }
-    {
-        const std::lock_guard<std::mutex> tables(lock_);
-        const auto [at, added] =
-            lanes_.try_emplace({device, stream, is_per_thread(stream) ? id : 0});
-        entered = &at->second;
-        if (added) {
-            entered->device = device;
-            entered->stream = stream;
-        }
-    }
-    hold = std::unique_lock<std::mutex>(entered->lock);
+    static thread_local char key;
+    return &key;
+}
 
-    gpubuf_status status = GPUBUF_OK;
-    if (!entered->context) {
+/* The legacy stream is never replaced, so it needs no id and no driver call. */
+static gpubuf_status identify(int device, gpubuf_stream handle, uint64_t *id)
+{
+    *id = 0;
+    return is_legacy(handle) ? GPUBUF_OK : cuda_identify_stream(device, handle, id);
+}
+
+bool stream_allocator::stream_ref::was_replaced() const
+{
+    return state->id != id;
+}
+
+void stream_allocator::await_stream([[maybe_unused]] const guard &lock, block_list &freed) noexcept
+{
+    assert(lock.owns_lock() && freed.size() == 1);
+    freed.front().held_back_at = ++hold_back_count_;
+    block_list &awaiting = freed.front().owner.state->awaiting_stream;
+    awaiting.splice(awaiting.end(), freed);
+}
+
+void stream_allocator::await_device([[maybe_unused]] const guard &lock, block_list &freed) noexcept
+{
+    assert(lock.owns_lock());
+    while (!freed.empty()) {
+        block &first = freed.front();
+        device_state &device = *first.owner.state->device;
+        first.held_back_at = ++hold_back_count_;
+        device.awaiting_device_bytes += first.bytes;
+        device.awaiting_device.splice(device.awaiting_device.end(), freed, freed.begin());
+    }
+}
+
+/* Leaves in the list those that gpubuf refused, as it does while one of their streams captures. */
+void stream_allocator::give_to_pool(gpubuf_context *context, block_list &freed) noexcept
+{
+    for (auto each = freed.begin(); each != freed.end();) {
+        const std::vector<gpubuf_context *> &users = each->user_contexts;
+        const gpubuf_status status =
+            users.empty() ? gpubuf_free(context, each->pointer)
+                          : gpubuf_free_after(context, each->pointer, users.data(), users.size());
+        const bool is_gone = status == GPUBUF_OK || status == GPUBUF_ERROR_DEVICE_FAULT;
+        each = is_gone ? freed.erase(each) : std::next(each);
+    }
+}
+
+/* The stream with this id must be alive. */
+stream_allocator::stream_state &stream_allocator::find_stream_dropping_lock(guard &lock, int device,
+                                                                            gpubuf_stream handle,
+                                                                            uint64_t id)
+{
+    assert(lock.owns_lock());
+    handle = is_legacy(handle) ? nullptr : handle;
+    device_state &on = devices_[device];
+    on.number = device;
+    stream_state &stream =
+        on.streams[{handle, is_per_thread(handle) ? this_thread_key() : nullptr}];
+    if (stream.device && stream.id == id) {
+        return stream;
+    }
+    /* Any earlier stream with this handle is dead. Its work may still run, unordered with ours. */
+    std::list<context_slot> dead;
+    dead.swap(stream.contexts);
+    await_device(lock, stream.awaiting_stream);
+    stream.device = &on;
+    stream.handle = handle;
+    stream.id = id;
+    lock.unlock();
+    for (const context_slot &slot : dead) {
+        (void)gpubuf_context_release(slot.context); /* It records at once: no stream is used. */
+    }
+    lock.lock();
+    return stream;
+}
+
+/* The stream must be alive. The caller clears `in_use` afterwards. */
+gpubuf_status stream_allocator::take_context_dropping_lock(guard &lock, stream_state &stream,
+                                                           context_slot *&out) noexcept
+{
+    assert(lock.owns_lock());
+    auto idle = std::find_if(stream.contexts.begin(), stream.contexts.end(),
+                             [](const context_slot &slot) { return !slot.in_use; });
+    if (idle == stream.contexts.end()) {
         gpubuf_context_options options = {};
         options.size = sizeof options;
-        options.flags = GPUBUF_CONTEXT_BORROW_STREAM | (stream ? GPUBUF_CONTEXT_RECORD_AT_ONCE : 0);
-        options.stream = stream;
-        status = gpubuf_context_create_with(runtime_, device, &options, &entered->context);
-    } else if (entered->stream_id != id) {
-        /* A new stream has the handle. It can pass for the old one once that one's work is over. */
-        status = driver_wait_for_device(device);
+        options.stream = stream.handle;
+        /* Recording at once keeps gpubuf from using the handle between our calls. */
+        options.flags =
+            GPUBUF_CONTEXT_BORROW_STREAM | (stream.handle ? GPUBUF_CONTEXT_RECORD_AT_ONCE : 0);
+        const int device = stream.device->number;
+        std::list<context_slot> made;
+        try {
+            idle = made.emplace(made.end());
+        } catch (const std::bad_alloc &) {
+            return fail(GPUBUF_ERROR_SYSTEM, "no host memory for the hooks' own records");
+        }
+        lock.unlock();
+        const gpubuf_status status =
+            gpubuf_context_create_with(runtime_, device, &options, &idle->context);
+        lock.lock();
+        TRY(status);
+        stream.contexts.splice(stream.contexts.end(), made);
     }
-    if (status == GPUBUF_OK) {
-        entered->stream_id = id;
+    idle->in_use = true;
+    out = &*idle;
+    return GPUBUF_OK;
+}
+
+gpubuf_status stream_allocator::allocate_once_dropping_lock(guard &lock, stream_state &stream,
+                                                            block &made)
+{
+    context_slot *slot = nullptr;
+    TRY(take_context_dropping_lock(lock, stream, slot));
+    block_list freed;
+    freed.swap(stream.awaiting_stream);
+    lock.unlock();
+    give_to_pool(slot->context, freed);
+    if (!freed.empty()) {
+        lock.lock();
+        await_device(lock, freed);
+        lock.unlock();
     }
+    const gpubuf_status status = gpubuf_malloc(slot->context, made.bytes, &made.pointer);
+    lock.lock();
+    slot->in_use = false;
     return status;
 }
 
-void stream_allocator::free_all(gpubuf_context *context, blocks &freed)
+gpubuf_status stream_allocator::allocate(size_t bytes, int device, gpubuf_stream handle, void **out)
 {
-    for (const block &b : freed) {
-        /* Only a lost device makes this fail, and the framework's next call will hear of that. */
-        (void)gpubuf_free_after(context, b.pointer, b.users.data(), b.users.size());
-    }
-    freed.clear();
-}
-
-gpubuf_status stream_allocator::try_allocate(size_t bytes, int device, gpubuf_stream stream,
-                                             block &made)
-{
-    std::unique_lock<std::mutex> hold;
-    if (const gpubuf_status status = enter(device, stream, made.owner, hold)) {
-        return status;
-    }
-    free_all(made.owner->context, made.owner->parked);
-    return gpubuf_malloc(made.owner->context, bytes, &made.pointer);
-}
-
-gpubuf_status stream_allocator::allocate(size_t bytes, int device, gpubuf_stream stream, void **out)
-{
-    blocks node(1);
+    block_list node(1);
     block &made = node.front();
-    gpubuf_status status = try_allocate(bytes, device, stream, made);
-    if (status == GPUBUF_ERROR_OUT_OF_MEMORY && (status = reclaim(device)) == GPUBUF_OK) {
-        status = try_allocate(bytes, device, stream, made);
+    made.bytes = bytes;
+    TRY(identify(device, handle, &made.owner.id));
+
+    guard lock(lock_);
+    stream_state &stream = find_stream_dropping_lock(lock, device, handle, made.owner.id);
+    made.owner.state = &stream;
+    const size_t awaiting = stream.device->awaiting_device_bytes;
+    if (awaiting > MAX_AWAITING_DEVICE_BYTES && awaiting / 2 > bytes) {
+        lock.unlock();
+        (void)reclaim(device); /* If it fails, there may be room all the same. */
+        lock.lock();
     }
-    if (status != GPUBUF_OK) {
-        return status;
+    gpubuf_status status = allocate_once_dropping_lock(lock, stream, made);
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
+        lock.unlock();
+        TRY(reclaim(device));
+        lock.lock();
+        status = allocate_once_dropping_lock(lock, stream, made);
     }
-    void *const pointer = made.pointer;
+    TRY(status);
     try {
-        const std::lock_guard<std::mutex> tables(lock_);
-        live_[pointer].swap(node);
+        live_[made.pointer].swap(node);
     } catch (const std::bad_alloc &) {
-        const std::lock_guard<std::mutex> hold(made.owner->lock);
-        free_all(made.owner->context, node);
+        await_stream(lock, node);
         throw;
     }
-    *out = pointer;
+    *out = made.pointer;
     return GPUBUF_OK;
 }
 
 gpubuf_status stream_allocator::free(void *pointer)
 {
-    blocks node;
-    {
-        const std::lock_guard<std::mutex> tables(lock_);
-        const auto found = live_.find(pointer);
-        if (found == live_.end()) {
-            return fail(GPUBUF_ERROR_INVALID, "%p is not a live block of the hooks", pointer);
-        }
-        node.swap(found->second);
-        live_.erase(found);
+    guard lock(lock_);
+    const auto found = live_.find(pointer);
+    if (found == live_.end()) {
+        lock.unlock();
+        return fail(GPUBUF_ERROR_INVALID, "%p is not a live block of the hooks", pointer);
     }
-    const block &b = node.front();
-    lane &owner = *b.owner;
-    const std::lock_guard<std::mutex> hold(owner.lock);
-    if (b.needs_device_wait || (b.has_mortal_user && is_per_thread(owner.stream))) {
-        owner.unordered.splice(owner.unordered.end(), node);
-    } else if (!owner.stream || b.has_mortal_user) {
-        free_all(owner.context, node); /* Recorded streams are promised until now, no longer. */
-    } else {
-        owner.parked.splice(owner.parked.end(), node);
+    block_list node;
+    node.swap(found->second);
+    live_.erase(found);
+
+    const block &freed = node.front();
+    stream_state &owner = *freed.owner.state;
+    bool a_stream_is_unknown = freed.has_unknown_user || freed.owner.was_replaced();
+    bool a_user_may_die = false;
+    for (const stream_ref &user : freed.users) {
+        a_stream_is_unknown = a_stream_is_unknown || user.was_replaced();
+        a_user_may_die = a_user_may_die || user.state->handle;
     }
+    if (!a_stream_is_unknown && !a_user_may_die && owner.handle) {
+        await_stream(lock, node);
+        return GPUBUF_OK;
+    }
+    /* Now or never. The per-thread handle may mean another stream in this thread. */
+    context_slot *slot = nullptr;
+    if (!a_stream_is_unknown && !is_per_thread(owner.handle) &&
+        take_context_dropping_lock(lock, owner, slot) == GPUBUF_OK) {
+        lock.unlock();
+        give_to_pool(slot->context, node);
+        lock.lock();
+        slot->in_use = false;
+    }
+    await_device(lock, node);
     return GPUBUF_OK;
 }
 
-/* False if the stream cannot be named at the free: it is a thread's own, or something failed. */
-bool stream_allocator::add_user(block &b, gpubuf_stream stream) noexcept
+/* False if a free will not be able to wait for that stream alone. */
+bool stream_allocator::add_user(block &used, int device, gpubuf_stream handle) noexcept
 try {
-    lane *user = nullptr;
-    std::unique_lock<std::mutex> hold;
-    if (is_per_thread(stream) || enter(b.owner->device, stream, user, hold) != GPUBUF_OK) {
+    stream_ref user;
+    if (is_per_thread(handle) || identify(device, handle, &user.id) != GPUBUF_OK) {
         return false;
     }
-    const std::lock_guard<std::mutex> tables(lock_);
-    if (user != b.owner && std::count(b.users.begin(), b.users.end(), user->context) == 0) {
-        b.users.push_back(user->context);
-        b.has_mortal_user = b.has_mortal_user || user->stream;
+    guard lock(lock_);
+    user.state = &find_stream_dropping_lock(lock, device, handle, user.id);
+    if (user.state->contexts.empty()) {
+        context_slot *slot = nullptr;
+        if (take_context_dropping_lock(lock, *user.state, slot) != GPUBUF_OK) {
+            return false;
+        }
+        slot->in_use = false;
+    }
+    const auto is_user = [&user](const stream_ref &known) { return known.state == user.state; };
+    if (!is_user(used.owner) && std::none_of(used.users.begin(), used.users.end(), is_user)) {
+        used.users.push_back(user);
+        used.user_contexts.push_back(user.state->contexts.front().context);
     }
     return true;
 } catch (const std::bad_alloc &) {
     return false;
 }
 
-void stream_allocator::record_stream(void *pointer, gpubuf_stream stream)
+void stream_allocator::record_stream(void *pointer, gpubuf_stream handle)
 {
-    std::unique_lock<std::mutex> tables(lock_);
+    guard lock(lock_);
     const auto found = live_.find(pointer);
     if (found == live_.end()) {
         return;
     }
-    block &b = found->second.front(); /* The caller holds its tensor, so it stays live. */
-    tables.unlock();
-    if (!add_user(b, stream)) {
-        tables.lock();
-        b.needs_device_wait = true;
+    block &used = found->second.front(); /* The caller holds its tensor, so it stays live. */
+    const int device = used.owner.state->device->number;
+    lock.unlock();
+    if (!add_user(used, device, handle)) {
+        lock.lock();
+        used.has_unknown_user = true;
     }
 }
 
-/* Frees the device's parked blocks without naming their streams. */
-gpubuf_status stream_allocator::reclaim(int device)
+/* Those that were held back when `hold_back_count_` was `until` or less. */
+stream_allocator::block_list stream_allocator::take_held_back([[maybe_unused]] const guard &lock,
+                                                              device_state &device,
+                                                              uint64_t until) noexcept
 {
-    std::vector<lane *> lanes;
-    {
-        const std::lock_guard<std::mutex> tables(lock_);
-        for (auto &entry : lanes_) {
-            if (entry.second.device == device) {
-                lanes.push_back(&entry.second);
-            }
+    assert(lock.owns_lock());
+    block_list taken;
+    const auto take_from = [&taken, until](block_list &oldest_first) {
+        size_t bytes = 0;
+        while (!oldest_first.empty() && oldest_first.front().held_back_at <= until) {
+            bytes += oldest_first.front().bytes;
+            taken.splice(taken.end(), oldest_first, oldest_first.begin());
         }
+        return bytes;
+    };
+    device.awaiting_device_bytes -= take_from(device.awaiting_device);
+    for (auto &[key, stream] : device.streams) {
+        take_from(stream.awaiting_stream);
     }
-    lane *legacy = nullptr;
-    std::unique_lock<std::mutex> hold;
-    if (const gpubuf_status status = enter(device, nullptr, legacy, hold)) {
-        return status;
-    }
-    /* The legacy lane stays locked, so that others who are short of memory wait for the result. */
-    blocks &freed = legacy->unordered;
-    for (lane *other : lanes) {
-        if (other != legacy) {
-            const std::lock_guard<std::mutex> hold_other(other->lock);
-            freed.splice(freed.end(), other->parked);
-            freed.splice(freed.end(), other->unordered);
-        }
-    }
-    if (const gpubuf_status status = freed.empty() ? GPUBUF_OK : driver_wait_for_device(device)) {
-        return status;
-    }
-    for (block &b : freed) {
-        b.users.clear();
-    }
-    free_all(legacy->context, freed);
-    return GPUBUF_OK;
+    return taken;
 }
 
-gpubuf_status stream_allocator::empty_cache()
+gpubuf_status stream_allocator::reclaim(int device) noexcept
 {
-    for (int device = 0; device < gpubuf_device_count(runtime_); device++) {
-        std::unique_lock<std::mutex> tables(lock_);
-        const bool in_use = std::any_of(lanes_.begin(), lanes_.end(), [device](const auto &entry) {
-            return entry.second.device == device;
-        });
-        tables.unlock();
-        if (const gpubuf_status status = in_use ? reclaim(device) : GPUBUF_OK) {
-            return status;
-        }
+    guard lock(lock_);
+    const auto found = devices_.find(device);
+    if (found == devices_.end()) {
+        return GPUBUF_OK;
     }
-    return gpubuf_trim(runtime_);
+    device_state &on = found->second;
+    const bool holds_any = !on.awaiting_device.empty() ||
+                           std::any_of(on.streams.begin(), on.streams.end(), [](const auto &each) {
+                               return !each.second.awaiting_stream.empty();
+                           });
+    /* The blocks stay in their lists meanwhile, where their streams can still reuse them. */
+    const uint64_t covered_by_the_wait = hold_back_count_;
+    lock.unlock();
+    const gpubuf_status waited = holds_any ? cuda_wait_for_device(device) : GPUBUF_OK;
+    if (waited != GPUBUF_OK && waited != GPUBUF_ERROR_DEVICE_FAULT) {
+        return waited;
+    }
+
+    /* Even with nothing to take, this waits until another thread has freed what it took. */
+    const std::lock_guard<std::mutex> one_at_a_time(reclaiming_);
+    lock.lock();
+    block_list idle = take_held_back(lock, on, covered_by_the_wait);
+    lock.unlock();
+    for (block &each : idle) {
+        each.user_contexts.clear();
+    }
+    give_to_pool(host_, idle);
+    lock.lock();
+    await_device(lock, idle);
+    return waited;
 }

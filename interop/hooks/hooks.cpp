@@ -1,7 +1,9 @@
 /* The entry points for PyTorch and CuPy, and the one allocator behind them. */
+#include "common/try.h"
 #include "interop/common/error.h"
 #include "interop/common/python.h"
 #include "interop/hooks/allocator.hpp"
+#include "plugins/backend/opencl/detect.h"
 
 #include <gpubuf/hooks.h>
 
@@ -14,6 +16,32 @@
 static std::atomic<stream_allocator *> shared_allocator;
 static std::atomic<bool> forked;
 
+static gpubuf_status refuse_for_want_of_memory()
+{
+    return fail(GPUBUF_ERROR_SYSTEM, "no host memory for the hooks' own records");
+}
+
+static gpubuf_status create_allocator(gpubuf_runtime *runtime)
+{
+    if (runtime_uses_opencl(runtime)) {
+        return fail(GPUBUF_ERROR_UNSUPPORTED,
+                    "PyTorch and CuPy need CUDA memory, and gpubuf is configured with the opencl "
+                    "strategy; choose pinned or unified instead");
+    }
+    /* A child may find our locks taken for good, so it must not get as far as them. */
+    if (pthread_atfork(nullptr, nullptr, [] { forked = true; }) != 0) {
+        return refuse_for_want_of_memory();
+    }
+    gpubuf_context *host = nullptr;
+    TRY(gpubuf_context_host(runtime, &host));
+    shared_allocator = new (std::nothrow) stream_allocator(runtime, host);
+    if (!shared_allocator) {
+        (void)gpubuf_context_release(host);
+        return refuse_for_want_of_memory();
+    }
+    return GPUBUF_OK;
+}
+
 static gpubuf_status open_once()
 {
     static std::mutex opening;
@@ -23,18 +51,12 @@ static gpubuf_status open_once()
     }
     const char *const overrides[] = {"gpubuf.fallback=none", nullptr};
     gpubuf_runtime *runtime = nullptr;
-    if (const gpubuf_status status = gpubuf_open(nullptr, overrides, &runtime)) {
-        return status;
-    }
-    /* A child may find our locks taken for good, so it must not get as far as them. */
-    if (pthread_atfork(nullptr, nullptr, [] { forked = true; }) == 0) {
-        shared_allocator = new (std::nothrow) stream_allocator(runtime);
-    }
-    if (!shared_allocator) {
+    TRY(gpubuf_open(nullptr, overrides, &runtime));
+    const gpubuf_status status = create_allocator(runtime);
+    if (status != GPUBUF_OK) {
         (void)gpubuf_close(runtime);
-        throw std::bad_alloc();
     }
-    return GPUBUF_OK;
+    return status;
 }
 
 template <typename Work> static gpubuf_status with_allocator(Work work) noexcept
@@ -46,7 +68,7 @@ try {
     const gpubuf_status status = shared_allocator ? GPUBUF_OK : open_once();
     return status == GPUBUF_OK ? work(*shared_allocator) : status;
 } catch (const std::bad_alloc &) {
-    return fail(GPUBUF_ERROR_SYSTEM, "no heap memory for the allocator's own records");
+    return refuse_for_want_of_memory();
 }
 
 static gpubuf_status refuse_null_output()
@@ -116,9 +138,15 @@ void gpubuf_torch_record_stream(void *pointer, gpubuf_stream stream)
 
 void gpubuf_torch_empty_cache()
 {
-    if (shared_allocator) {
-        (void)with_allocator([](stream_allocator &allocator) { return allocator.empty_cache(); });
+    if (!shared_allocator) {
+        return;
     }
+    (void)with_allocator([](stream_allocator &allocator) {
+        for (int device = 0; device < gpubuf_device_count(allocator.runtime()); device++) {
+            (void)allocator.reclaim(device);
+        }
+        return gpubuf_trim(allocator.runtime());
+    });
 }
 
 void *gpubuf_cupy_malloc(void *stream, size_t bytes, int device)

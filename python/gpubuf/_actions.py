@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ._dlpack import DTYPES, LEGACY_STREAM
-from ._library import HOST, Handle, check, core, create, size, text
+from ._library import HOST, Driver, Handle, check, core, create, driver_of, size, text
 
 if TYPE_CHECKING:
     from ._buffer import Buffer
 
 READ, WRITE, READ_WRITE = 1, 2, 3
-_NOWHERE = (
-    256  # An empty view's address, since NumPy takes NULL for no interface at all.
-)
+_COLLECTIVE = 4
+# An empty view's address, since NumPy takes NULL for no interface at all.
+_NOWHERE = 256
 
 
 class _COperand(ctypes.Structure):
@@ -68,17 +68,18 @@ def _pack(operands: Sequence[Operand]) -> ctypes.Array[_COperand]:
 class View:
     """An operand's memory. Neither it nor an array made from it may outlive the action.
 
-    `numpy.asarray` takes it on the CPU; `cupy.asarray` and `torch.as_tensor` on a GPU, where the
-    work must go on the context's stream.
+    `numpy.asarray` takes it on the CPU; `cupy.asarray` and `torch.as_tensor` on a CUDA GPU, where
+    the work must go on the context's stream. On OpenCL, `pointer` is shared virtual memory.
     """
 
     def __init__(
-        self, operand: Operand, prepared: _COperand, stream: int | None
+        self, operand: Operand, prepared: _COperand, driver: Driver, stream: int
     ) -> None:
         self.operand = operand
         self.pitch: int = prepared.pitch
         """Elements from row to row of a tile; not always its `row_stride`."""
         self._pointer: int | None = prepared.pointer or 0
+        self._driver = driver
         self._stream = stream
         self._used = False
 
@@ -109,14 +110,14 @@ class View:
 
     @property
     def __array_interface__(self) -> dict[str, object]:
-        if self._stream is not None:
+        if self._driver != "none":
             raise TypeError("the view is on a GPU; use an action on the host context")
         return self._interface()
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
-        if self._stream is None:
-            raise AttributeError("the view is on the CPU")
+        if self._driver != "cuda":
+            raise AttributeError("the view is not on a CUDA device")
         # PyTorch refuses the read-only flag.
         return {
             **self._interface(),
@@ -130,6 +131,8 @@ class Context(Handle):
 
     def __init__(self, pointer: int) -> None:
         super().__init__(pointer, core().gpubuf_context_release)
+        runtime = core().gpubuf_context_runtime(pointer)
+        self._driver: Driver = "none" if self.device == HOST else driver_of(runtime)
 
     @property
     def device(self) -> int:
@@ -144,7 +147,7 @@ class Context(Handle):
 
     @property
     def stream(self) -> int:
-        """Its CUDA stream's handle; 0 for the legacy stream, and on the CPU."""
+        """Its CUDA stream or OpenCL queue; 0 for the legacy stream, and on the CPU."""
         return int(core().gpubuf_context_stream(self.handle) or 0)
 
     def make_current(self) -> None:
@@ -161,23 +164,26 @@ class Context(Handle):
 
     @contextmanager
     def action(
-        self, *operands: Operand, label: str | None = None
+        self, *operands: Operand, label: str | None = None, collective: bool = False
     ) -> Iterator[tuple[View, ...]]:
         """Prepare an action, give a view of each operand, and register it at the end of the block.
 
         If the block raises before it has used a writable view, the action is cancelled. Later
         than that it is registered, since some of its writes may have happened.
+
+        Set `collective` if the kernel waits for another rank, as NCCL's do: see
+        GPUBUF_ACTION_COLLECTIVE.
         """
         packed = _pack(operands)
-        c_label = (
-            None if label is None else text(label)
-        )  # Must last until the action ends.
-        stream = (self.stream or LEGACY_STREAM) if self.on_gpu else None
+        # The label must last until the action ends.
+        c_label = None if label is None else text(label)
+        flags = _COLLECTIVE if collective else 0
+        stream = self.stream or LEGACY_STREAM
         prepare = core().gpubuf_prepare_action_with
-        action = create(prepare, self.handle, packed, len(operands), 0, c_label)
+        action = create(prepare, self.handle, packed, len(operands), flags, c_label)
         views: tuple[View, ...] = ()
         try:
-            views = tuple(View(*pair, stream) for pair in zip(operands, packed))
+            views = tuple(View(*pair, self._driver, stream) for pair in zip(operands, packed))
             yield views
         except BaseException:
             wrote = any(view._used and view.operand.mode != READ for view in views)

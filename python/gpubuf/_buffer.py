@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _dlpack
 from ._actions import READ, READ_WRITE, WRITE, Context, Operand
-from ._library import HOST, Handle, core, create
+from ._library import HOST, Handle, core, create, driver_of
 
 
 class Buffer(Handle):
@@ -79,7 +79,10 @@ class Buffer(Handle):
         return self._operand(READ_WRITE, offset, length)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (_dlpack.CPU, 0) if self._side == HOST else (_dlpack.CUDA, self._side)
+        if self._side == HOST:
+            return (_dlpack.CPU, 0)
+        driver = driver_of(core().gpubuf_buffer_runtime(self.handle))
+        return (_dlpack.OPENCL if driver == "opencl" else _dlpack.CUDA, self._side)
 
     def __dlpack__(
         self,
@@ -95,10 +98,14 @@ class Buffer(Handle):
             )
         runtime = core().gpubuf_buffer_runtime(self.handle)
         kind, number = dl_device or self.__dlpack_device__()
-        if kind == _dlpack.CUDA and number >= 0 and core().gpubuf_has_device(runtime):
+        if kind == _dlpack.CUDA and number >= 0 and driver_of(runtime) == "cuda":
             stream = _dlpack.LEGACY_STREAM if stream is None else stream
         elif kind == _dlpack.CPU:
             number = HOST
+        elif kind == _dlpack.OPENCL:
+            raise BufferError(
+                "DLPack cannot describe OpenCL's shared virtual memory; export buffer.on(runtime.host)"
+            )
         else:
             raise BufferError(
                 f"the buffer has no side on DLPack device {(kind, number)}"

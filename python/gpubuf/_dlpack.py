@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from ._library import Error, address_of, create, library
 
-CPU, CUDA, CUDA_MANAGED = 1, 2, 13
+CPU, CUDA, OPENCL, CUDA_MANAGED = 1, 2, 4, 13
 LEGACY_STREAM = 1
 _READ_ONLY, _CONSUMER_STREAM = 1, 2
 _VERSIONED_HEAD_BYTES = 16 + 2 * ctypes.sizeof(c_void_p)  # What precedes its DLTensor.

@@ -20,10 +20,12 @@ from ctypes import (
     c_void_p,
 )
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+Driver = Literal["cuda", "opencl", "none"]
 
 HOST = -1
 DEFAULT_DEVICE = -2
@@ -42,6 +44,7 @@ _SIGNATURES: dict[str, dict[str, tuple[Any, ...]]] = {
         "close": (c_int, _P),
         "has_device": (c_bool, _P),
         "trim": (c_int, _P),
+        "stat": (c_int, _P, c_char_p, POINTER(c_uint64)),
         "stat_each": (c_int, _P, _StatVisitor, _P),
         "context_create": (c_int, _P, c_int, _OUT),
         "context_create_with": (c_int, _P, c_int, _P, _OUT),
@@ -178,6 +181,14 @@ def stats_of(runtime: int) -> dict[str, int]:
     )
     check(core().gpubuf_stat_each(runtime, visit, None))
     return counters
+
+
+def driver_of(runtime: int) -> Driver:
+    if not core().gpubuf_has_device(runtime):
+        return "none"
+    # Only the opencl strategy has this counter.
+    missing = core().gpubuf_stat(runtime, b"opencl_version", ctypes.byref(c_uint64()))
+    return "cuda" if missing else "opencl"
 
 
 class Handle:

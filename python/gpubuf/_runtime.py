@@ -15,10 +15,12 @@ from ._buffer import Buffer
 from ._library import (
     DEFAULT_DEVICE,
     HOST,
+    Driver,
     Handle,
     check,
     core,
     create,
+    driver_of,
     size,
     stats_of,
     text,
@@ -50,11 +52,17 @@ class Runtime(Handle):
         )
         super().__init__(pointer, core().gpubuf_close)
         self._per_thread = threading.local()
+        self._driver = driver_of(pointer)
 
     @property
     def has_device(self) -> bool:
         """False when the "device" is the CPU."""
         return bool(core().gpubuf_has_device(self.handle))
+
+    @property
+    def driver(self) -> Driver:
+        """What runs the device: "cuda", "opencl", or "none" when it is the CPU."""
+        return self._driver
 
     def _own_context(self, device: int) -> Context:
         # The library's default context would die with this object, unseen by whoever holds it.
@@ -101,7 +109,7 @@ class Runtime(Handle):
             raise ValueError(
                 f"dtype is one of {', '.join(_dlpack.DTYPES)}, not {dtype!r}"
             )
-        side = self.device.device if self.has_device else HOST
+        side = self.device.device if self.driver == "cuda" else HOST
         element_size = _dlpack.DTYPES[layout.dtype].size
         pointer = create(core().gpubuf_buffer_create, self.handle, length, element_size)
         buffer = Buffer(pointer, layout, side)
@@ -112,7 +120,7 @@ class Runtime(Handle):
     def from_dlpack(self, array: Any) -> Buffer:
         """Wrap a dense row-major array without a copy. Closing the buffer writes back to it."""
         kind, number = array.__dlpack_device__()
-        on_gpu = kind in (_dlpack.CUDA, _dlpack.CUDA_MANAGED) and self.has_device
+        on_gpu = kind in (_dlpack.CUDA, _dlpack.CUDA_MANAGED) and self.driver == "cuda"
         side = _device(number) if on_gpu else HOST
         context = self._own_context(side)
         capsule = _dlpack.request_capsule(array, context.stream if on_gpu else None)

@@ -1,9 +1,13 @@
 /* DLPack export and import, with whichever dlpack.h the build found. */
+#include "tests/interop/capture.h"
 #include "tests/support/support.h"
 
 #include <gpubuf/dlpack.h>
 
 #include <pthread.h>
+
+/* Those whose device side DLPack can describe. */
+#define LENDING_STACKS(each, ...) CPU_STACKS(each, __VA_ARGS__) GPU_STACKS(each, __VA_ARGS__)
 
 enum {
     WORDS = 24
@@ -54,7 +58,7 @@ static void *delete_tensor(void *tensor)
     return NULL;
 }
 
-TEST_FLOWS_ON(ALL_STACKS, export, shares_the_device_side)
+TEST_FLOWS_ON(LENDING_STACKS, export, shares_the_device_side)
 {
     start(stack);
     gpubuf_dlpack_options options = as_words(0, 0);
@@ -99,9 +103,7 @@ TEST_ON(GPU_STACKS, export, makes_the_consumers_stream_wait_and_survives_its_end
         action_fill(context, buffer, 1);
         DLManagedTensor *tensor =
             exported(context, as_words(GPUBUF_DLPACK_CONSUMER_STREAM, (intptr_t)streams[i]));
-        cr_assert_eq(DRIVER_CALL(cuMemsetD32Async, (void *, unsigned, size_t, gpubuf_stream),
-                                 tensor->dl_tensor.data, 2 + i, WORDS, streams[i]),
-                     0);
+        stream_fill(streams[i], tensor->dl_tensor.data, 2 + i, WORDS);
         resume(context);
         if (streams[i] == own) {
             destroy_stream(own);
@@ -126,30 +128,173 @@ TEST_ON(DEFAULT_STACK, export, orders_nothing_for_minus_one_and_refuses_zero)
     finish();
 }
 
-TEST_ON(DEFAULT_STACK, export, survives_the_failure_of_each_driver_call)
+/* A lasting failure gets no handle: if no event can be recorded on one before the export returns,
+   the stream may die, and the buffer's memory rightly stays out of use for good. */
+static void sweep_failures(const test_stack *stack, bool persistent)
 {
     const standin_controls *driver = standin_or_skip();
     bool failed = true;
     for (uint64_t nth = 1; failed; nth++) {
         driver->reset(NULL);
+        driver->set_hardware(&(standin_hardware){.left_over_errors = true});
         start(stack);
         gpubuf_stream own = new_stream(context);
         const gpubuf_dlpack_options options =
-            as_words(GPUBUF_DLPACK_CONSUMER_STREAM, (intptr_t)own);
+            as_words(GPUBUF_DLPACK_CONSUMER_STREAM, persistent ? -1 : (intptr_t)own);
         DLManagedTensor *tensor = NULL;
-        driver->fail_call(nth);
+        if (persistent) {
+            ASSERT_OK(gpubuf_context_synchronize(context));
+            driver->keep_failing(NULL, nth, 0);
+        } else {
+            driver->fail_call(nth);
+        }
         if (gpubuf_dlpack_export(buffer, context, &options, &tensor) == GPUBUF_OK) {
+            const standin_range read = {tensor->dl_tensor.data, 4, STANDIN_READ, 0, 0};
+            cr_assert_eq(driver->launch(own, NULL, NULL, 0, &read, 1), 0);
             tensor->deleter(tensor);
         } else {
             cr_assert(driver->failed_call() && !tensor);
         }
         failed = driver->failed_call();
-        driver->fail_call(0);
+        driver->stop_failing();
         require_buffer_holds(buffer, 7);
+        delete_tensor(exported(context, as_words(0, 0))); /* ends the loan that could not end */
         destroy_stream(own);
         finish();
         cr_assert(failed || nth > 3);
     }
+}
+
+TEST_ON(DEFAULT_STACK, export, survives_the_failure_of_each_driver_call)
+{
+    sweep_failures(stack, false);
+}
+
+TEST_ON(DEFAULT_STACK, export, survives_a_lasting_failure_from_each_driver_call_on)
+{
+    sweep_failures(stack, true);
+}
+
+TEST_ON(DEFAULT_STACK, export, keeps_its_memory_out_of_use_if_the_deleter_cannot_wait)
+{
+    const standin_controls *driver = standin_or_skip();
+    start(stack);
+    gpubuf_stream own = new_stream(context);
+    DLManagedTensor *tensor =
+        exported(context, as_words(GPUBUF_DLPACK_CONSUMER_STREAM, (intptr_t)own));
+    stream_fill(own, tensor->dl_tensor.data, 1, WORDS);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    driver->keep_failing("cuMemHostRegister", 1, 0);
+    tensor->deleter(tensor);
+    cr_assert_eq(driver->failed_calls(), 1);
+    driver->stop_failing();
+    cr_assert_gt(counter(runtime, "pool_device_used"), 0);
+
+    buffer = new_words(runtime, WORDS);
+    action_fill(context, buffer, 2);
+    delete_tensor(exported(context, as_words(0, 0)));
+    require_buffer_holds(buffer, 2);
+    destroy_stream(own);
+    finish();
+}
+
+/* The deleter drops the buffer's last reference, and the next buffer may get the same memory. */
+static void delete_during_capture(gpubuf_dlpack_options options, gpubuf_stream consumer,
+                                  gpubuf_stream capturing)
+{
+    DLManagedTensor *tensor = exported(context, options);
+    if (options.stream == -1) {
+        ASSERT_OK(gpubuf_context_synchronize(context));
+    }
+    stream_fill(consumer, tensor->dl_tensor.data, 1, WORDS);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    begin_raw_capture(capturing);
+    tensor->deleter(tensor);
+    end_raw_capture(capturing);
+    buffer = new_words(runtime, WORDS);
+    action_fill(context, buffer, 2);
+    require_buffer_holds(buffer, 2);
+}
+
+TEST_ON(GPU_STACKS, export, may_be_deleted_while_any_stream_captures)
+{
+    start(stack);
+    gpubuf_stream ours = gpubuf_context_stream(context);
+    gpubuf_stream theirs = new_stream(context);
+    gpubuf_stream blocking = new_blocking_stream();
+    const gpubuf_stream capturing[] = {ours, theirs, blocking};
+    const intptr_t consumers[] = {1, 2, (intptr_t)theirs};
+    for (size_t i = 0; i < 3; i++) {
+        delete_during_capture(as_words(0, 0), ours, capturing[i]);
+        delete_during_capture(as_words(GPUBUF_DLPACK_CONSUMER_STREAM, -1), theirs, capturing[i]);
+        for (size_t j = 0; j < 3; j++) {
+            delete_during_capture(as_words(GPUBUF_DLPACK_CONSUMER_STREAM, consumers[j]),
+                                  (gpubuf_stream)consumers[j], capturing[i]);
+        }
+    }
+    destroy_stream(theirs);
+    destroy_stream(blocking);
+    finish();
+}
+
+TEST_ON(DEFAULT_STACK, export, may_be_deleted_during_a_capture_that_gpubuf_knows_of)
+{
+    start(stack);
+    DLManagedTensor *tensor = exported(context, as_words(0, 0));
+    kernel_fill(context, tensor->dl_tensor.data, 8, WORDS);
+    ASSERT_OK(gpubuf_context_begin_capture(context));
+    begin_raw_capture(gpubuf_context_stream(context));
+    tensor->deleter(tensor);
+    end_raw_capture(gpubuf_context_stream(context));
+    ASSERT_OK(gpubuf_context_end_capture(context));
+    require_buffer_holds(buffer, 8);
+    finish();
+}
+
+TEST_ON(DEFAULT_STACK, export, to_a_capturing_stream_is_refused_harmlessly)
+{
+    start(stack);
+    gpubuf_stream own = new_stream(context);
+    const gpubuf_dlpack_options options = as_words(GPUBUF_DLPACK_CONSUMER_STREAM, (intptr_t)own);
+    begin_raw_capture(own);
+    ASSERT_ERROR(gpubuf_dlpack_export(buffer, context, &options, &(DLManagedTensor *){NULL}),
+                 GPUBUF_ERROR_CAPTURING, "capturing");
+    end_raw_capture(own);
+    destroy_stream(own);
+    finish();
+}
+
+TEST_ON(DEFAULT_STACK, export, may_be_deleted_after_the_program_resets_the_device)
+{
+    start(stack);
+    DLManagedTensor *tensor =
+        exported(context, as_words(GPUBUF_DLPACK_CONSUMER_STREAM, (intptr_t)new_stream(context)));
+    cr_assert_eq(DRIVER_CALL(cuDevicePrimaryCtxReset, (int), 0), 0);
+    tensor->deleter(tensor);
+    int active = -1;
+    cr_assert_eq(DRIVER_CALL(cuDevicePrimaryCtxGetState, (int, unsigned *, int *), 0,
+                             &(unsigned){0}, &active),
+                 0);
+    cr_assert_eq(active, 0);
+    finish();
+}
+
+TEST_ON(OPENCL_STACKS, opencl, is_neither_cuda_nor_the_cpu)
+{
+    start(stack);
+    DLDevice device;
+    ASSERT_OK(gpubuf_dlpack_device(context, &device));
+    cr_assert_eq(device.device_type, kDLOpenCL);
+    const gpubuf_dlpack_options options = as_words(0, 0);
+    ASSERT_ERROR(gpubuf_dlpack_export(buffer, context, &options, &(DLManagedTensor *){NULL}),
+                 GPUBUF_ERROR_UNSUPPORTED, "export on a host context");
+    const DLDeviceType refused[] = {kDLCUDA, kDLCUDAManaged, kDLOpenCL};
+    for (size_t i = 0; i < 3; i++) {
+        DLManagedTensor tensor = {.dl_tensor = {&device, {refused[i], 0}, 0, word, NULL, NULL, 0}};
+        ASSERT_STATUS(gpubuf_dlpack_import(context, &tensor, &(gpubuf_buffer *){NULL}),
+                      GPUBUF_ERROR_UNSUPPORTED);
+    }
+    finish();
 }
 
 TEST_ON(CPU_STACKS, export, refuses_what_it_cannot_describe)
@@ -243,7 +388,7 @@ TEST_ON(CPU_STACKS, import, leaves_a_refused_tensor_to_the_caller)
     finish();
 }
 
-TEST_ON(ALL_STACKS, versions, follow_the_header_and_carry_read_only)
+TEST_ON(LENDING_STACKS, versions, follow_the_header_and_carry_read_only)
 {
     start(stack);
     const gpubuf_dlpack_options options = as_words(GPUBUF_DLPACK_READ_ONLY, 0);

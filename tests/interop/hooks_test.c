@@ -1,5 +1,6 @@
-/* libgpubuf-hooks, called as PyTorch and CuPy call it. The stand-in aborts on a race, and on any
-   use of a destroyed stream. */
+/* libgpubuf-hooks, called as PyTorch and CuPy call it. A missing wait gives wrong bytes on a GPU.
+   The stand-in also aborts on a race, and on any use of a destroyed stream. */
+#include "tests/interop/capture.h"
 #include "tests/interop/catch.h"
 #include "tests/support/support.h"
 
@@ -10,7 +11,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PER_THREAD ((gpubuf_stream)2)
 #define BLOCK (6 * MIB) /* Two do not fit under the limit, so the second reuses the first. */
 
 enum {
@@ -20,43 +20,70 @@ enum {
 static gpubuf_runtime *runtime;
 static gpubuf_context *framework; /* Stands for the framework's own use of the device. */
 
-static const standin_controls *start(void)
+static void start_with_limit(const char *limit)
 {
-    const standin_controls *driver = standin_or_skip();
-    setenv("GPUBUF_DEVICE_LIMIT", "8MiB", 1);
+    skip_unless(gpu_is_available(), "needs a GPU or the stand-in driver");
+    setenv("GPUBUF_DEVICE_LIMIT", limit, 1);
     ASSERT_OK(gpubuf_hooks_runtime(&runtime));
     framework = new_context(runtime, 0);
     ASSERT_OK(gpubuf_context_make_current(framework));
-    return driver;
 }
 
+static void start(void)
+{
+    start_with_limit("8MiB");
+}
+
+static void start_with_ample_memory(void)
+{
+    start_with_limit("100%");
+}
+
+static void synchronize(gpubuf_stream stream)
+{
+    cr_assert_eq(DRIVER_CALL(cuStreamSynchronize, (gpubuf_stream), stream), 0);
+}
+
+static void synchronize_device(void)
+{
+    cr_assert_eq(DRIVER_CALL(cuCtxSynchronize, (void)), 0);
+}
+
+/* The write runs late. */
 static void fill(void *block, uint32_t value, gpubuf_stream stream)
 {
-    const int result = DRIVER_CALL(cuMemsetD32Async, (void *, unsigned, size_t, gpubuf_stream),
-                                   block, value, WORDS, stream);
-    REQUIRE(result == 0, "the memset gave %d", result);
+    stream_fill(stream, block, value, WORDS);
 }
 
 static void *filled_block(uint32_t value, gpubuf_stream stream)
 {
     void *block = gpubuf_torch_malloc(BLOCK, 0, stream);
+    delay_stream(stream); /* so that it would run after the next owner's, were that not ordered */
     fill(block, value, stream);
     return block;
+}
+
+static void require_all_given_back(void)
+{
+    gpubuf_torch_empty_cache();
+    cr_assert_eq(counter(runtime, "device_reserved"), 0);
 }
 
 /* Takes the same memory on `stream`, and requires that no earlier write lands after its own. */
 static void reuse_safely(const void *earlier, gpubuf_stream stream)
 {
-    void *block = filled_block(0xC, stream);
+    void *block = gpubuf_torch_malloc(BLOCK, 0, stream);
+    fill(block, 0xC, stream);
     cr_assert_eq(block, earlier);
-    cr_assert_eq(DRIVER_CALL(cuCtxSynchronize, (void)), 0);
+    synchronize_device();
     require_block_holds(framework, block, 0xC, WORDS);
     gpubuf_torch_free(block, BLOCK, 0, stream);
 }
 
 TEST(hooks, the_default_stream_needs_no_driver_call_once_warm)
 {
-    const standin_controls *driver = start();
+    const standin_controls *driver = standin_or_skip();
+    start();
     gpubuf_torch_free(gpubuf_torch_malloc(MIB, 0, NULL), MIB, 0, NULL);
     driver->reset_counters();
     for (int i = 0; i < 100; i++) {
@@ -68,20 +95,24 @@ TEST(hooks, the_default_stream_needs_no_driver_call_once_warm)
 
 TEST(hooks, a_side_stream_reuses_its_memory_without_waiting)
 {
-    const standin_controls *driver = start();
+    start();
     gpubuf_stream side = new_stream(framework);
     gpubuf_torch_free(filled_block(1, side), BLOCK, 0, side);
-    driver->reset_counters();
-    for (int i = 0; i < 100; i++) {
-        gpubuf_torch_free(filled_block(i, side), BLOCK, 0, side);
+    stall_stream(side);
+    for (uint32_t i = 0; i < 100; i++) {
+        void *block = gpubuf_torch_malloc(BLOCK, 0, side);
+        fill(block, i, side);
+        gpubuf_torch_free(block, BLOCK, 0, side);
     }
-    cr_assert_eq(driver->host_waits(), 0);
+    cr_assert_gt(pending_work(), 0);
+    resume_stream(side);
 }
 
 TEST(hooks, another_stream_reuses_memory_behind_its_work)
 {
     start();
-    gpubuf_stream streams[] = {NULL, new_stream(framework), new_stream(framework), PER_THREAD};
+    gpubuf_stream streams[] = {NULL, new_stream(framework), new_stream(framework),
+                               PER_THREAD_STREAM};
     for (size_t from = 0; from < 4; from++) {
         for (size_t to = 0; to < 4; to++) {
             void *block = filled_block(0xA, streams[from]);
@@ -94,12 +125,14 @@ TEST(hooks, another_stream_reuses_memory_behind_its_work)
 TEST(hooks, a_recorded_stream_is_waited_for)
 {
     start();
-    gpubuf_stream streams[] = {NULL, new_stream(framework), new_stream(framework), PER_THREAD};
+    gpubuf_stream streams[] = {NULL, new_stream(framework), new_stream(framework),
+                               PER_THREAD_STREAM};
     for (size_t owner = 0; owner < 4; owner++) {
         for (size_t user = 0; user < 4; user++) {
             void *block = gpubuf_torch_malloc(BLOCK, 0, streams[owner]);
-            cr_assert_eq(DRIVER_CALL(cuStreamSynchronize, (gpubuf_stream), streams[owner]), 0);
+            synchronize(streams[owner]);
             gpubuf_torch_record_stream(block, streams[user]);
+            delay_stream(streams[user]);
             fill(block, 0xA, streams[user]); /* After the call, as PyTorch allows. */
             gpubuf_torch_free(block, BLOCK, 0, streams[owner]);
             reuse_safely(block, streams[owner]);
@@ -109,17 +142,17 @@ TEST(hooks, a_recorded_stream_is_waited_for)
 
 TEST(hooks, a_recorded_stream_costs_the_host_no_wait)
 {
-    const standin_controls *driver = start();
+    start();
     gpubuf_stream side = new_stream(framework);
     void *block = gpubuf_torch_malloc(BLOCK, 0, NULL);
-    driver->reset_counters();
     gpubuf_torch_record_stream(block, side);
+    stall_stream(side);
     fill(block, 0xA, side);
     gpubuf_torch_free(block, BLOCK, 0, NULL);
-    destroy_stream(side);
-    cr_assert_eq(filled_block(0xC, NULL), block);
-    cr_assert_eq(driver->host_waits(), 0);
-    cr_assert_eq(DRIVER_CALL(cuCtxSynchronize, (void)), 0);
+    cr_assert_eq(gpubuf_torch_malloc(BLOCK, 0, NULL), block);
+    fill(block, 0xC, NULL);
+    resume_stream(side);
+    synchronize_device();
     require_block_holds(framework, block, 0xC, WORDS);
 }
 
@@ -133,6 +166,13 @@ TEST(hooks, a_stream_may_die_before_its_block)
     reuse_safely(block, NULL);
 }
 
+static gpubuf_stream new_stream_with_handle(gpubuf_stream destroyed)
+{
+    gpubuf_stream stream = new_stream(framework);
+    skip_unless(stream == destroyed, "the driver did not reuse the handle");
+    return stream;
+}
+
 TEST(hooks, a_reused_handle_is_another_stream)
 {
     start();
@@ -140,9 +180,47 @@ TEST(hooks, a_reused_handle_is_another_stream)
     void *block = filled_block(0xA, doomed);
     gpubuf_torch_free(block, BLOCK, 0, doomed);
     destroy_stream(doomed);
-    gpubuf_stream heir = new_stream(framework);
-    cr_assert_eq(heir, doomed);
-    reuse_safely(block, heir);
+    reuse_safely(block, new_stream_with_handle(doomed));
+}
+
+TEST(hooks, a_block_may_be_freed_after_its_streams_handle_is_reused)
+{
+    start();
+    gpubuf_stream doomed = new_stream(framework);
+    void *block = filled_block(0xA, doomed);
+    destroy_stream(doomed);
+    gpubuf_stream successor = new_stream_with_handle(doomed);
+    gpubuf_torch_record_stream(block, successor);
+    gpubuf_torch_free(block, BLOCK, 0, doomed);
+    reuse_safely(block, successor);
+}
+
+TEST(hooks, a_reused_handle_waits_for_nothing_while_memory_is_ample)
+{
+    start_with_ample_memory();
+    gpubuf_stream stalled = new_stream(framework);
+    gpubuf_stream doomed = new_stream(framework);
+    void *block = filled_block(0xA, doomed);
+    gpubuf_torch_free(block, BLOCK, 0, doomed);
+    destroy_stream(doomed);
+    gpubuf_stream successor = new_stream_with_handle(doomed);
+    stall_stream(stalled);
+    cr_assert_neq(filled_block(0xB, successor), block);
+    synchronize(successor);
+    resume_stream(stalled);
+}
+
+TEST(hooks, streams_that_come_and_go_do_not_fill_the_device)
+{
+    start_with_ample_memory();
+    gpubuf_stream stream = new_stream(framework);
+    for (int i = 0; i < 100; i++) {
+        gpubuf_torch_free(gpubuf_torch_malloc(32 * MIB, 0, stream), 32 * MIB, 0, stream);
+        destroy_stream(stream);
+        stream = new_stream_with_handle(stream);
+    }
+    cr_assert_leq(counter(runtime, "device_reserved_peak"), 768 * MIB);
+    require_all_given_back();
 }
 
 TEST(hooks, a_recorded_stream_may_die_once_the_block_is_freed)
@@ -153,13 +231,13 @@ TEST(hooks, a_recorded_stream_may_die_once_the_block_is_freed)
         gpubuf_stream doomed = new_stream(framework);
         void *block = gpubuf_torch_malloc(BLOCK, 0, owner);
         gpubuf_torch_record_stream(block, doomed);
-        gpubuf_torch_record_stream(block, also_per_thread ? PER_THREAD : doomed);
+        gpubuf_torch_record_stream(block, also_per_thread ? PER_THREAD_STREAM : doomed);
+        delay_stream(doomed);
         fill(block, 0xA, doomed);
         gpubuf_torch_free(block, BLOCK, 0, owner);
         destroy_stream(doomed);
         if (also_per_thread) {
-            gpubuf_torch_empty_cache();
-            cr_assert_eq(counter(runtime, "device_reserved"), 0);
+            require_all_given_back();
         } else {
             reuse_safely(block, owner);
         }
@@ -170,10 +248,11 @@ TEST(hooks, a_recorded_stream_may_die_once_the_block_is_freed)
 static void *use_own_stream(void *turns)
 {
     REQUIRE_OK(gpubuf_context_make_current(framework));
-    void *block = gpubuf_torch_malloc(BLOCK, 0, PER_THREAD);
+    void *block = gpubuf_torch_malloc(BLOCK, 0, PER_THREAD_STREAM);
     pthread_barrier_wait(turns);
     pthread_barrier_wait(turns);
-    fill(block, 0xA, PER_THREAD);
+    delay_stream(PER_THREAD_STREAM);
+    fill(block, 0xA, PER_THREAD_STREAM);
     return block;
 }
 
@@ -188,14 +267,15 @@ TEST(hooks, the_per_thread_handle_is_another_stream_in_each_thread)
         void *block = NULL;
         cr_assert_eq(pthread_create(&other, NULL, use_own_stream, &turns), 0);
         pthread_barrier_wait(&turns);
-        gpubuf_torch_free(gpubuf_torch_malloc(KIB, 0, PER_THREAD), KIB, 0, PER_THREAD);
+        gpubuf_torch_free(gpubuf_torch_malloc(KIB, 0, PER_THREAD_STREAM), KIB, 0,
+                          PER_THREAD_STREAM);
         pthread_barrier_wait(&turns);
         pthread_join(other, &block);
         if (recorded) {
             gpubuf_torch_record_stream(block, side);
         }
-        gpubuf_torch_free(block, BLOCK, 0, PER_THREAD);
-        reuse_safely(block, PER_THREAD);
+        gpubuf_torch_free(block, BLOCK, 0, PER_THREAD_STREAM);
+        reuse_safely(block, PER_THREAD_STREAM);
         gpubuf_torch_empty_cache();
     }
     pthread_barrier_destroy(&turns);
@@ -206,20 +286,21 @@ TEST(hooks, cupy_orders_on_the_stream_in_its_parameter)
     start();
     gpubuf_stream side = new_stream(framework);
     void *block = gpubuf_cupy_malloc(side, BLOCK, 0);
+    delay_stream(side);
     fill(block, 0xA, side);
     gpubuf_cupy_free(side, block, 0);
     reuse_safely(block, NULL);
 }
 
-TEST(hooks, empty_cache_gives_back_parked_memory_too)
+TEST(hooks, empty_cache_gives_back_held_back_memory_too)
 {
-    const standin_controls *driver = start();
+    start();
     gpubuf_stream doomed = new_stream(framework);
     gpubuf_torch_free(filled_block(0xA, doomed), BLOCK, 0, doomed);
     destroy_stream(doomed);
-    cr_assert_geq(driver->resources().device_bytes, BLOCK);
-    gpubuf_torch_empty_cache();
-    cr_assert_eq(driver->resources().device_bytes, 0);
+    cr_assert_geq(counter(runtime, "device_reserved"), BLOCK);
+    require_all_given_back();
+    require_nothing_pending();
 }
 
 TEST(hooks, running_out_throws_for_torch_and_is_survived)
@@ -232,29 +313,58 @@ TEST(hooks, running_out_throws_for_torch_and_is_survived)
     cr_assert_str_empty(thrown_by_torch_malloc(BLOCK, 0, NULL));
 }
 
-TEST(hooks, no_failure_of_a_driver_call_loses_memory)
+/* The blocks are written to, so the stand-in aborts if one is reused too early. */
+static void allocate_and_free_while_failing(const standin_controls *driver,
+                                            const gpubuf_stream streams[3])
 {
-    const standin_controls *driver = start();
+    for (size_t i = 0; i < 3; i++) {
+        void *block = NULL;
+        gpubuf_stream user = streams[(i + 1) % 3];
+        if (gpubuf_hooks_malloc(BLOCK, 0, streams[i], &block) != GPUBUF_OK) {
+            cr_assert(driver->failed_call() && !block);
+            continue;
+        }
+        const standin_range range = {.address = block, .bytes = 4, .mode = STANDIN_WRITE};
+        cr_assert_eq(driver->launch(streams[i], NULL, NULL, 0, &range, 1), 0);
+        gpubuf_torch_record_stream(block, user);
+        ASSERT_OK(gpubuf_hooks_free(block));
+    }
+}
+
+static void sweep_failures(bool persistent)
+{
+    const standin_controls *driver = standin_or_skip();
+    start();
+    driver->set_hardware(&(standin_hardware){.left_over_errors = true});
     bool failed = true;
     for (uint64_t nth = 1; failed; nth++) {
-        gpubuf_stream streams[] = {new_stream(framework), NULL, new_stream(framework)};
-        driver->fail_call(nth);
-        for (size_t i = 0; i < 3; i++) {
-            void *block = NULL;
-            if (gpubuf_hooks_malloc(BLOCK, 0, streams[i], &block) != GPUBUF_OK) {
-                cr_assert(driver->failed_call() && !block);
-            }
-            gpubuf_torch_record_stream(block, streams[(i + 1) % 3]);
-            ASSERT_OK(gpubuf_hooks_free(block));
+        const gpubuf_stream streams[] = {new_stream(framework), NULL, new_stream(framework)};
+        if (persistent) {
+            driver->keep_failing(NULL, nth, 0);
+        } else {
+            driver->fail_call(nth);
         }
+        allocate_and_free_while_failing(driver, streams);
         failed = driver->failed_call();
-        driver->fail_call(0);
+        driver->stop_failing();
         cr_assert(failed || nth > 10);
+        /* Events that could not be recorded can be only while their streams are still there. */
+        for (size_t i = 0; persistent && i < 3; i++) {
+            for (int twice = 0; twice < 2; twice++) {
+                gpubuf_torch_free(gpubuf_torch_malloc(KIB, 0, streams[i]), KIB, 0, streams[i]);
+            }
+        }
         destroy_stream(streams[0]);
         destroy_stream(streams[2]);
         gpubuf_torch_empty_cache();
-        cr_assert_eq(driver->resources().device_bytes, 0, "after failing call %d", (int)nth);
+        cr_assert_eq(driver->resources().device_bytes, 0, "after failing call %d, %s", (int)nth,
+                     driver->failed_call());
     }
+}
+
+TEST(hooks, no_failure_of_one_driver_call_loses_memory)
+{
+    sweep_failures(false);
 }
 
 TEST(hooks, a_capturing_stream_is_refused_and_its_capture_survives)
@@ -262,23 +372,158 @@ TEST(hooks, a_capturing_stream_is_refused_and_its_capture_survives)
     start();
     gpubuf_stream side = new_stream(framework);
     void *before = gpubuf_torch_malloc(KIB, 0, side);
-    void *graph = NULL;
-    cr_assert_eq(DRIVER_CALL(cuStreamBeginCapture, (gpubuf_stream, int), side, 0), 0);
-    cr_assert(strstr(thrown_by_torch_malloc(KIB, 0, side), "capturing"));
+    begin_raw_capture(side);
+    ASSERT_HAS(thrown_by_torch_malloc(KIB, 0, side), "capturing");
     gpubuf_torch_free(before, KIB, 0, side);
-    cr_assert_eq(DRIVER_CALL(cuStreamEndCapture, (gpubuf_stream, void **), side, &graph), 0);
+    end_raw_capture(side);
+    require_all_given_back();
+}
+
+TEST(hooks, a_block_may_be_freed_while_any_of_its_streams_captures)
+{
+    start();
+    gpubuf_stream streams[] = {NULL, new_stream(framework), new_stream(framework),
+                               new_blocking_stream()};
+    for (size_t owner = 0; owner < 4; owner++) {
+        for (size_t user = 0; user < 4; user++) {
+            for (size_t capturing = 1; capturing < 4; capturing++) {
+                void *block = gpubuf_torch_malloc(BLOCK, 0, streams[owner]);
+                synchronize(streams[owner]);
+                gpubuf_torch_record_stream(block, streams[user]);
+                delay_stream(streams[user]);
+                fill(block, 0xA, streams[user]);
+                begin_raw_capture(streams[capturing]);
+                gpubuf_torch_free(block, BLOCK, 0, streams[owner]);
+                end_raw_capture(streams[capturing]);
+                reuse_safely(block, streams[owner]);
+            }
+        }
+    }
+    require_all_given_back();
+}
+
+TEST(hooks, a_stream_may_be_recorded_while_it_captures)
+{
+    start();
+    gpubuf_stream side = new_stream(framework);
+    void *block = gpubuf_torch_malloc(BLOCK, 0, NULL);
+    delay_stream(side);
+    fill(block, 0xA, side);
+    begin_raw_capture(side);
+    gpubuf_torch_record_stream(block, side);
+    gpubuf_torch_free(block, BLOCK, 0, NULL);
+    end_raw_capture(side);
+    reuse_safely(block, NULL);
+}
+
+/* Each step needs the memory that the one before left held back, and so a wait for the device. */
+static void *run_short_of_memory(void *streams)
+{
+    REQUIRE_OK(gpubuf_context_make_current(framework));
+    for (size_t i = 0; i < 4; i++) {
+        gpubuf_stream stream = ((gpubuf_stream *)streams)[i % 2];
+        gpubuf_torch_free(filled_block(0xA, stream), BLOCK, 0, stream);
+    }
+    gpubuf_torch_empty_cache();
+    return NULL;
+}
+
+static void run_short_of_memory_during_captures(void)
+{
+    start();
+    gpubuf_stream streams[] = {new_stream(framework), new_stream(framework)};
+    gpubuf_stream capturing[] = {new_stream(framework), new_blocking_stream()};
+    run_short_of_memory(streams); /* loads the tests' kernel, which a capture would forbid */
+    for (size_t i = 0; i < 2; i++) {
+        pthread_t other;
+        begin_raw_capture(capturing[i]);
+        run_short_of_memory(streams);
+        cr_assert_eq(pthread_create(&other, NULL, run_short_of_memory, streams), 0);
+        pthread_join(other, NULL);
+        cr_assert_eq(counter(runtime, "device_reserved"), 0);
+        end_raw_capture(capturing[i]);
+    }
+}
+
+TEST(hooks, running_short_spoils_no_capture)
+{
+    run_short_of_memory_during_captures();
+}
+
+TEST(hooks, running_short_spoils_no_capture_with_several_gpus)
+{
+    skip_unless(use_devices(2, true), "needs two GPUs");
+    run_short_of_memory_during_captures();
+}
+
+TEST(hooks, a_full_device_can_still_be_waited_for)
+{
+    const standin_controls *driver = standin_or_skip();
+    cr_assert(use_devices(2, true));
+    start();
+    gpubuf_stream side = new_stream(framework);
+    void *block = filled_block(0xA, side);
+    gpubuf_torch_free(block, BLOCK, 0, side);
+    driver->take_memory(0, driver->settings().device_bytes);
+    reuse_safely(block, NULL);
+}
+
+TEST(hooks, waiting_for_one_device_ignores_the_others)
+{
+    skip_unless(use_devices(2, true), "needs two GPUs");
+    start();
+    gpubuf_stream side = new_stream(framework);
+    void *block = filled_block(0xA, side);
+    gpubuf_torch_free(block, BLOCK, 0, side);
+    gpubuf_context *far = new_context(runtime, 1);
+    stall(far);
+    cr_assert_eq(gpubuf_torch_malloc(BLOCK, 0, NULL), block);
+    resume(far);
+}
+
+TEST(hooks, a_device_that_is_not_used_gets_no_context)
+{
+    skip_unless(use_devices(2, true), "needs two GPUs");
+    setenv("GPUBUF_DEVICE_LIMIT", "80%", 1);
+    const gpubuf_stream streams[] = {NULL, PER_THREAD_STREAM};
+    for (size_t i = 0; i < 2; i++) {
+        gpubuf_torch_free(gpubuf_torch_malloc(MIB, 1, streams[i]), MIB, 1, streams[i]);
+    }
+    ASSERT_OK(gpubuf_hooks_runtime(&runtime));
+    require_all_given_back();
+    cr_assert_gt(counter(runtime, "device_limit"), 0);
+    int active = -1;
+    cr_assert_eq(DRIVER_CALL(cuDevicePrimaryCtxGetState, (int, unsigned *, int *), 0,
+                             &(unsigned){0}, &active),
+                 0);
+    cr_assert_eq(active, 0);
+    cr_assert(!standin() || standin()->devices_with_contexts() == 1U << 1);
+}
+
+TEST(hooks, blocks_may_be_freed_after_the_program_resets_the_device)
+{
+    start();
+    gpubuf_stream side = new_stream(framework);
+    void *blocks[] = {gpubuf_torch_malloc(KIB, 0, NULL), gpubuf_torch_malloc(KIB, 0, side),
+                      gpubuf_torch_malloc(KIB, 0, NULL)};
+    gpubuf_torch_record_stream(blocks[2], side);
+    cr_assert_eq(DRIVER_CALL(cuDevicePrimaryCtxReset, (int), 0), 0);
+    for (size_t i = 0; i < 3; i++) {
+        ASSERT_OK(gpubuf_hooks_free(blocks[i]));
+    }
+    gpubuf_torch_empty_cache();
+    cr_assert_eq(counter(runtime, "pool_device_used"), 0);
 }
 
 TEST(hooks, each_device_has_its_own_memory)
 {
-    standin_or_skip();
-    cr_assert(use_devices(2, true));
+    skip_unless(use_devices(2, true), "needs two GPUs");
     start();
     void *first = gpubuf_torch_malloc(BLOCK, 0, NULL);
     void *second = gpubuf_torch_malloc(BLOCK, 1, NULL);
     cr_assert_neq(first, second);
     cr_assert_geq(device_counter(runtime, "device_reserved_peak", 1), BLOCK);
-    cr_assert_str_not_empty(thrown_by_torch_malloc(KIB, 2, NULL));
+    cr_assert_str_not_empty(thrown_by_torch_malloc(KIB, gpubuf_device_count(runtime), NULL));
 }
 
 TEST(hooks, odd_arguments_do_no_harm)
@@ -300,6 +545,15 @@ TEST(hooks, host_memory_is_never_passed_off_as_the_gpus)
     setenv("GPUBUF_STRATEGY", "host", 1);
     void *block = NULL;
     ASSERT_STATUS(gpubuf_hooks_malloc(KIB, 0, NULL, &block), GPUBUF_ERROR_NO_DEVICE);
+}
+
+TEST(hooks, opencl_memory_is_never_passed_off_as_cudas)
+{
+    const test_stack opencl = stack_of(STACK_opencl, FLOW_async);
+    skip_unless(stack_can_run(&opencl), "needs OpenCL");
+    setenv("GPUBUF_STRATEGY", "opencl", 1);
+    void *block = NULL;
+    ASSERT_ERROR(gpubuf_hooks_malloc(KIB, 0, NULL, &block), GPUBUF_ERROR_UNSUPPORTED, "opencl");
 }
 
 TEST(hooks, a_bad_configuration_is_thrown)

@@ -1,7 +1,6 @@
 """The hooks' installers, against mock frameworks that call them as the real ones do."""
 
 import ctypes
-import os
 import sys
 import unittest
 from ctypes import c_int, c_size_t, c_void_p
@@ -22,11 +21,15 @@ def reserved():
     return gpubuf.hooks_stats()["device_reserved"]
 
 
-@unittest.skipUnless(
-    os.environ.get("HAVE_CUDA") == "yes" and os.environ.get("GPU") == "standin",
-    "needs the stand-in driver",
-)
 class Installers(unittest.TestCase):
+    def setUp(self):
+        try:
+            gpubuf.hooks_stats()
+        except gpubuf.Error as error:
+            if error.status == "GPUBUF_ERROR_NO_DEVICE":
+                self.skipTest(str(error))
+            raise
+
     def test_torch_gets_all_four_entry_points(self):
         torch = mock.Mock()
         with mock.patch.dict(sys.modules, torch=torch):

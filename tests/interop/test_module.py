@@ -1,4 +1,4 @@
-"""The Python module against NumPy, on the host strategy and on the stand-in driver."""
+"""The Python module against NumPy, on the host strategy, on CUDA and on OpenCL."""
 
 import copy
 import gc
@@ -14,7 +14,6 @@ import numpy as np
 from gpubuf import _dlpack
 
 VERSIONED = _dlpack.has_versions() and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-ON_STANDIN = os.environ.get("HAVE_CUDA") == "yes" and os.environ.get("GPU") == "standin"
 if os.environ.get("REQUIRE_VERSIONED_DLPACK") and not VERSIONED:
     raise RuntimeError("this run is meant to test versioned DLPack, and cannot")
 
@@ -25,7 +24,13 @@ class Case(unittest.TestCase):
     strategy = "host"
 
     def setUp(self):
-        self.runtime = gpubuf.Runtime(overrides={"gpubuf.strategy": self.strategy})
+        overrides = {"gpubuf.strategy": self.strategy, "gpubuf.fallback": "none"}
+        try:
+            self.runtime = gpubuf.Runtime(overrides=overrides)
+        except gpubuf.Error as error:
+            if error.status == "GPUBUF_ERROR_NO_DEVICE":
+                self.skipTest(str(error))
+            raise
         self.addCleanup(self.runtime.close)
 
     def counting(self, shape, dtype="float32"):
@@ -74,6 +79,9 @@ class Actions(Case):
         ):
             self.runtime.device.action(buffer.reads()).__enter__()
         self.assertEqual(caught.exception.status, "GPUBUF_ERROR_BUSY")
+
+    def test_the_cpu_is_no_driver(self):
+        self.assertEqual(self.runtime.driver, "none")
 
     def test_threads_take_turns(self):
         buffer, _ = self.counting(1, "int64")
@@ -190,7 +198,6 @@ class Misuse(Case):
         self.assertIn("set GPUBUF_LIBRARY_PATH", run.stderr)
 
 
-@unittest.skipUnless(ON_STANDIN, "needs the stand-in driver")
 class Mirrored(Case):
     strategy = "pool"
 
@@ -202,6 +209,15 @@ class Mirrored(Case):
             )
             self.assertRaisesRegex(TypeError, "on a GPU", np.asarray, view)
         self.assertEqual(self.runtime.stats()["bytes_to_device"], 20)
+
+    def test_a_collective_records_the_work_before_it(self):
+        self.assertEqual(self.runtime.driver, "cuda")
+        buffer = self.runtime.buffer(100, "int8")
+        recorded = []
+        for collective in (False, False, True):
+            with self.runtime.device.action(buffer.writes(), collective=collective):
+                recorded.append(self.runtime.stats()["events_recorded"])
+        self.assertEqual(recorded[1:], [recorded[0], recorded[0] + 1])
 
     def test_a_write_that_never_began_is_cancelled(self):
         buffer, expected = self.counting(100)
@@ -215,3 +231,23 @@ class Mirrored(Case):
         again = self.runtime.from_dlpack(buffer)
         assert_equal(np.from_dlpack(again.on(self.runtime.host)), expected)
         self.assertEqual(self.runtime.stats()["bytes_to_host"], 400)
+
+
+class OpenCL(Case):
+    strategy = "opencl"
+
+    def test_a_device_view_is_neither_cudas_nor_the_cpus(self):
+        self.assertEqual(self.runtime.driver, "opencl")
+        buffer, _ = self.counting(100)
+        with self.runtime.device.action(buffer.reads()) as (view,):
+            self.assertTrue(view.pointer)
+            self.assertFalse(hasattr(view, "__cuda_array_interface__"))
+            self.assertRaisesRegex(TypeError, "on a GPU", np.asarray, view)
+
+    def test_only_the_host_side_is_exported(self):
+        buffer, expected = self.counting(100)
+        assert_equal(np.from_dlpack(buffer), expected)
+        on_device = buffer.on(self.runtime.device)
+        self.assertEqual(on_device.__dlpack_device__(), (4, 0))
+        self.assertRaisesRegex(BufferError, "runtime.host", on_device.__dlpack__)
+        self.assertRaises(BufferError, buffer.__dlpack__, dl_device=(2, 0))

@@ -1,6 +1,7 @@
 /* Threads use the framework hooks at once, on streams that they keep destroying, and free each
    other's blocks. The stand-in aborts if two owners of the same memory are not ordered. */
 #include "tests/support/driver.h"
+#include "tests/support/kernels.h"
 #include "tests/support/require.h"
 #include "tests/support/stacks.h"
 
@@ -29,9 +30,7 @@ static void *churn(void *seed)
         const size_t choice = (size_t)rand_r(seed);
         gpubuf_stream stream = choice % 3 ? own : NULL;
         void *block = gpubuf_torch_malloc((1 + choice / 3 % 256) * KIB, 0, stream);
-        REQUIRE(DRIVER_CALL(cuMemsetD32Async, (void *, unsigned, size_t, gpubuf_stream), block,
-                            round, WORDS, stream) == 0,
-                "the memset failed");
+        stream_fill(stream, block, (uint32_t)round, WORDS);
         if (choice % 7 == 0) {
             gpubuf_torch_record_stream(block, NULL);
         }

@@ -7,7 +7,7 @@ import sys
 import unittest
 from pathlib import Path
 
-PROBES = Path(os.environ["abs_top_builddir"], "tests/standin/probes/probes")  # noqa: SIM112
+PROBES = Path(os.environ["abs_top_builddir"], "tests/standin/probes/probes")
 SKIPPED = 77
 
 

@@ -40,14 +40,18 @@ typedef struct gpubuf_dlpack_options {
 /** Whether the library was built with versioned tensors. */
 GPUBUF_API bool gpubuf_dlpack_has_versions(void);
 
-/** Where tensors exported on this context live: kDLCUDA if it is on a GPU, else kDLCPU. */
+/** The context's side: kDLCUDA on a CUDA device, kDLOpenCL on an OpenCL one, else kDLCPU. */
 GPUBUF_API gpubuf_status gpubuf_dlpack_device(const gpubuf_context *context, DLDevice *out);
 
 /**
  * Lends the context's side of a buffer as a tensor. That side is made current for the consumer's
  * stream (a host context blocks) and stays fixed, as by gpubuf_buffer_fix(), until the deleter is
  * called: once, from any thread. The tensor keeps the buffer and the context's stream alive; a
- * borrowed stream must outlive it.
+ * borrowed stream must outlive it. The deleter may run during a graph capture, and leaves it
+ * intact.
+ *
+ * GPUBUF_ERROR_UNSUPPORTED on an OpenCL device, whose memory is not the cl_mem that DLPack expects.
+ * GPUBUF_ERROR_CAPTURING if the consumer's stream is a handle that is capturing a graph.
  */
 GPUBUF_API gpubuf_status gpubuf_dlpack_export(gpubuf_buffer *buffer, gpubuf_context *context,
                                               const gpubuf_dlpack_options *options,

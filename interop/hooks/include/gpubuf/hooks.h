@@ -2,8 +2,9 @@
  * @file
  * Allocator entry points for PyTorch and CuPy. Link with `pkg-config gpubuf-hooks`.
  *
- * They share one runtime, opened from gpubuf.ini at first use and never closed. Without a GPU they
- * fail: there is no fallback. Any thread may call them. A stream may be destroyed while its blocks
+ * They share one runtime, opened from gpubuf.ini at first use and never closed. Without a CUDA GPU
+ * they fail: there is no fallback. Any thread may call them, and none harms a graph capture.
+ * A stream may be destroyed while its blocks
  * live, unless a block was given to gpubuf_torch_record_stream(): then all of that block's streams
  * must last until it is freed.
  */
