@@ -1,0 +1,111 @@
+/* Hands jobs to a thread, and watches it through /proc. */
+#include "tests/support/actor.h"
+
+#include "tests/support/process.h"
+#include "tests/support/require.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    POLL_MICROSECONDS = 20
+};
+
+static void *take_jobs(void *argument)
+{
+    actor *self = argument;
+    self->id = (pid_t)syscall(SYS_gettid);
+    for (;;) {
+        self->busy = false;
+        while (sem_wait(&self->go) != 0) {
+        }
+        if (!self->job) {
+            return NULL;
+        }
+        self->job(self->argument);
+    }
+}
+
+void actor_start(actor *self)
+{
+    REQUIRE(sem_init(&self->go, 0, 0) == 0, "cannot make a semaphore");
+    self->busy = true;
+    self->thread = start_thread(take_jobs, self);
+    actor_finish(self);
+}
+
+void actor_stop(actor *self)
+{
+    actor_begin(self, NULL, NULL);
+    join_thread(self->thread);
+    sem_destroy(&self->go);
+}
+
+void actor_begin(actor *self, actor_job *job, void *argument)
+{
+    REQUIRE(!self->busy, "the actor is in a job");
+    self->job = job;
+    self->argument = argument;
+    self->busy = true;
+    sem_post(&self->go);
+}
+
+void actor_finish(const actor *self)
+{
+    while (self->busy) {
+        usleep(POLL_MICROSECONDS);
+    }
+}
+
+void actor_run(actor *self, actor_job *job, void *argument)
+{
+    actor_begin(self, job, argument);
+    actor_finish(self);
+}
+
+typedef struct {
+    bool asleep;
+    uint64_t sleeps;
+} thread_status;
+
+static thread_status status_of(const actor *self)
+{
+    static const char sleeps_label[] = "\nvoluntary_ctxt_switches:";
+    char text[8192];
+    (void)snprintf(text, sizeof text, "/proc/self/task/%d/status", self->id);
+    FILE *file = fopen(text, "re");
+    REQUIRE(file, "cannot open %s", text);
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    (void)fclose(file);
+    const char *sleeps = strstr(text, sleeps_label);
+    return (thread_status){strstr(text, "\nState:\tS") != NULL,
+                           sleeps ? strtoull(sleeps + strlen(sleeps_label), NULL, 10) : 0};
+}
+
+uint64_t actor_sleeps(const actor *self)
+{
+    return status_of(self).sleeps;
+}
+
+/* One look at each is not enough, since one may wake another that has just been looked at. */
+void actors_settle(const actor *actors, size_t count)
+{
+    uint64_t before = UINT64_MAX;
+    for (;;) {
+        bool asleep = true;
+        uint64_t sleeps = 0;
+        for (size_t i = 0; i < count; i++) {
+            const thread_status status = status_of(&actors[i]);
+            asleep &= status.asleep;
+            sleeps += status.sleeps;
+        }
+        if (asleep && sleeps == before) {
+            return;
+        }
+        before = asleep ? sleeps : UINT64_MAX;
+        usleep(POLL_MICROSECONDS);
+    }
+}
