@@ -22,7 +22,7 @@ static bool copy_events(const trace *whole, size_t count, device_trace *out)
             stream_plus_one[event.stream] = (uint16_t)++part->stream_count;
         }
         event.stream = stream_plus_one[event.stream] - 1;
-        live = event.is_free ? live - event.bytes : live + event.bytes;
+        live = trace_live_after(&event, live);
         part->peak_live_bytes = live > part->peak_live_bytes ? live : part->peak_live_bytes;
         part->events[part->event_count++] = event;
     }

@@ -3,6 +3,7 @@
 
 #include "common/compiler.h"
 #include "common/try.h"
+#include "tools/gpubuf/text.h"
 #include "tools/gpubuf/trace/player.h"
 
 #include <assert.h>
@@ -41,8 +42,7 @@ static size_t find_extremes(const trace *played, size_t first, uint64_t *live,
     column->least_live = *live;
     column->most_live = *live;
     for (size_t i = first; i < column->end; i++) {
-        const trace_event *event = &played->events[i];
-        *live = event->is_free ? *live - event->bytes : *live + event->bytes;
+        *live = trace_live_after(&played->events[i], *live);
         if (*live > column->most_live) {
             column->most_live = *live;
             fullest = i + 1;
@@ -69,15 +69,16 @@ static void note_failure(measuring *self, const device_trace *part, const player
     self->failed_row = event->row;
     result->status = out->status;
     result->failed_at_row = true;
-    char whose[32] = "";
+    char whose[64] = "";
     if (self->request->input->device_count > 1) {
-        (void)snprintf(whose, sizeof whose, " for device %d", part->device);
+        (void)snprintf(whose, sizeof whose, " for device %d%s", part->device,
+                       self->has_all_devices ? "" : " (played on the default device)");
     }
     (void)snprintf(result->failure, sizeof result->failure,
-                   "row %" PRIu32 ": %s %s %" PRIu64 " bytes%s in pass %zu: %s", event->row,
+                   "row %" PRIu32 ": %s %s %s%s in pass %zu: %s", event->row,
                    out->status == GPUBUF_ERROR_OUT_OF_MEMORY ? "out of memory" : "failed",
-                   event->is_free ? "freeing" : "allocating", event->bytes, whose, pass + 1,
-                   gpubuf_last_error());
+                   event->is_free ? "freeing" : "allocating", text_of_size(event->bytes).text,
+                   whose, pass + 1, gpubuf_last_error());
 }
 
 /* Plays the events before `end`. False if one fails. */
@@ -142,10 +143,18 @@ static void describe_device(gpubuf_runtime *runtime, int device, device_measurem
     out->limit = info->services->limit(info->services, device);
 }
 
-static gpubuf_status open_runtime(measuring *self)
+static gpubuf_status open_runtime(measuring *self, bool is_first)
 {
     const trace_input *const input = self->request->input;
-    TRY(cli_open(self->request->arguments, self->request->settings, &self->runtime));
+    const char *settings[MEASURE_MAX_SETTINGS + 2] = {0};
+    size_t count = 0;
+    for (const char *const *given = self->request->settings; given && *given; given++) {
+        assert(count < MEASURE_MAX_SETTINGS);
+        settings[count++] = *given;
+    }
+    /* A later runtime would only repeat the warnings of the first. */
+    settings[count] = is_first ? NULL : "log_level=error";
+    TRY(cli_open(self->request->arguments, settings, &self->runtime));
     self->result.backend = backend_of(self->runtime);
     self->has_all_devices =
         input->devices[input->device_count - 1].device < gpubuf_device_count(self->runtime);
@@ -166,7 +175,7 @@ static gpubuf_status measure_device(measuring *self, const device_trace *part,
 {
     if (!self->runtime || !self->has_all_devices) {
         close_runtime(self);
-        TRY(open_runtime(self));
+        TRY(open_runtime(self, part == self->request->input->devices));
     }
     const int device = self->has_all_devices ? part->device : GPUBUF_DEFAULT_DEVICE;
     player playing;

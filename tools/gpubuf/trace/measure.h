@@ -7,6 +7,7 @@
 
 enum {
     MEASURE_MAX_PASSES = 1000,
+    MEASURE_MAX_SETTINGS = 8,
     MEASURE_COLUMNS = 840, /* one for each pixel of the plot's width */
 };
 

@@ -26,6 +26,7 @@ enum {
 
 #define LEAST_LIVE_COLOUR "#4c8fd6"
 #define MOST_LIVE_COLOUR "#a9cdf2"
+#define UNPLAYED_COLOUR "#e4e7eb"
 #define RESERVED_COLOUR "#d9620f"
 #define LIMIT_COLOUR SVG_INK
 #define REQUEST_COLOUR "#c4162a"
@@ -136,7 +137,7 @@ static void draw_heading(const chart *self, const char *title, const trace *play
     draw_key(self, 0, 290, MOST_LIVE_COLOUR, "live, highest: peak %s%s",
              text_of_size(played->peak_live_bytes).text,
              result->status == GPUBUF_OK ? "" : " in the whole trace");
-    draw_key(self, 0, 640, LEAST_LIVE_COLOUR, "live, lowest");
+    draw_key(self, 0, 600, LEAST_LIVE_COLOUR, "live, lowest");
 }
 
 /* The most that could be reserved: the limit, or the device's size if that is less. */
@@ -162,9 +163,32 @@ static uint64_t live_before(const trace *played, size_t event)
 {
     uint64_t live = 0;
     for (const trace_event *at = played->events; at < played->events + event; at++) {
-        live = at->is_free ? live - at->bytes : live + at->bytes;
+        live = trace_live_after(at, live);
     }
     return live;
+}
+
+/* The highest live memory in each column of pixels, whether the replay got there or not. */
+static void draw_whole_trace(const chart *self, const trace *played)
+{
+    const size_t columns = min_size(played->event_count, MEASURE_COLUMNS);
+    svg_point points[2 * MEASURE_COLUMNS + 2] = {point_at(self, 0, 0)};
+    size_t count = 1;
+    size_t next = 0;
+    uint64_t live = 0;
+    for (size_t column = 1; column <= columns; column++) {
+        const size_t first = next;
+        uint64_t most = live;
+        for (; next < played->event_count * column / columns; next++) {
+            live = trace_live_after(&played->events[next], live);
+            most = max_size(most, live);
+        }
+        points[count++] = point_at(self, (double)first, (double)most);
+        points[count++] = point_at(self, (double)next, (double)most);
+    }
+    points[count++] = point_at(self, (double)next, 0);
+    svg_polygon(self->svg, points, count, UNPLAYED_COLOUR);
+    draw_key(self, 0, 720, UNPLAYED_COLOUR, "live, not played");
 }
 
 /* The request that failed, as a bar that stands on the memory then live. */
@@ -206,6 +230,9 @@ static void draw_panel(FILE *svg, const char *title, const trace *played,
                         .bytes = fmax(1, highest_bytes(played, result)) * margin};
     draw_heading(&self, title, played, result);
     draw_axes(&self);
+    if (result->status != GPUBUF_OK && result->failed_pass == 0) {
+        draw_whole_trace(&self, played);
+    }
     draw_series(&self, &result->history, MOST_LIVE, MOST_LIVE_COLOUR);
     draw_series(&self, &result->history, LEAST_LIVE, LEAST_LIVE_COLOUR);
     draw_series(&self, &result->history, RESERVED, RESERVED_COLOUR);

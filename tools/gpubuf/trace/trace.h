@@ -40,6 +40,11 @@ typedef struct trace_event {
     bool is_free;
 } trace_event;
 
+static inline uint64_t trace_live_after(const trace_event *event, uint64_t live_before)
+{
+    return event->is_free ? live_before - event->bytes : live_before + event->bytes;
+}
+
 /* Every free is of a live block. Some blocks may be live at the end. */
 typedef struct trace {
     trace_event *events;
