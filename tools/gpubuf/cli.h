@@ -1,6 +1,6 @@
 /* What a subcommand declares, and what it is given: flags, operands, exit codes and errors. */
-#ifndef TOOLS_CLI_H
-#define TOOLS_CLI_H
+#ifndef TOOLS_GPUBUF_CLI_H
+#define TOOLS_GPUBUF_CLI_H
 
 #include <gpubuf/inspect.h>
 

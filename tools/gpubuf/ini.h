@@ -1,6 +1,6 @@
 /* Writes the effective settings as an INI file. */
-#ifndef TOOLS_INI_H
-#define TOOLS_INI_H
+#ifndef TOOLS_GPUBUF_INI_H
+#define TOOLS_GPUBUF_INI_H
 
 #include "tools/gpubuf/cli.h"
 

@@ -1,6 +1,6 @@
 /* One line of progress on standard error. */
-#ifndef TOOLS_PROGRESS_H
-#define TOOLS_PROGRESS_H
+#ifndef TOOLS_GPUBUF_PROGRESS_H
+#define TOOLS_GPUBUF_PROGRESS_H
 
 #include <stddef.h>
 

@@ -1,5 +1,4 @@
-/* A folder for the files that plugins write, so that inspecting them replaces none of the user's.
- */
+/* Makes the temporary folder, and points every setting that names an output file into it. */
 #include "tools/gpubuf/scratch.h"
 
 #include <dirent.h>
@@ -11,7 +10,7 @@ enum {
     MAX_SETTINGS = 32
 };
 
-struct diversion {
+struct redirection {
     const scratch_folder *folder;
     size_t count;
     const char *settings[MAX_SETTINGS + 1];
@@ -26,34 +25,35 @@ void scratch_make(scratch_folder *folder)
     folder->exists = mkdtemp(folder->path) != NULL;
 }
 
-static void divert(void *user, const gpubuf_setting *setting)
+static void redirect_output(void *user, const gpubuf_setting *setting)
 {
     static size_t files_named; /* two runtimes may be open at once */
-    struct diversion *diversion = user;
+    struct redirection *redirection = user;
     if (setting->option->type != GPUBUF_OPTION_OUTPUT || setting->value->keyword >= 0 ||
-        diversion->count == MAX_SETTINGS) {
+        redirection->count == MAX_SETTINGS) {
         return;
     }
-    char *text = diversion->texts[diversion->count];
-    if (diversion->folder->exists) {
-        (void)snprintf(text, sizeof diversion->texts[0], "%s.%s=%s/%zu", setting->section,
-                       setting->option->key, diversion->folder->path, files_named++);
+    char *text = redirection->texts[redirection->count];
+    if (redirection->folder->exists) {
+        (void)snprintf(text, sizeof redirection->texts[0], "%s.%s=%s/%zu", setting->section,
+                       setting->option->key, redirection->folder->path, files_named++);
     } else {
-        (void)snprintf(text, sizeof diversion->texts[0], "%s.%s=/dev/null", setting->section,
+        (void)snprintf(text, sizeof redirection->texts[0], "%s.%s=/dev/null", setting->section,
                        setting->option->key);
     }
-    diversion->settings[diversion->count++] = text;
+    redirection->settings[redirection->count++] = text;
 }
 
 gpubuf_status scratch_open(const scratch_folder *folder, const cli_arguments *arguments,
                            const char *const *extra, gpubuf_runtime **out)
 {
-    struct diversion diversion = {.folder = folder};
-    for (; extra && extra[diversion.count] && diversion.count < MAX_SETTINGS; diversion.count++) {
-        diversion.settings[diversion.count] = extra[diversion.count];
+    struct redirection redirection = {.folder = folder};
+    for (; extra && extra[redirection.count] && redirection.count < MAX_SETTINGS;
+         redirection.count++) {
+        redirection.settings[redirection.count] = extra[redirection.count];
     }
-    const gpubuf_status status = cli_setting_each(arguments, extra, divert, &diversion);
-    return status == GPUBUF_OK ? cli_open(arguments, diversion.settings, out) : status;
+    const gpubuf_status status = cli_setting_each(arguments, extra, redirect_output, &redirection);
+    return status == GPUBUF_OK ? cli_open(arguments, redirection.settings, out) : status;
 }
 
 void scratch_remove(const scratch_folder *folder)

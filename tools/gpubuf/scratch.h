@@ -1,7 +1,6 @@
-/* A folder for the files that plugins write, so that inspecting them replaces none of the user's.
- */
-#ifndef TOOLS_SCRATCH_H
-#define TOOLS_SCRATCH_H
+/* A folder for the files that plugins write, so that a look at them replaces no user's file. */
+#ifndef TOOLS_GPUBUF_SCRATCH_H
+#define TOOLS_GPUBUF_SCRATCH_H
 
 #include "tools/gpubuf/cli.h"
 

@@ -1,6 +1,6 @@
 /* Draws simple SVG pictures, on a white ground. Coordinates are pixels, from the top left. */
-#ifndef TOOLS_SVG_H
-#define TOOLS_SVG_H
+#ifndef TOOLS_GPUBUF_SVG_H
+#define TOOLS_GPUBUF_SVG_H
 
 #include <stdbool.h>
 #include <stdio.h>

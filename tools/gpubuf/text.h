@@ -1,6 +1,6 @@
 /* Sizes as people read them. */
-#ifndef TOOLS_TEXT_H
-#define TOOLS_TEXT_H
+#ifndef TOOLS_GPUBUF_TEXT_H
+#define TOOLS_GPUBUF_TEXT_H
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 /* A Chrome trace file, for Perfetto, that is valid JSON after every event. */
-#ifndef FLOW_TIMELINE_CHROME_H
-#define FLOW_TIMELINE_CHROME_H
+#ifndef PLUGINS_FLOW_TIMELINE_CHROME_H
+#define PLUGINS_FLOW_TIMELINE_CHROME_H
 
 #include "plugins/support/recording/record_file.h"
 

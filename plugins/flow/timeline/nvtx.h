@@ -1,6 +1,6 @@
 /* NVTX ranges and marks in the domain "gpubuf", for Nsight. Nothing if built without NVTX. */
-#ifndef FLOW_TIMELINE_NVTX_H
-#define FLOW_TIMELINE_NVTX_H
+#ifndef PLUGINS_FLOW_TIMELINE_NVTX_H
+#define PLUGINS_FLOW_TIMELINE_NVTX_H
 
 #include <stdint.h>
 

@@ -1,6 +1,6 @@
 /* What an action costs when its three operands are current, beside a bare launch. */
 #include "tools/gpubuf/bench/experiments.h"
-#include "tools/gpubuf/bench/stage.h"
+#include "tools/gpubuf/bench/fixture.h"
 
 #ifdef HAVE_CUDA
 #include "tools/gpubuf/bench/gpu.h"
@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct actions {
-    bench_stage stage;
+    bench_fixture fixture;
     size_t repeats;
     gpubuf_operand operands[OPERANDS];
 } actions;
@@ -25,7 +25,7 @@ static double prepare_and_register(void *state)
     const double start = bench_seconds();
     for (size_t i = 0; i < test->repeats; i++) {
         gpubuf_action *action = NULL;
-        MUST(gpubuf_prepare_action(test->stage.device, test->operands, OPERANDS, &action));
+        MUST(gpubuf_prepare_action(test->fixture.device, test->operands, OPERANDS, &action));
         MUST(gpubuf_register_action(action));
     }
     return 1e9 * (bench_seconds() - start) / (double)test->repeats;
@@ -36,15 +36,15 @@ static double bare_launch(void *state)
 {
     actions *test = state;
     gpubuf_action *action = NULL;
-    MUST(gpubuf_prepare_action(test->stage.device, test->operands, OPERANDS, &action));
+    MUST(gpubuf_prepare_action(test->fixture.device, test->operands, OPERANDS, &action));
     const gpu_work work = {test->operands[0].pointer, test->operands[1].pointer, 1, 1, 0};
     const double start = bench_seconds();
     for (size_t i = 0; i < LAUNCHES; i++) {
-        gpu_launch(test->stage.gpu, test->stage.stream, work);
+        gpu_launch(test->fixture.gpu, test->fixture.stream, work);
     }
     const double seconds = bench_seconds() - start;
     MUST(gpubuf_register_action(action));
-    MUST(gpubuf_context_synchronize(test->stage.device));
+    MUST(gpubuf_context_synchronize(test->fixture.device));
     return 1e9 * seconds / LAUNCHES;
 }
 #endif
@@ -53,10 +53,10 @@ void bench_action(bench_session *session)
 {
     bench_row *row = bench_add_row(session, "ns", "prepare and register, 3 current operands");
     actions test = {.repeats = session->quick ? 1000 : 500000};
-    MUST(stage_open(&test.stage, session, NULL));
+    MUST(fixture_open(&test.fixture, session, NULL));
     for (size_t i = 0; i < OPERANDS; i++) {
-        gpubuf_buffer *buffer = stage_buffer(&test.stage, WORDS);
-        stage_write_buffer(&test.stage, buffer);
+        gpubuf_buffer *buffer = fixture_buffer(&test.fixture, WORDS);
+        fixture_write_buffer(&test.fixture, buffer);
         test.operands[i] = i == 0 ? gpubuf_updates(buffer) : gpubuf_reads(buffer);
     }
     bench_contender contenders[3] = {{"gpubuf", prepare_and_register}};
@@ -67,12 +67,12 @@ void bench_action(bench_session *session)
     if (session->gpu) {
         row->verdicts[0] = bench_at_most(0.04, "of a bare launch", bench_ratio(row, 0, 1));
     }
-    bench_verify(bench_stat(test.stage.runtime, "bytes_to_device") <=
+    bench_verify(bench_stat(test.fixture.runtime, "bytes_to_device") <=
                      sizeof(uint32_t) * OPERANDS * WORDS,
                  "current operands were uploaded again");
     for (size_t i = 0; i < OPERANDS; i++) {
-        stage_verify_buffer(&test.stage, test.operands[i].buffer, "an operand changed");
+        fixture_verify_buffer(&test.fixture, test.operands[i].buffer, "an operand changed");
         MUST(gpubuf_buffer_release(test.operands[i].buffer));
     }
-    stage_close(&test.stage);
+    fixture_close(&test.fixture);
 }

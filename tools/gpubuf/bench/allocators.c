@@ -22,35 +22,35 @@ static void own_begin(allocator_run *run)
     char setting[64];
     (void)snprintf(setting, sizeof(setting), "gpubuf.device_limit=%zu", run->limit);
     MUST(bench_open(run->session, run->limit ? setting : NULL, &run->runtime));
-    for (size_t i = 0; i < run->lane_count; i++) {
+    for (size_t i = 0; i < run->stream_count; i++) {
         gpubuf_context *context = NULL;
         MUST(gpubuf_context_create(run->runtime, GPUBUF_DEFAULT_DEVICE, &context));
-        run->lanes[i] = context;
+        run->streams[i] = context;
     }
 }
 
-static void *own_alloc(const allocator_run *run, void *lane, size_t bytes)
+static void *own_alloc(const allocator_run *run, void *stream, size_t bytes)
 {
     (void)run;
     void *pointer = NULL;
-    const gpubuf_status status = gpubuf_malloc(lane, bytes, &pointer);
+    const gpubuf_status status = gpubuf_malloc(stream, bytes, &pointer);
     if (UNLIKELY(status != GPUBUF_OK) && status != GPUBUF_ERROR_OUT_OF_MEMORY) {
         MUST(status);
     }
     return pointer;
 }
 
-static void own_free(const allocator_run *run, void *lane, void *pointer)
+static void own_free(const allocator_run *run, void *stream, void *pointer)
 {
     (void)run;
-    MUST(gpubuf_free(lane, pointer));
+    MUST(gpubuf_free(stream, pointer));
 }
 
 static size_t own_end(allocator_run *run)
 {
     const size_t peak = bench_stat(run->runtime, "device_reserved_peak");
-    for (size_t i = 0; i < run->lane_count; i++) {
-        MUST(gpubuf_context_release(run->lanes[i]));
+    for (size_t i = 0; i < run->stream_count; i++) {
+        MUST(gpubuf_context_release(run->streams[i]));
     }
     MUST(gpubuf_close(run->runtime));
     return peak;
@@ -59,16 +59,16 @@ static size_t own_end(allocator_run *run)
 #ifdef HAVE_CUDA
 static void make_streams(const allocator_run *run)
 {
-    for (size_t i = 0; i < run->lane_count; i++) {
-        run->lanes[i] = gpu_stream(run->session->gpu);
+    for (size_t i = 0; i < run->stream_count; i++) {
+        run->streams[i] = gpu_stream(run->session->gpu);
     }
 }
 
 static void destroy_streams(const allocator_run *run)
 {
-    for (size_t i = 0; i < run->lane_count; i++) {
-        GPU_CALL(run->session->gpu, StreamSynchronize, run->lanes[i]);
-        GPU_CALL(run->session->gpu, StreamDestroy, run->lanes[i]);
+    for (size_t i = 0; i < run->stream_count; i++) {
+        GPU_CALL(run->session->gpu, StreamSynchronize, run->streams[i]);
+        GPU_CALL(run->session->gpu, StreamDestroy, run->streams[i]);
     }
 }
 
@@ -82,7 +82,7 @@ static CUmemoryPool driver_pool(const bench_gpu *gpu)
     return pool;
 }
 
-/* At its best: it keeps what is freed, as the others do. */
+/* By default the driver's pool gives memory back at each wait. Keeping it is its best setting. */
 static void async_begin(allocator_run *run)
 {
     const bench_gpu *gpu = run->session->gpu;
@@ -96,19 +96,19 @@ static void async_begin(allocator_run *run)
     make_streams(run);
 }
 
-static void *async_alloc(const allocator_run *run, void *lane, size_t bytes)
+static void *async_alloc(const allocator_run *run, void *stream, size_t bytes)
 {
     CUdeviceptr address = 0;
-    const CUresult result = run->session->gpu->driver.MemAllocAsync(&address, bytes, lane);
+    const CUresult result = run->session->gpu->driver.MemAllocAsync(&address, bytes, stream);
     if (UNLIKELY(result != CUDA_SUCCESS) && result != CUDA_ERROR_OUT_OF_MEMORY) {
         gpu_check(run->session->gpu, "cuMemAllocAsync", result);
     }
     return driver_pointer(address);
 }
 
-static void async_free(const allocator_run *run, void *lane, void *pointer)
+static void async_free(const allocator_run *run, void *stream, void *pointer)
 {
-    BASELINE_CALL(run->session->gpu, MemFreeAsync, driver_address(pointer), lane);
+    BASELINE_CALL(run->session->gpu, MemFreeAsync, driver_address(pointer), stream);
 }
 
 static size_t async_end(allocator_run *run)
@@ -130,14 +130,14 @@ static void peer_begin(allocator_run *run)
     run->session->peer->begin(run->session->device, run->limit);
 }
 
-static void *peer_alloc(const allocator_run *run, void *lane, size_t bytes)
+static void *peer_alloc(const allocator_run *run, void *stream, size_t bytes)
 {
-    return run->session->peer->alloc(bytes, lane);
+    return run->session->peer->alloc(bytes, stream);
 }
 
-static void peer_free(const allocator_run *run, void *lane, void *pointer)
+static void peer_free(const allocator_run *run, void *stream, void *pointer)
 {
-    run->session->peer->free(pointer, lane);
+    run->session->peer->free(pointer, stream);
 }
 
 static size_t peer_end(allocator_run *run)
@@ -156,7 +156,7 @@ static bool has_driver_pool(const bench_gpu *gpu)
 }
 #endif
 
-size_t allocators_list(const bench_session *session, bench_allocator out[MOST_ALLOCATORS])
+size_t allocators_list(const bench_session *session, bench_allocator out[MAX_ALLOCATORS])
 {
     size_t count = 0;
     out[count++] = (bench_allocator){"gpubuf", true, 0, own_begin, own_alloc, own_free, own_end};

@@ -1,12 +1,12 @@
 /* Threads with a context each that free and allocate blocks of 256 B to 1 MiB at random. */
 #include "tools/gpubuf/bench/experiments.h"
-#include "tools/gpubuf/bench/extents.h"
+#include "tools/gpubuf/bench/overlap.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
 enum {
-    MOST_THREADS = 8,
+    MAX_THREADS = 8,
     LIVE_BLOCKS = 64,
     SMALLEST = 256,
     DOUBLINGS = 12
@@ -14,30 +14,30 @@ enum {
 
 typedef struct churn churn;
 
-typedef struct churner {
+typedef struct churn_thread {
     _Alignas(2 * CACHE_LINE) churn *test;
     pthread_t thread;
     gpubuf_context *context;
     uint64_t seed;
     double start, end;
-    bench_extent *blocks; /* LIVE_BLOCKS of the test's */
-} churner;
+    live_block *blocks; /* LIVE_BLOCKS of the test's */
+} churn_thread;
 
 struct churn {
-    churner churners[MOST_THREADS];
-    bench_extent blocks[MOST_THREADS * LIVE_BLOCKS];
+    churn_thread workers[MAX_THREADS];
+    live_block blocks[MAX_THREADS * LIVE_BLOCKS];
     size_t threads, replacements;
     pthread_barrier_t ready;
 };
 
 static void *replace_blocks(void *argument)
 {
-    churner *own = argument;
+    churn_thread *own = argument;
     const size_t replacements = own->test->replacements;
     pthread_barrier_wait(&own->test->ready);
     own->start = bench_seconds();
     for (size_t i = 0; i < replacements; i++) {
-        bench_extent *block = &own->blocks[bench_random(&own->seed) % LIVE_BLOCKS];
+        live_block *block = &own->blocks[bench_random(&own->seed) % LIVE_BLOCKS];
         const size_t least = (size_t)SMALLEST << bench_random(&own->seed) % DOUBLINGS;
         block->bytes = least + (bench_random(&own->seed) & (least - 1));
         MUST(gpubuf_free(own->context, block->pointer));
@@ -51,20 +51,20 @@ static void *replace_blocks(void *argument)
 static double run_threads(churn *test, size_t threads)
 {
     pthread_barrier_init(&test->ready, NULL, (unsigned)threads);
-    for (churner *each = test->churners; each < test->churners + threads; each++) {
+    for (churn_thread *each = test->workers; each < test->workers + threads; each++) {
         if (pthread_create(&each->thread, NULL, replace_blocks, each) != 0) {
             bench_abandon("cannot start a thread");
         }
     }
     double start = 0;
     double end = 0;
-    for (churner *each = test->churners; each < test->churners + threads; each++) {
+    for (churn_thread *each = test->workers; each < test->workers + threads; each++) {
         pthread_join(each->thread, NULL);
-        start = each == test->churners || each->start < start ? each->start : start;
+        start = each == test->workers || each->start < start ? each->start : start;
         end = each->end > end ? each->end : end;
     }
     pthread_barrier_destroy(&test->ready);
-    extents_verify(test->blocks, COUNT_OF(test->blocks));
+    verify_no_overlap(test->blocks, COUNT_OF(test->blocks));
     return 2e-6 * (double)(threads * test->replacements) / (end - start);
 }
 
@@ -81,16 +81,16 @@ static double one_thread(void *state)
 
 void bench_churn(bench_session *session)
 {
-    churn test = {.threads = min_size(MOST_THREADS, max_size(bench_cpus(), 2)),
+    churn test = {.threads = min_size(MAX_THREADS, max_size(bench_cpus(), 2)),
                   .replacements = session->quick ? 2000 : 1000000};
     bench_row *row = bench_add_row(session, "million operations/s",
                                    "churn from %zu threads, a context each", test.threads);
     gpubuf_runtime *runtime = NULL;
     MUST(bench_open(session, NULL, &runtime));
     for (size_t i = 0; i < test.threads; i++) {
-        test.churners[i] =
-            (churner){.test = &test, .seed = i, .blocks = test.blocks + i * LIVE_BLOCKS};
-        MUST(gpubuf_context_create(runtime, GPUBUF_DEFAULT_DEVICE, &test.churners[i].context));
+        test.workers[i] =
+            (churn_thread){.test = &test, .seed = i, .blocks = test.blocks + i * LIVE_BLOCKS};
+        MUST(gpubuf_context_create(runtime, GPUBUF_DEFAULT_DEVICE, &test.workers[i].context));
     }
     const bench_contender contenders[] = {
         {"gpubuf", all_threads}, {"one thread", one_thread}, {NULL, NULL}};
@@ -98,7 +98,7 @@ void bench_churn(bench_session *session)
     /* 1.8 on two CPUs and 6 on eight, and the line between them. */
     const double target = bench_cpus() > 1 ? 0.4 + 0.7 * (double)test.threads : 0;
     row->verdicts[0] = bench_at_least(target, "times one thread's rate", bench_ratio(row, 0, 1));
-    for (churner *each = test.churners; each < test.churners + test.threads; each++) {
+    for (churn_thread *each = test.workers; each < test.workers + test.threads; each++) {
         for (size_t i = 0; i < LIVE_BLOCKS; i++) {
             MUST(gpubuf_free(each->context, each->blocks[i].pointer));
         }

@@ -98,7 +98,7 @@ static int run(const cli_arguments *arguments)
     bench_session session = {.arguments = arguments, .steps = only ? 1 : COUNT_OF(experiments)};
     find_machine(&session);
     session.quick = cli_value(arguments, "quick") || session.machine == MACHINE_STANDIN;
-    session.rounds = session.quick ? 2 : MOST_ROUNDS;
+    session.rounds = session.quick ? 2 : MAX_ROUNDS;
     if (peer && !session.gpu) {
         return cli_fail("bench: --peer %s", lack_of_cuda(&session));
     }

@@ -1,10 +1,10 @@
 /* A chain of kernels on two streams in turn, each of which copies what the one before wrote. */
 #include "tools/gpubuf/bench/experiments.h"
+#include "tools/gpubuf/bench/fixture.h"
 #include "tools/gpubuf/bench/gpu.h"
-#include "tools/gpubuf/bench/stage.h"
 
 typedef struct chain {
-    bench_stage stage;
+    bench_fixture fixture;
     size_t links;
     gpubuf_context *contexts[2];
     gpubuf_stream streams[2];
@@ -16,7 +16,7 @@ typedef struct chain {
 static double by_gpubuf(void *state)
 {
     chain *test = state;
-    const uint32_t first = ++test->stage.stamp;
+    const uint32_t first = ++test->fixture.stamp;
     MUST(gpubuf_set_data(test->buffer, &first, 0, 1, 1));
     MUST(gpubuf_synchronize_to_device(test->buffer, test->contexts[0]));
     MUST(gpubuf_context_synchronize(test->contexts[0]));
@@ -24,8 +24,8 @@ static double by_gpubuf(void *state)
     for (size_t i = 0; i < test->links; i++) {
         gpubuf_operand operand = gpubuf_updates(test->buffer);
         gpubuf_action *action = NULL;
-        uint32_t *words = stage_prepare(test->contexts[i % 2], &operand, &action);
-        gpu_launch(test->stage.gpu, test->streams[i % 2],
+        uint32_t *words = fixture_prepare(test->contexts[i % 2], &operand, &action);
+        gpu_launch(test->fixture.gpu, test->streams[i % 2],
                    (gpu_work){words + i + 1, words + i, 1, 1, 0});
         MUST(gpubuf_register_action(action));
     }
@@ -40,8 +40,8 @@ static double by_gpubuf(void *state)
 static double by_hand(void *state)
 {
     chain *test = state;
-    const bench_gpu *gpu = test->stage.gpu;
-    test->ends[0] = ++test->stage.stamp;
+    const bench_gpu *gpu = test->fixture.gpu;
+    test->ends[0] = ++test->fixture.stamp;
     gpu_copy(gpu, test->streams[0], test->raw, test->ends, 1);
     GPU_CALL(gpu, StreamSynchronize, test->streams[0]);
     const double start = bench_seconds();
@@ -64,13 +64,13 @@ void bench_dependency(bench_session *session)
     bench_row *row = bench_add_row(session, "ns", "a launch that depends on another stream");
     const bench_gpu *gpu = session->gpu;
     chain test = {.links = session->quick ? 50 : 5000, .event = gpu_event(gpu)};
-    MUST(stage_open(&test.stage, session, NULL));
-    test.contexts[0] = test.stage.device;
-    MUST(gpubuf_context_create(test.stage.runtime, GPUBUF_DEFAULT_DEVICE, &test.contexts[1]));
-    test.streams[0] = test.stage.stream;
+    MUST(fixture_open(&test.fixture, session, NULL));
+    test.contexts[0] = test.fixture.device;
+    MUST(gpubuf_context_create(test.fixture.runtime, GPUBUF_DEFAULT_DEVICE, &test.contexts[1]));
+    test.streams[0] = test.fixture.stream;
     test.streams[1] = gpubuf_context_stream(test.contexts[1]);
-    test.buffer = stage_buffer(&test.stage, test.links + 1);
-    stage_write_buffer(&test.stage, test.buffer);
+    test.buffer = fixture_buffer(&test.fixture, test.links + 1);
+    fixture_write_buffer(&test.fixture, test.buffer);
     test.raw = gpu_alloc(gpu, test.links + 1);
     test.ends = gpu_alloc_locked(gpu, 2);
 
@@ -84,5 +84,5 @@ void bench_dependency(bench_session *session)
     gpu_free(gpu, test.raw);
     MUST(gpubuf_buffer_release(test.buffer));
     MUST(gpubuf_context_release(test.contexts[1]));
-    stage_close(&test.stage);
+    fixture_close(&test.fixture);
 }

@@ -1,6 +1,6 @@
 /* The experiments. Each adds its rows to the session. */
-#ifndef BENCH_EXPERIMENTS_H
-#define BENCH_EXPERIMENTS_H
+#ifndef TOOLS_GPUBUF_BENCH_EXPERIMENTS_H
+#define TOOLS_GPUBUF_BENCH_EXPERIMENTS_H
 
 #include "tools/gpubuf/bench/session.h"
 

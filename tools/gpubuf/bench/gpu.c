@@ -137,7 +137,7 @@ void gpu_launch(const bench_gpu *gpu, CUstream stream, gpu_work work)
 {
     work.stride = max_size(work.stride, 1);
     if (gpu->kernel) {
-        void *arguments[] = {&work.to, &work.from, &work.words, &work.stride, &work.hold_ns};
+        void *arguments[] = {&work.to, &work.from, &work.words, &work.stride, &work.spin_ns};
         const unsigned blocks = (unsigned)min_size(work.words / BLOCK_THREADS + 1, gpu->blocks);
         BASELINE_CALL(gpu, LaunchKernel, gpu->kernel, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, stream,
                       arguments, NULL);

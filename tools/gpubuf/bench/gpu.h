@@ -1,6 +1,6 @@
 /* The driver, for the baselines and for launching the kernel. Any failure ends the command. */
-#ifndef BENCH_GPU_H
-#define BENCH_GPU_H
+#ifndef TOOLS_GPUBUF_BENCH_GPU_H
+#define TOOLS_GPUBUF_BENCH_GPU_H
 
 #include "plugins/backend/cuda/driver.h"
 #include "tools/gpubuf/bench/session.h"
@@ -31,7 +31,7 @@ typedef struct bench_gpu {
 typedef struct gpu_work {
     uint32_t *to;
     const uint32_t *from;
-    uint64_t words, stride, hold_ns;
+    uint64_t words, stride, spin_ns;
 } gpu_work;
 
 void gpu_check(const bench_gpu *gpu, const char *call, CUresult result);

@@ -82,7 +82,7 @@ typedef struct generator {
 } generator;
 
 /* Frees the slot's block if it has one, and otherwise allocates one of up to `most` bytes. */
-static void toggle(generator *self, uint32_t slot, uint64_t most)
+static void allocate_or_free(generator *self, uint32_t slot, uint64_t most)
 {
     const bool is_free = self->sizes[slot] != 0;
     const uint64_t scale = most >> bench_random(&self->seed) % 12;
@@ -110,9 +110,9 @@ static void generate(bench_session *session)
     generator self = {.made = &session->traces->events};
     for (size_t i = 0; i < steps * 2 * LAYERS; i++) {
         const uint32_t layer = i % LAYERS;
-        toggle(&self, SCRATCH_SLOT, most);
-        toggle(&self, i / LAYERS % 2 ? LAYERS - 1 - layer : layer, most);
-        toggle(&self, SCRATCH_SLOT, most);
+        allocate_or_free(&self, SCRATCH_SLOT, most);
+        allocate_or_free(&self, i / LAYERS % 2 ? LAYERS - 1 - layer : layer, most);
+        allocate_or_free(&self, SCRATCH_SLOT, most);
     }
 }
 

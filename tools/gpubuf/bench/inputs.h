@@ -1,6 +1,6 @@
 /* Where the benchmark's traces come from. */
-#ifndef BENCH_INPUTS_H
-#define BENCH_INPUTS_H
+#ifndef TOOLS_GPUBUF_BENCH_INPUTS_H
+#define TOOLS_GPUBUF_BENCH_INPUTS_H
 
 #include "tools/gpubuf/bench/session.h"
 #include "tools/gpubuf/trace/trace.h"

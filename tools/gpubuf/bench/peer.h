@@ -1,6 +1,6 @@
 /* What a library given to `gpubuf bench --peer` exports. The man page describes each function. */
-#ifndef BENCH_PEER_H
-#define BENCH_PEER_H
+#ifndef TOOLS_GPUBUF_BENCH_PEER_H
+#define TOOLS_GPUBUF_BENCH_PEER_H
 
 #include <gpubuf/types.h>
 

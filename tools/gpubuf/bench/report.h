@@ -1,6 +1,6 @@
 /* Prints a session's rows. */
-#ifndef BENCH_REPORT_H
-#define BENCH_REPORT_H
+#ifndef TOOLS_GPUBUF_BENCH_REPORT_H
+#define TOOLS_GPUBUF_BENCH_REPORT_H
 
 #include "tools/gpubuf/bench/session.h"
 

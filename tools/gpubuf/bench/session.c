@@ -3,6 +3,7 @@
 
 #include "tools/gpubuf/progress.h"
 
+#include <assert.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -63,6 +64,7 @@ double bench_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+/* Knuth's linear congruential generator: a few cycles, and the same sequence everywhere. */
 uint64_t bench_random(uint64_t *state)
 {
     *state = *state * 6364136223846793005U + 1442695040888963407U;
@@ -105,6 +107,7 @@ static int compare_samples(const void *left, const void *right)
 
 bench_figure bench_summarize(const char *name, double *samples, size_t count)
 {
+    assert(count > 0);
     qsort(samples, count, sizeof(*samples), compare_samples);
     const double median = (samples[(count - 1) / 2] + samples[count / 2]) / 2;
     return (bench_figure){name, median, samples[0], samples[count - 1]};
@@ -113,11 +116,12 @@ bench_figure bench_summarize(const char *name, double *samples, size_t count)
 void bench_contest(const bench_session *session, bench_row *row, const bench_contender *contenders,
                    void *state)
 {
-    double samples[MOST_CONTENDERS][1 + MOST_ROUNDS];
+    double samples[MAX_CONTENDERS][1 + MAX_ROUNDS];
     size_t count = 0;
     while (contenders[count].name) {
         count++;
     }
+    assert(count <= MAX_CONTENDERS && session->rounds <= MAX_ROUNDS);
     for (size_t round = 0; round <= session->rounds; round++) {
         /* Each round starts with another contender, so that none always follows the same one. */
         for (size_t turn = 0; turn < count; turn++) {

@@ -1,6 +1,15 @@
-/* One run of the benchmark: its settings, how contenders are measured, and the rows so far. */
-#ifndef BENCH_SESSION_H
-#define BENCH_SESSION_H
+/*
+ * `gpubuf bench` measures gpubuf beside what a programmer would otherwise use, on this machine.
+ *
+ *     session ─> experiment ─> row ─┬─> a figure for each contender: gpubuf, then the baselines
+ *                                   └─> verdicts: ratios of those figures, against their targets
+ *
+ * A *session* is one run of the command, and an *experiment* (experiments.h) adds *rows* to it. A
+ * *contender* is one way to do a row's work. In each *round* every contender runs once and checks
+ * its own result; its *figure* is the median over the rounds.
+ */
+#ifndef TOOLS_GPUBUF_BENCH_SESSION_H
+#define TOOLS_GPUBUF_BENCH_SESSION_H
 
 #include "common/compiler.h"
 #include "tools/gpubuf/cli.h"
@@ -11,8 +20,8 @@
 #define MIB ((size_t)1 << 20U)
 
 enum {
-    MOST_ROUNDS = 7,
-    MOST_CONTENDERS = 5
+    MAX_ROUNDS = 7, /* odd, so that the median is a real sample, and three can be disturbed */
+    MAX_CONTENDERS = 5
 };
 
 typedef enum bench_machine {
@@ -40,9 +49,9 @@ typedef struct bench_row {
     const char *id;
     char subject[96];
     const char *unit;
-    bench_figure figures[MOST_CONTENDERS]; /* gpubuf's, then the baselines; a NULL name ends them */
-    bench_verdict verdicts[2];             /* a NULL measure ends them */
-    char not_run[160];                     /* why, or "" */
+    bench_figure figures[MAX_CONTENDERS]; /* gpubuf's, then the baselines; a NULL name ends them */
+    bench_verdict verdicts[2];            /* a NULL measure ends them */
+    char not_run[160];                    /* why, or "" */
 } bench_row;
 
 typedef struct bench_session {

@@ -1,39 +1,40 @@
 /* The rows of each trace: warm and cold speed, memory reserved, and the smallest limit. */
 #include "tools/gpubuf/bench/experiments.h"
 #include "tools/gpubuf/bench/inputs.h"
-#include "tools/gpubuf/bench/trial.h"
+#include "tools/gpubuf/bench/passes.h"
 #include "tools/gpubuf/progress.h"
 
 #include <math.h>
 
-typedef struct field {
+typedef struct comparison {
     bench_session *session;
-    bench_allocator allocators[MOST_ALLOCATORS]; /* a peer is second */
+    bench_allocator allocators[MAX_ALLOCATORS]; /* a peer is second */
     size_t count;
     const named_trace *input;
-    double reserved_sums[MOST_ALLOCATORS];
+    double reserved_sums[MAX_ALLOCATORS];
     size_t summed;
-} field;
+} comparison;
 
 typedef struct figures {
-    bench_figure cold[MOST_ALLOCATORS], warm[MOST_ALLOCATORS], reserved[MOST_ALLOCATORS];
+    bench_figure cold[MAX_ALLOCATORS], warm[MAX_ALLOCATORS], reserved[MAX_ALLOCATORS];
 } figures;
 
 static const char *const reserved_unit = "times peak live";
 
 /* `limits` are times peak live, or zero. False if memory ran out for one of the allocators. */
-static bool run_rounds(const field *self, size_t count, const double *limits, figures *out)
+static bool run_rounds(const comparison *self, size_t count, const double *limits, figures *out)
 {
     const trace *played = &self->input->events;
     const size_t rounds = self->session->rounds;
-    double cold[MOST_ALLOCATORS][MOST_ROUNDS];
-    double warm[MOST_ALLOCATORS][MOST_ROUNDS];
-    double reserved[MOST_ALLOCATORS][MOST_ROUNDS];
+    double cold[MAX_ALLOCATORS][MAX_ROUNDS];
+    double warm[MAX_ALLOCATORS][MAX_ROUNDS];
+    double reserved[MAX_ALLOCATORS][MAX_ROUNDS];
     for (size_t turn = 0; turn < rounds * count; turn++) {
         const size_t round = turn / count;
         const size_t who = (round + turn % count) % count;
         const size_t limit = (size_t)(limits[who] * (double)played->peak_live_bytes);
-        const trial_result result = trial_run(self->session, &self->allocators[who], played, limit);
+        const passes_result result =
+            passes_run(self->session, &self->allocators[who], played, limit);
         if (!result.completed) {
             return false;
         }
@@ -50,8 +51,8 @@ static bool run_rounds(const field *self, size_t count, const double *limits, fi
 }
 
 /* A row in which less is better, and gpubuf is meant to need no more than a peer. */
-static bench_row *add_row(const field *self, const char *id, const char *unit, const char *what,
-                          const bench_figure *found, size_t count)
+static bench_row *add_row(const comparison *self, const char *id, const char *unit,
+                          const char *what, const bench_figure *found, size_t count)
 {
     bench_row *row = bench_add_row(self->session, unit, "%s%s", what, self->input->name);
     row->id = id;
@@ -64,9 +65,9 @@ static bench_row *add_row(const field *self, const char *id, const char *unit, c
     return row;
 }
 
-static bool add_unlimited_rows(field *self)
+static bool add_unlimited_rows(comparison *self)
 {
-    const double none[MOST_ALLOCATORS] = {0};
+    const double none[MAX_ALLOCATORS] = {0};
     figures found;
     if (!run_rounds(self, self->count, none, &found)) {
         bench_skip(add_row(self, "warm", "ns", "", NULL, 0), "the device's memory is too small");
@@ -93,23 +94,23 @@ static bool add_unlimited_rows(field *self)
 }
 
 /* Infinite if none of the steps is enough. */
-static double smallest_limit(const field *self, const bench_allocator *allocator)
+static double smallest_limit(const comparison *self, const bench_allocator *allocator)
 {
     static const double steps[] = {1.02, 1.05, 1.10, 1.25, 1.5, 2};
     const trace *played = &self->input->events;
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         const size_t limit = (size_t)(steps[i] * (double)played->peak_live_bytes);
-        if (trial_run(self->session, allocator, played, limit).completed) {
+        if (passes_run(self->session, allocator, played, limit).completed) {
             return steps[i];
         }
     }
     return INFINITY;
 }
 
-static void add_limited_rows(const field *self)
+static void add_limited_rows(const comparison *self)
 {
-    double limits[MOST_ALLOCATORS] = {0};
-    bench_figure smallest[MOST_ALLOCATORS];
+    double limits[MAX_ALLOCATORS] = {0};
+    bench_figure smallest[MAX_ALLOCATORS];
     size_t count = 0;
     size_t finite = 0;
     for (; count < self->count && self->allocators[count].takes_limit; count++) {
@@ -131,7 +132,7 @@ static void add_limited_rows(const field *self)
 
 void bench_traces(bench_session *session)
 {
-    field self = {.session = session};
+    comparison self = {.session = session};
     self.count = allocators_list(session, self.allocators);
     for (size_t i = 0; i < session->trace_count; i++) {
         self.input = &session->traces[i];
@@ -142,7 +143,7 @@ void bench_traces(bench_session *session)
     }
     if (self.summed) {
         static const named_trace all = {.name = "mean over the traces"};
-        bench_figure means[MOST_ALLOCATORS];
+        bench_figure means[MAX_ALLOCATORS];
         for (size_t who = 0; who < self.count; who++) {
             const double mean = self.reserved_sums[who] / (double)self.summed;
             means[who] = (bench_figure){self.allocators[who].name, mean, mean, mean};

@@ -1,10 +1,10 @@
 /* A kernel that reads managed memory which the CPU has just written: declared, or left to fault. */
 #include "tools/gpubuf/bench/experiments.h"
+#include "tools/gpubuf/bench/fixture.h"
 #include "tools/gpubuf/bench/gpu.h"
-#include "tools/gpubuf/bench/stage.h"
 
 typedef struct migration {
-    bench_stage stage;
+    bench_fixture fixture;
     size_t words;
     gpubuf_buffer *buffer;
     uint32_t *managed;          /* the baseline's */
@@ -14,25 +14,26 @@ typedef struct migration {
 /* Runs the kernel on `input`, and gives the rate since `start`. */
 static double consume(const migration *test, const uint32_t *input, double start)
 {
-    const bench_stage *stage = &test->stage;
-    gpu_launch(stage->gpu, stage->stream, (gpu_work){test->output, input, test->words, 1, 0});
-    GPU_CALL(stage->gpu, StreamSynchronize, stage->stream);
+    const bench_fixture *fixture = &test->fixture;
+    gpu_launch(fixture->gpu, fixture->stream, (gpu_work){test->output, input, test->words, 1, 0});
+    GPU_CALL(fixture->gpu, StreamSynchronize, fixture->stream);
     const double seconds = bench_seconds() - start;
-    gpu_copy(stage->gpu, stage->stream, test->scratch, test->output, test->words);
-    GPU_CALL(stage->gpu, StreamSynchronize, stage->stream);
-    stage_verify(stage, test->scratch, test->words, "what the kernel read from managed memory");
+    gpu_copy(fixture->gpu, fixture->stream, test->scratch, test->output, test->words);
+    GPU_CALL(fixture->gpu, StreamSynchronize, fixture->stream);
+    fixture_verify(fixture, test->scratch, test->words, "what the kernel read from managed memory");
     return 4e-9 * (double)test->words / seconds;
 }
 
 static double by_gpubuf(void *state)
 {
     migration *test = state;
-    test->stage.stamp++;
-    stage_write_buffer(&test->stage, test->buffer);
+    test->fixture.stamp++;
+    fixture_write_buffer(&test->fixture, test->buffer);
     gpubuf_operand operand = gpubuf_reads(test->buffer);
     gpubuf_action *action = NULL;
     const double start = bench_seconds();
-    const double rate = consume(test, stage_prepare(test->stage.device, &operand, &action), start);
+    const double rate =
+        consume(test, fixture_prepare(test->fixture.device, &operand, &action), start);
     MUST(gpubuf_register_action(action));
     return rate;
 }
@@ -40,8 +41,8 @@ static double by_gpubuf(void *state)
 static double by_faults(void *state)
 {
     migration *test = state;
-    test->stage.stamp++;
-    stage_write(&test->stage, test->managed, 0, test->words);
+    test->fixture.stamp++;
+    fixture_write(&test->fixture, test->managed, 0, test->words);
     return consume(test, test->managed, bench_seconds());
 }
 
@@ -54,14 +55,14 @@ void bench_unified(bench_session *session)
     if (!gpu_has_room(gpu, row, 4 * bytes)) {
         return;
     }
-    if (stage_open(&test.stage, session, "gpubuf.strategy=unified") != GPUBUF_OK) {
+    if (fixture_open(&test.fixture, session, "gpubuf.strategy=unified") != GPUBUF_OK) {
         bench_skip(row, "%s", gpubuf_last_error());
         return;
     }
     CUdeviceptr managed = 0;
     GPU_CALL(gpu, MemAllocManaged, &managed, bytes, CU_MEM_ATTACH_GLOBAL);
     test.managed = driver_pointer(managed);
-    test.buffer = stage_buffer(&test.stage, test.words);
+    test.buffer = fixture_buffer(&test.fixture, test.words);
     test.output = gpu_alloc(gpu, test.words);
     test.scratch = gpu_alloc_locked(gpu, test.words);
 
@@ -74,5 +75,5 @@ void bench_unified(bench_session *session)
     gpu_free(gpu, test.output);
     gpu_free(gpu, test.managed);
     MUST(gpubuf_buffer_release(test.buffer));
-    stage_close(&test.stage);
+    fixture_close(&test.fixture);
 }

@@ -1,6 +1,6 @@
 /* The rules that an application can see: they test a flow, or a strategy under the usual flow. */
 #include "common/compiler.h"
-#include "tools/gpubuf/check/trial.h"
+#include "tools/gpubuf/check/rules.h"
 
 #include <sched.h>
 #include <string.h>
@@ -11,23 +11,24 @@ enum {
 };
 
 /* Buffers, with the arrays that they should equal. */
-struct world {
+struct program {
     gpubuf_context *contexts[CONTEXT_COUNT];
     gpubuf_buffer *buffers[2];
     uint32_t expected[2][LENGTH];
     unsigned seed;
 };
 
-static void world_open(struct world *world, const struct subject *subject)
+static void program_open(struct program *program, const struct subject *subject)
 {
-    *world = (struct world){.seed = 1};
-    MUST(gpubuf_context_host(subject->runtime, &world->contexts[0]));
+    *program = (struct program){.seed = 1};
+    MUST(gpubuf_context_host(subject->runtime, &program->contexts[0]));
     for (size_t i = 1; i < CONTEXT_COUNT; i++) {
-        MUST(gpubuf_context_create(subject->runtime, subject->device, &world->contexts[i]));
+        MUST(gpubuf_context_create(subject->runtime, subject->device, &program->contexts[i]));
     }
-    for (size_t i = 0; i < COUNT_OF(world->buffers); i++) {
-        MUST(gpubuf_buffer_create(subject->runtime, LENGTH, sizeof(uint32_t), &world->buffers[i]));
-        MUST(gpubuf_set_data(world->buffers[i], world->expected[i], 0, 1, LENGTH));
+    for (size_t i = 0; i < COUNT_OF(program->buffers); i++) {
+        MUST(
+            gpubuf_buffer_create(subject->runtime, LENGTH, sizeof(uint32_t), &program->buffers[i]));
+        MUST(gpubuf_set_data(program->buffers[i], program->expected[i], 0, 1, LENGTH));
     }
 }
 
@@ -40,64 +41,64 @@ static void expect_elements(const uint32_t *found, const uint32_t *expected, siz
     }
 }
 
-static void world_close(struct world *world)
+static void program_close(struct program *program)
 {
     uint32_t found[LENGTH];
-    for (size_t i = 0; i < COUNT_OF(world->buffers); i++) {
-        MUST(gpubuf_get_data(world->buffers[i], found, 0, 1, LENGTH));
-        expect_elements(found, world->expected[i], 1, LENGTH);
-        MUST(gpubuf_buffer_release(world->buffers[i]));
+    for (size_t i = 0; i < COUNT_OF(program->buffers); i++) {
+        MUST(gpubuf_get_data(program->buffers[i], found, 0, 1, LENGTH));
+        expect_elements(found, program->expected[i], 1, LENGTH);
+        MUST(gpubuf_buffer_release(program->buffers[i]));
     }
     for (size_t i = 0; i < CONTEXT_COUNT; i++) {
-        MUST(gpubuf_context_release(world->contexts[i]));
+        MUST(gpubuf_context_release(program->contexts[i]));
     }
 }
 
-static void fill_or_copy(struct world *world, size_t which)
+static void fill_or_copy(struct program *program, size_t which)
 {
-    gpubuf_context *context = world->contexts[draw(&world->seed, CONTEXT_COUNT)];
-    const size_t length = 1 + draw(&world->seed, LENGTH / 2);
-    const size_t to = draw(&world->seed, LENGTH - length);
-    const size_t from = draw(&world->seed, LENGTH - length);
-    const uint32_t value = (uint32_t)draw(&world->seed, 1000000);
+    gpubuf_context *context = program->contexts[random_below(&program->seed, CONTEXT_COUNT)];
+    const size_t length = 1 + random_below(&program->seed, LENGTH / 2);
+    const size_t to = random_below(&program->seed, LENGTH - length);
+    const size_t from = random_below(&program->seed, LENGTH - length);
+    const uint32_t value = (uint32_t)random_below(&program->seed, 1000000);
     gpubuf_buffer *target = NULL;
     gpubuf_buffer *source = NULL;
-    MUST(gpubuf_buffer_view(world->buffers[which], to, length, &target));
-    MUST(gpubuf_buffer_view(world->buffers[!which], from, length, &source));
+    MUST(gpubuf_buffer_view(program->buffers[which], to, length, &target));
+    MUST(gpubuf_buffer_view(program->buffers[!which], from, length, &source));
     const bool fill = value % 2;
     must_succeed(fill ? "gpubuf_buffer_fill" : "gpubuf_buffer_copy",
                  fill ? gpubuf_buffer_fill(target, context, &value)
                       : gpubuf_buffer_copy(target, context, source));
     for (size_t i = 0; i < length; i++) {
-        world->expected[which][to + i] = fill ? value : world->expected[!which][from + i];
+        program->expected[which][to + i] = fill ? value : program->expected[!which][from + i];
     }
     MUST(gpubuf_buffer_release(source));
     MUST(gpubuf_buffer_release(target));
 }
 
-static void get_and_set(struct world *world, size_t which)
+static void get_and_set(struct program *program, size_t which)
 {
     uint32_t packed[LENGTH / 16];
-    const size_t stride = 1 + draw(&world->seed, 8);
-    const size_t offset = draw(&world->seed, LENGTH / 2);
-    uint32_t *expected = world->expected[which] + offset;
-    MUST(gpubuf_get_data(world->buffers[which], packed, offset, stride, COUNT_OF(packed)));
+    const size_t stride = 1 + random_below(&program->seed, 8);
+    const size_t offset = random_below(&program->seed, LENGTH / 2);
+    uint32_t *expected = program->expected[which] + offset;
+    MUST(gpubuf_get_data(program->buffers[which], packed, offset, stride, COUNT_OF(packed)));
     expect_elements(packed, expected, stride, COUNT_OF(packed));
     for (size_t i = 0; i < COUNT_OF(packed); i++) {
         expected[i * stride] = ++packed[i];
     }
-    MUST(gpubuf_set_data(world->buffers[which], packed, offset, stride, COUNT_OF(packed)));
+    MUST(gpubuf_set_data(program->buffers[which], packed, offset, stride, COUNT_OF(packed)));
 }
 
-static void update_tile(struct world *world, size_t which)
+static void update_tile(struct program *program, size_t which)
 {
-    gpubuf_operand tile = gpubuf_tile(world->buffers[which], GPUBUF_READ_WRITE,
-                                      draw(&world->seed, LENGTH / 2), 10, 20, 64);
+    gpubuf_operand tile = gpubuf_tile(program->buffers[which], GPUBUF_READ_WRITE,
+                                      random_below(&program->seed, LENGTH / 2), 10, 20, 64);
     gpubuf_action *action = NULL;
-    MUST(gpubuf_prepare_action(world->contexts[0], &tile, 1, &action));
+    MUST(gpubuf_prepare_action(program->contexts[0], &tile, 1, &action));
     for (size_t row = 0; row < tile.rows; row++) {
         uint32_t *found = (uint32_t *)tile.pointer + row * tile.pitch;
-        uint32_t *expected = world->expected[which] + tile.offset + row * tile.row_stride;
+        uint32_t *expected = program->expected[which] + tile.offset + row * tile.row_stride;
         expect_elements(found, expected, 1, tile.length);
         found[0] = ++expected[0];
     }
@@ -106,15 +107,15 @@ static void update_tile(struct world *world, size_t which)
 
 void run_program(const struct subject *subject, size_t steps)
 {
-    static void (*const kinds[])(struct world *, size_t) = {fill_or_copy, fill_or_copy, get_and_set,
-                                                            update_tile};
-    struct world world;
-    world_open(&world, subject);
+    static void (*const kinds[])(struct program *, size_t) = {fill_or_copy, fill_or_copy,
+                                                              get_and_set, update_tile};
+    struct program program;
+    program_open(&program, subject);
     for (size_t step = 0; step < steps; step++) {
-        const size_t which = draw(&world.seed, 2);
-        kinds[draw(&world.seed, COUNT_OF(kinds))](&world, which);
+        const size_t which = random_below(&program.seed, 2);
+        kinds[random_below(&program.seed, COUNT_OF(kinds))](&program, which);
     }
-    world_close(&world);
+    program_close(&program);
 }
 
 static void check_order(const struct subject *subject)
@@ -124,73 +125,74 @@ static void check_order(const struct subject *subject)
 
 static void check_holds(const struct subject *subject)
 {
-    struct world world;
-    world_open(&world, subject);
-    gpubuf_operand operand = gpubuf_updates(world.buffers[0]);
+    struct program program;
+    program_open(&program, subject);
+    gpubuf_operand operand = gpubuf_updates(program.buffers[0]);
     gpubuf_action *first = NULL;
     gpubuf_action *second = NULL;
-    MUST(gpubuf_prepare_action(world.contexts[1], &operand, 1, &first));
-    EXPECT(gpubuf_try_prepare_action(world.contexts[2], &operand, 1, &second) == GPUBUF_ERROR_BUSY,
+    MUST(gpubuf_prepare_action(program.contexts[1], &operand, 1, &first));
+    EXPECT(gpubuf_try_prepare_action(program.contexts[2], &operand, 1, &second) ==
+               GPUBUF_ERROR_BUSY,
            "two open actions may write the same bytes");
     MUST(gpubuf_cancel_action(first));
-    MUST(gpubuf_try_prepare_action(world.contexts[2], &operand, 1, &second));
+    MUST(gpubuf_try_prepare_action(program.contexts[2], &operand, 1, &second));
     MUST(gpubuf_cancel_action(second));
-    world_close(&world);
+    program_close(&program);
 }
 
 static void check_all_or_nothing(const struct subject *subject)
 {
-    struct world world;
-    world_open(&world, subject);
+    struct program program;
+    program_open(&program, subject);
     gpubuf_buffer *huge = NULL;
     gpubuf_action *action = NULL;
     MUST(gpubuf_buffer_create(subject->runtime, SIZE_MAX / 16, 1, &huge));
-    gpubuf_operand operands[] = {gpubuf_updates(world.buffers[0]), gpubuf_writes(huge)};
-    EXPECT(gpubuf_prepare_action(world.contexts[1], operands, 2, &action) != GPUBUF_OK,
+    gpubuf_operand operands[] = {gpubuf_updates(program.buffers[0]), gpubuf_writes(huge)};
+    EXPECT(gpubuf_prepare_action(program.contexts[1], operands, 2, &action) != GPUBUF_OK,
            "an operand of %zu bytes was prepared", SIZE_MAX / 16);
-    MUST(gpubuf_try_prepare_action(world.contexts[2], operands, 1, &action));
+    MUST(gpubuf_try_prepare_action(program.contexts[2], operands, 1, &action));
     MUST(gpubuf_cancel_action(action));
-    MUST(gpubuf_prepare_action(world.contexts[1], operands, 0, &action));
+    MUST(gpubuf_prepare_action(program.contexts[1], operands, 0, &action));
     MUST(gpubuf_register_action(action));
     MUST(gpubuf_buffer_release(huge));
-    world_close(&world);
+    program_close(&program);
 }
 
 static void check_wrapped(const struct subject *subject)
 {
     static uint32_t memory[LENGTH] = {1, 2, 3};
     const uint32_t value = 7;
-    struct world world;
-    world_open(&world, subject);
+    struct program program;
+    program_open(&program, subject);
     gpubuf_buffer *wrapped = NULL;
-    memcpy(world.expected[0], memory, sizeof memory);
+    memcpy(program.expected[0], memory, sizeof memory);
     MUST(gpubuf_buffer_wrap_host(subject->runtime, memory, LENGTH, sizeof *memory, &wrapped));
-    MUST(gpubuf_buffer_copy(world.buffers[0], world.contexts[1], wrapped));
-    MUST(gpubuf_buffer_fill(wrapped, world.contexts[2], &value));
+    MUST(gpubuf_buffer_copy(program.buffers[0], program.contexts[1], wrapped));
+    MUST(gpubuf_buffer_fill(wrapped, program.contexts[2], &value));
     MUST(gpubuf_buffer_release(wrapped));
     expect_elements(memory, &value, 0, LENGTH);
-    world_close(&world);
+    program_close(&program);
 }
 
 static void check_fixed(const struct subject *subject)
 {
-    struct world world;
-    world_open(&world, subject);
+    struct program program;
+    program_open(&program, subject);
     void *address = NULL;
-    fill_or_copy(&world, 0);
-    MUST(gpubuf_buffer_fix(world.buffers[0], world.contexts[0], GPUBUF_READ_WRITE, &address));
-    expect_elements(address, world.expected[0], 1, LENGTH);
-    *(uint32_t *)address = ++world.expected[0][0];
-    MUST(gpubuf_buffer_copy(world.buffers[1], world.contexts[1], world.buffers[0]));
-    memcpy(world.expected[1], world.expected[0], sizeof world.expected[1]);
-    MUST(gpubuf_buffer_unfix(world.buffers[0], world.contexts[0]));
-    world_close(&world);
+    fill_or_copy(&program, 0);
+    MUST(gpubuf_buffer_fix(program.buffers[0], program.contexts[0], GPUBUF_READ_WRITE, &address));
+    expect_elements(address, program.expected[0], 1, LENGTH);
+    *(uint32_t *)address = ++program.expected[0][0];
+    MUST(gpubuf_buffer_copy(program.buffers[1], program.contexts[1], program.buffers[0]));
+    memcpy(program.expected[1], program.expected[0], sizeof program.expected[1]);
+    MUST(gpubuf_buffer_unfix(program.buffers[0], program.contexts[0]));
+    program_close(&program);
 }
 
 static void check_spilling(const struct subject *subject)
 {
     if (subject->memory != GPUBUF_MEMORY_MIRRORED) {
-        conclude(VERDICT_SKIPPED, "only mirrored memory is spilled");
+        end_rule(VERDICT_SKIPPED, "only mirrored memory is spilled");
     }
     const size_t length = 2 * MIB;
     gpubuf_context *context = NULL;
@@ -238,11 +240,11 @@ static void increment(void *shared, unsigned thread)
 
 static void check_sharing(const struct subject *subject)
 {
-    struct world world;
-    world_open(&world, subject);
-    run_threads(increment, world.buffers[0]);
-    world.expected[0][0] = TRIAL_THREADS * INCREMENTS;
-    world_close(&world);
+    struct program program;
+    program_open(&program, subject);
+    run_threads(increment, program.buffers[0]);
+    program.expected[0][0] = RULE_THREADS * INCREMENTS;
+    program_close(&program);
 }
 
 const struct rule buffer_rules[] = {

@@ -1,6 +1,6 @@
 /* gpubuf check: runs each rule of the ABI's contract against a plugin, in a process of its own. */
 #include "common/compiler.h"
-#include "tools/gpubuf/check/trial.h"
+#include "tools/gpubuf/check/rules.h"
 #include "tools/gpubuf/commands.h"
 
 #include <errno.h>
@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 enum {
-    DEFAULT_TIMEOUT_SECONDS = 60,
+    DEFAULT_TIMEOUT_SECONDS = 60, /* a rule takes seconds, even with a GPU to start */
     MAX_TIMEOUT_SECONDS = 86400
 };
 
@@ -21,18 +21,18 @@ static const struct rule loading = {"load", "it loads, starts and stops", NULL, 
 
 static void remember_plugin(void *user, const gpubuf_plugin_info *info)
 {
-    struct trial *trial = user;
-    trial->kind = info->kind;
-    (void)snprintf(trial->name, sizeof trial->name, "%s", info->name);
+    struct checking *checking = user;
+    checking->kind = info->kind;
+    (void)snprintf(checking->name, sizeof checking->name, "%s", info->name);
 }
 
-__attribute__((noreturn)) static void run_in_child(struct trial *trial, const struct rule *rule,
-                                                   unsigned timeout)
+__attribute__((noreturn)) static void run_in_child(struct checking *checking,
+                                                   const struct rule *rule, unsigned timeout)
 {
     alarm(timeout);
-    trial_begin(trial);
+    rule_begin(checking);
     if (rule == &loading) {
-        MUST(gpubuf_plugin_find(trial->arguments->operand, remember_plugin, trial));
+        MUST(gpubuf_plugin_find(checking->arguments->operand, remember_plugin, checking));
     }
     const struct subject subject = subject_open(rule->setting);
     if (rule->check) {
@@ -40,65 +40,66 @@ __attribute__((noreturn)) static void run_in_child(struct trial *trial, const st
     }
     const bool on_cpu = !gpubuf_has_device(subject.runtime);
     MUST(gpubuf_close(subject.runtime));
-    conclude(VERDICT_KEPT, "%s", rule == &loading && on_cpu ? "on the CPU, with no device" : "");
+    end_rule(VERDICT_KEPT, "%s", rule == &loading && on_cpu ? "on the CPU, with no device" : "");
 }
 
 /* Words the cause if the child died without a verdict. */
-static void await_child(struct trial *trial, pid_t child, unsigned timeout)
+static void await_child(struct checking *checking, pid_t child, unsigned timeout)
 {
-    char *detail = trial->detail;
+    char *detail = checking->detail;
     int status = 0;
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) {
-        (void)snprintf(detail, sizeof trial->detail, "cannot run it: %s", strerror(errno));
+        (void)snprintf(detail, sizeof checking->detail, "cannot run it: %s", strerror(errno));
     } else if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM) {
-        (void)snprintf(detail, sizeof trial->detail, "it hung for %u s", timeout);
+        (void)snprintf(detail, sizeof checking->detail, "it hung for %u s", timeout);
     } else if (WIFSIGNALED(status)) {
-        (void)snprintf(detail, sizeof trial->detail, "it crashed: %s", strsignal(WTERMSIG(status)));
-    } else if (trial->verdict == VERDICT_NONE || WEXITSTATUS(status) != EXIT_SUCCESS) {
-        (void)snprintf(detail, sizeof trial->detail, "the process exited with status %d",
+        (void)snprintf(detail, sizeof checking->detail, "it crashed: %s",
+                       strsignal(WTERMSIG(status)));
+    } else if (checking->verdict == VERDICT_NONE || WEXITSTATUS(status) != EXIT_SUCCESS) {
+        (void)snprintf(detail, sizeof checking->detail, "the process exited with status %d",
                        WEXITSTATUS(status));
     } else {
         return;
     }
-    trial->verdict = VERDICT_BROKEN;
+    checking->verdict = VERDICT_BROKEN;
 }
 
-static enum verdict run_rule(struct trial *trial, const struct rule *rule, unsigned timeout)
+static enum verdict run_rule(struct checking *checking, const struct rule *rule, unsigned timeout)
 {
     static const char *const marks[] = {
         [VERDICT_KEPT] = "ok", [VERDICT_BROKEN] = "FAIL", [VERDICT_SKIPPED] = "skip"};
-    trial->verdict = VERDICT_NONE;
+    checking->verdict = VERDICT_NONE;
     (void)fflush(NULL);
     const pid_t child = fork();
     if (child == 0) {
-        run_in_child(trial, rule, timeout);
+        run_in_child(checking, rule, timeout);
     }
-    await_child(trial, child, timeout);
-    printf("%-4s  %-10s %s\n", marks[trial->verdict], rule->name, rule->text);
-    if (trial->detail[0]) {
-        printf("%17s%s\n", "", trial->detail);
+    await_child(checking, child, timeout);
+    printf("%-4s  %-10s %s\n", marks[checking->verdict], rule->name, rule->text);
+    if (checking->detail[0]) {
+        printf("%17s%s\n", "", checking->detail);
     }
-    return trial->verdict;
+    return checking->verdict;
 }
 
-static int run_rules(struct trial *trial, unsigned timeout)
+static int run_rules(struct checking *checking, unsigned timeout)
 {
-    if (run_rule(trial, &loading, timeout) != VERDICT_KEPT) {
+    if (run_rule(checking, &loading, timeout) != VERDICT_KEPT) {
         (void)fflush(stdout);
         return cli_fail("'%s' does not load, so nothing else was checked",
-                        trial->arguments->operand);
+                        checking->arguments->operand);
     }
-    const bool is_flow = trial->kind == GPUBUF_PLUGIN_FLOW;
+    const bool is_flow = checking->kind == GPUBUF_PLUGIN_FLOW;
     const struct rule *const groups[] = {is_flow ? NULL : memory_rules,
                                          is_flow ? NULL : transfer_rules, buffer_rules, leak_rules};
     unsigned counts[VERDICT_SKIPPED + 1] = {[VERDICT_KEPT] = 1};
     for (size_t i = 0; i < COUNT_OF(groups); i++) {
         for (const struct rule *rule = groups[i]; rule && rule->name; rule++) {
-            counts[run_rule(trial, rule, timeout)]++;
+            counts[run_rule(checking, rule, timeout)]++;
         }
     }
     printf("\n%s '%s': %u kept, %u broken, %u skipped\n", is_flow ? "flow" : "strategy",
-           trial->name, counts[VERDICT_KEPT], counts[VERDICT_BROKEN], counts[VERDICT_SKIPPED]);
+           checking->name, counts[VERDICT_KEPT], counts[VERDICT_BROKEN], counts[VERDICT_SKIPPED]);
     return counts[VERDICT_BROKEN] ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -111,17 +112,17 @@ static int run(const cli_arguments *arguments)
         return cli_misuse(arguments->command, "--timeout takes 1 to %d seconds, not '%s'",
                           MAX_TIMEOUT_SECONDS, text);
     }
-    struct trial *trial =
-        mmap(NULL, sizeof *trial, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (trial == MAP_FAILED) {
+    struct checking *checking =
+        mmap(NULL, sizeof *checking, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (checking == MAP_FAILED) {
         return cli_fail("cannot map memory: %s", strerror(errno));
     }
-    trial->arguments = arguments;
+    checking->arguments = arguments;
     (void)signal(SIGCHLD, SIG_DFL); /* if it was left ignored, waitpid would tell nothing */
-    scratch_make(&trial->folder);
-    const int status = run_rules(trial, (unsigned)timeout);
-    scratch_remove(&trial->folder);
-    munmap(trial, sizeof *trial);
+    scratch_make(&checking->folder);
+    const int status = run_rules(checking, (unsigned)timeout);
+    scratch_remove(&checking->folder);
+    munmap(checking, sizeof *checking);
     return status;
 }
 

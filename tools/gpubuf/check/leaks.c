@@ -1,6 +1,6 @@
 /* The rule that a plugin gives back all that it takes. */
 #include "common/compiler.h"
-#include "tools/gpubuf/check/trial.h"
+#include "tools/gpubuf/check/rules.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* A sanitizer replaces the heap, and maps memory as it pleases. */
-static size_t (*sanitizer_heap(void))(void)
+static size_t (*sanitizer_malloc_bytes(void))(void)
 {
     const union {
         void *symbol;
@@ -19,10 +19,10 @@ static size_t (*sanitizer_heap(void))(void)
     return found.function;
 }
 
-static size_t heap_bytes(const struct subject *subject)
+static size_t malloc_bytes(const struct subject *subject)
 {
     (void)subject;
-    size_t (*const sanitized)(void) = sanitizer_heap();
+    size_t (*const sanitized)(void) = sanitizer_malloc_bytes();
     if (sanitized) {
         return sanitized();
     }
@@ -38,7 +38,7 @@ static size_t mapped_bytes(const struct subject *subject)
 {
     (void)subject;
     char pages[32] = "";
-    FILE *file = sanitizer_heap() ? NULL : fopen("/proc/self/statm", "re");
+    FILE *file = sanitizer_malloc_bytes() ? NULL : fopen("/proc/self/statm", "re");
     if (file) {
         EXPECT(fgets(pages, sizeof pages, file), "/proc/self/statm cannot be read");
         (void)fclose(file);
@@ -73,7 +73,7 @@ static const struct {
     const char *what;
     size_t (*read)(const struct subject *subject);
     size_t noise; /* growth in one round that proves nothing */
-} gauges[] = {{"bytes of the heap", heap_bytes, 512},
+} gauges[] = {{"bytes of the heap", malloc_bytes, 512},
               {"bytes of mappings", mapped_bytes, 0},
               {"open files", open_files, 0},
               {"bytes of device memory", device_bytes, 0}};

@@ -1,8 +1,7 @@
 /* The rules for a strategy's allocator. */
 #include "common/compiler.h"
-#include "tools/gpubuf/check/trial.h"
+#include "tools/gpubuf/check/rules.h"
 
-#include <pthread.h>
 #include <string.h>
 
 static const size_t odd_sizes[] = {1, 255, 256, 257, 1000, 4097, 65537, MIB + 1, 3 * MIB - 8};
@@ -136,14 +135,14 @@ enum {
 
 struct churn {
     const struct subject *subject;
-    pthread_mutex_t lock; /* protects `live` */
-    gpubuf_block live[TRIAL_THREADS * BLOCKS_EACH];
+    mutex lock; /* protects `live` */
+    gpubuf_block live[RULE_THREADS * BLOCKS_EACH];
 };
 
-static void publish(struct churn *churn, size_t slot, gpubuf_block block)
+static void note_live_block(struct churn *churn, size_t slot, gpubuf_block block)
 {
     const uintptr_t start = (uintptr_t)block.pointer;
-    pthread_mutex_lock(&churn->lock);
+    mutex_take(&churn->lock);
     for (size_t i = 0; block.bytes && i < COUNT_OF(churn->live); i++) {
         const uintptr_t other = (uintptr_t)churn->live[i].pointer;
         EXPECT(start >= other + churn->live[i].bytes || other >= start + block.bytes,
@@ -151,7 +150,7 @@ static void publish(struct churn *churn, size_t slot, gpubuf_block block)
                churn->live[i].pointer);
     }
     churn->live[slot] = block;
-    pthread_mutex_unlock(&churn->lock);
+    mutex_drop(&churn->lock);
 }
 
 /* The first and last bytes, where an allocator's own slips land. */
@@ -173,18 +172,19 @@ static void churn_blocks(void *shared, unsigned thread)
     gpubuf_block mine[BLOCKS_EACH] = {{0}};
     unsigned seed = thread + 1;
     for (size_t step = 0; step < CHURN_STEPS + BLOCKS_EACH; step++) {
-        const size_t index = step < CHURN_STEPS ? draw(&seed, BLOCKS_EACH) : step - CHURN_STEPS;
+        const size_t index =
+            step < CHURN_STEPS ? random_below(&seed, BLOCKS_EACH) : step - CHURN_STEPS;
         const size_t slot = (size_t)thread * BLOCKS_EACH + index;
         if (mine[index].bytes) {
             stamp_ends(&mine[index], (unsigned char)slot, true);
-            publish(churn, slot, (gpubuf_block){0});
+            note_live_block(churn, slot, (gpubuf_block){0});
             subject_free(churn->subject, &mine[index]);
             mine[index].bytes = 0;
         } else if (step < CHURN_STEPS) {
-            const size_t bytes = 1 + draw(&seed, (size_t)64 << draw(&seed, 15));
+            const size_t bytes = 1 + random_below(&seed, (size_t)64 << random_below(&seed, 15));
             mine[index] = subject_alloc(churn->subject, place_at(churn->subject, index), bytes);
             mine[index].bytes = bytes;
-            publish(churn, slot, mine[index]);
+            note_live_block(churn, slot, mine[index]);
             stamp_ends(&mine[index], (unsigned char)slot, false);
         }
     }
@@ -192,31 +192,33 @@ static void churn_blocks(void *shared, unsigned thread)
 
 static void check_overlap(const struct subject *subject)
 {
-    churn_blocks(&(struct churn){.subject = subject, .lock = PTHREAD_MUTEX_INITIALIZER}, 0);
+    churn_blocks(&(struct churn){.subject = subject, .lock = MUTEX_INITIALIZER(RANK_LIVE_BLOCKS)},
+                 0);
 }
 
 static void check_threads(const struct subject *subject)
 {
     run_threads(churn_blocks,
-                &(struct churn){.subject = subject, .lock = PTHREAD_MUTEX_INITIALIZER});
+                &(struct churn){.subject = subject, .lock = MUTEX_INITIALIZER(RANK_LIVE_BLOCKS)});
 }
 
 static void map_and_unmap(const struct subject *subject, int place, size_t chunk)
 {
-    gpubuf_block range;
-    MUST_DO(subject, reserve, place, 4 * chunk, &range);
-    EXPECT((uintptr_t)range.pointer % chunk == 0 && range.bytes == 4 * chunk,
-           "the reservation is %zu bytes at %p, with a granularity of %zu", range.bytes,
-           range.pointer, chunk);
-    char *second = (char *)range.pointer + chunk;
-    const gpubuf_block third = {.pointer = second + chunk, .bytes = chunk, .access = range.access};
+    gpubuf_block reservation;
+    MUST_DO(subject, reserve, place, 4 * chunk, &reservation);
+    EXPECT((uintptr_t)reservation.pointer % chunk == 0 && reservation.bytes == 4 * chunk,
+           "the reservation is %zu bytes at %p, with a granularity of %zu", reservation.bytes,
+           reservation.pointer, chunk);
+    char *second = (char *)reservation.pointer + chunk;
+    const gpubuf_block third = {
+        .pointer = second + chunk, .bytes = chunk, .access = reservation.access};
     MUST_DO(subject, map, place, second, 2 * chunk, chunk);
     stamp_ends(&third, 1, false);
     GPUBUF_STRATEGY_CALL(subject->strategy, unmap, place, second, chunk);
     MUST_DO(subject, map, place, second, chunk, chunk);
     stamp_ends(&third, 1, true);
     GPUBUF_STRATEGY_CALL(subject->strategy, unmap, place, second, 2 * chunk);
-    GPUBUF_STRATEGY_CALL(subject->strategy, unreserve, &range);
+    GPUBUF_STRATEGY_CALL(subject->strategy, unreserve, &reservation);
 }
 
 static void check_mapping(const struct subject *subject)
@@ -230,7 +232,7 @@ static void check_mapping(const struct subject *subject)
         }
     }
     if (!tried) {
-        conclude(VERDICT_SKIPPED, "it has no virtual memory");
+        end_rule(VERDICT_SKIPPED, "it has no virtual memory");
     }
 }
 

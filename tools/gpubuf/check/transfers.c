@@ -1,6 +1,6 @@
 /* The rules for a strategy's copies, streams, events and fences. */
 #include "common/compiler.h"
-#include "tools/gpubuf/check/trial.h"
+#include "tools/gpubuf/check/rules.h"
 
 #include <string.h>
 
@@ -12,7 +12,7 @@ enum {
 static gpubuf_timeline *timeline_or_skip(const struct subject *subject)
 {
     if (subject->memory == GPUBUF_MEMORY_HOST) {
-        conclude(VERDICT_SKIPPED, "there is no device");
+        end_rule(VERDICT_SKIPPED, "there is no device");
     }
     gpubuf_timeline *timeline = NULL;
     must_succeed("stream_create",
@@ -54,7 +54,7 @@ static void move_on_cpu(unsigned char *to, const unsigned char *from, size_t pat
 }
 
 /* Two device blocks and a page-locked one, each with the array that it should equal. */
-struct bench {
+struct areas {
     const struct subject *subject;
     gpubuf_timeline *timeline;
     gpubuf_queue queue;
@@ -65,10 +65,10 @@ struct bench {
     unsigned seed;
 };
 
-static void scramble(struct bench *bench, unsigned char *bytes)
+static void scramble(struct areas *areas, unsigned char *bytes)
 {
     for (size_t i = 0; i < AREA_BYTES; i++) {
-        bytes[i] = (unsigned char)draw(&bench->seed, 256);
+        bytes[i] = (unsigned char)random_below(&areas->seed, 256);
     }
 }
 
@@ -81,102 +81,102 @@ static void expect_bytes(const char *operation, const unsigned char *found,
     }
 }
 
-static void expect_on_device(struct bench *bench, size_t which, const char *operation)
+static void expect_on_device(struct areas *areas, size_t which, const char *operation)
 {
     const gpubuf_move whole = {
-        bench->host.pointer, bench->device[which].pointer, AREA_BYTES, 1, 0, 0};
-    MUST_DO(bench->subject, copy_to_host, bench->queue, &whole, 1, 0);
-    MUST_DO(bench->subject, stream_synchronize, bench->queue);
-    expect_bytes(operation, bench->host.pointer, bench->expected[which]);
+        areas->host.pointer, areas->device[which].pointer, AREA_BYTES, 1, 0, 0};
+    MUST_DO(areas->subject, copy_to_host, areas->queue, &whole, 1, 0);
+    MUST_DO(areas->subject, stream_synchronize, areas->queue);
+    expect_bytes(operation, areas->host.pointer, areas->expected[which]);
 }
 
-static void bench_open(struct bench *bench, const struct subject *subject)
+static void areas_open(struct areas *areas, const struct subject *subject)
 {
-    bench->subject = subject;
-    bench->timeline = timeline_or_skip(subject);
-    bench->queue = subject->services->timeline_queue(bench->timeline);
-    bench->host = subject_alloc(subject, GPUBUF_HOST, AREA_BYTES);
-    for (size_t i = 0; i < COUNT_OF(bench->device); i++) {
-        bench->device[i] = subject_alloc(subject, subject->device, AREA_BYTES);
-        scramble(bench, bench->expected[i]);
-        memcpy(bench->host.pointer, bench->expected[i], AREA_BYTES);
+    areas->subject = subject;
+    areas->timeline = timeline_or_skip(subject);
+    areas->queue = subject->services->timeline_queue(areas->timeline);
+    areas->host = subject_alloc(subject, GPUBUF_HOST, AREA_BYTES);
+    for (size_t i = 0; i < COUNT_OF(areas->device); i++) {
+        areas->device[i] = subject_alloc(subject, subject->device, AREA_BYTES);
+        scramble(areas, areas->expected[i]);
+        memcpy(areas->host.pointer, areas->expected[i], AREA_BYTES);
         const gpubuf_move whole = {
-            bench->device[i].pointer, bench->host.pointer, AREA_BYTES, 1, 0, 0};
-        MUST_DO(subject, set_data, bench->queue, &whole, 1, 0);
-        MUST_DO(subject, stream_synchronize, bench->queue);
-        memset(bench->host.pointer, 0, AREA_BYTES);
-        expect_on_device(bench, i, "a contiguous set_data and copy_to_host");
+            areas->device[i].pointer, areas->host.pointer, AREA_BYTES, 1, 0, 0};
+        MUST_DO(subject, set_data, areas->queue, &whole, 1, 0);
+        MUST_DO(subject, stream_synchronize, areas->queue);
+        memset(areas->host.pointer, 0, AREA_BYTES);
+        expect_on_device(areas, i, "a contiguous set_data and copy_to_host");
     }
 }
 
-static void bench_close(struct bench *bench)
+static void areas_close(struct areas *areas)
 {
-    subject_free(bench->subject, &bench->host);
-    subject_free(bench->subject, &bench->device[0]);
-    subject_free(bench->subject, &bench->device[1]);
-    bench->subject->services->timeline_retire(bench->timeline);
+    subject_free(areas->subject, &areas->host);
+    subject_free(areas->subject, &areas->device[0]);
+    subject_free(areas->subject, &areas->device[1]);
+    areas->subject->services->timeline_retire(areas->timeline);
 }
 
-static void move_both_ways(struct bench *bench, unsigned char *host, uint32_t flags)
+static void move_both_ways(struct areas *areas, unsigned char *host, uint32_t flags)
 {
     static unsigned char expected[AREA_BYTES];
     gpubuf_move moves[SHAPE_COUNT];
-    scramble(bench, host);
-    make_moves(bench->device[0].pointer, host, moves);
-    move_on_cpu(bench->expected[0], host, 0);
-    MUST_DO(bench->subject, set_data, bench->queue, moves, SHAPE_COUNT, flags);
+    scramble(areas, host);
+    make_moves(areas->device[0].pointer, host, moves);
+    move_on_cpu(areas->expected[0], host, 0);
+    MUST_DO(areas->subject, set_data, areas->queue, moves, SHAPE_COUNT, flags);
     if (flags & GPUBUF_MOVE_PAGEABLE) {
-        scramble(bench, host); /* it has been read by now */
+        scramble(areas, host); /* it has been read by now */
     }
-    expect_on_device(bench, 0, "set_data");
+    expect_on_device(areas, 0, "set_data");
 
-    scramble(bench, host);
+    scramble(areas, host);
     memcpy(expected, host, AREA_BYTES);
-    make_moves(host, bench->device[1].pointer, moves);
-    move_on_cpu(expected, bench->expected[1], 0);
-    MUST_DO(bench->subject, copy_to_host, bench->queue, moves, SHAPE_COUNT, flags);
+    make_moves(host, areas->device[1].pointer, moves);
+    move_on_cpu(expected, areas->expected[1], 0);
+    MUST_DO(areas->subject, copy_to_host, areas->queue, moves, SHAPE_COUNT, flags);
     if (!(flags & GPUBUF_MOVE_PAGEABLE)) {
-        MUST_DO(bench->subject, stream_synchronize, bench->queue);
+        MUST_DO(areas->subject, stream_synchronize, areas->queue);
     }
     expect_bytes("copy_to_host", host, expected);
 }
 
 static void check_strided(const struct subject *subject)
 {
-    static struct bench bench;
-    bench_open(&bench, subject);
-    move_both_ways(&bench, bench.host.pointer, 0);
+    static struct areas areas;
+    areas_open(&areas, subject);
+    move_both_ways(&areas, areas.host.pointer, 0);
     gpubuf_move moves[SHAPE_COUNT];
-    make_moves(bench.device[1].pointer, bench.device[0].pointer, moves);
-    move_on_cpu(bench.expected[1], bench.expected[0], 0);
-    MUST_DO(subject, copy_device, bench.queue, subject->device, moves, SHAPE_COUNT);
-    expect_on_device(&bench, 1, "copy_device");
-    bench_close(&bench);
+    make_moves(areas.device[1].pointer, areas.device[0].pointer, moves);
+    move_on_cpu(areas.expected[1], areas.expected[0], 0);
+    MUST_DO(subject, copy_device, areas.queue, subject->device, moves, SHAPE_COUNT);
+    expect_on_device(&areas, 1, "copy_device");
+    areas_close(&areas);
 }
 
 static void check_pageable(const struct subject *subject)
 {
-    static struct bench bench;
-    bench_open(&bench, subject);
-    move_both_ways(&bench, bench.pageable, GPUBUF_MOVE_PAGEABLE);
-    bench_close(&bench);
+    static struct areas areas;
+    areas_open(&areas, subject);
+    move_both_ways(&areas, areas.pageable, GPUBUF_MOVE_PAGEABLE);
+    areas_close(&areas);
 }
 
 static void check_fill(const struct subject *subject)
 {
     static const size_t pattern_sizes[] = {1, 2, 3, 4, 12};
-    static struct bench bench;
-    bench_open(&bench, subject);
+    static struct areas areas;
+    areas_open(&areas, subject);
     gpubuf_move moves[SHAPE_COUNT];
-    make_moves(bench.device[0].pointer, bench.pageable, moves);
-    scramble(&bench, bench.pageable);
+    make_moves(areas.device[0].pointer, areas.pageable, moves);
+    scramble(&areas, areas.pageable);
     for (size_t i = 0; i < COUNT_OF(pattern_sizes); i++) {
-        move_on_cpu(bench.expected[0], bench.pageable, pattern_sizes[i]);
-        MUST_DO(subject, fill, bench.queue, moves, SHAPE_COUNT, bench.pageable, pattern_sizes[i]);
-        scramble(&bench, bench.pageable); /* the pattern has been read by now */
-        expect_on_device(&bench, 0, "fill");
+        move_on_cpu(areas.expected[0], areas.pageable, pattern_sizes[i]);
+        MUST_DO(subject, fill, areas.queue, moves, SHAPE_COUNT, areas.pageable, pattern_sizes[i]);
+        scramble(&areas, areas.pageable); /* the pattern has been read by now */
+        expect_on_device(&areas, 0, "fill");
     }
-    bench_close(&bench);
+    areas_close(&areas);
 }
 
 /* Often enough that real hardware is still busy when the next stream starts. */
@@ -192,61 +192,61 @@ static void fill_slowly(const struct subject *subject, gpubuf_queue queue, void 
 
 static void check_events(const struct subject *subject)
 {
-    static struct bench bench;
-    bench_open(&bench, subject);
+    static struct areas areas;
+    areas_open(&areas, subject);
     gpubuf_queue other = {.device = subject->device};
     gpubuf_event event = NULL;
     uint64_t identities[2] = {0};
     bool done = false;
     MUST_DO(subject, stream_create, other.device, &other.stream);
     MUST_DO(subject, stream_identify, other, &identities[0]);
-    MUST_DO(subject, stream_identify, bench.queue, &identities[1]);
+    MUST_DO(subject, stream_identify, areas.queue, &identities[1]);
     EXPECT(identities[0] != identities[1], "two streams have one identity");
     MUST_DO(subject, event_create, other.device, &event);
-    fill_slowly(subject, other, bench.device[0].pointer, 0xAA);
+    fill_slowly(subject, other, areas.device[0].pointer, 0xAA);
     MUST_DO(subject, event_record, other, event);
-    MUST_DO(subject, stream_wait, bench.queue, event);
-    memset(bench.expected[0], 0xAA, AREA_BYTES);
-    expect_on_device(&bench, 0, "stream_wait");
+    MUST_DO(subject, stream_wait, areas.queue, event);
+    memset(areas.expected[0], 0xAA, AREA_BYTES);
+    expect_on_device(&areas, 0, "stream_wait");
     MUST_DO(subject, event_synchronize, other.device, event);
     MUST_DO(subject, event_query, other.device, event, &done);
     EXPECT(done, "event_query says no after event_synchronize");
     GPUBUF_STRATEGY_CALL(subject->strategy, event_destroy, other.device, event);
     GPUBUF_STRATEGY_CALL(subject->strategy, stream_destroy, other);
-    bench_close(&bench);
+    areas_close(&areas);
 }
 
 static void check_fences(const struct subject *subject)
 {
-    static struct bench bench;
+    static struct areas areas;
     const gpubuf_services *services = subject->services;
-    bench_open(&bench, subject);
+    areas_open(&areas, subject);
     gpubuf_timeline *earlier = timeline_or_skip(subject);
     for (uint32_t lane = 0; lane < 8; lane++) {
-        fill_slowly(subject, services->timeline_queue(earlier), bench.device[0].pointer, 0xAA);
+        fill_slowly(subject, services->timeline_queue(earlier), areas.device[0].pointer, 0xAA);
         const gpubuf_fence fence = services->timeline_advance(earlier);
-        GPUBUF_STRATEGY_CALL(subject->strategy, free, &bench.device[0], lane / 2, &fence, 1);
+        GPUBUF_STRATEGY_CALL(subject->strategy, free, &areas.device[0], lane / 2, &fence, 1);
 
         const gpubuf_request request = {.bytes = AREA_BYTES,
                                         .place = subject->device,
                                         .lane = (lane + 1) / 2,
-                                        .timeline = bench.timeline};
+                                        .timeline = areas.timeline};
         gpubuf_fence_set pending = {0};
-        MUST_DO(subject, alloc, &request, &bench.device[0], &pending);
+        MUST_DO(subject, alloc, &request, &areas.device[0], &pending);
         for (uint32_t i = 0; i < pending.count; i++) {
             must_succeed("timeline_wait",
-                         services->timeline_wait(bench.timeline, gpubuf_fences(&pending)[i]));
+                         services->timeline_wait(areas.timeline, gpubuf_fences(&pending)[i]));
         }
         services->fences_clear(&pending);
-        const gpubuf_move whole = {.to = bench.device[0].pointer, .bytes = AREA_BYTES, .rows = 1};
-        memset(bench.expected[0], 0xCC, AREA_BYTES);
-        MUST_DO(subject, fill, bench.queue, &whole, 1, bench.expected[0], 1);
-        MUST_DO(subject, stream_synchronize, bench.queue);
+        const gpubuf_move whole = {.to = areas.device[0].pointer, .bytes = AREA_BYTES, .rows = 1};
+        memset(areas.expected[0], 0xCC, AREA_BYTES);
+        MUST_DO(subject, fill, areas.queue, &whole, 1, areas.expected[0], 1);
+        MUST_DO(subject, stream_synchronize, areas.queue);
         must_succeed("fence_wait", services->fence_wait(fence));
-        expect_on_device(&bench, 0, "reusing a block that was freed with work pending");
+        expect_on_device(&areas, 0, "reusing a block that was freed with work pending");
     }
     services->timeline_retire(earlier);
-    bench_close(&bench);
+    areas_close(&areas);
 }
 
 const struct rule transfer_rules[] = {

@@ -1,6 +1,6 @@
 /* What the cells of a trace mean. Each parser returns NULL, or what is wrong with the text. */
-#ifndef TOOLS_TRACE_CELLS_H
-#define TOOLS_TRACE_CELLS_H
+#ifndef TOOLS_GPUBUF_TRACE_CELLS_H
+#define TOOLS_GPUBUF_TRACE_CELLS_H
 
 #include <stdint.h>
 

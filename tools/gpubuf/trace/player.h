@@ -1,6 +1,6 @@
 /* Plays a trace through gpubuf_malloc and gpubuf_free, with a context for each of its streams. */
-#ifndef TOOLS_TRACE_PLAYER_H
-#define TOOLS_TRACE_PLAYER_H
+#ifndef TOOLS_GPUBUF_TRACE_PLAYER_H
+#define TOOLS_GPUBUF_TRACE_PLAYER_H
 
 #include "tools/gpubuf/trace/trace.h"
 

@@ -1,6 +1,6 @@
 /* Draws live and reserved memory over the events of a trace. */
-#ifndef TOOLS_TRACE_PLOT_H
-#define TOOLS_TRACE_PLOT_H
+#ifndef TOOLS_GPUBUF_TRACE_PLOT_H
+#define TOOLS_GPUBUF_TRACE_PLOT_H
 
 #include "tools/gpubuf/trace/measure.h"
 

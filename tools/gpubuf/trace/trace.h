@@ -12,8 +12,8 @@
  * A *slot* is a small number that stands for a block while it is live, and is used again
  * afterwards, so that playing needs only an array. A *pass* plays all the events once.
  */
-#ifndef TOOLS_TRACE_TRACE_H
-#define TOOLS_TRACE_TRACE_H
+#ifndef TOOLS_GPUBUF_TRACE_TRACE_H
+#define TOOLS_GPUBUF_TRACE_TRACE_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,35 +1,35 @@
 /* The loop that replays a trace, the same for every allocator. */
-#include "tools/gpubuf/bench/trial.h"
+#include "tools/gpubuf/bench/passes.h"
 
-#include "tools/gpubuf/bench/extents.h"
+#include "tools/gpubuf/bench/overlap.h"
 
 #include <stdlib.h>
 
 enum {
-    CHECKS_IN_A_PASS = 32
+    CHECKS_IN_A_PASS = 32 /* each sorts the live blocks, which is too slow for every event */
 };
 
-typedef struct trial {
+typedef struct replay {
     const bench_allocator *allocator;
     const trace *played;
     allocator_run run;
-    bench_extent *blocks; /* by slot */
-    uint16_t *streams;    /* likewise; where blocks left at the end of a pass are freed */
-} trial;
+    live_block *blocks;     /* by slot */
+    uint16_t *slot_streams; /* likewise; where blocks left at the end of a pass are freed */
+} replay;
 
-static bool play(const trial *self, size_t first, size_t end)
+static bool play(const replay *self, size_t first, size_t end)
 {
     const bench_allocator allocator = *self->allocator;
-    void *const *lanes = self->run.lanes;
+    void *const *streams = self->run.streams;
     const trace_event *events = self->played->events;
     for (const trace_event *event = events + first; event < events + end; event++) {
-        bench_extent *block = &self->blocks[event->slot];
+        live_block *block = &self->blocks[event->slot];
         if (event->is_free && block->pointer) {
-            allocator.free(&self->run, lanes[event->stream], block->pointer);
+            allocator.free(&self->run, streams[event->stream], block->pointer);
             block->pointer = NULL;
         } else if (!event->is_free && event->bytes) {
             block->bytes = event->bytes;
-            block->pointer = allocator.alloc(&self->run, lanes[event->stream], event->bytes);
+            block->pointer = allocator.alloc(&self->run, streams[event->stream], event->bytes);
             if (UNLIKELY(!block->pointer)) {
                 return false;
             }
@@ -38,18 +38,18 @@ static bool play(const trial *self, size_t first, size_t end)
     return true;
 }
 
-static void free_the_rest(const trial *self)
+static void free_the_rest(const replay *self)
 {
     for (size_t slot = 0; slot < self->played->slot_count; slot++) {
         if (self->blocks[slot].pointer) {
-            self->allocator->free(&self->run, self->run.lanes[self->streams[slot]],
+            self->allocator->free(&self->run, self->run.streams[self->slot_streams[slot]],
                                   self->blocks[slot].pointer);
             self->blocks[slot].pointer = NULL;
         }
     }
 }
 
-static bool timed_pass(const trial *self, double *ns)
+static bool timed_pass(const replay *self, double *ns)
 {
     const size_t events = self->played->event_count;
     const double start = bench_seconds();
@@ -59,39 +59,39 @@ static bool timed_pass(const trial *self, double *ns)
     return completed;
 }
 
-static bool verified_pass(const trial *self)
+static bool verified_pass(const replay *self)
 {
     const size_t events = self->played->event_count;
     bool completed = true;
     for (size_t i = 0; completed && i < CHECKS_IN_A_PASS; i++) {
         completed = play(self, events * i / CHECKS_IN_A_PASS, events * (i + 1) / CHECKS_IN_A_PASS);
-        extents_verify(self->blocks, self->played->slot_count);
+        verify_no_overlap(self->blocks, self->played->slot_count);
     }
     free_the_rest(self);
     return completed;
 }
 
-trial_result trial_run(const bench_session *session, const bench_allocator *allocator,
-                       const trace *played, size_t limit)
+passes_result passes_run(const bench_session *session, const bench_allocator *allocator,
+                         const trace *played, size_t limit)
 {
-    trial self = {.allocator = allocator,
-                  .played = played,
-                  .run = {.session = session,
-                          .limit = limit,
-                          .lane_count = played->stream_count,
-                          .lanes = bench_calloc(played->stream_count, sizeof(void *))},
-                  .blocks = bench_calloc(played->slot_count, sizeof(*self.blocks)),
-                  .streams = bench_calloc(played->slot_count, sizeof(*self.streams))};
+    replay self = {.allocator = allocator,
+                   .played = played,
+                   .run = {.session = session,
+                           .limit = limit,
+                           .stream_count = played->stream_count,
+                           .streams = bench_calloc(played->stream_count, sizeof(void *))},
+                   .blocks = bench_calloc(played->slot_count, sizeof(*self.blocks)),
+                   .slot_streams = bench_calloc(played->slot_count, sizeof(*self.slot_streams))};
     for (size_t i = 0; i < played->event_count; i++) {
-        self.streams[played->events[i].slot] = played->events[i].stream;
+        self.slot_streams[played->events[i].slot] = played->events[i].stream;
     }
-    trial_result result = {.completed = false};
+    passes_result result = {.completed = false};
     allocator->begin(&self.run);
     result.completed = timed_pass(&self, &result.cold_ns) && verified_pass(&self) &&
                        timed_pass(&self, &result.warm_ns);
     result.reserved = (double)allocator->end(&self.run) / (double)played->peak_live_bytes;
-    free(self.run.lanes);
+    free(self.run.streams);
     free(self.blocks);
-    free(self.streams);
+    free(self.slot_streams);
     return result;
 }

@@ -1,17 +1,17 @@
-/* Words that cross the link in some shape: by gpubuf, and by each way of doing it by hand. */
-#ifndef BENCH_CROSSING_H
-#define BENCH_CROSSING_H
+/* One upload or download of 32-bit words in some shape: by gpubuf, and by each method by hand. */
+#ifndef TOOLS_GPUBUF_BENCH_TRANSFER_METHODS_H
+#define TOOLS_GPUBUF_BENCH_TRANSFER_METHODS_H
 
 #include "tools/gpubuf/bench/session.h"
 
-typedef struct crossing_shape {
+typedef struct transfer_shape {
     size_t words, rows, stride; /* `rows` runs of `words`, `stride` apart */
     bool scattered;             /* each row starts somewhere in its stride; uploads only */
     bool pageable;
     bool down;
-} crossing_shape;
+} transfer_shape;
 
 /* Measures gpubuf and each valid method, in GB/s, and gives its rate over the best of theirs. */
-double crossing_measure(bench_session *session, bench_row *row, crossing_shape shape);
+double transfer_measure(bench_session *session, bench_row *row, transfer_shape shape);
 
 #endif

@@ -1,5 +1,5 @@
 /* Checks that live blocks do not overlap. */
-#include "tools/gpubuf/bench/extents.h"
+#include "tools/gpubuf/bench/overlap.h"
 
 #include "tools/gpubuf/bench/session.h"
 
@@ -7,14 +7,14 @@
 
 static int compare_starts(const void *left, const void *right)
 {
-    const uintptr_t a = (uintptr_t)((const bench_extent *)left)->pointer;
-    const uintptr_t b = (uintptr_t)((const bench_extent *)right)->pointer;
+    const uintptr_t a = (uintptr_t)((const live_block *)left)->pointer;
+    const uintptr_t b = (uintptr_t)((const live_block *)right)->pointer;
     return (a > b) - (a < b);
 }
 
-void extents_verify(const bench_extent *blocks, size_t count)
+void verify_no_overlap(const live_block *blocks, size_t count)
 {
-    bench_extent *live = bench_calloc(count, sizeof(*live));
+    live_block *live = bench_calloc(count, sizeof(*live));
     size_t live_count = 0;
     for (size_t i = 0; i < count; i++) {
         if (blocks[i].pointer) {

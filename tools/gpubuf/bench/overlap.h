@@ -1,15 +1,15 @@
 /* The check on an allocator's results. */
-#ifndef BENCH_EXTENTS_H
-#define BENCH_EXTENTS_H
+#ifndef TOOLS_GPUBUF_BENCH_OVERLAP_H
+#define TOOLS_GPUBUF_BENCH_OVERLAP_H
 
 #include <stddef.h>
 
-typedef struct bench_extent {
+typedef struct live_block {
     void *pointer; /* NULL: not live */
     size_t bytes;
-} bench_extent;
+} live_block;
 
 /* Ends the command unless the live blocks are aligned and share no byte. */
-void extents_verify(const bench_extent *blocks, size_t count);
+void verify_no_overlap(const live_block *blocks, size_t count);
 
 #endif

@@ -1,5 +1,5 @@
-/* What the rules of `gpubuf check` are written with. */
-#include "tools/gpubuf/check/trial.h"
+/* Opens a rule's subject, reports its verdict, and runs its threads. */
+#include "tools/gpubuf/check/rules.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -8,18 +8,19 @@
 #include <string.h>
 #include <unistd.h>
 
-static struct trial *current;
+static struct checking *current;
 
-void trial_begin(struct trial *trial)
+void rule_begin(struct checking *checking)
 {
-    current = trial;
+    current = checking;
     gpubuf_set_logger(cli_log_errors_only, NULL);
 }
 
-void conclude(enum verdict verdict, const char *format, ...)
+void end_rule(enum verdict verdict, const char *format, ...)
 {
-    static pthread_mutex_t first_word = PTHREAD_MUTEX_INITIALIZER; /* never unlocked */
-    pthread_mutex_lock(&first_word);
+    static mutex first_verdict = MUTEX_INITIALIZER(RANK_VERDICT); /* never dropped */
+    assert(current && verdict != VERDICT_NONE);
+    mutex_take(&first_verdict);
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(current->detail, sizeof current->detail, format, arguments);
@@ -99,21 +100,21 @@ static void *run_worker(void *user)
 
 void run_threads(void (*work)(void *shared, unsigned thread), void *shared)
 {
-    struct worker workers[TRIAL_THREADS];
+    struct worker workers[RULE_THREADS];
     pthread_barrier_t start;
-    pthread_barrier_init(&start, NULL, TRIAL_THREADS);
-    for (unsigned i = 0; i < TRIAL_THREADS; i++) {
+    pthread_barrier_init(&start, NULL, RULE_THREADS);
+    for (unsigned i = 0; i < RULE_THREADS; i++) {
         workers[i] = (struct worker){.start = &start, .work = work, .shared = shared, .number = i};
         EXPECT(pthread_create(&workers[i].thread, NULL, run_worker, &workers[i]) == 0,
                "a thread could not be started");
     }
-    for (unsigned i = 0; i < TRIAL_THREADS; i++) {
+    for (unsigned i = 0; i < RULE_THREADS; i++) {
         pthread_join(workers[i].thread, NULL);
     }
     pthread_barrier_destroy(&start);
 }
 
-size_t draw(unsigned *seed, size_t bound)
+size_t random_below(unsigned *seed, size_t bound)
 {
     return (size_t)rand_r(seed) % bound;
 }
