@@ -1,5 +1,5 @@
 /* Loads the driver as the plugins do, and makes the objects that tests need. */
-#include "fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -12,7 +12,7 @@ const standin_controls *standin;
 CUcontext context;
 CUstream s, s2;
 
-static uint32_t *gate;
+static uint32_t *stall_word;
 
 static const char *name_of(CUresult result)
 {
@@ -49,10 +49,10 @@ static void (*required(const char *name, int version))(void)
 void load_driver(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    void *entry = library ? dlsym(library, "cuGetProcAddress_v2") : NULL;
-    if (!entry)
+    void *finder = library ? dlsym(library, "cuGetProcAddress_v2") : NULL;
+    if (!finder)
         cr_skip_test("no CUDA driver of version 12.0 or later");
-    memcpy(&cu.GetProcAddress, &entry, sizeof entry);
+    memcpy(&cu.GetProcAddress, &finder, sizeof finder);
 #define RESOLVE(name, version) cu.name = (PFN_cu##name##_v##version)required("cu" #name, version);
     DRIVER_FUNCTIONS(RESOLVE)
     standin = standin_find();
@@ -69,7 +69,7 @@ void open_device(void)
     OK(cu.CtxSetCurrent(context));
     s = new_stream(CU_STREAM_NON_BLOCKING);
     s2 = new_stream(CU_STREAM_NON_BLOCKING);
-    gate = NULL;
+    stall_word = NULL;
 }
 
 void open_standin(void)
@@ -194,38 +194,38 @@ void map_new(CUdeviceptr address, size_t bytes)
     OK(cu.MemRelease(handle));
 }
 
-void close_gate(CUstream stream)
+void stall_stream(CUstream stream)
 {
-    if (!gate)
-        gate = locked_memory(sizeof *gate);
-    __atomic_store_n(gate, 0, __ATOMIC_RELEASE);
-    OK(cu.StreamWaitValue32(stream, (uintptr_t)gate, 1, CU_STREAM_WAIT_VALUE_EQ));
+    if (!stall_word)
+        stall_word = locked_memory(sizeof *stall_word);
+    __atomic_store_n(stall_word, 0, __ATOMIC_RELEASE);
+    OK(cu.StreamWaitValue32(stream, (uintptr_t)stall_word, 1, CU_STREAM_WAIT_VALUE_EQ));
 }
 
-void open_gate(void)
+void resume_stream(void)
 {
-    __atomic_store_n(gate, 1, __ATOMIC_RELEASE);
+    __atomic_store_n(stall_word, 1, __ATOMIC_RELEASE);
 }
 
-struct errand {
+struct thread_call {
     CUresult (*function)(void);
     CUresult result;
 };
 
-static void *run_errand(void *argument)
+static void *run_thread_call(void *argument)
 {
-    struct errand *errand = argument;
-    errand->result = errand->function();
+    struct thread_call *call = argument;
+    call->result = call->function();
     return NULL;
 }
 
 CUresult on_new_thread(CUresult (*function)(void))
 {
-    struct errand errand = {.function = function};
+    struct thread_call call = {.function = function};
     pthread_t thread;
-    cr_assert_eq(pthread_create(&thread, NULL, run_errand, &errand), 0);
+    cr_assert_eq(pthread_create(&thread, NULL, run_thread_call, &call), 0);
     pthread_join(thread, NULL);
-    return errand.result;
+    return call.result;
 }
 
 void expect_abort(void (*function)(void), const char *cause)

@@ -1,9 +1,9 @@
 /* What the driver's tests share: libcuda.so.1, whichever that is, with a context and two streams.
  */
-#ifndef STANDIN_FIXTURE_H
-#define STANDIN_FIXTURE_H
+#ifndef TESTS_STANDIN_FIXTURE_H
+#define TESTS_STANDIN_FIXTURE_H
 
-#include "standin.h"
+#include "tests/standin/standin.h"
 
 #include <criterion/criterion.h>
 #include <cudaTypedefs.h>
@@ -149,9 +149,9 @@ CUresult allow_access(CUdeviceptr address, size_t bytes, CUdevice device);
 /* Maps new memory of device 0 there and allows access; the mapping alone keeps it alive. */
 void map_new(CUdeviceptr address, size_t bytes);
 
-/* Holds up the stream until open_gate, in a way that works on real hardware too. */
-void close_gate(CUstream stream);
-void open_gate(void);
+/* Holds up the stream until resume_stream, in a way that works on real hardware too. */
+void stall_stream(CUstream stream);
+void resume_stream(void);
 /* Runs the function on a new thread and returns its result. */
 CUresult on_new_thread(CUresult (*function)(void));
 /* The function, run in a child, must print `cause` and abort. Criterion's own .signal would fail

@@ -1,6 +1,6 @@
 /* Controls of the stand-in CUDA driver. Needs no CUDA header and no linking but libdl. */
-#ifndef GPUBUF_STANDIN_H
-#define GPUBUF_STANDIN_H
+#ifndef TESTS_STANDIN_STANDIN_H
+#define TESTS_STANDIN_STANDIN_H
 
 #include <dlfcn.h>
 #include <stdbool.h>

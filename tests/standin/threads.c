@@ -1,6 +1,6 @@
 /* Threads use the stand-in at once while another waits on a stalled stream. It is a plain program
    so that it also runs under ThreadSanitizer, and it links the exported symbols by name. */
-#include "standin.h"
+#include "tests/standin/standin.h"
 
 #include <cuda.h>
 #include <pthread.h>

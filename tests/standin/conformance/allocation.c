@@ -1,5 +1,5 @@
 /* Allocating, registering and describing memory. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <stdalign.h>
 

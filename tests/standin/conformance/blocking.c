@@ -1,5 +1,5 @@
 /* Which calls wait while stream `s` is busy. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -8,25 +8,25 @@
 SUITE(blocking, open_device);
 
 static char pageable[16 * MIB];
-static atomic_bool gate_opened;
+static atomic_bool resumed;
 
-static void *open_gate_soon(void *unused)
+static void *resume_soon(void *unused)
 {
     usleep(50 * 1000);
-    gate_opened = true;
-    open_gate();
+    resumed = true;
+    resume_stream();
     return unused;
 }
 
-/* The call must not return before another thread opens the gate. */
+/* The call must not return before another thread resumes the stream. */
 #define BLOCKS(call)                                                                               \
     do {                                                                                           \
-        pthread_t opener;                                                                          \
-        close_gate(s);                                                                             \
-        cr_assert_eq(pthread_create(&opener, NULL, open_gate_soon, NULL), 0);                      \
+        pthread_t resumer;                                                                         \
+        stall_stream(s);                                                                           \
+        cr_assert_eq(pthread_create(&resumer, NULL, resume_soon, NULL), 0);                        \
         OK(call);                                                                                  \
-        cr_expect(gate_opened, "%s did not wait", #call);                                          \
-        pthread_join(opener, NULL);                                                                \
+        cr_expect(resumed, "%s did not wait", #call);                                              \
+        pthread_join(resumer, NULL);                                                               \
     } while (0)
 
 Test(blocking, free)
@@ -59,17 +59,17 @@ Test(blocking, pageable_download)
     BLOCKS(cu.MemcpyDtoHAsync(pageable, address, 4 * KIB, s));
 }
 
-/* In the rest, a call that waited would hang: nobody else opens the gate. */
+/* In the rest, a call that waited would hang: nobody else resumes the stream. */
 static void expect_still_busy(void)
 {
     ANSWERS(cu.StreamQuery(s), NOT_READY);
-    open_gate();
+    resume_stream();
     OK(cu.StreamSynchronize(s));
 }
 
 Test(blocking, not_allocations_or_small_copies)
 {
-    close_gate(s);
+    stall_stream(s);
     const CUdeviceptr address = device_memory(MIB);
     const CUdeviceptr unrelated = device_memory(4 * KIB);
     OK(cu.MemHostRegister(pageable + 8 * MIB, MIB, 0));
@@ -83,7 +83,7 @@ Test(blocking, not_allocations_or_small_copies)
 Test(blocking, not_a_pageable_upload_of_one_mebibyte)
 {
     const CUdeviceptr address = device_memory(MIB);
-    close_gate(s);
+    stall_stream(s);
     OK(cu.MemcpyHtoDAsync(address, pageable, MIB, s));
     expect_still_busy();
 }
@@ -91,7 +91,7 @@ Test(blocking, not_a_pageable_upload_of_one_mebibyte)
 Test(blocking, not_virtual_memory_calls)
 {
     const CUdeviceptr base = reserve(GRANULE);
-    close_gate(s);
+    stall_stream(s);
     map_new(base, GRANULE);
     OK(cu.MemUnmap(base, GRANULE));
     expect_still_busy();

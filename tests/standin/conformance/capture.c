@@ -1,5 +1,5 @@
 /* What a global-mode capture on stream `s` allows, and what loses it. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 static CUevent outside, inside;
 static CUdeviceptr device;

@@ -1,5 +1,5 @@
 /* What copies and fills accept, and the bytes that they leave. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <string.h>
 
@@ -34,10 +34,10 @@ Test(copies, a_pageable_source_may_be_reused_at_once)
 {
     char text[] = "before";
     const CUdeviceptr address = device_memory(sizeof text);
-    close_gate(s);
+    stall_stream(s);
     OK(cu.MemcpyHtoDAsync(address, text, sizeof text, s));
     text[0] = '!';
-    open_gate();
+    resume_stream();
     expect_text(address, "before");
 }
 

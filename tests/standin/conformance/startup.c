@@ -1,5 +1,5 @@
 /* Initialisation, finding functions, devices, contexts and fork. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

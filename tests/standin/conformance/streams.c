@@ -1,5 +1,5 @@
 /* Streams and events. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 SUITE(streams, open_device);
 
@@ -30,14 +30,14 @@ Test(streams, only_timing_events_give_a_time)
 Test(streams, a_wait_keeps_the_record_that_it_saw)
 {
     CUstream idle = new_stream(CU_STREAM_NON_BLOCKING);
-    close_gate(s);
+    stall_stream(s);
     CUevent event = recorded_on(s);
     ANSWERS(cu.EventQuery(event), NOT_READY);
     OK(cu.StreamWaitEvent(s2, event, 0));
     OK(cu.EventRecord(event, idle));
     OK(cu.EventSynchronize(event));
     ANSWERS(cu.StreamQuery(s2), NOT_READY);
-    open_gate();
+    resume_stream();
     OK(cu.StreamSynchronize(s2));
 }
 
@@ -69,22 +69,22 @@ Test(streams, a_handle_is_reused_and_an_id_is_not)
 Test(streams, work_outlives_its_stream)
 {
     const CUdeviceptr address = device_memory(4);
-    close_gate(s);
+    stall_stream(s);
     OK(cu.MemsetD32Async(address, 8, 1, s));
     CUevent event = recorded_on(s);
     OK(cu.StreamDestroy(s));
     ANSWERS(cu.EventQuery(event), NOT_READY);
-    open_gate();
+    resume_stream();
     cr_assert_eq(word_at(address), 8);
 }
 
 static void expect_implicit_order(CUstream first, CUstream second)
 {
-    close_gate(first);
+    stall_stream(first);
     CUevent event = recorded_on(second);
     ANSWERS(cu.EventQuery(event), NOT_READY);
     OK(cu.EventSynchronize(recorded_on(s)));
-    open_gate();
+    resume_stream();
     OK(cu.EventSynchronize(event));
 }
 
@@ -104,10 +104,10 @@ static CUresult wait_for_own_stream(void)
 
 Test(streams, each_thread_has_its_own_stream)
 {
-    close_gate(CU_STREAM_PER_THREAD);
+    stall_stream(CU_STREAM_PER_THREAD);
     OK(on_new_thread(wait_for_own_stream));
     ANSWERS(cu.StreamQuery(CU_STREAM_PER_THREAD), NOT_READY);
-    open_gate();
+    resume_stream();
 }
 
 static CUevent shared_event;
@@ -123,7 +123,7 @@ static CUresult record_on_legacy(void)
     return cu.EventRecord(shared_event, NULL);
 }
 
-static CUresult use_named_streams(void)
+static CUresult use_created_streams(void)
 {
     CUresult result = cu.EventRecord(shared_event, s);
     result = result ? result : cu.StreamWaitEvent(s2, shared_event, 0);
@@ -132,11 +132,11 @@ static CUresult use_named_streams(void)
     return result ? result : cu.EventQuery(shared_event);
 }
 
-Test(streams, a_named_stream_needs_no_current_context)
+Test(streams, a_created_stream_needs_no_current_context)
 {
     shared_event = new_event();
     shared_memory = device_memory(4);
-    OK(on_new_thread(use_named_streams));
+    OK(on_new_thread(use_created_streams));
     ANSWERS(on_new_thread(record_on_legacy), INVALID_CONTEXT);
     ANSWERS(on_new_thread(allocate), INVALID_CONTEXT);
 }

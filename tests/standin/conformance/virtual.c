@@ -1,5 +1,5 @@
 /* Virtual memory management. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 static void open_device_with_mappings(void)
 {

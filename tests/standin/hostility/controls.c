@@ -1,5 +1,5 @@
 /* Each control of standin.h does what it says. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <stdlib.h>
 

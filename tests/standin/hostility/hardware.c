@@ -1,5 +1,5 @@
 /* The stand-in shows what real machines do: resets, shortages, shared queues and collectives. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* The stand-in's memory is out of the CPU's reach, noisy, and cheap. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <errno.h>
 #include <sys/resource.h>

@@ -1,5 +1,5 @@
 /* The stand-in catches missing waits, and only those. */
-#include "../fixture.h"
+#include "tests/standin/fixture.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Allocating and freeing device, page-locked and managed memory. */
-#include "region.h"
-#include "stream.h"
+#include "tests/standin/src/memory.h"
+#include "tests/standin/src/stream.h"
 
 /* Of page-locked memory, and of managed memory. */
 #define HOST_CAPACITY ((size_t)256 << 30)
@@ -47,94 +47,95 @@ void device_refund(CUcontext context, size_t bytes)
     driver.live.device_bytes -= bytes;
 }
 
-static CUresult add_device(CUcontext context, size_t bytes, struct region **out)
+static CUresult add_device(CUcontext context, size_t bytes, struct allocation **out)
 {
-    const uintptr_t start = regions_find_room(bytes);
+    const uintptr_t start = allocations_find_room(bytes);
     REQUIRE(start, OUT_OF_MEMORY);
     TRY(device_charge(context, bytes));
-    *out = region_add(REGION_DEVICE, context, start, bytes);
+    *out = allocation_add(MEMORY_DEVICE, context, start, bytes);
     return CUDA_SUCCESS;
 }
 
 /* *block is the caller's memory if it is being registered, and is otherwise allocated. */
-static CUresult add_host(enum region_kind kind, void **block, size_t bytes)
+static CUresult add_host(enum allocation_kind kind, void **block, size_t bytes)
 {
     CUcontext context = NULL;
     TRY(context_current(&context));
-    size_t *live = kind == REGION_MANAGED ? &driver.live.managed_bytes : &driver.live.locked_bytes;
-    size_t *peak = kind == REGION_MANAGED ? &driver.live.managed_peak : &driver.live.locked_peak;
+    size_t *live = kind == MEMORY_MANAGED ? &driver.live.managed_bytes : &driver.live.locked_bytes;
+    size_t *peak = kind == MEMORY_MANAGED ? &driver.live.managed_peak : &driver.live.locked_peak;
     if (driver.fail_allocations || bytes > HOST_CAPACITY - *live)
         return shortage_result();
-    void *memory = kind == REGION_REGISTERED ? *block : noise_alloc(bytes);
+    void *memory = kind == MEMORY_REGISTERED ? *block : noise_alloc(bytes);
     REQUIRE(memory, OUT_OF_MEMORY);
-    if (region_first((uintptr_t)memory, (uintptr_t)memory + bytes)) {
+    if (allocation_first((uintptr_t)memory, (uintptr_t)memory + bytes)) {
         violation("memory near %p was unmapped while it was still registered", memory);
         noise_free(memory, bytes);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     count(live, peak, bytes);
-    region_add(kind, context, (uintptr_t)memory, bytes);
+    allocation_add(kind, context, (uintptr_t)memory, bytes);
     *block = memory;
     return CUDA_SUCCESS;
 }
 
-static void destroy(struct region *region)
+static void destroy(struct allocation *allocation)
 {
-    const standin_range whole = region_whole(region);
+    const standin_range whole = allocation_whole(allocation);
     race_forget(&whole);
-    if (region->kind == REGION_DEVICE) {
-        if (!region->freed)
-            device_refund(region->context, whole.bytes);
-        heap_free(region->bytes, whole.bytes);
+    if (allocation->kind == MEMORY_DEVICE) {
+        if (!allocation->freed)
+            device_refund(allocation->context, whole.bytes);
+        private_free(allocation->bytes, whole.bytes);
     } else {
-        *(region->kind == REGION_MANAGED ? &driver.live.managed_bytes
-                                         : &driver.live.locked_bytes) -= whole.bytes;
-        if (region->kind != REGION_REGISTERED)
-            noise_free(as_pointer(region->span.start), whole.bytes);
+        *(allocation->kind == MEMORY_MANAGED ? &driver.live.managed_bytes
+                                             : &driver.live.locked_bytes) -= whole.bytes;
+        if (allocation->kind != MEMORY_REGISTERED)
+            noise_free(as_pointer(allocation->span.start), whole.bytes);
     }
-    region_remove(region);
+    allocation_remove(allocation);
 }
 
 void allocations_drop(CUcontext context)
 {
-    for (struct region *region = region_first(0, UINTPTR_MAX); region;) {
-        const uintptr_t end = region->span.end;
-        if (region->context == context && region->kind != REGION_MAPPING)
-            destroy(region);
-        region = region_first(end, UINTPTR_MAX);
+    for (struct allocation *allocation = allocation_first(0, UINTPTR_MAX); allocation;) {
+        const uintptr_t end = allocation->span.end;
+        if (allocation->context == context && allocation->kind != MEMORY_MAPPING)
+            destroy(allocation);
+        allocation = allocation_first(end, UINTPTR_MAX);
     }
 }
 
 void allocations_remember_as_dead(CUcontext context)
 {
-    for (const struct region *region = region_first(0, UINTPTR_MAX); region;
-         region = region_first(region->span.end, UINTPTR_MAX))
-        if (region->context == context && region->kind != REGION_REGISTERED)
-            region_remember_as_dead(region);
+    for (const struct allocation *allocation = allocation_first(0, UINTPTR_MAX); allocation;
+         allocation = allocation_first(allocation->span.end, UINTPTR_MAX))
+        if (allocation->context == context && allocation->kind != MEMORY_REGISTERED)
+            allocation_remember_as_dead(allocation);
 }
 
-static struct region *starting_at(uintptr_t address, enum region_kind kind)
+static struct allocation *starting_at(uintptr_t address, enum allocation_kind kind)
 {
-    struct region *region = region_at(address);
-    return region && region->span.start == address && region->kind == kind ? region : NULL;
+    struct allocation *allocation = allocation_at(address);
+    return allocation && allocation->span.start == address && allocation->kind == kind ? allocation
+                                                                                       : NULL;
 }
 
 /* A free waits for the device that owns the memory, or for all if it is not device memory. */
-static CUresult wait_and_free(uintptr_t address, enum region_kind kind)
+static CUresult wait_and_free(uintptr_t address, enum allocation_kind kind)
 {
-    struct region *region = starting_at(address, kind);
-    if (kind != REGION_REGISTERED)
+    struct allocation *allocation = starting_at(address, kind);
+    if (kind != MEMORY_REGISTERED)
         report_if_dead(address);
-    REQUIRE(region, INVALID_VALUE);
-    CUcontext context = region->context;
-    if (!region->stream_ordered)
-        queue_wait_for_context(kind == REGION_DEVICE ? context : NULL);
+    REQUIRE(allocation, INVALID_VALUE);
+    CUcontext context = allocation->context;
+    if (!allocation->stream_ordered)
+        work_wait_for_context(kind == MEMORY_DEVICE ? context : NULL);
     TRY(context->fault);
-    region = starting_at(address, kind); /* the wait dropped the lock */
-    REQUIRE(region, INVALID_VALUE);
-    const standin_range whole = region_whole(region);
+    allocation = starting_at(address, kind); /* the wait dropped the lock */
+    REQUIRE(allocation, INVALID_VALUE);
+    const standin_range whole = allocation_whole(allocation);
     race_check(NULL, &whole, "frees");
-    destroy(region);
+    destroy(allocation);
     return released();
 }
 
@@ -155,10 +156,10 @@ CUresult cuMemAlloc(CUdeviceptr *out, size_t bytes)
     ENTER(ALLOCATION);
     REQUIRE(out && bytes, INVALID_VALUE);
     CUcontext context = NULL;
-    struct region *region = NULL;
+    struct allocation *allocation = NULL;
     TRY(context_current(&context));
-    TRY(add_device(context, bytes, &region));
-    *out = region->span.start;
+    TRY(add_device(context, bytes, &allocation));
+    *out = allocation->span.start;
     return CUDA_SUCCESS;
 }
 
@@ -167,7 +168,7 @@ CUresult cuMemFree(CUdeviceptr address)
     ENTER(FREE);
     if (!address)
         return CUDA_SUCCESS;
-    return wait_and_free(address, is_device_address(address) ? REGION_DEVICE : REGION_MANAGED);
+    return wait_and_free(address, is_device_address(address) ? MEMORY_DEVICE : MEMORY_MANAGED);
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *out, size_t bytes, CUstream handle)
@@ -180,21 +181,21 @@ CUresult cuMemAllocAsync(CUdeviceptr *out, size_t bytes, CUstream handle)
         *out = 0;
         return CUDA_SUCCESS;
     }
-    struct region *region = NULL;
-    TRY(add_device(stream->context, bytes, &region));
-    region->stream_ordered = true;
-    *out = region->span.start;
+    struct allocation *allocation = NULL;
+    TRY(add_device(stream->context, bytes, &allocation));
+    allocation->stream_ordered = true;
+    *out = allocation->span.start;
     /* It counts as a write, so that a use with no order after it is a race. */
-    const standin_range whole = region_whole(region);
+    const standin_range whole = allocation_whole(allocation);
     return stream_submit(stream, op_create(OP_BUILT_IN, &whole, 1, 0));
 }
 
 static void run_free(struct op *op, void *const *data)
 {
     (void)data;
-    struct region *region = region_first(op->freed, op->freed + 1);
-    if (region && region->freed)
-        destroy(region);
+    struct allocation *allocation = allocation_first(op->freed, op->freed + 1);
+    if (allocation && allocation->freed)
+        destroy(allocation);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle)
@@ -204,16 +205,16 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle)
     TRY(stream_find_uncaptured(handle, &stream));
     if (!address)
         return CUDA_SUCCESS;
-    struct region *region = starting_at(address, REGION_DEVICE);
-    REQUIRE(region, INVALID_VALUE);
+    struct allocation *allocation = starting_at(address, MEMORY_DEVICE);
+    REQUIRE(allocation, INVALID_VALUE);
     struct op *op = op_create(OP_BUILT_IN, NULL, 0, 0);
     op->run = run_free;
     op->freed = address;
     TRY(stream_submit(stream, op));
-    const standin_range whole = region_whole(region);
-    race_check(stream->lane, &whole, "frees");
-    region->freed = true;
-    device_refund(region->context, whole.bytes);
+    const standin_range whole = allocation_whole(allocation);
+    race_check(stream->fifo, &whole, "frees");
+    allocation->freed = true;
+    device_refund(allocation->context, whole.bytes);
     return CUDA_SUCCESS;
 }
 
@@ -221,7 +222,7 @@ static CUresult alloc_locked(void **out, size_t bytes)
 {
     REQUIRE(out, INVALID_VALUE);
     if (bytes)
-        return add_host(REGION_LOCKED, out, bytes);
+        return add_host(MEMORY_LOCKED, out, bytes);
     *out = NULL;
     return CUDA_SUCCESS;
 }
@@ -244,7 +245,7 @@ CUresult cuMemAllocHost(void **out, size_t bytes)
 CUresult cuMemFreeHost(void *block)
 {
     ENTER(FREE);
-    return block ? wait_and_free((uintptr_t)block, REGION_LOCKED) : CUDA_SUCCESS;
+    return block ? wait_and_free((uintptr_t)block, MEMORY_LOCKED) : CUDA_SUCCESS;
 }
 
 CUresult cuMemHostRegister(void *block, size_t bytes, unsigned flags)
@@ -255,21 +256,21 @@ CUresult cuMemHostRegister(void *block, size_t bytes, unsigned flags)
     const uintptr_t start = (uintptr_t)block;
     REQUIRE(block && start + bytes > start && !is_device_address(start) && !(flags & ~known),
             INVALID_VALUE);
-    const struct region *taken = region_first(start, start + bytes);
+    const struct allocation *taken = allocation_first(start, start + bytes);
     if (taken)
-        return taken->kind == REGION_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+        return taken->kind == MEMORY_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
                                                 : CUDA_ERROR_INVALID_VALUE;
-    TRY(add_host(REGION_REGISTERED, &block, bytes));
+    TRY(add_host(MEMORY_REGISTERED, &block, bytes));
     if (flags & CU_MEMHOSTREGISTER_READ_ONLY)
-        region_at(start)->writers = 0;
+        allocation_at(start)->writers = 0;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemHostUnregister(void *block)
 {
     ENTER(FREE);
-    REQUIRE(!block || region_at((uintptr_t)block), HOST_MEMORY_NOT_REGISTERED);
-    return wait_and_free((uintptr_t)block, REGION_REGISTERED);
+    REQUIRE(!block || allocation_at((uintptr_t)block), HOST_MEMORY_NOT_REGISTERED);
+    return wait_and_free((uintptr_t)block, MEMORY_REGISTERED);
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *out, size_t bytes, unsigned flags)
@@ -278,7 +279,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *out, size_t bytes, unsigned flags)
     REQUIRE(out && bytes && (flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST),
             INVALID_VALUE);
     void *block = NULL;
-    TRY(add_host(REGION_MANAGED, &block, bytes));
+    TRY(add_host(MEMORY_MANAGED, &block, bytes));
     *out = (uintptr_t)block;
     return CUDA_SUCCESS;
 }

@@ -1,6 +1,6 @@
 /* The exported driver API: cuda.h, plus the older signatures that its macros hide. */
-#ifndef STANDIN_API_H
-#define STANDIN_API_H
+#ifndef TESTS_STANDIN_SRC_API_H
+#define TESTS_STANDIN_SRC_API_H
 
 #pragma GCC visibility push(default)
 #include <cuda.h>

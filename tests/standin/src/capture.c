@@ -1,5 +1,5 @@
 /* Stream capture: which streams are in it, what it forbids, and when it is lost. */
-#include "stream.h"
+#include "tests/standin/src/stream.h"
 
 struct capture {
     LIST_ENTRY(capture) link;
@@ -50,7 +50,7 @@ struct capture *capture_in_context(CUcontext context, bool blocking_streams_only
         return NULL;
     for (const struct stream *stream; (stream = handle_next(HANDLE_STREAM, &cursor));)
         if (stream->capture && stream->context == context &&
-            (stream->lane->blocking || !blocking_streams_only))
+            (stream->fifo->blocking || !blocking_streams_only))
             return stream->capture;
     return NULL;
 }
@@ -99,7 +99,7 @@ static void destroy(struct capture *capture)
     LIST_REMOVE(capture, link);
     clock_clear(&capture->issued);
     graph_clear(&capture->graph);
-    heap_free(capture, sizeof *capture);
+    private_free(capture, sizeof *capture);
 }
 
 void capture_abandon(struct stream *stream)
@@ -160,7 +160,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode)
     REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
     REQUIRE(stream->kind != STREAM_LEGACY, STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!stream->capture, ILLEGAL_STATE);
-    struct capture *capture = heap_alloc(sizeof *capture);
+    struct capture *capture = private_alloc(sizeof *capture);
     *capture =
         (struct capture){.id = ++last_id, .mode = mode, .thread = this_thread(), .origin = stream};
     LIST_INSERT_HEAD(&captures, capture, link);

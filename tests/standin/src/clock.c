@@ -1,41 +1,41 @@
-/* Vector clocks that grow with the number of lanes. */
-#include "queue.h"
+/* Vector clocks that grow with the number of fifos. */
+#include "tests/standin/src/work.h"
 
 #include <string.h>
 
-uint64_t clock_at(const struct clock *clock, size_t lane)
+uint64_t clock_at(const struct clock *clock, size_t fifo)
 {
-    return lane < clock->size ? clock->epochs[lane] : 0;
+    return fifo < clock->size ? clock->epochs[fifo] : 0;
 }
 
-void clock_raise(struct clock *clock, size_t lane, uint64_t epoch)
+void clock_raise(struct clock *clock, size_t fifo, uint64_t epoch)
 {
-    if (epoch <= clock_at(clock, lane))
+    if (epoch <= clock_at(clock, fifo))
         return;
-    if (lane >= clock->size) {
-        const size_t size = (lane | 7) + 1;
+    if (fifo >= clock->size) {
+        const size_t size = (fifo | 7) + 1;
         clock->epochs =
-            heap_grow(clock->epochs, clock->size * sizeof(uint64_t), size * sizeof(uint64_t));
+            private_grow(clock->epochs, clock->size * sizeof(uint64_t), size * sizeof(uint64_t));
         clock->size = size;
     }
-    clock->epochs[lane] = epoch;
+    clock->epochs[fifo] = epoch;
 }
 
 void clock_join(struct clock *clock, const struct clock *other)
 {
-    for (size_t lane = other->size; lane-- > 0;)
-        clock_raise(clock, lane, other->epochs[lane]);
+    for (size_t fifo = other->size; fifo-- > 0;)
+        clock_raise(clock, fifo, other->epochs[fifo]);
 }
 
 void clock_clear(struct clock *clock)
 {
-    heap_free(clock->epochs, clock->size * sizeof(uint64_t));
+    private_free(clock->epochs, clock->size * sizeof(uint64_t));
     *clock = (struct clock){0};
 }
 
-void mark_set(struct mark *mark, size_t lane, const struct clock *clock)
+void mark_set(struct mark *mark, size_t fifo, const struct clock *clock)
 {
-    mark->lane = lane;
+    mark->fifo = fifo;
     clock_clear(&mark->clock);
     clock_join(&mark->clock, clock);
 }

@@ -1,6 +1,6 @@
 /* Primary contexts, and each thread's stack of current ones. */
-#include "region.h"
-#include "stream.h"
+#include "tests/standin/src/memory.h"
+#include "tests/standin/src/stream.h"
 
 static bool is_context(CUcontext context)
 {
@@ -79,7 +79,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
     TRY(device_check(device));
     CUcontext context = &driver.devices[device];
     if (context->retains == 1)
-        queue_wait_for_context(context);
+        work_wait_for_context(context);
     REQUIRE(context->retains, INVALID_CONTEXT);
     driver.live.context_retains--;
     if (--context->retains)
@@ -99,7 +99,7 @@ CUresult cuDevicePrimaryCtxReset(CUdevice device)
     ENTER(PLAIN);
     TRY(device_check(device));
     CUcontext context = &driver.devices[device];
-    queue_wait_for_context(context);
+    work_wait_for_context(context);
     allocations_remember_as_dead(context);
     vmm_drop(context);
     reset(context);
@@ -197,7 +197,7 @@ static CUresult synchronize(CUcontext context)
     struct capture *capture = capture_in_context(context, false);
     if (capture)
         return capture_invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    queue_wait_for_context(context);
+    work_wait_for_context(context);
     return context->fault;
 }
 

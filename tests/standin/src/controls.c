@@ -1,6 +1,6 @@
 /* The controls of standin.h. */
-#include "region.h"
-#include "stream.h"
+#include "tests/standin/src/memory.h"
+#include "tests/standin/src/stream.h"
 
 #include <string.h>
 
@@ -74,8 +74,8 @@ static size_t pending(void)
 {
     LOCKED;
     size_t count = 0;
-    for (size_t i = 0; lane_at(i); i++)
-        count += lane_at(i)->issued - lane_at(i)->done;
+    for (size_t i = 0; fifo_at(i); i++)
+        count += fifo_at(i)->issued - fifo_at(i)->done;
     return count;
 }
 
@@ -145,9 +145,9 @@ static int release(standin_stream handle)
         handle = stream->handle;
     }
     CUresult result = CUDA_ERROR_INVALID_HANDLE;
-    for (size_t i = 0; lane_at(i); i++) {
-        if (lane_at(i)->handle == handle) {
-            lane_at(i)->released = lane_at(i)->issued;
+    for (size_t i = 0; fifo_at(i); i++) {
+        if (fifo_at(i)->handle == handle) {
+            fifo_at(i)->released = fifo_at(i)->issued;
             result = CUDA_SUCCESS;
         }
     }
@@ -228,8 +228,8 @@ static void run_pending(void)
 {
     LOCKED;
     struct clock all = {0};
-    queue_everything(NULL, &all);
-    queue_advance(&all);
+    work_everything(NULL, &all);
+    work_advance(&all);
     clock_clear(&all);
 }
 

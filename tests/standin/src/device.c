@@ -1,5 +1,5 @@
 /* Initialisation, and what the devices say about themselves. */
-#include "driver.h"
+#include "tests/standin/src/driver.h"
 
 #include <stdio.h>
 

@@ -1,12 +1,30 @@
-/* What every entry point shares: the lock, devices, handles, counters and violations.
-   One lock guards all of the stand-in; it is dropped only to wait and to run a host function. */
-#ifndef STANDIN_DRIVER_H
-#define STANDIN_DRIVER_H
+/*
+ * The stand-in driver: a libcuda.so.1 that runs on the CPU, and runs queued work as late as CUDA's
+ * rules allow, so that a missing wait gives wrong bytes. This header has what all its files share.
+ *
+ *   cuXxx() ── ENTER: lock, count, maybe fail (calls.c, failures.c)
+ *      │
+ *      ├─ memory ──> allocations, by address (memory.h)
+ *      └─ work ────> stream (stream.h) ──> its fifo of ops (work.h) ──> checked for races (race.c)
+ *                       └─ while capturing, a graph                     and run on demand
+ * (schedule.c)
+ *
+ * An *op* is one queued copy, memset, kernel or wait. A *violation* is something that the real
+ * driver would let pass, or crash on: a race, a bad address or a dead handle. The *controls*
+ * (standin.h) are the extra functions that tests call.
+ *
+ * One lock guards everything. It is dropped only to sleep and to run a host function, which any
+ * function that runs work may do: pointers to objects must be looked up again after those.
+ */
+#ifndef TESTS_STANDIN_SRC_DRIVER_H
+#define TESTS_STANDIN_SRC_DRIVER_H
 
-#include "../standin.h"
-#include "api.h"
-#include "heap.h"
-#include "spans.h"
+#include "tests/standin/src/api.h"
+#include "tests/standin/src/private_memory.h"
+#include "tests/standin/src/spans.h"
+#include "tests/standin/standin.h"
+
+#include <assert.h>
 
 enum {
     CONTEXT_STACK_DEPTH = 64,
@@ -43,7 +61,7 @@ struct thread {
     uint64_t own_stream_resets[STANDIN_MAX_DEVICES];
     CUstreamCaptureMode capture_mode;
     CUresult left_over_error; /* injected into the current call, which goes ahead all the same */
-    const char *call;         /* the entry point that it is in */
+    const char *call;         /* the function that it is in */
 };
 
 extern struct driver {
@@ -77,7 +95,7 @@ extern struct driver {
 
 #define REQUIRE(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
 
-/* entry.c */
+/* calls.c */
 enum call_traits {
     PLAIN = 0,
     BEFORE_INIT = 1,
@@ -94,7 +112,7 @@ enum call_traits {
 #define LOCKED                                                                                     \
     __attribute__((cleanup(driver_leave), unused)) const bool locked = driver_lock(__func__)
 
-/* Opens an entry point: locks, counts the call, and returns from it if it must fail. */
+/* Opens a driver function: locks, counts the call, and returns from it if it must fail. */
 #define ENTER(traits)                                                                              \
     static struct function *self;                                                                  \
     REQUIRE(!in_callback || ((traits)&NEVER_FAILS), NOT_PERMITTED);                                \
@@ -102,14 +120,16 @@ enum call_traits {
     TRY(driver_admit(&self, traits))
 
 extern _Thread_local bool in_callback;
+extern _Thread_local bool holds_driver_lock;
+#define assert_driver_locked() assert(holds_driver_lock)
 bool driver_lock(const char *call);
 void driver_leave(const bool *locked);
 CUresult driver_admit(struct function **self, unsigned traits);
 void driver_restart(const standin_settings *settings);
 /* Drops the lock until driver_wake, or for a moment: a stream may be watching plain memory. */
-void driver_sleep(void);
+void driver_drop_lock_and_sleep(void);
 void driver_wake(void);
-void driver_call_unlocked(CUhostFn function, void *argument);
+void driver_drop_lock_and_call(CUhostFn function, void *argument);
 struct thread *this_thread(void);
 uint64_t random_below(uint64_t bound);
 __attribute__((format(printf, 1, 2))) void violation(const char *format, ...);

@@ -1,5 +1,5 @@
 /* Names and descriptions of the errors that the stand-in can give. */
-#include "driver.h"
+#include "tests/standin/src/driver.h"
 
 #define ERROR(name, text)                                                                          \
     {                                                                                              \

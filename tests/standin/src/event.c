@@ -1,5 +1,5 @@
 /* Events: a copy of a stream's clock at the moment of recording. */
-#include "stream.h"
+#include "tests/standin/src/stream.h"
 
 #include <time.h>
 
@@ -13,7 +13,7 @@ static void destroy(struct event *event)
 {
     handle_close(HANDLE_EVENT, event->handle);
     clock_clear(&event->mark.clock);
-    heap_free(event, sizeof *event);
+    private_free(event, sizeof *event);
     driver.live.events--;
 }
 
@@ -32,7 +32,7 @@ CUresult cuEventCreate(CUevent *out, unsigned flags)
     TRY(context_current(&context));
     const unsigned known = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING;
     REQUIRE(out && !(flags & ~known), INVALID_VALUE);
-    struct event *event = heap_alloc(sizeof *event);
+    struct event *event = private_alloc(sizeof *event);
     *event = (struct event){.context = context, .flags = flags};
     event->handle = handle_open(HANDLE_EVENT, event);
     driver.live.events++;
@@ -78,9 +78,9 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle)
         op->run = run_stamp;
         op->stamp.event = handle;
         op->stamp.serial = event->records;
-        lane_push(stream->lane, op);
+        fifo_push(stream->fifo, op);
     }
-    mark_set(&event->mark, stream->lane->index, &stream->lane->clock);
+    mark_set(&event->mark, stream->fifo->index, &stream->fifo->clock);
     return CUDA_SUCCESS;
 }
 
@@ -97,7 +97,7 @@ CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flag
     if (stream->capture || event->capture_id)
         return capture_wait(stream, event);
     TRY(stream_order(stream));
-    lane_wait(stream->lane, event->mark.lane, &event->mark.clock);
+    fifo_wait(stream->fifo, event->mark.fifo, &event->mark.clock);
     return CUDA_SUCCESS;
 }
 
@@ -114,7 +114,7 @@ CUresult cuEventQuery(CUevent handle)
         return CUDA_SUCCESS;
     struct event *event = NULL;
     TRY(find_to_await(handle, &event));
-    return queue_poll(&event->mark.clock) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return work_poll(&event->mark.clock) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent handle)
@@ -123,7 +123,7 @@ CUresult cuEventSynchronize(CUevent handle)
     struct event *event = NULL;
     TRY(find_to_await(handle, &event));
     CUcontext context = event->context;
-    queue_wait(&event->mark.clock);
+    work_wait(&event->mark.clock);
     return context->fault;
 }
 
@@ -132,7 +132,7 @@ static CUresult read_time(CUevent handle, double *out)
     struct event *event = NULL;
     TRY(find_to_await(handle, &event));
     REQUIRE(event->records && !(event->flags & CU_EVENT_DISABLE_TIMING), INVALID_HANDLE);
-    REQUIRE(queue_poll(&event->mark.clock), NOT_READY);
+    REQUIRE(work_poll(&event->mark.clock), NOT_READY);
     *out = event->milliseconds;
     return CUDA_SUCCESS;
 }

@@ -1,5 +1,5 @@
 /* Injected failures: which calls fail, and with what result. */
-#include "driver.h"
+#include "tests/standin/src/driver.h"
 
 void failure_arm_once(const char *name, uint64_t nth)
 {

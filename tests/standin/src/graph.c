@@ -1,11 +1,11 @@
-/* Graphs. A launch replays the captured steps, each branch on a lane of its own, so that races
+/* Graphs. A launch replays the captured steps, each branch on a fifo of its own, so that races
    inside a graph are found like any other. */
-#include "region.h"
-#include "stream.h"
+#include "tests/standin/src/memory.h"
+#include "tests/standin/src/stream.h"
 
 struct executable {
     struct graph graph;
-    struct lane **lanes; /* by branch; the first is the launching stream's */
+    struct fifo **fifos; /* by branch; the first is the launching stream's */
     struct mark last_launch;
 };
 
@@ -14,7 +14,7 @@ size_t graph_append(struct graph *graph, struct step step)
     if (graph->count == graph->capacity) {
         graph->capacity = graph->capacity ? 2 * graph->capacity : 16;
         graph->steps =
-            heap_grow(graph->steps, graph->count * sizeof step, graph->capacity * sizeof step);
+            private_grow(graph->steps, graph->count * sizeof step, graph->capacity * sizeof step);
     }
     graph->steps[graph->count] = step;
     return graph->count++;
@@ -25,13 +25,13 @@ void graph_clear(struct graph *graph)
     for (size_t i = 0; i < graph->count; i++)
         if (graph->steps[i].op)
             op_destroy(graph->steps[i].op);
-    heap_free(graph->steps, graph->capacity * sizeof *graph->steps);
+    private_free(graph->steps, graph->capacity * sizeof *graph->steps);
     *graph = (struct graph){0};
 }
 
 CUgraph graph_publish(struct graph *graph)
 {
-    struct graph *published = heap_alloc(sizeof *published);
+    struct graph *published = private_alloc(sizeof *published);
     *published = *graph;
     *graph = (struct graph){0};
     driver.live.graphs++;
@@ -45,7 +45,7 @@ CUresult cuGraphDestroy(CUgraph handle)
     REQUIRE(graph, INVALID_VALUE);
     handle_close(HANDLE_GRAPH, handle);
     graph_clear(graph);
-    heap_free(graph, sizeof *graph);
+    private_free(graph, sizeof *graph);
     driver.live.graphs--;
     return CUDA_SUCCESS;
 }
@@ -56,9 +56,9 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph handle, unsigned 
     const struct graph *graph = handle_use(HANDLE_GRAPH, handle);
     REQUIRE(out && graph && flags <= CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH,
             INVALID_VALUE);
-    struct executable *executable = heap_alloc_zeroed(sizeof *executable);
+    struct executable *executable = private_alloc_zeroed(sizeof *executable);
     executable->graph.branches = graph->branches;
-    executable->lanes = heap_alloc_zeroed(graph->branches * sizeof(struct lane *));
+    executable->fifos = private_alloc_zeroed(graph->branches * sizeof(struct fifo *));
     for (size_t i = 0; i < graph->count; i++) {
         struct step step = graph->steps[i];
         if (step.op)
@@ -77,12 +77,12 @@ CUresult cuGraphExecDestroy(CUgraphExec handle)
     REQUIRE(executable, INVALID_VALUE);
     handle_close(HANDLE_EXEC, handle);
     for (size_t branch = 1; branch < executable->graph.branches; branch++)
-        if (executable->lanes[branch])
-            executable->lanes[branch]->retired = true;
-    heap_free(executable->lanes, executable->graph.branches * sizeof(struct lane *));
+        if (executable->fifos[branch])
+            executable->fifos[branch]->retired = true;
+    private_free(executable->fifos, executable->graph.branches * sizeof(struct fifo *));
     graph_clear(&executable->graph);
     clock_clear(&executable->last_launch.clock);
-    heap_free(executable, sizeof *executable);
+    private_free(executable, sizeof *executable);
     driver.live.graphs--;
     return CUDA_SUCCESS;
 }
@@ -101,20 +101,20 @@ static bool memory_is_still_there(const struct op *op, CUcontext context)
 static void replay(const struct executable *executable)
 {
     const struct graph *graph = &executable->graph;
-    struct mark *marks = heap_alloc_zeroed(graph->count * sizeof *marks);
+    struct mark *marks = private_alloc_zeroed(graph->count * sizeof *marks);
     for (size_t i = 0; i < graph->count; i++) {
         const struct step *step = &graph->steps[i];
-        struct lane *lane = executable->lanes[step->branch];
+        struct fifo *fifo = executable->fifos[step->branch];
         if (step->kind == STEP_RECORD)
-            mark_set(&marks[i], lane->index, &lane->clock);
+            mark_set(&marks[i], fifo->index, &fifo->clock);
         else if (step->kind == STEP_WAIT)
-            lane_wait(lane, marks[step->awaited].lane, &marks[step->awaited].clock);
-        else if (memory_is_still_there(step->op, lane->context))
-            lane_push(lane, op_clone(step->op));
+            fifo_wait(fifo, marks[step->awaited].fifo, &marks[step->awaited].clock);
+        else if (memory_is_still_there(step->op, fifo->context))
+            fifo_push(fifo, op_clone(step->op));
     }
     for (size_t i = 0; i < graph->count; i++)
         clock_clear(&marks[i].clock);
-    heap_free(marks, graph->count * sizeof *marks);
+    private_free(marks, graph->count * sizeof *marks);
 }
 
 CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle)
@@ -125,13 +125,13 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle)
     struct executable *executable = handle_use(HANDLE_EXEC, handle);
     REQUIRE(executable, INVALID_VALUE);
     TRY(stream_order(stream));
-    executable->lanes[0] = stream->lane;
+    executable->fifos[0] = stream->fifo;
     for (size_t branch = 1; branch < executable->graph.branches; branch++)
-        if (!executable->lanes[branch])
-            executable->lanes[branch] = lane_open(stream->context, stream->handle);
+        if (!executable->fifos[branch])
+            executable->fifos[branch] = fifo_open(stream->context, stream->handle);
     /* Launches of one executable graph never overlap. */
-    lane_wait(stream->lane, executable->last_launch.lane, &executable->last_launch.clock);
+    fifo_wait(stream->fifo, executable->last_launch.fifo, &executable->last_launch.clock);
     replay(executable);
-    mark_set(&executable->last_launch, stream->lane->index, &stream->lane->clock);
+    mark_set(&executable->last_launch, stream->fifo->index, &stream->fifo->clock);
     return CUDA_SUCCESS;
 }

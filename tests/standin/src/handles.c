@@ -1,5 +1,5 @@
 /* Tables of open handles. A handle packs its kind, its slot and the slot's generation. */
-#include "driver.h"
+#include "tests/standin/src/driver.h"
 
 #include <string.h>
 
@@ -35,6 +35,7 @@ static size_t index_of(const void *handle)
 
 void *handle_open(enum handle_kind kind, void *object)
 {
+    assert_driver_locked();
     struct table *table = &tables[kind];
     size_t index = 0;
     if (table->first_free) {
@@ -43,8 +44,8 @@ void *handle_open(enum handle_kind kind, void *object)
     } else {
         if (table->count == table->capacity) {
             table->capacity = table->capacity ? 2 * table->capacity : 16;
-            table->slots = heap_grow(table->slots, table->count * sizeof(struct slot),
-                                     table->capacity * sizeof(struct slot));
+            table->slots = private_grow(table->slots, table->count * sizeof(struct slot),
+                                        table->capacity * sizeof(struct slot));
         }
         index = table->count++;
     }
@@ -54,6 +55,7 @@ void *handle_open(enum handle_kind kind, void *object)
 
 void *handle_find(enum handle_kind kind, const void *handle)
 {
+    assert_driver_locked();
     const size_t index = index_of(handle);
     if (index >= tables[kind].count || handle_at(kind, index) != handle)
         return NULL;
@@ -72,6 +74,7 @@ void *handle_use(enum handle_kind kind, const void *handle)
 
 void handle_close(enum handle_kind kind, const void *handle)
 {
+    assert_driver_locked();
     struct table *table = &tables[kind];
     struct slot *slot = &table->slots[index_of(handle)];
     slot->object = NULL;

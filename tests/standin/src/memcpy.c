@@ -1,5 +1,5 @@
-/* The cuMemcpy entry points, each of which only describes its copy. */
-#include "transfer.h"
+/* The cuMemcpy functions, each of which only describes its copy. */
+#include "tests/standin/src/transfer.h"
 
 enum {
     ANY = 0,

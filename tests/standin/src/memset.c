@@ -1,6 +1,6 @@
-/* The cuMemset entry points. */
-#include "region.h"
-#include "stream.h"
+/* The cuMemset functions. */
+#include "tests/standin/src/memory.h"
+#include "tests/standin/src/stream.h"
 
 #include <string.h>
 

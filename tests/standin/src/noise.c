@@ -1,5 +1,5 @@
 /* Fills fresh memory with noise, without paying for pages that nobody touches. */
-#include "region.h"
+#include "tests/standin/src/memory.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -7,7 +7,8 @@
 
 enum {
     PAGE = 4096,
-    SMALL_BLOCK = 256 << 10,
+    SMALL_BLOCK = 256 << 10, /* up to this, filling is cheaper than mapping the noise file */
+    /* A large block repeats one tile of the file. Linux allows a process about 65,000 mappings. */
     MIN_TILE = 4 << 20,
     MAX_TILES = 1024
 };
@@ -33,32 +34,32 @@ static size_t smaller(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-static size_t bitmap_bytes(const struct freshness *freshness)
+static size_t bitmap_bytes(const struct used_pages *used_pages)
 {
-    return freshness->bytes / PAGE / 8 + 1;
+    return used_pages->bytes / PAGE / 8 + 1;
 }
 
-void noise_on_first_use(struct freshness *freshness, uint8_t *base, size_t offset, size_t bytes,
+void noise_on_first_use(struct used_pages *used_pages, uint8_t *base, size_t offset, size_t bytes,
                         bool overwrites)
 {
-    if (!freshness->used)
-        freshness->used = heap_alloc_zeroed(bitmap_bytes(freshness));
+    if (!used_pages->bits)
+        used_pages->bits = private_alloc_zeroed(bitmap_bytes(used_pages));
     for (size_t page = offset / PAGE; page * PAGE < offset + bytes; page++) {
         const uint8_t bit = (uint8_t)(1U << page % 8);
-        if (freshness->used[page / 8] & bit)
+        if (used_pages->bits[page / 8] & bit)
             continue;
-        freshness->used[page / 8] |= bit;
+        used_pages->bits[page / 8] |= bit;
         const size_t start = page * PAGE;
-        const size_t size = smaller(PAGE, freshness->bytes - start);
+        const size_t size = smaller(PAGE, used_pages->bytes - start);
         if (!overwrites || start < offset || start + size > offset + bytes)
             memcpy(base + start, draw(), size);
     }
 }
 
-void freshness_clear(struct freshness *freshness)
+void used_pages_clear(struct used_pages *used_pages)
 {
-    heap_free(freshness->used, bitmap_bytes(freshness));
-    freshness->used = NULL;
+    private_free(used_pages->bits, bitmap_bytes(used_pages));
+    used_pages->bits = NULL;
 }
 
 static void extend_file(size_t bytes)
@@ -76,11 +77,11 @@ static void *alloc_large(size_t bytes)
     while (bytes / tile > MAX_TILES)
         tile *= 2;
     extend_file(smaller(tile, bytes));
-    uint8_t *block = heap_map(bytes, PROT_NONE);
+    uint8_t *block = private_map(bytes, PROT_NONE);
     for (size_t at = 0; block && at < bytes; at += tile) {
         if (mmap(block + at, smaller(tile, bytes - at), PROT_READ | PROT_WRITE,
                  MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, noise.file, 0) == MAP_FAILED) {
-            heap_unmap(block);
+            private_unmap(block);
             return NULL;
         }
     }
@@ -96,7 +97,7 @@ void *noise_alloc(size_t bytes)
 {
     if (bytes > SMALL_BLOCK)
         return alloc_large(bytes);
-    uint8_t *block = heap_alloc(padded(bytes));
+    uint8_t *block = private_alloc(padded(bytes));
     for (size_t at = 0; at < bytes; at += PAGE)
         memcpy(block + at, draw(), smaller(PAGE, bytes - at));
     return block;
@@ -105,9 +106,9 @@ void *noise_alloc(size_t bytes)
 void noise_free(void *block, size_t bytes)
 {
     if (bytes > SMALL_BLOCK)
-        heap_unmap(block);
+        private_unmap(block);
     else
-        heap_free(block, padded(bytes));
+        private_free(block, padded(bytes));
 }
 
 /* The file stays, since writing it again would be most of the cost of a short run. */

@@ -1,50 +1,52 @@
 /* Questions about pointers, and hints about managed memory. */
-#include "region.h"
-#include "stream.h"
+#include "tests/standin/src/memory.h"
+#include "tests/standin/src/stream.h"
 
 #include <string.h>
 
 #define ANSWER(type, value) (memcpy(out, &(type){(type)(value)}, sizeof(type)), CUDA_SUCCESS)
 
-static CUmemorytype memory_type(const struct region *region)
+static CUmemorytype memory_type(const struct allocation *allocation)
 {
-    return region_is_host(region) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    return allocation_is_host(allocation) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
 }
 
-static bool is_rdma_capable(const struct region *region)
+static bool is_rdma_capable(const struct allocation *allocation)
 {
-    if (region->kind == REGION_MAPPING)
-        return mapping_properties(region)->allocFlags.gpuDirectRDMACapable;
-    return region->kind == REGION_DEVICE && (driver.hardware.sharing & STANDIN_RDMA);
+    if (allocation->kind == MEMORY_MAPPING)
+        return mapping_properties(allocation)->allocFlags.gpuDirectRDMACapable;
+    return allocation->kind == MEMORY_DEVICE && (driver.hardware.sharing & STANDIN_RDMA);
 }
 
-/* Memory that the driver does not know (a NULL region) gets each attribute's default. */
-static CUresult describe(void *out, CUpointer_attribute attribute, const struct region *region,
-                         CUdeviceptr address)
+/* Memory that the driver does not know (a NULL allocation) gets each attribute's default. */
+static CUresult describe(void *out, CUpointer_attribute attribute,
+                         const struct allocation *allocation, CUdeviceptr address)
 {
     REQUIRE(out, INVALID_VALUE);
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        return ANSWER(CUcontext, region && region->kind != REGION_MAPPING ? region->context : NULL);
+        return ANSWER(CUcontext, allocation && allocation->kind != MEMORY_MAPPING
+                                     ? allocation->context
+                                     : NULL);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return ANSWER(unsigned, region ? memory_type(region) : 0);
+        return ANSWER(unsigned, allocation ? memory_type(allocation) : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return ANSWER(CUdeviceptr, region ? address : 0);
+        return ANSWER(CUdeviceptr, allocation ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return ANSWER(uintptr_t, is_device_address(address) ? 0 : address);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return ANSWER(unsigned, region && region->kind == REGION_MANAGED);
+        return ANSWER(unsigned, allocation && allocation->kind == MEMORY_MANAGED);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return ANSWER(int, region ? device_of(region->context) : CU_DEVICE_INVALID);
+        return ANSWER(int, allocation ? device_of(allocation->context) : CU_DEVICE_INVALID);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        return ANSWER(CUdeviceptr, region ? region->span.start : 0);
+        return ANSWER(CUdeviceptr, allocation ? allocation->span.start : 0);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        return ANSWER(size_t, region ? region_whole(region).bytes : 0);
+        return ANSWER(size_t, allocation ? allocation_whole(allocation).bytes : 0);
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
-        return ANSWER(unsigned, region &&is_rdma_capable(region));
+        return ANSWER(unsigned, allocation &&is_rdma_capable(allocation));
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-        return ANSWER(unsigned, region && region->kind == REGION_MAPPING
-                                    ? mapping_properties(region)->requestedHandleTypes
+        return ANSWER(unsigned, allocation && allocation->kind == MEMORY_MAPPING
+                                    ? mapping_properties(allocation)->requestedHandleTypes
                                     : CU_MEM_HANDLE_TYPE_NONE);
     default:
         return CUDA_ERROR_INVALID_VALUE;
@@ -54,11 +56,11 @@ static CUresult describe(void *out, CUpointer_attribute attribute, const struct 
 CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdeviceptr address)
 {
     ENTER(PLAIN);
-    const struct region *region = region_at(address);
-    REQUIRE(region, INVALID_VALUE);
+    const struct allocation *allocation = allocation_at(address);
+    REQUIRE(allocation, INVALID_VALUE);
     REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || !is_device_address(address),
             INVALID_VALUE);
-    return describe(out, attribute, region, address);
+    return describe(out, attribute, allocation, address);
 }
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **out,
@@ -67,15 +69,15 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
     ENTER(PLAIN);
     REQUIRE(count && attributes && out, INVALID_VALUE);
     for (unsigned i = 0; i < count; i++)
-        TRY(describe(out[i], attributes[i], region_at(address), address));
+        TRY(describe(out[i], attributes[i], allocation_at(address), address));
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *out, void *host, unsigned flags)
 {
     ENTER(NEEDS_CONTEXT);
-    const struct region *region = region_at((uintptr_t)host);
-    REQUIRE(out && !flags && region && region_is_host(region), INVALID_VALUE);
+    const struct allocation *allocation = allocation_at((uintptr_t)host);
+    REQUIRE(out && !flags && allocation && allocation_is_host(allocation), INVALID_VALUE);
     *out = (uintptr_t)host;
     return CUDA_SUCCESS;
 }
@@ -83,11 +85,11 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *out, void *host, unsigned flags)
 CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address)
 {
     ENTER(NEEDS_CONTEXT);
-    const struct region *region = region_at(address);
-    REQUIRE(out && region && region->kind == REGION_DEVICE && !region->stream_ordered,
+    const struct allocation *allocation = allocation_at(address);
+    REQUIRE(out && allocation && allocation->kind == MEMORY_DEVICE && !allocation->stream_ordered,
             INVALID_VALUE);
     *out = (CUipcMemHandle){{0}};
-    memcpy(out->reserved, &region->span.start, sizeof region->span.start);
+    memcpy(out->reserved, &allocation->span.start, sizeof allocation->span.start);
     return CUDA_SUCCESS;
 }
 
@@ -98,9 +100,9 @@ static CUresult check_place(CUdevice device)
 
 static CUresult check_managed(CUdeviceptr address, size_t bytes)
 {
-    const struct region *region = region_at(address);
-    REQUIRE(region && region->kind == REGION_MANAGED && bytes &&
-                bytes <= region->span.end - address,
+    const struct allocation *allocation = allocation_at(address);
+    REQUIRE(allocation && allocation->kind == MEMORY_MANAGED && bytes &&
+                bytes <= allocation->span.end - address,
             INVALID_VALUE);
     return CUDA_SUCCESS;
 }

@@ -1,5 +1,5 @@
 /* Reads the GPUBUF_STANDIN_* variables. A bad value aborts, or a test would run on defaults. */
-#include "driver.h"
+#include "tests/standin/src/driver.h"
 
 #include <ctype.h>
 #include <errno.h>

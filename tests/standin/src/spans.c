@@ -1,5 +1,5 @@
 /* A treap whose priorities are a hash of each node's own address. */
-#include "spans.h"
+#include "tests/standin/src/spans.h"
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
 /* An ordered set of disjoint address ranges, embedded as the first member of their owners. */
-#ifndef STANDIN_SPANS_H
-#define STANDIN_SPANS_H
+#ifndef TESTS_STANDIN_SRC_SPANS_H
+#define TESTS_STANDIN_SRC_SPANS_H
 
 #include <stdint.h>
 

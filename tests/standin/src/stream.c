@@ -1,6 +1,6 @@
 /* Streams: their handles, the legacy stream's implicit ordering, and calls that take only one. */
-#include "stream.h"
-#include "region.h"
+#include "tests/standin/src/stream.h"
+#include "tests/standin/src/memory.h"
 
 enum {
     GREATEST_PRIORITY = -5
@@ -9,11 +9,11 @@ enum {
 static struct stream *create(CUcontext context, enum stream_kind kind, unsigned flags)
 {
     static unsigned long long last_id;
-    struct stream *stream = heap_alloc(sizeof *stream);
+    struct stream *stream = private_alloc(sizeof *stream);
     *stream = (struct stream){.kind = kind, .context = context, .id = ++last_id, .flags = flags};
     stream->handle = handle_open(HANDLE_STREAM, stream);
-    stream->lane = lane_open(context, stream->handle);
-    stream->lane->blocking = !(flags & CU_STREAM_NON_BLOCKING);
+    stream->fifo = fifo_open(context, stream->handle);
+    stream->fifo->blocking = !(flags & CU_STREAM_NON_BLOCKING);
     if (kind == STREAM_CREATED)
         driver.live.streams++;
     return stream;
@@ -24,10 +24,10 @@ static void dismantle(struct stream *stream)
 {
     capture_abandon(stream);
     stream->context->overhead_bytes -= stream->overhead_bytes;
-    stream->lane->retired = true;
+    stream->fifo->retired = true;
     if (stream->kind == STREAM_CREATED)
         driver.live.streams--;
-    heap_free(stream, sizeof *stream);
+    private_free(stream, sizeof *stream);
 }
 
 static void destroy(struct stream *stream)
@@ -104,15 +104,15 @@ CUresult stream_order(struct stream *stream)
     if (!legacy || (stream->flags & CU_STREAM_NON_BLOCKING))
         return CUDA_SUCCESS;
     if (stream != legacy) {
-        lane_wait(stream->lane, legacy->lane->index, &legacy->lane->clock);
+        fifo_wait(stream->fifo, legacy->fifo->index, &legacy->fifo->clock);
         return CUDA_SUCCESS;
     }
     struct capture *capture = capture_in_context(stream->context, true);
     if (capture)
         return capture_invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-    for (size_t i = 0; lane_at(i); i++)
-        if (lane_at(i)->blocking && lane_at(i)->context == stream->context)
-            lane_wait(stream->lane, i, &lane_at(i)->clock);
+    for (size_t i = 0; fifo_at(i); i++)
+        if (fifo_at(i)->blocking && fifo_at(i)->context == stream->context)
+            fifo_wait(stream->fifo, i, &fifo_at(i)->clock);
     return CUDA_SUCCESS;
 }
 
@@ -122,7 +122,7 @@ CUresult stream_submit(struct stream *stream, struct op *op)
     if (result != CUDA_SUCCESS)
         op_destroy(op);
     else if (!stream->capture)
-        lane_push(stream->lane, op);
+        fifo_push(stream->fifo, op);
     return result;
 }
 
@@ -231,7 +231,7 @@ CUresult cuStreamQuery(CUstream handle)
     ENTER(UNSAFE_IN_CAPTURE);
     struct stream *stream = NULL;
     TRY(find_to_await(handle, &stream));
-    return queue_poll(&stream->lane->clock) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return work_poll(&stream->fifo->clock) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamSynchronize(CUstream handle)
@@ -240,7 +240,7 @@ CUresult cuStreamSynchronize(CUstream handle)
     struct stream *stream = NULL;
     TRY(find_to_await(handle, &stream));
     CUcontext context = stream->context;
-    queue_wait(&stream->lane->clock);
+    work_wait(&stream->fifo->clock);
     return context->fault;
 }
 

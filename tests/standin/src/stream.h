@@ -1,8 +1,8 @@
-/* Streams, events and capture: what turns API calls into operations on lanes. */
-#ifndef STANDIN_STREAM_H
-#define STANDIN_STREAM_H
+/* Streams, events and capture: what turns API calls into operations on fifos. */
+#ifndef TESTS_STANDIN_SRC_STREAM_H
+#define TESTS_STANDIN_SRC_STREAM_H
 
-#include "queue.h"
+#include "tests/standin/src/work.h"
 
 enum stream_kind {
     STREAM_CREATED,
@@ -17,7 +17,7 @@ struct stream {
     unsigned long long id;
     unsigned flags;
     size_t overhead_bytes;
-    struct lane *lane;
+    struct fifo *fifo;
     struct capture *capture; /* NULL unless it is capturing */
     size_t branch;
     struct clock branch_clock; /* indexed by the capture's branches */

@@ -1,5 +1,5 @@
-/* The table of entry points, which answers cuGetProcAddress and keeps the call counts. */
-#include "driver.h"
+/* The table of functions, which answers cuGetProcAddress and keeps the call counts. */
+#include "tests/standin/src/driver.h"
 
 #include <cudaTypedefs.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Carries out a copy: when its host memory is touched, and whether the host waits. */
-#include "transfer.h"
+#include "tests/standin/src/transfer.h"
 
-#include "region.h"
+#include "tests/standin/src/memory.h"
 
 #include <string.h>
 
@@ -26,13 +26,13 @@ static standin_range range_of(const struct copy *copy, int side)
 
 static bool is_pageable(const struct copy_side *side)
 {
-    return side->address && !is_device_address(side->address) && !region_at(side->address);
+    return side->address && !is_device_address(side->address) && !allocation_at(side->address);
 }
 
 static bool is_host(const struct copy_side *side)
 {
-    const struct region *region = region_at(side->address);
-    return !region || region_is_host(region);
+    const struct allocation *allocation = allocation_at(side->address);
+    return !allocation || allocation_is_host(allocation);
 }
 
 CUresult copy_check(const struct copy *copy, CUcontext context)
@@ -75,7 +75,7 @@ static uint64_t *traffic_counter(const struct copy *copy)
         return is_host(&copy->from) ? NULL : &driver.traffic.to_host;
     if (is_host(&copy->from))
         return &driver.traffic.to_device;
-    return region_at(copy->to.address)->context == region_at(copy->from.address)->context
+    return allocation_at(copy->to.address)->context == allocation_at(copy->from.address)->context
                ? &driver.traffic.within_device
                : &driver.traffic.between_devices;
 }
@@ -93,7 +93,7 @@ static struct op *create_op(const struct copy *copy, bool staged)
     if (staged) {
         race_check(NULL, &ranges[FROM], "reads");
         const void *from =
-            is_pageable(&copy->from) ? ranges[FROM].address : region_view(&ranges[FROM], false);
+            is_pageable(&copy->from) ? ranges[FROM].address : allocation_view(&ranges[FROM], false);
         copy_rows(op_payload(op), copy->bytes, from, copy->from.pitch, &ranges[FROM]);
     }
     return op;
@@ -104,14 +104,14 @@ static struct op *create_op(const struct copy *copy, bool staged)
 static CUresult upload_pageable(const struct copy *copy, struct stream *stream, bool staged)
 {
     struct clock before = {0};
-    struct lane *lane = stream->lane;
+    struct fifo *fifo = stream->fifo;
     CUcontext context = stream->context;
     TRY(stream_order(stream));
-    clock_join(&before, &lane->clock);
-    lane_push(lane, create_op(copy, staged));
+    clock_join(&before, &fifo->clock);
+    fifo_push(fifo, create_op(copy, staged));
     if (!staged)
-        queue_finish(&lane->clock);
-    queue_wait(&before);
+        work_finish(&fifo->clock);
+    work_wait(&before);
     clock_clear(&before);
     return context->fault;
 }
@@ -120,7 +120,7 @@ static CUresult copy_and_wait(const struct copy *copy, struct stream *stream)
 {
     CUcontext context = stream->context;
     TRY(stream_submit(stream, create_op(copy, false)));
-    queue_wait(&stream->lane->clock);
+    work_wait(&stream->fifo->clock);
     return context->fault;
 }
 

@@ -1,8 +1,8 @@
-/* One copy, as every cuMemcpy entry point describes it. */
-#ifndef STANDIN_TRANSFER_H
-#define STANDIN_TRANSFER_H
+/* One copy, as every cuMemcpy function describes it. */
+#ifndef TESTS_STANDIN_SRC_TRANSFER_H
+#define TESTS_STANDIN_SRC_TRANSFER_H
 
-#include "stream.h"
+#include "tests/standin/src/stream.h"
 
 struct copy_side {
     uintptr_t address;

@@ -1,7 +1,7 @@
 /* Virtual memory management. Physical memory is a stretch of one sparse file. On first use a
    mapping appears in a shadow of its reservation, where the CPU sees adjacent mappings as one. */
-#include "queue.h"
-#include "region.h"
+#include "tests/standin/src/memory.h"
+#include "tests/standin/src/work.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -18,7 +18,7 @@ enum {
 struct physical {
     CUcontext context;
     off_t offset;
-    struct freshness freshness;
+    struct used_pages used_pages;
     size_t mappings;
     CUmemAllocationProp properties;
     void *handle;      /* open while there are references */
@@ -43,12 +43,12 @@ static size_t size_of(const struct span *span)
     return span->end - span->start;
 }
 
-static uint8_t *shadow_of(const struct region *mapping)
+static uint8_t *shadow_of(const struct allocation *mapping)
 {
     return mapping->reservation->shadow + (mapping->span.start - mapping->reservation->span.start);
 }
 
-uint8_t *mapping_bytes(const struct region *mapping)
+uint8_t *mapping_bytes(const struct allocation *mapping)
 {
     if (!vmm.file_bytes)
         vmm.file = memfd_create("standin-device", MFD_CLOEXEC);
@@ -57,7 +57,7 @@ uint8_t *mapping_bytes(const struct region *mapping)
     vmm.file_bytes = vmm.next_offset;
     struct reservation *reservation = mapping->reservation;
     if (!reservation->shadow)
-        reservation->shadow = heap_map(size_of(&reservation->span), PROT_NONE);
+        reservation->shadow = private_map(size_of(&reservation->span), PROT_NONE);
     if (!reservation->shadow ||
         mmap(shadow_of(mapping), size_of(&mapping->span), PROT_READ | PROT_WRITE,
              MAP_SHARED | MAP_FIXED, vmm.file, mapping->physical->offset) == MAP_FAILED)
@@ -65,7 +65,7 @@ uint8_t *mapping_bytes(const struct region *mapping)
     return shadow_of(mapping);
 }
 
-const CUmemAllocationProp *mapping_properties(const struct region *mapping)
+const CUmemAllocationProp *mapping_properties(const struct allocation *mapping)
 {
     return &mapping->physical->properties;
 }
@@ -81,13 +81,13 @@ static void destroy_if_unused(struct physical *physical)
 {
     if (physical->references || physical->mappings)
         return;
-    const size_t bytes = physical->freshness.bytes;
-    if (physical->freshness.used)
+    const size_t bytes = physical->used_pages.bytes;
+    if (physical->used_pages.bits)
         (void)fallocate(vmm.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, physical->offset,
                         (off_t)bytes);
     device_refund(physical->context, bytes);
-    freshness_clear(&physical->freshness);
-    heap_free(physical, sizeof *physical);
+    used_pages_clear(&physical->used_pages);
+    private_free(physical, sizeof *physical);
 }
 
 static CUresult check_location(const CUmemLocation *location)
@@ -122,13 +122,13 @@ CUresult cuMemAddressReserve(CUdeviceptr *out, size_t bytes, size_t alignment, C
     REQUIRE(out && bytes && bytes % GRANULE == 0 && hint % GRANULE == 0 &&
                 !(alignment & (alignment - 1)) && !flags,
             INVALID_VALUE);
-    REQUIRE(bytes <= ARENA_BYTES, OUT_OF_MEMORY);
+    REQUIRE(bytes <= ADDRESS_SPACE_BYTES, OUT_OF_MEMORY);
     /* The hint is never taken, and a gap on each side keeps reservations apart. */
     const size_t gap = alignment > GRANULE ? alignment : GRANULE;
-    const uintptr_t room =
-        arena_find(vmm.reservations, RESERVATION_ARENA, &vmm.cursor, gap + bytes + GRANULE, gap);
+    const uintptr_t room = find_unused_addresses(vmm.reservations, FIRST_RESERVED_ADDRESS,
+                                                 &vmm.cursor, gap + bytes + GRANULE, gap);
     REQUIRE(room, OUT_OF_MEMORY);
-    struct reservation *reservation = heap_alloc(sizeof *reservation);
+    struct reservation *reservation = private_alloc(sizeof *reservation);
     *reservation = (struct reservation){.span = {.start = room + gap, .end = room + gap + bytes}};
     (void)context_current(&reservation->context);
     spans_insert(&vmm.reservations, &reservation->span);
@@ -140,8 +140,8 @@ CUresult cuMemAddressReserve(CUdeviceptr *out, size_t bytes, size_t alignment, C
 static void free_reservation(struct reservation *reservation)
 {
     spans_remove(&vmm.reservations, &reservation->span);
-    heap_unmap(reservation->shadow);
-    heap_free(reservation, sizeof *reservation);
+    private_unmap(reservation->shadow);
+    private_free(reservation, sizeof *reservation);
     driver.live.reservations--;
 }
 
@@ -151,7 +151,7 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes)
     struct reservation *reservation = spans_first(vmm.reservations, address, address + 1);
     report_if_dead(address);
     REQUIRE(reservation && reservation->span.start == address &&
-                size_of(&reservation->span) == bytes && !region_first(address, address + bytes),
+                size_of(&reservation->span) == bytes && !allocation_first(address, address + bytes),
             INVALID_VALUE);
     free_reservation(reservation);
     return released();
@@ -188,10 +188,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes,
     TRY(check_sharing(properties));
     CUcontext context = &driver.devices[properties->location.id];
     TRY(device_charge(context, bytes));
-    struct physical *physical = heap_alloc(sizeof *physical);
+    struct physical *physical = private_alloc(sizeof *physical);
     *physical = (struct physical){.context = context,
                                   .offset = vmm.next_offset,
-                                  .freshness = {.bytes = bytes},
+                                  .used_pages = {.bytes = bytes},
                                   .properties = *properties};
     vmm.next_offset += (off_t)bytes;
     *out = add_reference(physical);
@@ -207,16 +207,16 @@ static void drop_references(struct physical *physical, size_t count)
     destroy_if_unused(physical);
 }
 
-static const struct region *mapping_at(uintptr_t address)
+static const struct allocation *mapping_at(uintptr_t address)
 {
-    const struct region *region = region_at(address);
-    return region && region->kind == REGION_MAPPING ? region : NULL;
+    const struct allocation *allocation = allocation_at(address);
+    return allocation && allocation->kind == MEMORY_MAPPING ? allocation : NULL;
 }
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *address)
 {
     ENTER(PLAIN);
-    const struct region *mapping = mapping_at((uintptr_t)address);
+    const struct allocation *mapping = mapping_at((uintptr_t)address);
     REQUIRE(out && mapping, INVALID_VALUE);
     *out = add_reference(mapping->physical);
     return CUDA_SUCCESS;
@@ -235,7 +235,7 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *out,
 CUresult cuMemGetAccess(unsigned long long *out, const CUmemLocation *location, CUdeviceptr address)
 {
     ENTER(PLAIN);
-    const struct region *mapping = mapping_at(address);
+    const struct allocation *mapping = mapping_at(address);
     REQUIRE(out && location && mapping, INVALID_VALUE);
     TRY(check_location(location));
     const unsigned device = 1U << location->id;
@@ -261,16 +261,16 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
     ENTER(ALLOCATES);
     struct physical *physical = handle_use(HANDLE_MEMORY, as_pointer(handle));
     REQUIRE(physical && bytes && !flags, INVALID_VALUE);
-    REQUIRE(!offset && bytes == physical->freshness.bytes, NOT_SUPPORTED);
+    REQUIRE(!offset && bytes == physical->used_pages.bytes, NOT_SUPPORTED);
     struct reservation *reservation = spans_first(vmm.reservations, address, address + 1);
     REQUIRE(reservation && address % GRANULE == 0 && bytes <= reservation->span.end - address &&
-                !region_first(address, address + bytes),
+                !allocation_first(address, address + bytes),
             INVALID_VALUE);
-    struct region *mapping = region_add(REGION_MAPPING, physical->context, address, bytes);
+    struct allocation *mapping = allocation_add(MEMORY_MAPPING, physical->context, address, bytes);
     mapping->key = PHYSICAL_KEYS + (uintptr_t)physical->offset;
     mapping->readers = 0;
     mapping->writers = 0;
-    mapping->freshness = &physical->freshness;
+    mapping->used_pages = &physical->used_pages;
     mapping->physical = physical;
     mapping->reservation = reservation;
     reservation->context = physical->context;
@@ -283,10 +283,10 @@ static bool is_whole_mappings(uintptr_t address, size_t bytes)
 {
     const uintptr_t end = address + bytes;
     while (address < end) {
-        const struct region *region = region_at(address);
-        if (!region || region->kind != REGION_MAPPING || region->span.start != address)
+        const struct allocation *allocation = allocation_at(address);
+        if (!allocation || allocation->kind != MEMORY_MAPPING || allocation->span.start != address)
             return false;
-        address = region->span.end;
+        address = allocation->span.end;
     }
     return bytes && address == end;
 }
@@ -298,15 +298,15 @@ static CUresult check_access(const CUmemAccessDesc *access, uintptr_t address, s
                 access->flags == CU_MEM_ACCESS_FLAGS_PROT_READ ||
                 access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
             INVALID_VALUE);
-    for (uintptr_t at = address; at < address + bytes; at = region_at(at)->span.end) {
-        const CUdevice owner = device_of(region_at(at)->context);
+    for (uintptr_t at = address; at < address + bytes; at = allocation_at(at)->span.end) {
+        const CUdevice owner = device_of(allocation_at(at)->context);
         REQUIRE(owner == access->location.id || devices_are_peers(access->location.id, owner),
                 INVALID_DEVICE);
     }
     return CUDA_SUCCESS;
 }
 
-static void set_access(struct region *mapping, const CUmemAccessDesc *access)
+static void set_access(struct allocation *mapping, const CUmemAccessDesc *access)
 {
     const unsigned device = 1U << access->location.id;
     mapping->readers &= ~device;
@@ -324,16 +324,16 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
     REQUIRE(access && count && is_whole_mappings(address, bytes), INVALID_VALUE);
     for (size_t i = 0; i < count; i++)
         TRY(check_access(&access[i], address, bytes));
-    for (uintptr_t at = address; at < address + bytes; at = region_at(at)->span.end)
+    for (uintptr_t at = address; at < address + bytes; at = allocation_at(at)->span.end)
         for (size_t i = 0; i < count; i++)
-            set_access(region_at(at), &access[i]);
+            set_access(allocation_at(at), &access[i]);
     return CUDA_SUCCESS;
 }
 
-static void unmap(struct region *mapping)
+static void unmap(struct allocation *mapping)
 {
     struct physical *physical = mapping->physical;
-    const standin_range whole = region_whole(mapping);
+    const standin_range whole = allocation_whole(mapping);
     /* While an alias remains, the history may be its; work on this address is caught as it runs. */
     if (--physical->mappings == 0) {
         race_check(NULL, &whole, "unmaps");
@@ -343,7 +343,7 @@ static void unmap(struct region *mapping)
         mmap(mapping->bytes, whole.bytes, PROT_NONE,
              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) == MAP_FAILED)
         fatal("mmap", "cannot take a mapping out of its shadow");
-    region_remove(mapping);
+    allocation_remove(mapping);
     driver.live.mappings--;
     destroy_if_unused(physical);
 }
@@ -353,19 +353,19 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t bytes)
     ENTER(PLAIN);
     report_if_dead(address);
     REQUIRE(is_whole_mappings(address, bytes), INVALID_VALUE);
-    for (struct region *mapping = region_at(address); mapping;
-         mapping = region_first(address, address + bytes))
+    for (struct allocation *mapping = allocation_at(address); mapping;
+         mapping = allocation_first(address, address + bytes))
         unmap(mapping);
     return CUDA_SUCCESS;
 }
 
 void vmm_drop(CUcontext context)
 {
-    for (struct region *region = region_first(0, UINTPTR_MAX); region;) {
-        const uintptr_t end = region->span.end;
-        if (region->context == context && region->kind == REGION_MAPPING)
-            unmap(region);
-        region = region_first(end, UINTPTR_MAX);
+    for (struct allocation *allocation = allocation_first(0, UINTPTR_MAX); allocation;) {
+        const uintptr_t end = allocation->span.end;
+        if (allocation->context == context && allocation->kind == MEMORY_MAPPING)
+            unmap(allocation);
+        allocation = allocation_first(end, UINTPTR_MAX);
     }
     size_t cursor = 0;
     for (struct physical *physical; (physical = handle_next(HANDLE_MEMORY, &cursor));)
@@ -373,7 +373,7 @@ void vmm_drop(CUcontext context)
             drop_references(physical, physical->references);
     for (struct reservation *each = spans_first(vmm.reservations, 0, UINTPTR_MAX); each;) {
         const uintptr_t end = each->span.end;
-        if (each->context == context && !region_first(each->span.start, end))
+        if (each->context == context && !allocation_first(each->span.start, end))
             free_reservation(each);
         each = spans_first(vmm.reservations, end, UINTPTR_MAX);
     }

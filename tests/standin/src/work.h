@@ -1,32 +1,41 @@
-/* Queued work and its order. A lane is the queue behind one stream or graph branch; its n-th
-   operation has epoch n. Order is decided when work is queued, by vector clocks; the work itself
-   runs only when the host asks for its result. */
-#ifndef STANDIN_QUEUE_H
-#define STANDIN_QUEUE_H
+/*
+ * Queued work and its order.
+ *
+ * A *fifo* holds the ops of one stream, or of one branch of a graph. Its n-th op has *epoch* n. A
+ * *clock* gives an epoch for each fifo, and so says what comes before some point:
+ *
+ *   fifo 0:  copy(1)  kernel(2) ── event ──┐        clock of the memset: {2, 2}
+ *   fifo 1:                             wait(1)  memset(2)
+ *
+ * Order is decided when work is queued, by joining clocks. The work itself runs only when the host
+ * asks for its result.
+ */
+#ifndef TESTS_STANDIN_SRC_WORK_H
+#define TESTS_STANDIN_SRC_WORK_H
 
-#include "driver.h"
+#include "tests/standin/src/driver.h"
 
 #include <sys/queue.h>
 
-/* For each lane, the last epoch that comes before some point. */
+/* For each fifo, the last epoch that comes before some point. */
 struct clock {
     uint64_t *epochs;
     size_t size;
 };
 
-/* A point in one lane, with all that comes before it. */
+/* A point in one fifo, with all that comes before it. */
 struct mark {
-    size_t lane;
+    size_t fifo;
     struct clock clock;
 };
 
-/* One lane's latest read, or latest write, of each byte that the host has not waited for. */
+/* One fifo's latest read, or latest write, of each byte that the host has not waited for. */
 struct history {
     struct span *spans;
     TAILQ_HEAD(, access) by_age;
 };
 
-struct lane {
+struct fifo {
     size_t index;
     CUcontext context;
     CUstream handle; /* for messages, and to release a stall after the stream is destroyed */
@@ -56,7 +65,7 @@ enum op_kind {
 
 /* One operation's position. Epoch 0 is no operation. */
 struct position {
-    size_t lane;
+    size_t fifo;
     uint64_t epoch;
 };
 
@@ -110,49 +119,49 @@ static inline bool op_is_pageable(const struct op *op, size_t range)
 }
 
 /* clock.c */
-uint64_t clock_at(const struct clock *clock, size_t lane);
-void clock_raise(struct clock *clock, size_t lane, uint64_t epoch);
+uint64_t clock_at(const struct clock *clock, size_t fifo);
+void clock_raise(struct clock *clock, size_t fifo, uint64_t epoch);
 void clock_join(struct clock *clock, const struct clock *other);
 void clock_clear(struct clock *clock);
-void mark_set(struct mark *mark, size_t lane, const struct clock *clock);
+void mark_set(struct mark *mark, size_t fifo, const struct clock *clock);
 
-/* queue.c */
+/* fifo.c */
 struct op *op_create(enum op_kind kind, const standin_range *ranges, size_t count, size_t payload);
 struct op *op_clone(const struct op *op);
 void *op_payload(struct op *op);
 void op_destroy(struct op *op);
 
-struct lane *lane_open(CUcontext context, CUstream handle);
-/* NULL past the last lane. */
-struct lane *lane_at(size_t index);
+struct fifo *fifo_open(CUcontext context, CUstream handle);
+/* NULL past the last fifo. */
+struct fifo *fifo_at(size_t index);
 /* Takes the operation, and checks its ranges for races. */
-void lane_push(struct lane *lane, struct op *op);
-void lane_wait(struct lane *lane, size_t other, const struct clock *clock);
-void queue_reset(void);
+void fifo_push(struct fifo *fifo, struct op *op);
+void fifo_wait(struct fifo *fifo, size_t other, const struct clock *clock);
+void work_reset(void);
 
 /* schedule.c */
 /* Runs what can run of the work before `target`; true if none is left. */
-bool queue_advance(const struct clock *target);
+bool work_advance(const struct clock *target);
 /* Blocks until that work has run, and orders the host after it. */
-void queue_wait(const struct clock *target);
+void work_wait(const struct clock *target);
 /* The same without the ordering. */
-void queue_finish(const struct clock *target);
+void work_finish(const struct clock *target);
 /* A query: true, with the host ordered after the work, if it has run. */
-bool queue_poll(const struct clock *target);
-/* Joins the clocks of one context's lanes, or for NULL of all. */
-void queue_everything(CUcontext context, struct clock *out);
-void queue_wait_for_context(CUcontext context);
-/* A lane has grown deep: queue_relieve, at the end of the call, runs it. */
-void queue_mark_deep(struct lane *lane);
-void queue_relieve(void);
+bool work_poll(const struct clock *target);
+/* Joins the clocks of one context's fifos, or for NULL of all. */
+void work_everything(CUcontext context, struct clock *out);
+void work_wait_for_context(CUcontext context);
+/* A fifo has grown deep: work_drain_deep_fifo, at the end of the call, runs it. */
+void work_note_deep_fifo(struct fifo *fifo);
+void work_drain_deep_fifo(void);
 
 /* race.c */
-/* Checks and records the accesses of the lane's newest operation. */
-void race_record(struct lane *lane, const struct op *op);
-/* Checks an access that happens now on the host, or next on `lane`; `verb` is for the message. */
-void race_check(const struct lane *lane, const standin_range *range, const char *verb);
+/* Checks and records the accesses of the fifo's newest operation. */
+void race_record(struct fifo *fifo, const struct op *op);
+/* Checks an access that happens now on the host, or next on `fifo`; `verb` is for the message. */
+void race_check(const struct fifo *fifo, const standin_range *range, const char *verb);
 /* Drops the history of memory that is going away. */
 void race_forget(const standin_range *range);
-void race_prune(struct lane *lane);
+void race_prune(struct fifo *fifo);
 
 #endif

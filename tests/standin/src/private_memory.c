@@ -1,5 +1,5 @@
 /* Power-of-two free lists over tracked mappings. */
-#include "heap.h"
+#include "tests/standin/src/driver.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,7 +34,7 @@ static struct {
         char *fresh;
         size_t fresh_bytes;
     } classes[MAX_SHIFT + 1];
-} heap;
+} store;
 
 void fatal(const char *what, const char *detail)
 {
@@ -42,8 +42,9 @@ void fatal(const char *what, const char *detail)
     abort();
 }
 
-void *heap_map(size_t bytes, int protection)
+void *private_map(size_t bytes, int protection)
 {
+    assert_driver_locked();
     const size_t page = (size_t)getpagesize();
     struct mapping *mapping =
         mmap(NULL, bytes + page, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -54,7 +55,7 @@ void *heap_map(size_t bytes, int protection)
         return NULL;
     }
     mapping->bytes = bytes + page;
-    LIST_INSERT_HEAD(&heap.mappings, mapping, link);
+    LIST_INSERT_HEAD(&store.mappings, mapping, link);
     return (char *)mapping + page;
 }
 
@@ -66,7 +67,7 @@ static void unmap(struct mapping *mapping)
     munmap(mapping, mapping->bytes);
 }
 
-void heap_unmap(void *pages)
+void private_unmap(void *pages)
 {
     if (pages)
         unmap((void *)((char *)pages - getpagesize()));
@@ -74,7 +75,7 @@ void heap_unmap(void *pages)
 
 static void *map_or_abort(size_t bytes)
 {
-    void *pages = heap_map(bytes, PROT_READ | PROT_WRITE);
+    void *pages = private_map(bytes, PROT_READ | PROT_WRITE);
     if (!pages)
         fatal("mmap", "out of memory");
     return pages;
@@ -85,13 +86,14 @@ static unsigned shift_of(size_t bytes)
     return bytes <= 1U << MIN_SHIFT ? MIN_SHIFT : 64U - (unsigned)__builtin_clzll(bytes - 1);
 }
 
-void *heap_alloc(size_t bytes)
+void *private_alloc(size_t bytes)
 {
+    assert_driver_locked();
     if (bytes > MAX_BLOCK)
         return map_or_abort(bytes);
     const unsigned shift = shift_of(bytes);
     const size_t size = (size_t)1 << shift;
-    struct size_class *sized = &heap.classes[shift];
+    struct size_class *sized = &store.classes[shift];
     void *block = sized->free;
     if (block) {
         ASAN_UNPOISON_MEMORY_REGION(block, sizeof(void *));
@@ -110,39 +112,40 @@ void *heap_alloc(size_t bytes)
     return block;
 }
 
-void *heap_alloc_zeroed(size_t bytes)
+void *private_alloc_zeroed(size_t bytes)
 {
-    void *block = heap_alloc(bytes);
+    void *block = private_alloc(bytes);
     return bytes > MAX_BLOCK ? block : memset(block, 0, bytes);
 }
 
-void heap_free(void *block, size_t bytes)
+void private_free(void *block, size_t bytes)
 {
+    assert_driver_locked();
     if (!block)
         return;
     if (bytes > MAX_BLOCK) {
-        heap_unmap(block);
+        private_unmap(block);
         return;
     }
     const unsigned shift = shift_of(bytes);
     ASAN_UNPOISON_MEMORY_REGION(block, sizeof(void *));
-    *(void **)block = heap.classes[shift].free;
-    heap.classes[shift].free = block;
+    *(void **)block = store.classes[shift].free;
+    store.classes[shift].free = block;
     ASAN_POISON_MEMORY_REGION(block, (size_t)1 << shift);
 }
 
-void *heap_grow(void *block, size_t old_bytes, size_t new_bytes)
+void *private_grow(void *block, size_t old_bytes, size_t new_bytes)
 {
-    void *grown = heap_alloc_zeroed(new_bytes);
+    void *grown = private_alloc_zeroed(new_bytes);
     if (block)
         memcpy(grown, block, old_bytes);
-    heap_free(block, old_bytes);
+    private_free(block, old_bytes);
     return grown;
 }
 
-void heap_reset(void)
+void private_reset(void)
 {
-    while (!LIST_EMPTY(&heap.mappings))
-        unmap(LIST_FIRST(&heap.mappings));
-    memset(&heap, 0, sizeof heap);
+    while (!LIST_EMPTY(&store.mappings))
+        unmap(LIST_FIRST(&store.mappings));
+    memset(&store, 0, sizeof store);
 }

@@ -1,6 +1,6 @@
 /* The way into and out of every call: locking, counting, injected failures and thread state. */
-#include "region.h"
-#include "stream.h"
+#include "tests/standin/src/memory.h"
+#include "tests/standin/src/stream.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -10,7 +10,7 @@
 #include <time.h>
 
 struct driver driver;
-_Thread_local bool in_callback;
+_Thread_local bool in_callback, holds_driver_lock;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
@@ -18,7 +18,6 @@ static pthread_once_t loaded = PTHREAD_ONCE_INIT;
 static pthread_key_t thread_exit_key;
 static uint64_t resets;
 static _Thread_local struct thread thread;
-static _Thread_local bool holds_lock;
 
 static void before_fork(void)
 {
@@ -41,8 +40,10 @@ static void thread_exits(void *unused)
 {
     (void)unused;
     pthread_mutex_lock(&lock);
+    holds_driver_lock = true;
     if (thread.driver_resets == resets)
         streams_drop_own(&thread);
+    holds_driver_lock = false;
     pthread_mutex_unlock(&lock);
 }
 
@@ -67,12 +68,12 @@ void driver_restart(const standin_settings *settings)
     resets++;
     functions_reset_calls();
     handles_reset();
-    queue_reset();
+    work_reset();
     captures_reset();
-    regions_reset();
+    allocations_reset();
     vmm_reset();
     noise_reset();
-    heap_reset();
+    private_reset();
 }
 
 struct thread *this_thread(void)
@@ -82,11 +83,11 @@ struct thread *this_thread(void)
 
 bool driver_lock(const char *call)
 {
-    if (holds_lock)
+    if (holds_driver_lock)
         fatal(call, "a test kernel may not call the driver or its controls");
     pthread_once(&loaded, load);
     pthread_mutex_lock(&lock);
-    holds_lock = true;
+    holds_driver_lock = true;
     if (thread.driver_resets != resets) {
         thread = (struct thread){.driver_resets = resets};
         pthread_setspecific(thread_exit_key, &thread);
@@ -97,14 +98,16 @@ bool driver_lock(const char *call)
 
 void driver_leave(const bool *locked)
 {
+    assert_driver_locked();
     (void)locked;
-    queue_relieve();
-    holds_lock = false;
+    work_drain_deep_fifo();
+    holds_driver_lock = false;
     pthread_mutex_unlock(&lock);
 }
 
 CUresult driver_admit(struct function **self, unsigned traits)
 {
+    assert_driver_locked();
     if (!*self)
         *self = function_named(thread.call);
     (*self)->calls++;
@@ -122,12 +125,13 @@ CUresult driver_admit(struct function **self, unsigned traits)
     return traits & UNSAFE_IN_CAPTURE ? captures_permit_unsafe_call() : CUDA_SUCCESS;
 }
 
-void driver_sleep(void)
+void driver_drop_lock_and_sleep(void)
 {
     enum {
         SECOND = 1000000000,
         MOMENT = SECOND / 1000
     };
+    assert_driver_locked();
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_sec += (until.tv_nsec + MOMENT) / SECOND;
@@ -140,10 +144,11 @@ void driver_wake(void)
     pthread_cond_broadcast(&progress);
 }
 
-void driver_call_unlocked(CUhostFn function, void *argument)
+void driver_drop_lock_and_call(CUhostFn function, void *argument)
 {
+    assert_driver_locked();
     const char *call = thread.call;
-    holds_lock = false;
+    holds_driver_lock = false;
     pthread_mutex_unlock(&lock);
     function(argument);
     driver_lock(call);
@@ -158,6 +163,7 @@ uint64_t random_below(uint64_t bound)
 
 void violation(const char *format, ...)
 {
+    assert_driver_locked();
     char cause[MESSAGE_BYTES - 128];
     va_list arguments;
     va_start(arguments, format);

@@ -1,51 +1,52 @@
 /* The memory that the driver knows, and where its bytes really are. */
-#ifndef STANDIN_REGION_H
-#define STANDIN_REGION_H
+#ifndef TESTS_STANDIN_SRC_MEMORY_H
+#define TESTS_STANDIN_SRC_MEMORY_H
 
-#include "driver.h"
+#include "tests/standin/src/driver.h"
 
 /* Device addresses are numbers from a part of the address space where Linux and the sanitizers map
-   nothing, so the CPU faults on them and they cost nothing. Each arena is ARENA_BYTES long. */
-#define ALLOCATION_ARENA ((uintptr_t)0x400000000000)
-#define ARENA_BYTES ((uintptr_t)0x080000000000)
-#define RESERVATION_ARENA (ALLOCATION_ARENA + ARENA_BYTES)
+   nothing, so the CPU faults on them and they cost nothing. Allocations have one space of
+   ADDRESS_SPACE_BYTES, and reservations the next. */
+#define FIRST_ALLOCATED_ADDRESS ((uintptr_t)0x400000000000)
+#define ADDRESS_SPACE_BYTES ((uintptr_t)0x080000000000)
+#define FIRST_RESERVED_ADDRESS (FIRST_ALLOCATED_ADDRESS + ADDRESS_SPACE_BYTES)
 
 enum {
     ALLOCATION_ALIGNMENT = 512
 };
 
-enum region_kind {
-    REGION_DEVICE,
-    REGION_MAPPING,
-    REGION_LOCKED,
-    REGION_REGISTERED,
-    REGION_MANAGED
+enum allocation_kind {
+    MEMORY_DEVICE,
+    MEMORY_MAPPING,
+    MEMORY_LOCKED,
+    MEMORY_REGISTERED,
+    MEMORY_MANAGED
 };
 
 /* Device pages get their noise when first used; this says which have had it. */
-struct freshness {
-    uint8_t *used;
+struct used_pages {
+    uint8_t *bits;
     size_t bytes;
 };
 
-struct region {
+struct allocation {
     struct span span;
-    enum region_kind kind;
+    enum allocation_kind kind;
     CUcontext context;
     uintptr_t key;             /* names its first physical byte, the same through every alias */
     unsigned readers, writers; /* a bit for each device; only mappings leave some out */
     bool stream_ordered, freed;
     uint8_t *bytes; /* where the CPU reaches it; made on first use for device memory */
-    struct freshness own, *freshness;
+    struct used_pages own_pages, *used_pages;
     struct physical *physical;
     struct reservation *reservation;
 };
 
-/* A stretch of one row of a range that lies in one region, or in pageable memory. */
+/* A stretch of one row of a range that lies in one allocation, or in pageable memory. */
 struct piece {
     const standin_range *range;
     size_t rows_begun, row_left;
-    struct region *region;
+    struct allocation *allocation;
     uintptr_t address, key;
     size_t bytes;
 };
@@ -55,38 +56,40 @@ enum reach {
     REACH_BY_KERNEL /* needs peer access */
 };
 
-/* region.c */
-struct region *region_add(enum region_kind kind, CUcontext context, uintptr_t start, size_t bytes);
-void region_remove(struct region *region);
-void region_remember_as_dead(const struct region *region);
+/* address_map.c */
+struct allocation *allocation_add(enum allocation_kind kind, CUcontext context, uintptr_t start,
+                                  size_t bytes);
+void allocation_remove(struct allocation *allocation);
+void allocation_remember_as_dead(const struct allocation *allocation);
 /* A violation if the address lies in memory that a reset of its device destroyed. */
 void report_if_dead(uintptr_t address);
-/* The lowest region that overlaps [start, end), or NULL. */
-struct region *region_first(uintptr_t start, uintptr_t end);
-/* The live region that holds the address, or NULL. */
-struct region *region_at(uintptr_t address);
-standin_range region_whole(const struct region *region);
-bool region_is_host(const struct region *region);
+/* The lowest allocation that overlaps [start, end), or NULL. */
+struct allocation *allocation_first(uintptr_t start, uintptr_t end);
+/* The live allocation that holds the address, or NULL. */
+struct allocation *allocation_at(uintptr_t address);
+standin_range allocation_whole(const struct allocation *allocation);
+bool allocation_is_host(const struct allocation *allocation);
 bool is_device_address(uintptr_t address);
 /* From the first byte to just past the last; false if that overflows. */
 bool range_bounds(const standin_range *range, uintptr_t *start, uintptr_t *end);
 /* Whether the whole range is one allocation, or adjacent mappings, that the context may use. */
 bool range_is_reachable(const standin_range *range, CUcontext context, enum reach reach);
 /* The CPU's address for the range, or NULL if it is gone. */
-void *region_view(const standin_range *range, bool overwrites);
-/* An unused stretch of an arena after *cursor, or 0. Addresses are reused as late as can be. */
-uintptr_t arena_find(struct span *taken, uintptr_t arena, uintptr_t *cursor, size_t bytes,
-                     size_t alignment);
-uintptr_t regions_find_room(size_t bytes);
+void *allocation_view(const standin_range *range, bool overwrites);
+/* An unused stretch of the space that begins at `first`, after *cursor, or 0. Addresses are reused
+ * as late as can be. */
+uintptr_t find_unused_addresses(struct span *taken, uintptr_t first, uintptr_t *cursor,
+                                size_t bytes, size_t alignment);
+uintptr_t allocations_find_room(size_t bytes);
 struct piece piece_start(const standin_range *range);
 bool piece_next(struct piece *piece);
-void regions_reset(void);
+void allocations_reset(void);
 
 /* noise.c */
 /* Gives noise to the pages of [offset, offset + bytes) that have never been used. */
-void noise_on_first_use(struct freshness *freshness, uint8_t *base, size_t offset, size_t bytes,
+void noise_on_first_use(struct used_pages *used_pages, uint8_t *base, size_t offset, size_t bytes,
                         bool overwrites);
-void freshness_clear(struct freshness *freshness);
+void used_pages_clear(struct used_pages *used_pages);
 /* Host memory full of noise, which costs only the pages touched; NULL when out of memory. */
 void *noise_alloc(size_t bytes);
 void noise_free(void *block, size_t bytes);
@@ -101,8 +104,8 @@ void allocations_remember_as_dead(CUcontext context);
 void allocations_drop(CUcontext context);
 
 /* vmm.c */
-uint8_t *mapping_bytes(const struct region *mapping);
-const CUmemAllocationProp *mapping_properties(const struct region *mapping);
+uint8_t *mapping_bytes(const struct allocation *mapping);
+const CUmemAllocationProp *mapping_properties(const struct allocation *mapping);
 /* Destroys the device's mappings and handles, and the reservations that were made for it. */
 void vmm_drop(CUcontext context);
 void vmm_reset(void);
