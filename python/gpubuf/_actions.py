@@ -183,7 +183,9 @@ class Context(Handle):
         action = create(prepare, self.handle, packed, len(operands), flags, c_label)
         views: tuple[View, ...] = ()
         try:
-            views = tuple(View(*pair, self._driver, stream) for pair in zip(operands, packed))
+            views = tuple(
+                View(*pair, self._driver, stream) for pair in zip(operands, packed)
+            )
             yield views
         except BaseException:
             wrote = any(view._used and view.operand.mode != READ for view in views)

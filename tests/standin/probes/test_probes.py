@@ -36,18 +36,24 @@ class Probes(unittest.TestCase):
                 lines = self.answers(name, DEVICES=3)
                 self.assertTrue(lines)
                 for line in lines:
-                    self.assertEqual(list(line), ["probe", "question", "answer", "status"])
+                    self.assertEqual(
+                        list(line), ["probe", "question", "answer", "status"]
+                    )
                     self.assertNotEqual(line["status"], "differs", line)
                 if name == "pageable_upload":
                     self.assertIn("from 2048 KiB", lines[0]["answer"])
 
     def test_they_see_shared_queues(self):
         self.assertIn("delays 0 of", self.answers("shared_queues")[0]["answer"])
-        self.assertIn("delays 1 of", self.answers("shared_queues", QUEUES=8)[0]["answer"])
+        self.assertIn(
+            "delays 1 of", self.answers("shared_queues", QUEUES=8)[0]["answer"]
+        )
 
     def test_they_see_what_the_driver_takes(self):
         lines = self.answers("first_use", STREAM_MEMORY="2MiB", KERNEL_MEMORY="30MiB")
-        self.assertEqual([line["answer"] for line in lines[:2]], ["2.0 MiB", "30.0 MiB"])
+        self.assertEqual(
+            [line["answer"] for line in lines[:2]], ["2.0 MiB", "30.0 MiB"]
+        )
         lines = self.answers("full_device", STREAM_MEMORY="2MiB")
         self.assertEqual(lines[0]["status"], "differs")
 
