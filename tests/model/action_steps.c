@@ -95,7 +95,7 @@ void end_action(world *self, open_action *open)
         backing *bytes = open->parts[i].backing;
         mark_used(self, bytes);
         bytes->open_uses--;
-        forget_if_unused(bytes);
+        forget_if_unused(self, bytes);
     }
 }
 

@@ -66,6 +66,18 @@ static void choose_rows(uint64_t *random, const handle *of, size_t most, bool st
     out->rows = min_size(min_size(wanted, fitting), most / max_size(out->length, 1));
 }
 
+/* Columns and faces: narrow rows from near the start to the end, with strides that interleave. */
+static void choose_fine_rows(uint64_t *random, const handle *of, size_t most, bool strided,
+                             gpubuf_operand *out)
+{
+    static const size_t strides[] = {2, 3, 4, 6, 8, 12, 16, 32};
+    out->row_stride = strides[random_below(random, COUNT_OF(strides))];
+    out->offset = random_below(random, min_size(2 * out->row_stride, of->length));
+    out->length = strided ? 1 : random_between(random, 1, min_size(2, of->length - out->offset));
+    out->rows = min_size((of->length - out->offset - out->length) / out->row_stride + 1,
+                         most / out->length);
+}
+
 bool choose_part(world *self, handle *of, part_shape shape, gpubuf_mode mode, part *out)
 {
     of = of ? of : choose_handle(self);
@@ -75,7 +87,10 @@ bool choose_part(world *self, handle *of, part_shape shape, gpubuf_mode mode, pa
     const size_t size = of->backing->element_size;
     gpubuf_operand operand = gpubuf_range(of->buffer, mode, 0, 0);
     choose_range(&self->random, of->length, MAX_PART_BYTES / size, &operand);
-    if (shape == SHAPE_STRIDED || (shape == SHAPE_ANY && random_one_in(&self->random, 3))) {
+    if (self->program->fine_strides && shape != SHAPE_RANGE && !random_one_in(&self->random, 5)) {
+        choose_fine_rows(&self->random, of, MAX_PART_BYTES / size, shape == SHAPE_STRIDED,
+                         &operand);
+    } else if (shape == SHAPE_STRIDED || (shape == SHAPE_ANY && random_one_in(&self->random, 3))) {
         choose_rows(&self->random, of, MAX_PART_BYTES / size, shape == SHAPE_STRIDED, &operand);
     }
     *out = (part){of->backing, operand,

@@ -1,7 +1,9 @@
 /* Steps in which the library itself copies, fills, moves or waits. */
 #include "tests/model/steps.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void expect_store(world *self, const part *what, int place, const uint8_t *packed)
 {
@@ -49,27 +51,34 @@ void step_get_data(world *self)
     }
 }
 
+static void set_or_fill(world *self, const part *what, bool fill)
+{
+    const context_slot *where = choose_context(self);
+    narrate_part(self, fill ? "fill" : "set", where, what);
+    const size_t bytes = what->region.bytes;
+    const size_t period = fill ? what->backing->element_size : bytes;
+    const uint8_t *noise = tape_noise(self->tape, &self->random, period);
+    uint8_t *packed = malloc(bytes);
+    REQUIRE(packed, "no memory for the model");
+    memcpy(packed, noise, period);
+    for (size_t done = period; done < bytes; done *= 2) {
+        memcpy(packed + done, packed, min_size(done, bytes - done));
+    }
+    gpubuf_buffer *view = view_of(what);
+    if (fill ? ATTEMPT(self, gpubuf_buffer_fill(view, where->context, packed))
+             : ATTEMPT(self, gpubuf_buffer_set(view, where->context, noise))) {
+        expect_store(self, what, where->place, packed);
+    }
+    REQUIRE_OK(gpubuf_buffer_release(view));
+    free(packed);
+}
+
 void step_set_or_fill(world *self)
 {
     part what;
-    if (!choose_free_part(self, SHAPE_RANGE, GPUBUF_WRITE, &what)) {
-        return;
+    if (choose_free_part(self, SHAPE_RANGE, GPUBUF_WRITE, &what)) {
+        set_or_fill(self, &what, random_one_in(&self->random, 2));
     }
-    const context_slot *where = choose_context(self);
-    const bool fill = random_one_in(&self->random, 2);
-    narrate_part(self, fill ? "fill" : "set", where, &what);
-    const size_t period = fill ? what.backing->element_size : what.region.bytes;
-    const uint8_t *noise = tape_noise(self->tape, &self->random, period);
-    uint8_t packed[MAX_PART_BYTES];
-    for (size_t at = 0; at < what.region.bytes; at += period) {
-        memcpy(packed + at, noise, period);
-    }
-    gpubuf_buffer *view = view_of(&what);
-    if (fill ? ATTEMPT(self, gpubuf_buffer_fill(view, where->context, packed))
-             : ATTEMPT(self, gpubuf_buffer_set(view, where->context, noise))) {
-        expect_store(self, &what, where->place, packed);
-    }
-    REQUIRE_OK(gpubuf_buffer_release(view));
 }
 
 static void cut_to(part *what, size_t bytes)
@@ -78,14 +87,8 @@ static void cut_to(part *what, size_t bytes)
     what->region = contiguous(what->region.offset, bytes);
 }
 
-void step_copy(world *self)
+static void copy_part(world *self, part to, part from)
 {
-    part to;
-    part from;
-    if (!choose_free_part(self, SHAPE_RANGE, GPUBUF_WRITE, &to) ||
-        !choose_free_part(self, SHAPE_RANGE, GPUBUF_READ, &from)) {
-        return;
-    }
     const size_t unit = to.backing->element_size * from.backing->element_size;
     const size_t bytes = min_size(to.region.bytes, from.region.bytes) / unit * unit;
     if (bytes == 0) {
@@ -108,6 +111,36 @@ void step_copy(world *self)
     }
     REQUIRE_OK(gpubuf_buffer_release(views[0]));
     REQUIRE_OK(gpubuf_buffer_release(views[1]));
+}
+
+void step_copy(world *self)
+{
+    part to;
+    part from;
+    if (choose_free_part(self, SHAPE_RANGE, GPUBUF_WRITE, &to) &&
+        choose_free_part(self, SHAPE_RANGE, GPUBUF_READ, &from)) {
+        copy_part(self, to, from);
+    }
+}
+
+/* The same on all of a buffer, which may be larger than the limit. That is no reason to refuse. */
+void step_whole_buffer(world *self)
+{
+    const handle *target = choose_handle(self);
+    if (!target || target->backing->read_only) {
+        return;
+    }
+    const part to = all_of(target, GPUBUF_WRITE);
+    const part from = all_of(choose_handle(self), GPUBUF_READ);
+    if (is_held(self, &to)) {
+        return;
+    }
+    if (random_one_in(&self->random, 2)) {
+        set_or_fill(self, &to,
+                    to.region.bytes > MAX_WRAPPED_BYTES || random_one_in(&self->random, 2));
+    } else if (!is_held(self, &from) && may_read(self, &from)) {
+        copy_part(self, to, from);
+    }
 }
 
 void step_discard(world *self)
@@ -190,4 +223,34 @@ void step_wait(world *self)
         const context_slot *where = choose_context(self);
         (void)ATTEMPT(self, gpubuf_context_synchronize(where->context));
     }
+}
+
+/* The most host memory that a buffer may keep through a trim: none if its host side is all stale.
+ */
+static size_t host_bytes_kept(const backing *bytes)
+{
+    const size_t page = (size_t)getpagesize();
+    const bool may_keep = bytes->inexact || bytes->open_uses || bytes->host_address_given ||
+                          shadow_has_current(&bytes->shadow, GPUBUF_HOST);
+    return may_keep ? (bytes->shadow.bytes + page - 1) / page * page : 0;
+}
+
+/* A pool may keep a slab for one live block, so the count binds only without one. */
+void step_trim(world *self)
+{
+    narrate(self, "trim");
+    if (!ATTEMPT(self, gpubuf_trim(self->runtime)) || self->step_inexact ||
+        self->program->stack.pooled || self->program->stack.opencl) {
+        return;
+    }
+    size_t most = 0;
+    for (const backing *bytes = self->backings; bytes; bytes = bytes->next) {
+        most += host_bytes_kept(bytes);
+    }
+    for (const block *held = self->blocks; held != self->blocks + BLOCKS; held++) {
+        most += held->pointer ? MAX_PART_BYTES : 0;
+    }
+    const uint64_t kept = counter(self->runtime, "host_reserved");
+    REQUIRE(kept <= most, "a trim kept %ju page-locked bytes, of which %zu are in use",
+            (uintmax_t)kept, most);
 }

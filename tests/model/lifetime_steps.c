@@ -14,7 +14,8 @@ static handle *free_slot(world *self)
 static size_t choose_bytes(world *self)
 {
     const size_t room = room_bytes(self->program);
-    const size_t kind = random_below(&self->random, self->program->memory == MEMORY_AMPLE ? 24 : 6);
+    const bool mostly_small = self->program->memory == MEMORY_AMPLE && !self->program->fine_strides;
+    const size_t kind = random_below(&self->random, mostly_small ? 24 : 6);
     if (kind == 0) {
         return random_between(&self->random, room + 64, room + room / 2);
     }
@@ -34,18 +35,12 @@ static handle new_handle(world *self, size_t most_bytes)
         max_size(1, min_size(choose_bytes(self), most_bytes) / bytes->element_size);
     bytes->row_stride = random_between(&self->random, 2, length / 16 + 2);
     bytes->handles = 1;
+    bytes->next = self->backings;
+    self->backings = bytes;
     shadow_init(&bytes->shadow, length * bytes->element_size);
     narrate(self, "new buffer %p: %zu elements of %zu bytes", (void *)bytes, length,
             bytes->element_size);
     return (handle){.backing = bytes, .length = length};
-}
-
-void forget_if_unused(backing *bytes)
-{
-    if (bytes->handles == 0 && bytes->open_uses == 0) {
-        shadow_free(&bytes->shadow);
-        free(bytes);
-    }
 }
 
 void step_create(world *self)
@@ -129,6 +124,22 @@ static void take_back_wrapped(world *self, backing *bytes)
     }
 }
 
+void forget_if_unused(world *self, backing *bytes)
+{
+    if (bytes->handles == 0 && bytes->open_uses == 0) {
+        if (bytes->wrapped) {
+            take_back_wrapped(self, bytes);
+        }
+        backing **link = &self->backings;
+        while (*link != bytes) {
+            link = &(*link)->next;
+        }
+        *link = bytes->next;
+        shadow_free(&bytes->shadow);
+        free(bytes);
+    }
+}
+
 void step_view(world *self)
 {
     handle *slot = free_slot(self);
@@ -161,16 +172,17 @@ void release_handle(world *self, handle *slot)
     self->step_inexact |= bytes->inexact;
     bytes->fixed &= !slot->fixed_at;
     *slot = (handle){0};
-    if (--bytes->handles == 0 && bytes->wrapped) {
-        take_back_wrapped(self, bytes);
-    }
-    forget_if_unused(bytes);
+    bytes->handles--;
+    forget_if_unused(self, bytes);
 }
 
+/* Inside the program's own action, wrapped memory is written back when that action ends. No call is
+   then left to repeat, so planted faults are kept away from that. */
 void step_release(world *self)
 {
     handle *slot = choose_handle(self);
-    if (slot && !(slot->backing->wrapped && slot->backing->open_uses)) {
+    if (slot && !(slot->backing->wrapped && slot->backing->open_uses &&
+                  self->program->faults != FAULT_NONE)) {
         release_handle(self, slot);
     }
 }

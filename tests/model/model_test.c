@@ -41,11 +41,11 @@ static program_totals run_programs(program setup)
     if (verbosity) {
         (void)fprintf(stderr,
                       "%s: %ju steps, %ju actions, %ju refusals, %ju bytes counted, %ju spills, "
-                      "%ju windows\n",
+                      "%ju windows, %ju driver calls\n",
                       criterion_current_test->name, (uintmax_t)totals.steps,
                       (uintmax_t)totals.actions, (uintmax_t)totals.refusals,
                       (uintmax_t)totals.exact_bytes, (uintmax_t)totals.spills,
-                      (uintmax_t)totals.windows);
+                      (uintmax_t)totals.windows, (uintmax_t)totals.driver_calls);
     }
     cr_assert_gt(totals.actions, totals.steps / 8, "too few steps did anything");
     return totals;
@@ -75,6 +75,20 @@ static void run_short_of_memory(program setup)
 TEST_FLOWS_ON(EVERY_STACK, model, one_device)
 {
     run_with_ample_memory((program){.stack = *stack, .devices = 1});
+}
+
+TEST_FLOWS_ON(DEFAULT_STACK, model, fine_strides)
+{
+    run_programs((program){.stack = *stack, .devices = 1, .fine_strides = true});
+}
+
+TEST_ON(DEFAULT_STACK, model, fine_strides_on_two_devices_under_a_tight_limit)
+{
+    run_short_of_memory((program){.stack = *stack,
+                                  .devices = 2,
+                                  .peers = true,
+                                  .memory = MEMORY_LIMITED,
+                                  .fine_strides = true});
 }
 
 TEST_ON(GPU_STACKS, model, four_peers)

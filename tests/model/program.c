@@ -17,6 +17,8 @@ static const step_kind step_kinds[] = {
     {step_end_action, 12, false},
     {step_unfix, 2, false},
     {step_use_address, 6, false},
+    {step_fix_again, 3, true},
+    {step_replace_busy_context, 1, true},
     {step_nested_action, 4, false},
     {step_open_action, 6, true},
     {step_set_data, 8, true},
@@ -222,6 +224,8 @@ static void take_down(world *self, void *const *ballast)
     if (self->program->memory == MEMORY_LIMITED) {
         check_limit(self);
     }
+    self->totals->driver_calls +=
+        stack_has_gpu(&self->program->stack) && standin() ? standin()->calls(NULL) : 0;
     self->totals->spills += counter(self->runtime, "spills");
     if (self->leak_forced) {
         REQUIRE_OK(gpubuf_close(self->runtime));

@@ -16,7 +16,8 @@ typedef struct {
     int devices;
     bool peers;
     memory_supply memory;
-    bool large; /* a limit of several of the pool's chunks, and buffers to match */
+    bool large;        /* a limit of several of the pool's chunks, and buffers to match */
+    bool fine_strides; /* most operands are tiles of a thousand rows or more */
     fault_kind faults;
     bool persistent; /* a fault lasts until the library's call returns, instead of striking once */
     uint64_t seed;
@@ -26,9 +27,10 @@ typedef struct {
 
 typedef struct {
     uint64_t steps;
-    uint64_t actions;     /* that succeeded, copies in and out included */
-    uint64_t refusals;    /* for want of room, or after a planted fault */
-    uint64_t exact_bytes; /* moved in steps whose counts were checked */
+    uint64_t actions;      /* that succeeded, copies in and out included */
+    uint64_t refusals;     /* for want of room, or after a planted fault */
+    uint64_t exact_bytes;  /* moved in steps whose counts were checked */
+    uint64_t driver_calls; /* on the stand-in */
     uint64_t spills;
     uint64_t windows; /* actions on a device with a buffer that could not fit whole */
 } program_totals;

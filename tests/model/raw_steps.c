@@ -2,13 +2,6 @@
 #include "tests/model/steps.h"
 #include "tests/support/kernels.h"
 
-static part all_of(const handle *of, gpubuf_mode mode)
-{
-    const size_t size = of->backing->element_size;
-    return (part){of->backing, gpubuf_range(of->buffer, mode, 0, of->length),
-                  contiguous(of->offset * size, of->length * size)};
-}
-
 void step_fix(world *self)
 {
     handle *of = choose_handle(self);
@@ -30,6 +23,7 @@ void step_fix(world *self)
                        gpubuf_buffer_fix(of->buffer, where->context, mode, &of->fixed_address))) {
         of->fixed_at = where;
         of->fixed_mode = mode;
+        of->backing->host_address_given |= where->place == GPUBUF_HOST;
         of->backing->fixed = of->backing->inexact = self->step_inexact = true;
         of->backing->used_since_raw = false;
         if (mode == GPUBUF_WRITE) {
@@ -73,6 +67,22 @@ static void require_same_address(world *self, const handle *of)
     }
 }
 
+/* Asking again gives the same address, and takes one more unfix. */
+void step_fix_again(world *self)
+{
+    handle *of = choose_fixed(self);
+    void *address = NULL;
+    if (!of || of->backing->open_uses || of->fixed_mode == GPUBUF_WRITE) {
+        return;
+    }
+    narrate(self, "fix %p again", (void *)of->backing);
+    if (ATTEMPT(self,
+                gpubuf_buffer_fix(of->buffer, of->fixed_at->context, of->fixed_mode, &address))) {
+        REQUIRE(address == of->fixed_address, "a fixed copy has moved");
+        of->repeated_fixes++;
+    }
+}
+
 void step_use_address(world *self)
 {
     handle *of = choose_fixed(self);
@@ -103,6 +113,9 @@ void step_use_address(world *self)
 void unfix_handle(world *self, handle *slot)
 {
     narrate(self, "unfix %p", (void *)slot->backing);
+    for (; slot->repeated_fixes > 0; slot->repeated_fixes--) {
+        INSIST(self, gpubuf_buffer_unfix(slot->buffer, slot->fixed_at->context));
+    }
     INSIST(self, gpubuf_buffer_unfix(slot->buffer, slot->fixed_at->context));
     slot->fixed_at = NULL;
     slot->backing->fixed = false;
@@ -112,7 +125,11 @@ void unfix_handle(world *self, handle *slot)
 void step_unfix(world *self)
 {
     handle *of = choose_fixed(self);
-    if (of) {
+    if (of && of->repeated_fixes > 0 && random_one_in(&self->random, 2)) {
+        narrate(self, "unfix %p once", (void *)of->backing);
+        INSIST(self, gpubuf_buffer_unfix(of->buffer, of->fixed_at->context));
+        of->repeated_fixes--;
+    } else if (of) {
         unfix_handle(self, of);
     }
 }

@@ -114,6 +114,16 @@ void shadow_write_at(shadow *self, gpubuf_region region, int place)
     set_region(self->current, region, bit_of(place));
 }
 
+bool shadow_has_current(const shadow *self, int place)
+{
+    for (size_t at = 0; at < self->bytes; at++) {
+        if (self->current[at] & bit_of(place)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void shadow_evict(shadow *self, int device, traffic *moved)
 {
     for (size_t at = 0; at < self->bytes; at++) {

@@ -29,6 +29,7 @@ void shadow_discard(shadow *self, gpubuf_region region);
 /* Validity. A `place` is a device or GPUBUF_HOST; what must move is added to `moved`. */
 void shadow_read_at(shadow *self, gpubuf_region region, int place, bool peers, traffic *moved);
 void shadow_write_at(shadow *self, gpubuf_region region, int place);
+bool shadow_has_current(const shadow *self, int place);
 void shadow_evict(shadow *self, int device, traffic *moved);
 
 bool regions_overlap(gpubuf_region a, gpubuf_region b);

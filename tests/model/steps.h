@@ -16,6 +16,8 @@ void step_set_data(world *self);
 void step_get_data(world *self);
 void step_set_or_fill(world *self);
 void step_copy(world *self);
+void step_whole_buffer(world *self);
+void step_trim(world *self);
 void step_discard(world *self);
 void step_make_current(world *self);
 void step_free_device(world *self);
@@ -32,13 +34,15 @@ void step_replace_context(world *self);
 void open_context(world *self, context_slot *slot);
 void close_context(world *self, context_slot *slot);
 void release_handle(world *self, handle *slot);
-void forget_if_unused(backing *bytes);
+void forget_if_unused(world *self, backing *bytes);
 
 /* stall_steps.c */
 void step_read_past_a_collective(world *self);
+void step_replace_busy_context(world *self);
 
 /* raw_steps.c */
 void step_fix(world *self);
+void step_fix_again(world *self);
 void step_use_address(world *self);
 void step_unfix(world *self);
 void step_block(world *self);

@@ -86,6 +86,13 @@ void expect_write(world *self, const part *what, int place)
     }
 }
 
+part all_of(const handle *of, gpubuf_mode mode)
+{
+    const size_t size = of->backing->element_size;
+    return (part){of->backing, gpubuf_range(of->buffer, mode, 0, of->length),
+                  contiguous(of->offset * size, of->length * size)};
+}
+
 gpubuf_buffer *view_of(const part *what)
 {
     gpubuf_buffer *view = NULL;

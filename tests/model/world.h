@@ -29,7 +29,8 @@ typedef struct {
 } context_slot;
 
 /* The bytes that a buffer and its views share. */
-typedef struct {
+typedef struct backing {
+    struct backing *next; /* in the world's list */
     shadow shadow;
     size_t element_size;
     size_t row_stride; /* of most of its tiles, so that they meet as in a matrix */
@@ -39,6 +40,7 @@ typedef struct {
     context_slot *wrapped_at;
     bool read_only;
     bool fixed;
+    bool host_address_given;
     bool used_since_raw; /* so its raw address needs a wait */
     bool inexact;        /* the promises leave open where its bytes are current */
 } backing;
@@ -50,6 +52,7 @@ typedef struct {
     context_slot *fixed_at;
     gpubuf_mode fixed_mode;
     void *fixed_address;
+    int repeated_fixes; /* beyond the first */
 } handle;
 
 /* Some elements of a handle, and what is done with them. */
@@ -82,6 +85,7 @@ typedef struct {
     gpubuf_runtime *runtime;
     tape *tape;
     context_slot contexts[CONTEXTS];
+    backing *backings;
     handle handles[HANDLES];
     open_action open[OPEN_ACTIONS];
     block blocks[BLOCKS];
@@ -124,6 +128,7 @@ void mark_used(world *self, backing *bytes);
 /* Tells the model of a use that succeeded: first every read of an action, then every write. */
 void expect_read(world *self, const part *what, int place);
 void expect_write(world *self, const part *what, int place);
+part all_of(const handle *of, gpubuf_mode mode);
 /* A view of a contiguous part, to be released by the caller. */
 gpubuf_buffer *view_of(const part *what);
 
