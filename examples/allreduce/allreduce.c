@@ -1,5 +1,6 @@
 /* An NCCL collective as an action: sums a buffer over all the GPUs of this machine. */
 #include "examples/common/gpu.h"
+#include "examples/common/options.h"
 
 #include <nccl.h>
 #include <stdio.h>

@@ -1,5 +1,6 @@
 /* A tiled matrix product that may be larger than the GPU. The loop itself is in tiles.c. */
 #include "examples/bigmul/product.h"
+#include "examples/common/options.h"
 
 #include <inttypes.h>
 #include <stdio.h>

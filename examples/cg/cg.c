@@ -1,6 +1,7 @@
 /* Conjugate gradient, with an option to replay its loop as a CUDA graph. */
 #include "examples/cg/kernels.h"
 #include "examples/cg/matrix.h"
+#include "examples/common/options.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,10 +1,10 @@
-/* What every example needs: options, a runtime with its contexts, and giving up with a reason. */
+/* What every example needs: a runtime with its contexts, and giving up with a reason. */
 #include "examples/common/example.h"
 
 #include "examples/common/gpu.h"
+#include "examples/common/options.h"
 #include "plugins/backend/opencl/detect.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,13 +12,8 @@
 #include <string.h>
 
 enum {
-    MAX_SETTINGS = 64,
     EXIT_USAGE = 2
 };
-
-static const char *config_path;
-static const char *settings[MAX_SETTINGS + 2]; /* Room for session_open's own, and the NULL. */
-static size_t setting_count;
 
 __attribute__((noreturn, format(printf, 2, 0))) static void quit(int status, const char *format,
                                                                  va_list arguments)
@@ -37,7 +32,7 @@ void die(const char *format, ...)
     quit(EXIT_FAILURE, format, arguments);
 }
 
-__attribute__((noreturn, format(printf, 1, 2))) static void misused(const char *format, ...)
+void die_of_misuse(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -60,94 +55,6 @@ void *allocate(size_t count, size_t size)
     return memory;
 }
 
-static void print_help(const char *about, const char *file, const example_option *options)
-{
-    printf("Usage: %s [OPTION]... %s\n%s\n\n", program_invocation_short_name, file ? file : "",
-           about);
-    for (const example_option *option = options; option->name; option++) {
-        const char *value = option->number ? "N" : "FILE";
-        printf("  --%s %-*s%s\n", option->name, 20 - (int)strlen(option->name),
-               option->flag ? "" : value, option->help);
-    }
-    puts("  --config FILE          the gpubuf.ini to use\n"
-         "  --set SECTION.KEY=V    override one of its settings, such as gpubuf.strategy=unified\n"
-         "  --help                 show this");
-}
-
-static bool is_named(const char *argument, const char *name)
-{
-    const size_t length = strcspn(argument + 2, "=");
-    return argument[1] == '-' && length == strlen(name) && !strncmp(argument + 2, name, length);
-}
-
-/* The value of the option at argv[*at], after its '=' or in the next argument. */
-static const char *take_value(char **argv, int *at)
-{
-    const char *equals = strchr(argv[*at], '=');
-    if (equals) {
-        return equals + 1;
-    }
-    if (!argv[*at + 1]) {
-        misused("%s needs a value", argv[*at]);
-    }
-    return argv[++*at];
-}
-
-static size_t parse_number(const example_option *option, const char *text)
-{
-    char *end = NULL;
-    const unsigned long long number = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || number < 1 || number > option->most) {
-        misused("--%s takes a whole number from 1 to %zu, not '%s'", option->name, option->most,
-                text);
-    }
-    return number;
-}
-
-static void take_option(char **argv, int *at, const example_option *option)
-{
-    while (option->name && !is_named(argv[*at], option->name)) {
-        option++;
-    }
-    if (!option->name || (option->flag && strchr(argv[*at], '='))) {
-        misused("unknown option '%s'", argv[*at]);
-    }
-    if (option->flag) {
-        *option->flag = true;
-    } else if (option->text) {
-        *option->text = take_value(argv, at);
-    } else {
-        *option->number = parse_number(option, take_value(argv, at));
-    }
-}
-
-const char *parse_options(int argc, char **argv, const char *about, const char *file,
-                          const example_option *options)
-{
-    const char *path = NULL;
-    for (int at = 1; at < argc; at++) {
-        const char *argument = argv[at];
-        if (argument[0] != '-' || !argument[1]) {
-            if (!file || path) {
-                misused("unexpected argument '%s'", argument);
-            }
-            path = argument;
-        } else if (is_named(argument, "help") || !strcmp(argument, "-h")) {
-            print_help(about, file, options);
-            exit(EXIT_SUCCESS);
-        } else if (is_named(argument, "config")) {
-            config_path = take_value(argv, &at);
-        } else if (!is_named(argument, "set")) {
-            take_option(argv, &at, options);
-        } else if (setting_count < MAX_SETTINGS) {
-            settings[setting_count++] = take_value(argv, &at);
-        } else {
-            misused("--set can be given %d times at most", MAX_SETTINGS);
-        }
-    }
-    return path;
-}
-
 /* Sets `s->processor` to the runtime's device. NULL, or why kernels cannot be launched there. */
 static const char *start_device(session *s, kernel_choice kernels)
 {
@@ -162,8 +69,10 @@ static const char *start_device(session *s, kernel_choice kernels)
 session session_open(kernel_choice kernels, const char *setting)
 {
     session s = {.processor = PROCESSOR_CPU};
-    settings[setting_count] = setting;
-    must(gpubuf_open(config_path, settings, &s.runtime));
+    const char *settings[MAX_SETTINGS + 2] = {NULL}; /* With room for ours, and the NULL. */
+    memcpy((void *)settings, (const void *)chosen_runtime.settings, sizeof chosen_runtime.settings);
+    settings[chosen_runtime.setting_count] = setting;
+    must(gpubuf_open(chosen_runtime.config_path, settings, &s.runtime));
     must(gpubuf_context_host(s.runtime, &s.host));
     must(gpubuf_context_create(s.runtime, GPUBUF_DEFAULT_DEVICE, &s.worker));
     const char *obstacle = gpubuf_has_device(s.runtime) ? start_device(&s, kernels) : NULL;

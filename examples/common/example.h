@@ -1,4 +1,4 @@
-/* What every example needs: options, a runtime with its contexts, and giving up with a reason. */
+/* What every example needs: a runtime with its contexts, and giving up with a reason. */
 #ifndef EXAMPLES_EXAMPLE_H
 #define EXAMPLES_EXAMPLE_H
 
@@ -7,21 +7,6 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* One --name. Exactly one of `flag`, `text` and `number` is set; a NULL name ends the list. */
-typedef struct {
-    const char *name;
-    const char *help;
-    bool *flag;
-    const char **text;
-    size_t *number;
-    size_t most; /* Numbers run from 1 to this. */
-} example_option;
-
-/* Reads the command line, with --help, --config and --set besides `options`. Returns the one
-   other argument, or NULL; it is allowed only if `file` gives its name for the help. */
-const char *parse_options(int argc, char **argv, const char *about, const char *file,
-                          const example_option *options);
 
 /* What runs the kernels. */
 typedef enum {
@@ -53,6 +38,9 @@ const char *session_processor_name(const session *s);
 
 /* Prints one line after the program's name, and exits with status 1. */
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
+
+/* The same for a bad command line, with status 2. */
+__attribute__((noreturn, format(printf, 1, 2))) void die_of_misuse(const char *format, ...);
 
 /* Dies with gpubuf's own explanation unless the call succeeded. */
 void must(gpubuf_status status);

@@ -1,4 +1,5 @@
 /* The heat problem split over MPI ranks, which trade rows and columns of halo cells. */
+#include "examples/common/options.h"
 #include "examples/heat/plate.h"
 
 #include <inttypes.h>

@@ -1,4 +1,5 @@
 /* Heat diffusion, in which the host edits cells and takes snapshots while the GPU goes on. */
+#include "examples/common/options.h"
 #include "examples/heat/picture.h"
 
 #include <inttypes.h>

@@ -132,6 +132,10 @@ class Heat(ExampleCase):
             ("unexpected argument", "a.pgm", "b.pgm"),
         ):
             self.fails(cause, *arguments, status=2)
+        self.fails("unknown option '-x'", "-x", status=2)
+        self.assertIn("--steps N", self.start("-h").stdout)
+        image = self.write("-dash.pgm", b"P2 1 1 9 1")
+        self.passes("--steps", "1", "--set=strategy=host", "--", image, stack=())
         self.fails("needs a value", "--steps", status=2, stack=())
 
 
