@@ -1,17 +1,18 @@
 /* Plates from and to image files. */
 #include "examples/heat/picture.h"
 
-#include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
+#include <png.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 enum {
     MAX_GREY = 65535,
+    CHANNELS = 3,          /* Red, green and blue, a byte each. */
     GAP = 4,               /* White pixels between plates. */
     CHUNK_BYTES = 1 << 20, /* Of compressed pixels. */
 };
@@ -92,67 +93,58 @@ plate read_pgm(const char *path)
 /* Black through red and yellow to white. */
 static void paint(unsigned char *rgb, float temperature)
 {
-    const float glow = 3 * (temperature - COLD) / (HOT - COLD);
-    for (int channel = 0; channel < 3; channel++) {
+    const float glow = CHANNELS * (temperature - COLD) / (HOT - COLD);
+    for (int channel = 0; channel < CHANNELS; channel++) {
         rgb[channel] = (unsigned char)(UINT8_MAX * fminf(fmaxf(glow - (float)channel, 0), 1));
     }
 }
 
-/* PNG's scanlines: a zero, for no filter, before each row of pixels. */
-static unsigned char *draw(const plate *plates, size_t count, size_t line_bytes)
+/* One row of every plate, with white between them. */
+static void paint_row(unsigned char *pixels, size_t row_bytes, const plate *plates, size_t count,
+                      size_t y)
 {
     const size_t width = plates->width;
-    unsigned char *lines = allocate(plates->height, line_bytes);
-    for (size_t y = 0; y < plates->height; y++) {
-        unsigned char *pixels = lines + y * line_bytes + 1;
-        memset(pixels, UINT8_MAX, line_bytes - 1);
-        for (size_t i = 0; i < count; i++) {
-            for (size_t x = 0; x < width; x++) {
-                paint(pixels + 3 * (i * (width + GAP) + x), plates[i].cells[y * width + x]);
-            }
+    memset(pixels, UINT8_MAX, row_bytes);
+    for (size_t i = 0; i < count; i++) {
+        for (size_t x = 0; x < width; x++) {
+            paint(pixels + CHANNELS * (i * (width + GAP) + x), plates[i].cells[y * width + x]);
         }
     }
-    return lines;
 }
 
-static void write_chunk(FILE *file, const char *type, const void *data, size_t bytes)
+/* For a failed write, libpng says only "Write Error". */
+static void die_of_png_error(png_structp png, png_const_charp message)
 {
-    const uint32_t length = htonl(bytes);
-    const uint32_t crc = htonl(crc32(crc32(0, (const Bytef *)type, 4), data, bytes));
-    fwrite(&length, sizeof length, 1, file);
-    fputs(type, file);
-    fwrite(data, 1, bytes, file);
-    fwrite(&crc, sizeof crc, 1, file);
+    die("cannot write %s: %s", (const char *)png_get_error_ptr(png),
+        errno ? strerror(errno) : message);
 }
 
 void write_png(const char *path, const plate *plates, size_t count)
 {
     const size_t width = count * (plates->width + GAP) - GAP;
-    const size_t line_bytes = 1 + 3 * width;
-    unsigned char *lines = draw(plates, count, line_bytes);
-    uLongf bytes = compressBound(plates->height * line_bytes);
-    unsigned char *packed = allocate(bytes, 1);
-    if (compress(packed, &bytes, lines, plates->height * line_bytes) != Z_OK) {
-        die("no memory to compress %s", path);
-    }
-    const struct __attribute__((packed)) {
-        uint32_t width, height;
-        uint8_t bits, colour_type, compression, filter, interlace;
-    } header = {htonl(width), htonl(plates->height), .bits = 8, .colour_type = 2};
-
+    unsigned char *pixels = allocate(width, CHANNELS);
     FILE *file = fopen(path, "wb");
-    if (file) {
-        fputs("\x89PNG\r\n\x1a\n", file);
-        write_chunk(file, "IHDR", &header, sizeof header);
-        for (size_t at = 0; at < bytes; at += CHUNK_BYTES) {
-            write_chunk(file, "IDAT", packed + at,
-                        bytes - at < CHUNK_BYTES ? bytes - at : CHUNK_BYTES);
-        }
-        write_chunk(file, "IEND", "", 0);
-    }
-    if (!file || ferror(file) || fclose(file) != 0) {
+    png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, (void *)(uintptr_t)path,
+                                              die_of_png_error, NULL);
+    png_infop header = png_create_info_struct(png);
+    if (!file || !header) {
         die("cannot write %s: %s", path, strerror(errno));
     }
-    free(packed);
-    free(lines);
+    errno = 0;
+    png_init_io(png, file);
+    png_set_filter(png, PNG_FILTER_TYPE_BASE, PNG_FILTER_NONE);
+    png_set_compression_buffer_size(png, CHUNK_BYTES);
+    png_set_IHDR(png, header, width, plates->height, CHAR_BIT, PNG_COLOR_TYPE_RGB,
+                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    png_write_info(png, header);
+    for (size_t y = 0; y < plates->height; y++) {
+        paint_row(pixels, width * CHANNELS, plates, count, y);
+        png_write_row(png, pixels);
+    }
+    png_write_end(png, NULL);
+    png_destroy_write_struct(&png, &header);
+    if (fclose(file) != 0) {
+        die("cannot write %s: %s", path, strerror(errno));
+    }
+    free(pixels);
 }

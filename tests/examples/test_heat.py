@@ -119,6 +119,8 @@ class Heat(ExampleCase):
 
     def test_bad_output_and_settings(self):
         self.fails("cannot write", *SMALL, "--output", "missing/heat.png")
+        for size in ("--size=4", "--size=300"):  # it fails at the close, or earlier
+            self.fails("/dev/full: No space", size, "--steps=1", "--output=/dev/full")
         self.fails("missing.ini", "--config", "missing.ini")
         self.fails("strategy", "--set", "gpubuf.stratgy=host")
 
