@@ -1,5 +1,5 @@
 /* An NCCL collective as an action: sums a buffer over all the GPUs of this machine. */
-#include "examples/common/gpu.h"
+#include "examples/common/launch.h"
 #include "examples/common/options.h"
 
 #include <nccl.h>

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 enum {
-    PANELS = 32 /* Of each matrix, in the streaming pass. */
+    PANELS = 32 /* Bands of rows in each matrix, for the streaming pass: several fit the limit. */
 };
 
 typedef struct {
@@ -81,7 +81,7 @@ static size_t panel_rows(const product *p)
     return (p->order + PANELS - 1) / PANELS;
 }
 
-/* Rows from `first` on of A, and after its last, of B. */
+/* The band that starts at row `first`, counting the rows of A and then those of B. */
 static gpubuf_operand panel(const product *p, size_t first)
 {
     const size_t n = p->order;

@@ -1,17 +1,17 @@
 /* The product of two tiles. */
-#ifndef EXAMPLES_GEMM_H
-#define EXAMPLES_GEMM_H
+#ifndef EXAMPLES_BIGMUL_GEMM_H
+#define EXAMPLES_BIGMUL_GEMM_H
 
-#include "examples/common/gpu.h"
+#include "examples/common/launch.h"
 
 /* Operands: row-major tiles a, b and c. c = a b if c is GPUBUF_WRITE, and otherwise c += a b. */
 cpu_function gemm_cpu;
-IF_LINKED gpu_function gemm_gpu;
-IF_LINKED gpu_function gemm_opencl;
-#define GEMM ((kernel){gemm_cpu, gemm_gpu, gemm_opencl})
+IF_LINKED device_function gemm_cuda;
+IF_LINKED device_function gemm_opencl;
+#define GEMM ((kernel){gemm_cpu, gemm_cuda, gemm_opencl})
 
 /* The same on host memory by cuBLASXt, which does its own tiling and copying. It blocks. */
-IF_LINKED gpu_function gemm_xt;
+IF_LINKED device_function gemm_xt;
 
 /* BLAS's leading dimension, which even a single row must have. */
 static inline int leading(const gpubuf_operand *tile)

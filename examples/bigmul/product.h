@@ -1,10 +1,10 @@
 /* A product C = A B of square matrices that need not fit on the GPU. */
-#ifndef EXAMPLES_PRODUCT_H
-#define EXAMPLES_PRODUCT_H
+#ifndef EXAMPLES_BIGMUL_PRODUCT_H
+#define EXAMPLES_BIGMUL_PRODUCT_H
 
 #include "examples/common/example.h"
 
-/* Entries of A and B are small whole numbers, so up to this order every sum is exact. */
+/* Elements of A and B are small whole numbers, so up to this order every sum is exact. */
 #define MAX_ORDER ((size_t)1 << 19)
 
 typedef struct {

@@ -2,6 +2,7 @@
 #include "examples/bigmul/gemm.h"
 #include "examples/bigmul/product.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -10,8 +11,10 @@ static size_t tiles_a_side(const product *p)
     return (p->order + p->tile - 1) / p->tile;
 }
 
+/* The side of the tiles in that row or column of tiles. The last may be narrower. */
 static size_t extent(const product *p, size_t index)
 {
+    assert(index < tiles_a_side(p));
     const size_t left = p->order - index * p->tile;
     return left < p->tile ? left : p->tile;
 }

@@ -11,8 +11,8 @@
 #define TOLERANCE 1e-8 /* Of the residual's length over the right-hand side's. */
 
 enum {
-    BATCH = 10, /* Iterations between two looks at the residual. */
-    MAX_POISSON_SIDE = 16384,
+    BATCH = 10, /* Iterations between two looks at the residual, each of which waits for the GPU. */
+    MAX_POISSON_SIDE = 16384, /* The matrix still fits 32-bit indices. */
 };
 
 /* The matrix, then what an iteration changes. */
@@ -53,16 +53,18 @@ static void iterate(const solver *cg)
     gpubuf_operand multiply[] = {use(cg, STARTS, GPUBUF_READ), use(cg, COLUMNS, GPUBUF_READ),
                                  use(cg, VALUES, GPUBUF_READ), use(cg, P, GPUBUF_READ),
                                  use(cg, Q, GPUBUF_WRITE)};
-    run(cg, "multiply", (kernel){.cpu = multiply_cpu, .cuda = multiply_gpu}, multiply, 5);
+    run(cg, "multiply", (kernel){.cpu = multiply_cpu, .cuda = multiply_cuda}, multiply,
+        MULTIPLY_OPERANDS);
 
     gpubuf_operand advance[] = {use(cg, SCALARS, GPUBUF_READ_WRITE), use(cg, P, GPUBUF_READ),
                                 use(cg, Q, GPUBUF_READ), use(cg, X, GPUBUF_READ_WRITE),
                                 use(cg, R, GPUBUF_READ_WRITE)};
-    run(cg, "advance", (kernel){.cpu = advance_cpu, .cuda = advance_gpu}, advance, 5);
+    run(cg, "advance", (kernel){.cpu = advance_cpu, .cuda = advance_cuda}, advance,
+        ADVANCE_OPERANDS);
 
     gpubuf_operand turn[] = {use(cg, SCALARS, GPUBUF_READ_WRITE), use(cg, R, GPUBUF_READ),
                              use(cg, P, GPUBUF_READ_WRITE)};
-    run(cg, "turn", (kernel){.cpu = turn_cpu, .cuda = turn_gpu}, turn, 3);
+    run(cg, "turn", (kernel){.cpu = turn_cpu, .cuda = turn_cuda}, turn, TURN_OPERANDS);
 }
 
 /* Queues some iterations, then a copy of the scalars for the host to look at. */
@@ -97,17 +99,17 @@ static void finish_by_graph(const solver *cg)
     must(gpubuf_prepare_action_with(worker, everything, BUFFERS, 0, "graph", &outer));
 
     must(gpubuf_context_begin_capture(worker));
-    gpu_begin_capture(worker);
+    cuda_begin_capture(worker);
     queue_batch(cg);
-    gpu_graph graph = gpu_end_capture(worker);
+    cuda_graph graph = cuda_end_capture(worker);
     must(gpubuf_context_end_capture(worker));
 
     size_t replays = 0;
     for (; needs_another_batch(cg); replays++) {
-        gpu_launch_graph(worker, graph);
+        cuda_launch_graph(worker, graph);
     }
     must(gpubuf_register_action(outer));
-    gpu_destroy_graph(graph);
+    cuda_destroy_graph(graph);
     printf("replayed a graph of %d iterations %zu times\n", BATCH, replays);
 }
 
@@ -139,8 +141,8 @@ static cg_scalars solve(const session *s, const matrix *a, const double *b, doub
     must(gpubuf_context_scratch(s->worker, GPUBUF_SCRATCH_SCALAR, &scratch));
     solver cg = {.session = s, .progress = scratch};
     cg.buffers[STARTS] = buffer_of(s, "row starts", a->starts, a->order + 1, sizeof(int32_t));
-    cg.buffers[COLUMNS] = buffer_of(s, "columns", a->columns, a->entries, sizeof(int32_t));
-    cg.buffers[VALUES] = buffer_of(s, "values", a->values, a->entries, sizeof(double));
+    cg.buffers[COLUMNS] = buffer_of(s, "columns", a->columns, a->stored, sizeof(int32_t));
+    cg.buffers[VALUES] = buffer_of(s, "values", a->values, a->stored, sizeof(double));
     cg.buffers[SCALARS] = buffer_of(s, "scalars", &start, 1, sizeof start);
     cg.buffers[X] = buffer_of(s, "x", x, a->order, sizeof(double));
     cg.buffers[R] = buffer_of(s, "r", b, a->order, sizeof(double));
@@ -222,7 +224,7 @@ int main(int argc, char **argv)
 
     const session s = session_open(KERNELS_FOR_CUDA, NULL);
     const bool has_graphs = s.processor == PROCESSOR_CUDA;
-    printf("%zu unknowns, %zu entries, on the %s%s\n", a.order, a.entries,
+    printf("%zu unknowns, %zu entries, on the %s%s\n", a.order, a.stored,
            session_processor_name(&s), by_graph && !has_graphs ? ", which has no graphs" : "");
     const cg_scalars end = solve(&s, &a, b, x, limit, by_graph && has_graphs);
     printf("%" PRIu64 " iterations; gpubuf moved %" PRIu64 " bytes up and %" PRIu64 " down\n",

@@ -3,7 +3,7 @@
 #define EXAMPLES_CG_KERNELS_H
 
 #include "examples/common/both_sides.h"
-#include "examples/common/gpu.h"
+#include "examples/common/launch.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -40,17 +40,39 @@ BOTH_SIDES void cg_choose_beta(cg_scalars *s)
     s->rho = s->dot;
 }
 
-/* Operands: row starts, columns, values, p, q. Sets q = A p. */
+/* Sets q = A p. Each enum gives the order of a kernel's operands. */
+enum {
+    MULTIPLY_STARTS,
+    MULTIPLY_COLUMNS,
+    MULTIPLY_VALUES,
+    MULTIPLY_P,
+    MULTIPLY_Q,
+    MULTIPLY_OPERANDS,
+};
 cpu_function multiply_cpu;
-IF_LINKED gpu_function multiply_gpu;
+IF_LINKED device_function multiply_cuda;
 
-/* Operands: scalars, p, q, x, r. Chooses alpha, then x += alpha p and r -= alpha q. */
+/* Chooses alpha, then x += alpha p and r -= alpha q. */
+enum {
+    ADVANCE_SCALARS,
+    ADVANCE_P,
+    ADVANCE_Q,
+    ADVANCE_X,
+    ADVANCE_R,
+    ADVANCE_OPERANDS,
+};
 cpu_function advance_cpu;
-IF_LINKED gpu_function advance_gpu;
+IF_LINKED device_function advance_cuda;
 
-/* Operands: scalars, r, p. Chooses beta, then p = r + beta p. */
+/* Chooses beta, then turns the search direction: p = r + beta p. */
+enum {
+    TURN_SCALARS,
+    TURN_R,
+    TURN_P,
+    TURN_OPERANDS,
+};
 cpu_function turn_cpu;
-IF_LINKED gpu_function turn_gpu;
+IF_LINKED device_function turn_cuda;
 
 #ifdef __cplusplus
 }

@@ -22,24 +22,25 @@ static void combine(double a, const gpubuf_operand *x, double b, const gpubuf_op
 
 void multiply_cpu(const gpubuf_operand *operands)
 {
-    const matrix a = {operands[3].length, operands[2].length, operands[0].pointer,
-                      operands[1].pointer, operands[2].pointer};
-    matrix_multiply(&a, operands[3].pointer, operands[4].pointer);
+    const matrix a = {operands[MULTIPLY_P].length, operands[MULTIPLY_VALUES].length,
+                      operands[MULTIPLY_STARTS].pointer, operands[MULTIPLY_COLUMNS].pointer,
+                      operands[MULTIPLY_VALUES].pointer};
+    matrix_multiply(&a, operands[MULTIPLY_P].pointer, operands[MULTIPLY_Q].pointer);
 }
 
 void advance_cpu(const gpubuf_operand *operands)
 {
-    cg_scalars *s = operands[0].pointer;
-    s->dot = dot(&operands[1], &operands[2]);
+    cg_scalars *s = operands[ADVANCE_SCALARS].pointer;
+    s->dot = dot(&operands[ADVANCE_P], &operands[ADVANCE_Q]);
     cg_choose_alpha(s);
-    combine(s->alpha, &operands[1], 1, &operands[3]);
-    combine(s->minus_alpha, &operands[2], 1, &operands[4]);
+    combine(s->alpha, &operands[ADVANCE_P], 1, &operands[ADVANCE_X]);
+    combine(s->minus_alpha, &operands[ADVANCE_Q], 1, &operands[ADVANCE_R]);
 }
 
 void turn_cpu(const gpubuf_operand *operands)
 {
-    cg_scalars *s = operands[0].pointer;
-    s->dot = dot(&operands[1], &operands[1]);
+    cg_scalars *s = operands[TURN_SCALARS].pointer;
+    s->dot = dot(&operands[TURN_R], &operands[TURN_R]);
     cg_choose_beta(s);
-    combine(1, &operands[1], s->beta, &operands[2]);
+    combine(1, &operands[TURN_R], s->beta, &operands[TURN_P]);
 }

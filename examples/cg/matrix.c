@@ -3,6 +3,7 @@
 
 #include "examples/common/example.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
@@ -12,19 +13,19 @@
 #include <strings.h>
 
 enum {
-    MAX_LINE = 4096,          /* The format allows 1,024 characters. */
-    MAX_ENTRIES = 1000000000, /* Mirrored, they still fit 32-bit indices. */
+    MAX_LINE = 4096,           /* The format allows 1,024 characters. */
+    MAX_ELEMENTS = 1000000000, /* Mirrored, they still fit 32-bit indices. */
 };
 
 typedef struct {
     int32_t row, column;
     double value;
-} entry;
+} element;
 
 typedef struct {
-    entry *items;
+    element *items;
     size_t count, capacity;
-} entry_list;
+} element_list;
 
 typedef struct {
     FILE *file;
@@ -34,32 +35,32 @@ typedef struct {
     char *rest; /* What is still unread of the line. */
 } reader;
 
-static void append(entry_list *list, size_t row, size_t column, double value)
+static void append(element_list *list, size_t row, size_t column, double value)
 {
     if (list->count == list->capacity) {
         list->capacity = 2 * list->capacity + 64;
-        list->items = reallocarray(list->items, list->capacity, sizeof(entry));
+        list->items = reallocarray(list->items, list->capacity, sizeof(element));
         if (!list->items) {
             die("no memory for %zu matrix entries", list->capacity);
         }
     }
-    list->items[list->count++] = (entry){(int32_t)row, (int32_t)column, value};
+    list->items[list->count++] = (element){(int32_t)row, (int32_t)column, value};
 }
 
 static int by_position(const void *left, const void *right)
 {
-    const entry *a = left;
-    const entry *b = right;
+    const element *a = left;
+    const element *b = right;
     return a->row != b->row ? a->row - b->row : a->column - b->column;
 }
 
-/* Sorts the entries, and adds up those in one place. */
-static void tidy(entry_list *list)
+/* Sorts the elements, and adds up those in one place. */
+static void sort_and_merge(element_list *list)
 {
     if (list->count == 0) {
         return;
     }
-    qsort(list->items, list->count, sizeof(entry), by_position);
+    qsort(list->items, list->count, sizeof(element), by_position);
     size_t last = 0;
     for (size_t i = 1; i < list->count; i++) {
         if (by_position(&list->items[last], &list->items[i]) == 0) {
@@ -71,13 +72,14 @@ static void tidy(entry_list *list)
     list->count = last + 1;
 }
 
-/* Takes a tidy list, and frees it. */
-static matrix compress(const entry_list *list, size_t order)
+/* Takes a sorted and merged list, and frees it. */
+static matrix to_compressed_rows(const element_list *list, size_t order)
 {
     const matrix a = {order, list->count, allocate(order + 1, sizeof(int32_t)),
                       allocate(list->count, sizeof(int32_t)),
                       allocate(list->count, sizeof(double))};
     for (size_t i = 0; i < list->count; i++) {
+        assert(i == 0 || by_position(&list->items[i - 1], &list->items[i]) < 0);
         a.starts[list->items[i].row + 1]++;
         a.columns[i] = list->items[i].column;
         a.values[i] = list->items[i].value;
@@ -91,7 +93,7 @@ static matrix compress(const entry_list *list, size_t order)
 
 matrix matrix_poisson(size_t side)
 {
-    entry_list list = {0};
+    element_list list = {0};
     for (size_t cell = 0; cell < side * side; cell++) {
         const size_t x = cell % side;
         const size_t y = cell / side;
@@ -103,7 +105,7 @@ matrix matrix_poisson(size_t side)
             }
         }
     }
-    return compress(&list, side * side);
+    return to_compressed_rows(&list, side * side);
 }
 
 __attribute__((noreturn)) static void refuse(const reader *in, const char *reason)
@@ -181,9 +183,9 @@ static bool read_banner(reader *in)
     return triangle;
 }
 
-static entry_list read_entries(reader *in, size_t order, size_t count, bool triangle)
+static element_list read_elements(reader *in, size_t order, size_t count, bool triangle)
 {
-    entry_list list = {0};
+    element_list list = {0};
     for (size_t done = 0; done < count; done++) {
         if (!read_data_line(in)) {
             die("%s ends after %zu of its %zu entries", in->path, done, count);
@@ -205,12 +207,12 @@ static entry_list read_entries(reader *in, size_t order, size_t count, bool tria
     return list;
 }
 
-static void require_symmetry(const entry_list *list, const char *path)
+static void require_symmetry(const element_list *list, const char *path)
 {
     for (size_t i = 0; i < list->count; i++) {
-        const entry e = list->items[i];
-        const entry *mirror = bsearch(&(entry){.row = e.column, .column = e.row}, list->items,
-                                      list->count, sizeof(entry), by_position);
+        const element e = list->items[i];
+        const element *mirror = bsearch(&(element){.row = e.column, .column = e.row}, list->items,
+                                        list->count, sizeof(element), by_position);
         if (fabs((mirror ? mirror->value : 0) - e.value) > 1e-12 * fabs(e.value)) {
             die("%s: the matrix is not symmetric at row %d, column %d", path, e.row + 1,
                 e.column + 1);
@@ -228,19 +230,19 @@ matrix matrix_read(const char *path)
     if (!read_data_line(&in)) {
         refuse(&in, "the line with the matrix's size is missing");
     }
-    const size_t order = read_count(&in, "number of rows", MAX_ENTRIES);
-    if (read_count(&in, "number of columns", MAX_ENTRIES) != order) {
+    const size_t order = read_count(&in, "number of rows", MAX_ELEMENTS);
+    if (read_count(&in, "number of columns", MAX_ELEMENTS) != order) {
         refuse(&in, "the matrix is not square");
     }
-    const size_t count = read_count(&in, "number of entries", MAX_ENTRIES);
+    const size_t count = read_count(&in, "number of entries", MAX_ELEMENTS);
     if (count < order) {
         refuse(&in, "the matrix is not positive definite: it has fewer entries than rows");
     }
-    entry_list list = read_entries(&in, order, count, triangle);
+    element_list list = read_elements(&in, order, count, triangle);
     fclose(in.file);
-    tidy(&list);
+    sort_and_merge(&list);
     require_symmetry(&list, path);
-    return compress(&list, order);
+    return to_compressed_rows(&list, order);
 }
 
 void matrix_multiply(const matrix *a, const double *x, double *product)

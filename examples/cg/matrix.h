@@ -1,13 +1,14 @@
 /* Symmetric sparse matrices in compressed rows: read from a file, or generated. */
-#ifndef EXAMPLES_MATRIX_H
-#define EXAMPLES_MATRIX_H
+#ifndef EXAMPLES_CG_MATRIX_H
+#define EXAMPLES_CG_MATRIX_H
 
 #include <stddef.h>
 #include <stdint.h>
 
 typedef struct {
-    size_t order, entries;
-    int32_t *starts;  /* Of each row's entries, and the end of the last. */
+    size_t order;
+    size_t stored;    /* Elements; the rest are zero. */
+    int32_t *starts;  /* Of each row's elements, and the end of the last. */
     int32_t *columns; /* Ascending within a row. */
     double *values;
 } matrix;

@@ -1,6 +1,6 @@
 /* Dying with the reason when a call to the CUDA runtime or cuBLAS fails. */
-#ifndef EXAMPLES_CUDA_STATUS_H
-#define EXAMPLES_CUDA_STATUS_H
+#ifndef EXAMPLES_COMMON_CUDA_STATUS_H
+#define EXAMPLES_COMMON_CUDA_STATUS_H
 
 #include "examples/common/example.h"
 

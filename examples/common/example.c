@@ -1,7 +1,7 @@
 /* What every example needs: a runtime with its contexts, and giving up with a reason. */
 #include "examples/common/example.h"
 
-#include "examples/common/gpu.h"
+#include "examples/common/launch.h"
 #include "examples/common/options.h"
 #include "plugins/backend/opencl/detect.h"
 
@@ -63,7 +63,7 @@ static const char *start_device(session *s, kernel_choice kernels)
         return kernels == KERNELS_FOR_CUDA ? "this needs CUDA, and the device is OpenCL's" : NULL;
     }
     s->processor = PROCESSOR_CUDA;
-    return gpu_start(s->worker);
+    return cuda_start(s->worker);
 }
 
 session session_open(kernel_choice kernels, const char *setting)

@@ -1,6 +1,11 @@
-/* What every example needs: a runtime with its contexts, and giving up with a reason. */
-#ifndef EXAMPLES_EXAMPLE_H
-#define EXAMPLES_EXAMPLE_H
+/*
+ * What every example needs: a runtime with its contexts, and giving up with a reason.
+ *
+ * A session is a runtime with two contexts. The example reads and writes buffers itself through
+ * `host`, and runs kernels through `worker`. With no device to use, the worker is the CPU as well.
+ */
+#ifndef EXAMPLES_COMMON_EXAMPLE_H
+#define EXAMPLES_COMMON_EXAMPLE_H
 
 #include <gpubuf/gpubuf.h>
 

@@ -1,7 +1,7 @@
 /* Launching OpenCL C kernels on a gpubuf context. `cl->Name` is clName, loaded at run time. */
 #include "examples/common/opencl.h"
 
-#include "examples/common/gpu.h"
+#include "examples/common/launch.h"
 #include "plugins/backend/opencl/program.h"
 
 #include <assert.h>

@@ -1,7 +1,16 @@
-/* The heat problem split over MPI ranks, which trade rows and columns of halo cells. */
+/*
+ * The heat problem split over MPI ranks, which exchange rows and columns of cells at every step.
+ *
+ *     . g g g .     Each rank has a subgrid: its own cells (o and e), and a ghost cell (g) for each
+ *     g e e e g     cell of a neighbouring rank that touches them. It sends its edges (e), and
+ *     g e o e g     receives its ghosts. The plate's own border has no ghosts.
+ *     g e e e g
+ *     . g g g .
+ */
 #include "examples/common/options.h"
 #include "examples/heat/plate.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -33,7 +42,7 @@ typedef struct {
     gpubuf_buffer *grids[2];
     message messages[MAX_MESSAGES];
     int message_count;
-} block;
+} subgrid;
 
 static axis split(MPI_Comm ranks, int dimension, size_t size)
 {
@@ -53,140 +62,146 @@ static axis split(MPI_Comm ranks, int dimension, size_t size)
     return a;
 }
 
-static gpubuf_operand rectangle(const block *b, gpubuf_buffer *grid, gpubuf_mode mode, size_t x,
+static gpubuf_operand rectangle(const subgrid *own, gpubuf_buffer *grid, gpubuf_mode mode, size_t x,
                                 size_t y, size_t width, size_t height)
 {
-    return gpubuf_tile(grid, mode, y * b->x.stored + x, width, height, b->x.stored);
+    return gpubuf_tile(grid, mode, y * own->x.stored + x, width, height, own->x.stored);
 }
 
-static gpubuf_operand own_cells(const block *b, gpubuf_buffer *grid, gpubuf_mode mode)
+static gpubuf_operand own_cells(const subgrid *own, gpubuf_buffer *grid, gpubuf_mode mode)
 {
-    return rectangle(b, grid, mode, b->x.before, b->y.before, b->x.owned, b->y.owned);
+    return rectangle(own, grid, mode, own->x.before, own->y.before, own->x.owned, own->y.owned);
 }
 
-static void add_message(block *b, const axis *a, int side, gpubuf_mode mode)
+/* `side` is 0 before the rank's cells and 1 after. A read sends the edge; a write gets the ghosts.
+ */
+static void add_message(subgrid *own, const axis *a, int side, gpubuf_mode mode)
 {
+    assert(own->message_count < MAX_MESSAGES);
     const size_t edge = side ? a->before + a->owned - 1 : a->before;
     const size_t ghost = side ? edge + 1 : 0;
     const size_t line = mode == GPUBUF_READ ? edge : ghost;
-    b->messages[b->message_count++] = (message){
-        a == &b->x ? rectangle(b, NULL, mode, line, b->y.before, 1, b->y.owned)
-                   : rectangle(b, NULL, mode, b->x.before, line, b->x.owned, 1),
+    own->messages[own->message_count++] = (message){
+        a == &own->x ? rectangle(own, NULL, mode, line, own->y.before, 1, own->y.owned)
+                     : rectangle(own, NULL, mode, own->x.before, line, own->x.owned, 1),
         a->neighbours[side],
     };
 }
 
-static block block_create(const session *s, const plate *whole)
+static subgrid subgrid_create(const session *s, const plate *whole)
 {
-    block b = {0};
+    subgrid own = {0};
     int rank_count = 0;
     int parts[2] = {0, 0};
     MPI_Comm_size(MPI_COMM_WORLD, &rank_count);
     MPI_Dims_create(rank_count, 2, parts);
-    MPI_Cart_create(MPI_COMM_WORLD, 2, parts, (int[]){0, 0}, 0, &b.ranks);
-    b.y = split(b.ranks, 0, whole->height);
-    b.x = split(b.ranks, 1, whole->width);
+    MPI_Cart_create(MPI_COMM_WORLD, 2, parts, (int[]){0, 0}, 0, &own.ranks);
+    own.y = split(own.ranks, 0, whole->height);
+    own.x = split(own.ranks, 1, whole->width);
     for (int i = 0; i < SIDES; i++) {
-        const axis *a = i < 2 ? &b.y : &b.x;
+        const axis *a = i < 2 ? &own.y : &own.x;
         if (a->neighbours[i % 2] != MPI_PROC_NULL) {
-            add_message(&b, a, i % 2, GPUBUF_WRITE);
-            add_message(&b, a, i % 2, GPUBUF_READ);
+            add_message(&own, a, i % 2, GPUBUF_WRITE);
+            add_message(&own, a, i % 2, GPUBUF_READ);
         }
     }
 
     const float *corner =
-        whole->cells + (b.y.first - b.y.before) * whole->width + (b.x.first - b.x.before);
+        whole->cells + (own.y.first - own.y.before) * whole->width + (own.x.first - own.x.before);
     for (int i = 0; i < 2; i++) {
-        b.grids[i] = new_buffer(s, "grid", b.x.stored * b.y.stored, sizeof(float));
-        for (size_t y = 0; y < b.y.stored; y++) {
-            must(gpubuf_set_data(b.grids[i], corner + y * whole->width, y * b.x.stored, 1,
-                                 b.x.stored));
+        own.grids[i] = new_buffer(s, "grid", own.x.stored * own.y.stored, sizeof(float));
+        for (size_t y = 0; y < own.y.stored; y++) {
+            must(gpubuf_set_data(own.grids[i], corner + y * whole->width, y * own.x.stored, 1,
+                                 own.x.stored));
         }
     }
-    return b;
+    return own;
 }
 
-static void apply_torches(const block *b, const plate *whole, gpubuf_buffer *grid, size_t step)
+static void apply_torches(const subgrid *own, const plate *whole, gpubuf_buffer *grid, size_t step)
 {
     const float flame = FLAME;
     for (size_t torch = 0; torch < TORCHES; torch++) {
         const size_t cell = plate_torch(whole, torch, step);
-        const size_t x = cell % whole->width - b->x.first; /* Huge if it lies before this block. */
-        const size_t y = cell / whole->width - b->y.first;
-        if (x < b->x.owned && y < b->y.owned) {
-            const size_t offset = (b->y.before + y) * b->x.stored + b->x.before + x;
+        const size_t x =
+            cell % whole->width - own->x.first; /* Huge if it lies before this subgrid. */
+        const size_t y = cell / whole->width - own->y.first;
+        if (x < own->x.owned && y < own->y.owned) {
+            const size_t offset = (own->y.before + y) * own->x.stored + own->x.before + x;
             must(gpubuf_set_data(grid, &flame, offset, 1, 1));
         }
     }
 }
 
-static void post(const block *b, const gpubuf_operand *cells, int neighbour, MPI_Request *request)
+static void post(const subgrid *own, const gpubuf_operand *cells, int neighbour,
+                 MPI_Request *request)
 {
     MPI_Datatype layout;
     MPI_Type_vector((int)cells->rows, (int)cells->length, (int)cells->pitch, MPI_FLOAT, &layout);
     MPI_Type_commit(&layout);
     if (cells->mode == GPUBUF_READ) {
-        MPI_Isend(cells->pointer, 1, layout, neighbour, 0, b->ranks, request);
+        MPI_Isend(cells->pointer, 1, layout, neighbour, 0, own->ranks, request);
     } else {
-        MPI_Irecv(cells->pointer, 1, layout, neighbour, 0, b->ranks, request);
+        MPI_Irecv(cells->pointer, 1, layout, neighbour, 0, own->ranks, request);
     }
     MPI_Type_free(&layout);
 }
 
 /* Each message is an action on `side`, open until MPI has finished with it. */
-static void exchange(const block *b, gpubuf_buffer *grid, gpubuf_context *side)
+static void exchange(const subgrid *own, gpubuf_buffer *grid, gpubuf_context *side)
 {
     gpubuf_operand cells[MAX_MESSAGES];
     gpubuf_action *actions[MAX_MESSAGES];
     MPI_Request requests[MAX_MESSAGES];
-    for (int i = 0; i < b->message_count; i++) {
-        cells[i] = b->messages[i].cells;
+    for (int i = 0; i < own->message_count; i++) {
+        cells[i] = own->messages[i].cells;
         cells[i].buffer = grid;
     }
-    must(gpubuf_prefetch(side, cells, b->message_count));
-    for (int i = 0; i < b->message_count; i++) {
+    must(gpubuf_prefetch(side, cells, own->message_count));
+    for (int i = 0; i < own->message_count; i++) {
         must(gpubuf_prepare_action(side, &cells[i], 1, &actions[i]));
         must(gpubuf_wait_till_ready(actions[i]));
-        post(b, &cells[i], b->messages[i].neighbour, &requests[i]);
+        post(own, &cells[i], own->messages[i].neighbour, &requests[i]);
     }
-    for (int left = b->message_count; left > 0; left--) {
+    for (int left = own->message_count; left > 0; left--) {
         int done = 0;
-        MPI_Waitany(b->message_count, requests, &done, MPI_STATUS_IGNORE);
+        MPI_Waitany(own->message_count, requests, &done, MPI_STATUS_IGNORE);
         must(gpubuf_register_action(actions[done]));
     }
 } /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker): it does not know MPI_Waitany */
 
-static void diffuse(const session *s, const block *b, gpubuf_buffer *from, gpubuf_buffer *to)
+static void diffuse(const session *s, const subgrid *own, gpubuf_buffer *from, gpubuf_buffer *to)
 {
-    gpubuf_operand operands[] = {rectangle(b, from, GPUBUF_READ, 0, 0, b->x.stored, b->y.stored),
-                                 own_cells(b, to, GPUBUF_WRITE)};
+    gpubuf_operand operands[] = {
+        rectangle(own, from, GPUBUF_READ, 0, 0, own->x.stored, own->y.stored),
+        own_cells(own, to, GPUBUF_WRITE)};
     gpubuf_action *action = NULL;
     must(gpubuf_prepare_action(s->worker, operands, 2, &action));
     launch(s, DIFFUSE, operands, 2);
     must(gpubuf_register_action(action));
 }
 
-static uint64_t bytes_sent_each_step(const block *b)
+static uint64_t bytes_sent_each_step(const subgrid *own)
 {
     uint64_t bytes = 0;
-    for (int i = 0; i < b->message_count; i++) {
-        const gpubuf_operand *cells = &b->messages[i].cells;
+    for (int i = 0; i < own->message_count; i++) {
+        const gpubuf_operand *cells = &own->messages[i].cells;
         bytes += cells->mode == GPUBUF_READ ? cells->rows * cells->length * sizeof(float) : 0;
     }
     return bytes;
 }
 
-static uint64_t count_wrong_rows(const session *s, const block *b, gpubuf_buffer *grid,
+static uint64_t count_wrong_rows(const session *s, const subgrid *own, gpubuf_buffer *grid,
                                  const plate *right)
 {
-    gpubuf_operand own = own_cells(b, grid, GPUBUF_READ);
+    gpubuf_operand cells = own_cells(own, grid, GPUBUF_READ);
     gpubuf_action *action = NULL;
-    must(gpubuf_prepare_action(s->host, &own, 1, &action));
+    must(gpubuf_prepare_action(s->host, &cells, 1, &action));
     uint64_t wrong = 0;
-    for (size_t y = 0; y < own.rows; y++) {
-        const void *row = (const float *)own.pointer + y * own.pitch;
-        const void *expected = right->cells + (b->y.first + y) * right->width + b->x.first;
-        wrong += memcmp(row, expected, own.length * sizeof(float)) != 0;
+    for (size_t y = 0; y < cells.rows; y++) {
+        const void *row = (const float *)cells.pointer + y * cells.pitch;
+        const void *expected = right->cells + (own->y.first + y) * right->width + own->x.first;
+        wrong += memcmp(row, expected, cells.length * sizeof(float)) != 0;
     }
     must(gpubuf_register_action(action));
     return wrong;
@@ -198,15 +213,15 @@ static uint64_t sum_over_ranks(uint64_t value)
     return value;
 }
 
-/* Every rank runs the whole problem plainly, and compares its own block with that. */
-static void report_and_check(const session *s, const block *b, plate *whole, size_t steps)
+/* Every rank runs the whole problem plainly, and compares its own subgrid with that. */
+static void report_and_check(const session *s, const subgrid *own, plate *whole, size_t steps)
 {
     const uint64_t ranks = sum_over_ranks(1);
-    const uint64_t sent = sum_over_ranks(steps * bytes_sent_each_step(b));
+    const uint64_t sent = sum_over_ranks(steps * bytes_sent_each_step(own));
     const uint64_t downloaded = sum_over_ranks(session_stat(s, "bytes_to_host"));
     plate_run_plainly(whole, 0, steps);
-    const uint64_t wrong = sum_over_ranks(count_wrong_rows(s, b, b->grids[steps % 2], whole));
-    if (b->x.first > 0 || b->y.first > 0) {
+    const uint64_t wrong = sum_over_ranks(count_wrong_rows(s, own, own->grids[steps % 2], whole));
+    if (own->x.first > 0 || own->y.first > 0) {
         return;
     }
     printf("%zu x %zu cells, %zu steps, %" PRIu64 " ranks, on the %s\n", whole->width,
@@ -238,20 +253,20 @@ int main(int argc, char **argv)
                                    "gpubuf.device=local_rank");
     MPI_Init(&argc, &argv);
     plate whole = plate_generate(size, size);
-    block b = block_create(&s, &whole);
+    subgrid own = subgrid_create(&s, &whole);
 
     for (size_t step = 0; step < steps; step++) {
-        gpubuf_buffer *grid = b.grids[step % 2];
-        apply_torches(&b, &whole, grid, step);
-        exchange(&b, grid, cuda_aware ? s.worker : s.host);
-        diffuse(&s, &b, grid, b.grids[(step + 1) % 2]);
+        gpubuf_buffer *grid = own.grids[step % 2];
+        apply_torches(&own, &whole, grid, step);
+        exchange(&own, grid, cuda_aware ? s.worker : s.host);
+        diffuse(&s, &own, grid, own.grids[(step + 1) % 2]);
     }
-    report_and_check(&s, &b, &whole, steps);
+    report_and_check(&s, &own, &whole, steps);
 
     free(whole.cells);
-    must(gpubuf_buffer_release(b.grids[0]));
-    must(gpubuf_buffer_release(b.grids[1]));
-    MPI_Comm_free(&b.ranks);
+    must(gpubuf_buffer_release(own.grids[0]));
+    must(gpubuf_buffer_release(own.grids[1]));
+    MPI_Comm_free(&own.ranks);
     MPI_Finalize();
     session_close(&s);
     return 0;

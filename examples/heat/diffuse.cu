@@ -1,4 +1,4 @@
-/* One step of the heat problem on the GPU. */
+/* One step of the heat problem on a CUDA device. */
 #include "examples/heat/plate.h"
 
 __global__ static void diffuse(const gpubuf_operand from, const gpubuf_operand to)
@@ -10,7 +10,7 @@ __global__ static void diffuse(const gpubuf_operand from, const gpubuf_operand t
     }
 }
 
-void diffuse_gpu(gpubuf_context *context, const gpubuf_operand *operands)
+void diffuse_cuda(gpubuf_context *context, const gpubuf_operand *operands)
 {
     const gpubuf_operand &to = operands[1];
     const dim3 block(32, 8);

@@ -11,7 +11,7 @@ enum {
     SNAPSHOTS = 4
 };
 
-/* How many steps are done at each snapshot; the last is the result. */
+/* The steps done at each snapshot. They are closer at first, when the plate changes fastest. */
 static size_t steps_at(size_t snapshot, size_t steps)
 {
     return steps * (snapshot + 1) * (snapshot + 1) / SNAPSHOTS / SNAPSHOTS;

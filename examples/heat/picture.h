@@ -1,6 +1,6 @@
 /* Plates from and to image files. */
-#ifndef EXAMPLES_PICTURE_H
-#define EXAMPLES_PICTURE_H
+#ifndef EXAMPLES_HEAT_PICTURE_H
+#define EXAMPLES_HEAT_PICTURE_H
 
 #include "examples/heat/plate.h"
 

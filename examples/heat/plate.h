@@ -1,9 +1,9 @@
 /* The heat problem: a plate with insulated edges, and torches that move over it. */
-#ifndef EXAMPLES_PLATE_H
-#define EXAMPLES_PLATE_H
+#ifndef EXAMPLES_HEAT_PLATE_H
+#define EXAMPLES_HEAT_PLATE_H
 
 #include "examples/common/both_sides.h"
-#include "examples/common/gpu.h"
+#include "examples/common/launch.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -15,7 +15,7 @@ extern "C" {
 
 enum {
     TORCHES = 3,
-    MAX_SIDE = 32768,
+    MAX_SIDE = 32768, /* A grid of 4 GiB. */
     MAX_STEPS = 100000000
 };
 
@@ -38,9 +38,9 @@ void plate_run_plainly(plate *p, size_t first, size_t end);
  * of a rectangle in it, in another grid of the same shape. The tile's own edges are insulated.
  */
 cpu_function diffuse_cpu;
-IF_LINKED gpu_function diffuse_gpu;
-IF_LINKED gpu_function diffuse_opencl;
-#define DIFFUSE ((kernel){diffuse_cpu, diffuse_gpu, diffuse_opencl})
+IF_LINKED device_function diffuse_cuda;
+IF_LINKED device_function diffuse_opencl;
+#define DIFFUSE ((kernel){diffuse_cpu, diffuse_cuda, diffuse_opencl})
 
 typedef struct {
     size_t x, y;
@@ -50,7 +50,7 @@ typedef struct {
 BOTH_SIDES cell_position corner_in(const gpubuf_operand *from, const gpubuf_operand *to)
 {
     const size_t distance = to->offset - from->offset;
-    const size_t top = distance >= from->row_stride;
+    const size_t top = distance >= from->row_stride ? 1 : 0;
     const cell_position corner = {distance - top * from->row_stride, top};
     return corner;
 }

@@ -1,5 +1,4 @@
-/* A strategy that puts large blocks in transparent huge pages, so that the CPU misses its TLB less.
- */
+/* A strategy that puts large blocks in transparent huge pages, for fewer TLB misses. */
 #define _DEFAULT_SOURCE 1 /* NOLINT: the C library's switch for madvise */
 #include <gpubuf/strategy.h>
 #include <stdlib.h>

@@ -15,7 +15,7 @@ static gpubuf_status stalls_init(const gpubuf_services *services, void **self)
 {
     struct stalls *stalls = calloc(1, sizeof *stalls);
     if (!stalls) {
-        return services->fail(GPUBUF_ERROR_SYSTEM, "the heap is out of memory");
+        return services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory");
     }
     stalls->services = services;
     stalls->threshold_us = services->option(services, "microseconds")->number;

@@ -1,11 +1,12 @@
 /*
- * The examples' gpu.h on the stand-in driver, which cannot run CUDA kernels: each kernel's CPU twin
- * is queued in its place. So the examples' data movement and ordering are tested as on a GPU.
+ * The cuda_ functions of launch.h on the stand-in driver, which cannot run CUDA kernels: each
+ * kernel's CPU twin is queued in its place. So the examples' data movement and ordering are tested
+ * as on a GPU.
  *
  * With SPOIL_KERNELS set, a kernel whose last operand is GPUBUF_WRITE gets its first number
  * wrong, which a self-check must notice.
  */
-#include "examples/common/gpu.h"
+#include "examples/common/launch.h"
 #include "tests/support/driver.h"
 
 #include <stdlib.h>
@@ -43,13 +44,13 @@ static void run_twin(void *const *data, void *argument)
     }
 }
 
-const char *gpu_start(gpubuf_context *context)
+const char *cuda_start(gpubuf_context *context)
 {
     must(gpubuf_context_make_current(context));
     return standin() ? NULL : "this test build needs the stand-in driver";
 }
 
-void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count)
+void cuda_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count)
 {
     if (count > MAX_OPERANDS) {
         die("a kernel has %zu operands; raise MAX_OPERANDS", count);
@@ -69,37 +70,37 @@ void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *oper
                                   ranges, count));
 }
 
-void gpu_copy(gpubuf_context *context, void *to, const void *from, size_t bytes)
+void cuda_copy(gpubuf_context *context, void *to, const void *from, size_t bytes)
 {
     must_driver(DRIVER_CALL(cuMemcpyAsync, (void *, const void *, size_t, gpubuf_stream), to, from,
                             bytes, gpubuf_context_stream(context)));
 }
 
-void gpu_begin_capture(gpubuf_context *context)
+void cuda_begin_capture(gpubuf_context *context)
 {
     must_driver(DRIVER_CALL(cuStreamBeginCapture, (gpubuf_stream, int),
                             gpubuf_context_stream(context), GLOBAL_CAPTURE));
 }
 
-gpu_graph gpu_end_capture(gpubuf_context *context)
+cuda_graph cuda_end_capture(gpubuf_context *context)
 {
     void *captured = NULL;
-    gpu_graph graph = NULL;
+    cuda_graph graph = NULL;
     must_driver(DRIVER_CALL(cuStreamEndCapture, (gpubuf_stream, void **),
                             gpubuf_context_stream(context), &captured));
-    must_driver(DRIVER_CALL(cuGraphInstantiateWithFlags, (gpu_graph *, void *, unsigned long long),
+    must_driver(DRIVER_CALL(cuGraphInstantiateWithFlags, (cuda_graph *, void *, unsigned long long),
                             &graph, captured, 0));
     must_driver(DRIVER_CALL(cuGraphDestroy, (void *), captured));
     return graph;
 }
 
-void gpu_launch_graph(gpubuf_context *context, gpu_graph graph)
+void cuda_launch_graph(gpubuf_context *context, cuda_graph graph)
 {
-    must_driver(DRIVER_CALL(cuGraphLaunch, (gpu_graph, gpubuf_stream), graph,
+    must_driver(DRIVER_CALL(cuGraphLaunch, (cuda_graph, gpubuf_stream), graph,
                             gpubuf_context_stream(context)));
 }
 
-void gpu_destroy_graph(gpu_graph graph)
+void cuda_destroy_graph(cuda_graph graph)
 {
-    must_driver(DRIVER_CALL(cuGraphExecDestroy, (gpu_graph), graph));
+    must_driver(DRIVER_CALL(cuGraphExecDestroy, (cuda_graph), graph));
 }

@@ -1,11 +1,15 @@
 /*
- * Kernels with CPU twins, and all that the examples ask of the CUDA runtime.
+ * Kernels, each written for several processors, and all that the examples ask of the CUDA runtime.
  *
- * gpu_cuda.c implements it, or gpu_none.c in a build without CUDA. The tests link a third version,
- * which queues each CPU twin on the stand-in driver.
+ *                ┌─ PROCESSOR_CPU ────> kernel.cpu, at once. This is the kernel's "CPU twin".
+ *   launch() ────┼─ PROCESSOR_CUDA ───> cuda_launch() ──> kernel.cuda
+ *                └─ PROCESSOR_OPENCL ─> kernel.opencl ──> opencl_launch(), in opencl.h
+ *
+ * The cuda_ functions are in cuda.c, or in cuda_absent.c for a build without CUDA. The tests link a
+ * third version, which queues each CPU twin on the stand-in driver.
  */
-#ifndef EXAMPLES_GPU_H
-#define EXAMPLES_GPU_H
+#ifndef EXAMPLES_COMMON_LAUNCH_H
+#define EXAMPLES_COMMON_LAUNCH_H
 
 #include "examples/common/example.h"
 
@@ -19,31 +23,32 @@ extern "C" {
 #define IF_LINKED __attribute__((weak))
 
 typedef void cpu_function(const gpubuf_operand *operands);
-typedef void gpu_function(gpubuf_context *context, const gpubuf_operand *operands);
+typedef void device_function(gpubuf_context *context, const gpubuf_operand *operands);
 
 /* One piece of work on the prepared operands of an action, written for each processor. */
 typedef struct {
     cpu_function *cpu;
-    gpu_function *cuda;   /* Queues it on the context's stream. */
-    gpu_function *opencl; /* Likewise. NULL in an example of KERNELS_FOR_CUDA. */
+    device_function *cuda;   /* Queues it on the context's stream. */
+    device_function *opencl; /* Likewise. NULL in an example of KERNELS_FOR_CUDA. */
 } kernel;
 
 /* Gets this thread ready to launch on the context's GPU. NULL, or why that cannot be done. */
-const char *gpu_start(gpubuf_context *context);
+const char *cuda_start(gpubuf_context *context);
 
-void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count);
+void cuda_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands,
+                 size_t count);
 
 /* Queues a copy between any two kinds of memory on the context's stream. */
-void gpu_copy(gpubuf_context *context, void *to, const void *from, size_t bytes);
+void cuda_copy(gpubuf_context *context, void *to, const void *from, size_t bytes);
 
 /* A CUDA graph of what is queued on the context's stream between these two calls. */
-typedef struct CUgraphExec_st *gpu_graph;
-void gpu_begin_capture(gpubuf_context *context);
-gpu_graph gpu_end_capture(gpubuf_context *context);
-void gpu_launch_graph(gpubuf_context *context, gpu_graph graph);
-void gpu_destroy_graph(gpu_graph graph);
+typedef struct CUgraphExec_st *cuda_graph;
+void cuda_begin_capture(gpubuf_context *context);
+cuda_graph cuda_end_capture(gpubuf_context *context);
+void cuda_launch_graph(gpubuf_context *context, cuda_graph graph);
+void cuda_destroy_graph(cuda_graph graph);
 
-/* gpu_copy() on an OpenCL device. */
+/* cuda_copy() on an OpenCL device. */
 IF_LINKED void opencl_copy(gpubuf_context *context, void *to, const void *from, size_t bytes);
 
 /* Runs the kernel where the session's worker is. Call it between prepare and register. */
@@ -51,7 +56,7 @@ static inline void launch(const session *s, kernel work, const gpubuf_operand *o
                           size_t count)
 {
     if (s->processor == PROCESSOR_CUDA) {
-        gpu_launch(s->worker, work, operands, count);
+        cuda_launch(s->worker, work, operands, count);
     } else if (s->processor == PROCESSOR_OPENCL) {
         work.opencl(s->worker, operands);
     } else {
@@ -63,7 +68,7 @@ static inline void launch(const session *s, kernel work, const gpubuf_operand *o
 static inline void launch_copy(const session *s, void *to, const void *from, size_t bytes)
 {
     if (s->processor == PROCESSOR_CUDA) {
-        gpu_copy(s->worker, to, from, bytes);
+        cuda_copy(s->worker, to, from, bytes);
     } else if (s->processor == PROCESSOR_OPENCL) {
         opencl_copy(s->worker, to, from, bytes);
     } else {

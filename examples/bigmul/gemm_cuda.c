@@ -10,7 +10,7 @@ enum {
 
 static const float one = 1;
 
-void gemm_gpu(gpubuf_context *context, const gpubuf_operand *operands)
+void gemm_cuda(gpubuf_context *context, const gpubuf_operand *operands)
 {
     static cublasHandle_t blas;
     if (!blas) {

@@ -1,32 +1,32 @@
-/* gpu.h on the CUDA runtime. */
+/* The cuda_ functions of launch.h, on the CUDA runtime. */
 #include "examples/common/cuda_status.h"
-#include "examples/common/gpu.h"
+#include "examples/common/launch.h"
 
-const char *gpu_start(gpubuf_context *context)
+const char *cuda_start(gpubuf_context *context)
 {
     /* It may fail: gpubuf accepts older drivers than the CUDA runtime does. */
     const cudaError_t error = cudaSetDevice(gpubuf_context_device(context));
     return error == cudaSuccess ? NULL : cudaGetErrorString(error);
 }
 
-void gpu_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count)
+void cuda_launch(gpubuf_context *context, kernel work, const gpubuf_operand *operands, size_t count)
 {
     (void)count;
     work.cuda(context, operands);
     must_cuda(cudaGetLastError());
 }
 
-void gpu_copy(gpubuf_context *context, void *to, const void *from, size_t bytes)
+void cuda_copy(gpubuf_context *context, void *to, const void *from, size_t bytes)
 {
     must_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpubuf_context_stream(context)));
 }
 
-void gpu_begin_capture(gpubuf_context *context)
+void cuda_begin_capture(gpubuf_context *context)
 {
     must_cuda(cudaStreamBeginCapture(gpubuf_context_stream(context), cudaStreamCaptureModeGlobal));
 }
 
-gpu_graph gpu_end_capture(gpubuf_context *context)
+cuda_graph cuda_end_capture(gpubuf_context *context)
 {
     cudaGraph_t captured = NULL;
     cudaGraphExec_t graph = NULL;
@@ -36,12 +36,12 @@ gpu_graph gpu_end_capture(gpubuf_context *context)
     return graph;
 }
 
-void gpu_launch_graph(gpubuf_context *context, gpu_graph graph)
+void cuda_launch_graph(gpubuf_context *context, cuda_graph graph)
 {
     must_cuda(cudaGraphLaunch(graph, gpubuf_context_stream(context)));
 }
 
-void gpu_destroy_graph(gpu_graph graph)
+void cuda_destroy_graph(cuda_graph graph)
 {
     must_cuda(cudaGraphExecDestroy(graph));
 }

@@ -45,20 +45,21 @@ static double *vector(const gpubuf_operand &operand)
     return static_cast<double *>(operand.pointer);
 }
 
-void multiply_gpu(gpubuf_context *context, const gpubuf_operand *operands)
+void multiply_cuda(gpubuf_context *context, const gpubuf_operand *operands)
 {
     const libraries &use = libraries_of(context);
-    const int64_t order = operands[3].length;
+    const int64_t order = operands[MULTIPLY_P].length;
 
     /* Described anew each time, because a pointer holds for one action only. */
     cusparseSpMatDescr_t a;
     cusparseDnVecDescr_t p;
     cusparseDnVecDescr_t q;
-    must_cusparse(cusparseCreateCsr(&a, order, order, operands[2].length, operands[0].pointer,
-                                    operands[1].pointer, operands[2].pointer, CUSPARSE_INDEX_32I,
-                                    CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, CUDA_R_64F));
-    must_cusparse(cusparseCreateDnVec(&p, order, operands[3].pointer, CUDA_R_64F));
-    must_cusparse(cusparseCreateDnVec(&q, order, operands[4].pointer, CUDA_R_64F));
+    must_cusparse(cusparseCreateCsr(
+        &a, order, order, operands[MULTIPLY_VALUES].length, operands[MULTIPLY_STARTS].pointer,
+        operands[MULTIPLY_COLUMNS].pointer, operands[MULTIPLY_VALUES].pointer, CUSPARSE_INDEX_32I,
+        CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, CUDA_R_64F));
+    must_cusparse(cusparseCreateDnVec(&p, order, operands[MULTIPLY_P].pointer, CUDA_R_64F));
+    must_cusparse(cusparseCreateDnVec(&q, order, operands[MULTIPLY_Q].pointer, CUDA_R_64F));
 
     const double one = 1;
     const double zero = 0;
@@ -70,7 +71,7 @@ void multiply_gpu(gpubuf_context *context, const gpubuf_operand *operands)
         die("cuSPARSE needs %zu bytes for this matrix, more than the scratch", workspace_bytes);
     }
     /* A WRITE operand may hold NaNs, which cuSPARSE does not promise to ignore. */
-    must_cuda(cudaMemsetAsync(operands[4].pointer, 0, order * sizeof(double),
+    must_cuda(cudaMemsetAsync(operands[MULTIPLY_Q].pointer, 0, order * sizeof(double),
                               gpubuf_context_stream(context)));
     must_cusparse(cusparseSpMV(use.sparse, CUSPARSE_OPERATION_NON_TRANSPOSE, &one, a, p, &zero, q,
                                CUDA_R_64F, CUSPARSE_SPMV_ALG_DEFAULT, use.sparse_workspace));
@@ -89,26 +90,26 @@ __global__ static void choose_beta(cg_scalars *s)
     cg_choose_beta(s);
 }
 
-void advance_gpu(gpubuf_context *context, const gpubuf_operand *operands)
+void advance_cuda(gpubuf_context *context, const gpubuf_operand *operands)
 {
     const cublasHandle_t blas = libraries_of(context).blas;
-    cg_scalars *s = static_cast<cg_scalars *>(operands[0].pointer);
-    const int n = static_cast<int>(operands[1].length);
-    const double *p = vector(operands[1]);
-    const double *q = vector(operands[2]);
+    cg_scalars *s = static_cast<cg_scalars *>(operands[ADVANCE_SCALARS].pointer);
+    const int n = static_cast<int>(operands[ADVANCE_P].length);
+    const double *p = vector(operands[ADVANCE_P]);
+    const double *q = vector(operands[ADVANCE_Q]);
     must_cublas(cublasDdot(blas, n, p, 1, q, 1, &s->dot));
     choose_alpha<<<1, 1, 0, gpubuf_context_stream(context)>>>(s);
-    must_cublas(cublasDaxpy(blas, n, &s->alpha, p, 1, vector(operands[3]), 1));
-    must_cublas(cublasDaxpy(blas, n, &s->minus_alpha, q, 1, vector(operands[4]), 1));
+    must_cublas(cublasDaxpy(blas, n, &s->alpha, p, 1, vector(operands[ADVANCE_X]), 1));
+    must_cublas(cublasDaxpy(blas, n, &s->minus_alpha, q, 1, vector(operands[ADVANCE_R]), 1));
 }
 
-void turn_gpu(gpubuf_context *context, const gpubuf_operand *operands)
+void turn_cuda(gpubuf_context *context, const gpubuf_operand *operands)
 {
     const cublasHandle_t blas = libraries_of(context).blas;
-    cg_scalars *s = static_cast<cg_scalars *>(operands[0].pointer);
-    const int n = static_cast<int>(operands[1].length);
-    const double *r = vector(operands[1]);
-    double *p = vector(operands[2]);
+    cg_scalars *s = static_cast<cg_scalars *>(operands[TURN_SCALARS].pointer);
+    const int n = static_cast<int>(operands[TURN_R].length);
+    const double *r = vector(operands[TURN_R]);
+    double *p = vector(operands[TURN_P]);
     must_cublas(cublasDdot(blas, n, r, 1, r, 1, &s->dot));
     choose_beta<<<1, 1, 0, gpubuf_context_stream(context)>>>(s);
     must_cublas(cublasDscal(blas, n, &s->beta, p, 1));
