@@ -73,8 +73,7 @@ static gpubuf_operand own_cells(const subgrid *own, gpubuf_buffer *grid, gpubuf_
     return rectangle(own, grid, mode, own->x.before, own->y.before, own->x.owned, own->y.owned);
 }
 
-/* `side` is 0 before the rank's cells and 1 after. A read sends the edge; a write gets the ghosts.
- */
+/* `side` is 0 before the rank's cells, or 1 after. It reads the edge, or writes the ghosts. */
 static void add_message(subgrid *own, const axis *a, int side, gpubuf_mode mode)
 {
     assert(own->message_count < MAX_MESSAGES);
@@ -123,8 +122,8 @@ static void apply_torches(const subgrid *own, const plate *whole, gpubuf_buffer 
     const float flame = FLAME;
     for (size_t torch = 0; torch < TORCHES; torch++) {
         const size_t cell = plate_torch(whole, torch, step);
-        const size_t x =
-            cell % whole->width - own->x.first; /* Huge if it lies before this subgrid. */
+        /* Each is huge if the cell lies before this subgrid. */
+        const size_t x = cell % whole->width - own->x.first;
         const size_t y = cell / whole->width - own->y.first;
         if (x < own->x.owned && y < own->y.owned) {
             const size_t offset = (own->y.before + y) * own->x.stored + own->x.before + x;
