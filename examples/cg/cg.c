@@ -217,7 +217,7 @@ int main(int argc, char **argv)
         parse_options(argc, argv,
                       "Solves A x = b by conjugate gradient, for a symmetric positive "
                       "definite\nMatrix Market file or a Poisson problem.",
-                      "[MATRIX.mtx]", options);
+                      "[MATRIX.mtx | MATRIX.mtx.gz | MATRIX.tar.gz]", options);
     const matrix a = path ? matrix_read(path) : matrix_poisson(side);
     double *b = right_hand_side(&a);
     double *x = allocate(a.order, sizeof(double));

@@ -1,11 +1,11 @@
 /* Symmetric sparse matrices in compressed rows: read from a file, or generated. */
 #include "examples/cg/matrix.h"
 
+#include "examples/cg/lines.h"
 #include "examples/common/example.h"
 
 #include <assert.h>
 #include <ctype.h>
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,8 +28,7 @@ typedef struct {
 } element_list;
 
 typedef struct {
-    FILE *file;
-    const char *path;
+    line_source source;
     size_t line_number;
     char line[MAX_LINE];
     char *rest; /* What is still unread of the line. */
@@ -110,16 +109,13 @@ matrix matrix_poisson(size_t side)
 
 __attribute__((noreturn)) static void refuse(const reader *in, const char *reason)
 {
-    die("%s:%zu: %s", in->path, in->line_number, reason);
+    die("%s:%zu: %s", in->source.path, in->line_number, reason);
 }
 
 static bool read_line(reader *in)
 {
     in->line_number++;
-    in->rest = fgets(in->line, sizeof in->line, in->file);
-    if (ferror(in->file)) {
-        die("cannot read %s: %s", in->path, strerror(errno));
-    }
+    in->rest = lines_next(&in->source, in->line, sizeof in->line);
     return in->rest != NULL;
 }
 
@@ -133,7 +129,7 @@ static bool line_is_used_up(reader *in)
 static bool read_data_line(reader *in)
 {
     while (read_line(in)) {
-        if (!strchr(in->line, '\n') && !feof(in->file)) {
+        if (!strchr(in->line, '\n') && !lines_ended(&in->source)) {
             refuse(in, "the line is too long, or is not text");
         }
         if (!line_is_used_up(in) && *in->rest != '%') {
@@ -158,8 +154,8 @@ static size_t read_count(reader *in, const char *name, size_t most)
 {
     const double value = read_value(in);
     if (value < 1 || value > (double)most || value != floor(value)) {
-        die("%s:%zu: the %s is not a whole number from 1 to %zu", in->path, in->line_number, name,
-            most);
+        die("%s:%zu: the %s is not a whole number from 1 to %zu", in->source.path, in->line_number,
+            name, most);
     }
     return (size_t)value;
 }
@@ -188,7 +184,7 @@ static element_list read_elements(reader *in, size_t order, size_t count, bool t
     element_list list = {0};
     for (size_t done = 0; done < count; done++) {
         if (!read_data_line(in)) {
-            die("%s ends after %zu of its %zu entries", in->path, done, count);
+            die("%s ends after %zu of its %zu entries", in->source.path, done, count);
         }
         const size_t i = read_count(in, "row", order) - 1;
         const size_t j = read_count(in, "column", order) - 1;
@@ -222,10 +218,7 @@ static void require_symmetry(const element_list *list, const char *path)
 
 matrix matrix_read(const char *path)
 {
-    reader in = {.file = fopen(path, "r"), .path = path};
-    if (!in.file) {
-        die("cannot read %s: %s", path, strerror(errno));
-    }
+    reader in = {.source = lines_open(path)};
     const bool triangle = read_banner(&in);
     if (!read_data_line(&in)) {
         refuse(&in, "the line with the matrix's size is missing");
@@ -239,7 +232,7 @@ matrix matrix_read(const char *path)
         refuse(&in, "the matrix is not positive definite: it has fewer entries than rows");
     }
     element_list list = read_elements(&in, order, count, triangle);
-    fclose(in.file);
+    lines_close(&in.source);
     sort_and_merge(&list);
     require_symmetry(&list, path);
     return to_compressed_rows(&list, order);

@@ -1,5 +1,8 @@
 """examples/cg."""
 
+import gzip
+import io
+import tarfile
 import unittest
 
 from example_case import (
@@ -15,6 +18,14 @@ from example_case import (
 
 SYMMETRIC = b"%%MatrixMarket matrix coordinate real symmetric\n"
 GENERAL = b"%%MatrixMarket matrix coordinate real general\n"
+
+
+def chain(order):
+    """A tridiagonal matrix, with the exponents that Matrix Market's own files have."""
+    lines = [b"%d %d %d\n" % (order, order, 2 * order - 1)]
+    lines += [b"%d %d  4.0000000000000e+00\n" % (i, i) for i in range(1, order + 1)]
+    lines += [b"%d %d -1.0000000000000e+00\n" % (i + 1, i) for i in range(1, order)]
+    return SYMMETRIC + b"".join(lines)
 
 
 class ConjugateGradient(ExampleCase):
@@ -62,6 +73,48 @@ class ConjugateGradient(ExampleCase):
         }
         self.assertEqual(len(outputs), 1)
         self.assertIn("3 unknowns, 5 entries, on the CPU\n3 iterations", outputs.pop())
+
+    def test_a_gzipped_matrix_reads_as_the_plain_one(self):
+        text = chain(5000)
+        plain = self.passes(self.write("a.mtx", text))
+        self.assertIn("5000 unknowns, 14998 entries", plain)
+        for name, content in (
+            ("a.mtx.gz", gzip.compress(text)),
+            ("misnamed.mtx", gzip.compress(text.rstrip())),
+            ("unpacked-by-a-browser.mtx.gz", text),
+            ("two-parts.gz", gzip.compress(text[:999]) + gzip.compress(text[999:])),
+        ):
+            self.assertEqual(self.passes(self.write(name, content)), plain)
+
+    def test_a_damaged_download_is_refused(self):
+        whole = gzip.compress(chain(5000))
+        wrong_sum = whole[:-8] + bytes([whole[-8] ^ 1]) + whole[-7:]
+        for content, cause in (
+            (whole[: len(whole) // 2], "a.mtx.gz: unexpected end of file"),
+            (whole[:-4], "a.mtx.gz: unexpected end of file"),
+            (wrong_sum, "a.mtx.gz: incorrect data check"),
+        ):
+            self.fails(cause, self.write("a.mtx.gz", content))
+
+    def archive(self, members):
+        with tarfile.open(self.folder / "a.tar.gz", "w:gz") as archive:
+            for name, content in members.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+        return "a.tar.gz"
+
+    def test_suitesparses_archive_reads_as_the_matrix_in_it(self):
+        text = chain(300)
+        plain = self.passes(self.write("a.mtx", text))
+        for members in (
+            {"m/m.mtx": text},
+            {"m/m_b.mtx": b"x" * 700, "m/m.mtx": text.rstrip(), "m/m_x.mtx": b"1 1 1"},
+        ):
+            self.assertEqual(self.passes(self.archive(members)), plain)
+        self.fails("holds no NAME/NAME.mtx", self.archive({"m/m.rb": text}))
+        cut = (self.folder / self.archive({"m/m.mtx": text})).read_bytes()[:-4]
+        self.fails("unexpected end of file", self.write("a.tar.gz", cut))
 
     def test_bad_matrices(self):
         for text, cause in (
