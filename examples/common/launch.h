@@ -13,6 +13,7 @@
 
 #include "examples/common/example.h"
 
+#include <assert.h>
 #include <string.h>
 
 #ifdef __cplusplus
@@ -58,6 +59,7 @@ static inline void launch(const session *s, kernel work, const gpubuf_operand *o
     if (s->processor == PROCESSOR_CUDA) {
         cuda_launch(s->worker, work, operands, count);
     } else if (s->processor == PROCESSOR_OPENCL) {
+        assert(work.opencl);
         work.opencl(s->worker, operands);
     } else {
         work.cpu(operands);

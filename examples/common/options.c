@@ -81,6 +81,13 @@ static void take_path(const char *word, bool is_allowed, const char **path)
     *path = word;
 }
 
+/* getopt_long() takes abbreviations too, whose meaning would change when an option is added. */
+static bool is_spelt_out(const struct option *option, const char *word)
+{
+    assert(option->name);
+    return strcspn(word + strlen("--"), "=") == strlen(option->name);
+}
+
 const char *parse_options(int argc, char **argv, const char *about, const char *file,
                           const example_option *options)
 {
@@ -105,8 +112,7 @@ const char *parse_options(int argc, char **argv, const char *about, const char *
         int row = -1;
         /* '-' gives operands in their place, and ':' leaves the messages to us. */
         const int found = getopt_long(argc, argv, "-:h", known, &row);
-        /* An abbreviation would change its meaning when an option is added. */
-        const bool is_abbreviated = row >= 0 && strcspn(word + 2, "=") != strlen(known[row].name);
+        const bool is_abbreviated = row >= 0 && !is_spelt_out(&known[row], word);
         if (found == FOUND_UNKNOWN || is_abbreviated) {
             die_of_misuse("unknown option '%s'", word);
         } else if (found == FOUND_NO_VALUE) {
