@@ -74,7 +74,7 @@ class Check(unittest.TestCase):
             "check",
             append_to("gpubuf_strategy"),
             append_to("gpubuf_flow"),
-            (r"(\(\*fences_clear\).*;)", rf"\1 {NEW}"),
+            (r"(?s)(struct gpubuf_services \{.*?)\n\};", rf"\1 {NEW} }};"),
             (r"\} gpubuf_status;", "GPUBUF_ERROR_NEW = 99 } gpubuf_status;"),
             ("int private;", "long before; int private;"),
             ("int gpubuf_one", "void gpubuf_two(void) {} int gpubuf_one"),

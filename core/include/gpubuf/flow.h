@@ -93,7 +93,7 @@ typedef struct gpubuf_leftovers {
     size_t blocks;   /**< Of gpubuf_malloc(), not counting default contexts' scratch. */
 } gpubuf_leftovers;
 
-/** A flow's table. A whole stack needs every operation but `observe` and `closing`. */
+/** A flow's table. A whole stack needs every operation not marked optional. */
 typedef struct gpubuf_flow {
     gpubuf_plugin plugin; /**< The common head. */
 
@@ -166,6 +166,11 @@ typedef struct gpubuf_flow {
      * may still be live, and in use.
      */
     gpubuf_status (*closing)(void *self, const gpubuf_leftovers *live);
+    /**
+     * Optional. Frees the copies at `place` that hold nothing of use, and says whether there were
+     * any. It comes before the strategies' trim, and when page-locked memory is short. May block.
+     */
+    bool (*trim)(void *self, int place);
 } gpubuf_flow;
 
 /** Stacked flows, flattened: each operation with the instance that defines it. */

@@ -174,6 +174,15 @@ struct gpubuf_services {
     void (*fences_add)(gpubuf_fence_set *set, gpubuf_fence fence);
     /** Empties a set and frees its memory. */
     void (*fences_clear)(gpubuf_fence_set *set);
+
+    /**
+     * Until the next call, a device's memory is refused as GPUBUF_ERROR_OUT_OF_MEMORY, where the
+     * limits apply, if taking it would leave less than `bytes` free. The flow that sets it lowers
+     * it again when it can make no more room.
+     */
+    void (*set_headroom)(const gpubuf_services *services, int device, size_t bytes);
+    /** What set_headroom was last given; zero at first, and for GPUBUF_HOST. No driver call. */
+    size_t (*headroom)(const gpubuf_services *services, int place);
 };
 
 /** The head of every plugin's table. `init`, `fini` and `stats` are never inherited. */

@@ -21,7 +21,13 @@ static gpubuf_status allocate_by_spilling(const struct allocator *allocator,
                                           gpubuf_fence_set *pending)
 {
     gpubuf_status status = GPUBUF_ERROR_OUT_OF_MEMORY;
-    while (status == GPUBUF_ERROR_OUT_OF_MEMORY && request->place != GPUBUF_HOST) {
+    if (request->place == GPUBUF_HOST) {
+        const bool freed_any =
+            allocator->flow->ops.trim && GPUBUF_FLOW_CALL(allocator->flow, trim, GPUBUF_HOST);
+        return freed_any ? GPUBUF_STRATEGY_CALL(allocator->strategy, alloc, request, block, pending)
+                         : status;
+    }
+    while (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
         TRY(GPUBUF_FLOW_CALL(allocator->flow, make_room, allocator->lane, request->bytes));
         status = GPUBUF_STRATEGY_CALL(allocator->strategy, alloc, request, block, pending);
     }

@@ -1,6 +1,7 @@
 /* The meter: a layer of the strategy stack that counts and limits memory beneath any cache. */
 #include "core/src/memory/meter.h"
 
+#include "common/size_text.h"
 #include "common/try.h"
 #include "core/src/base/error.h"
 #include "core/src/base/log.h"
@@ -17,6 +18,7 @@ struct account {
     atomic_size_t charged; /* `reserved` and the requests under way; read under a limit only */
     atomic_size_t reserved;
     atomic_size_t peak;
+    atomic_size_t headroom;
 };
 
 /* A freed block whose work could not be waited for. It stays out of use, and stays counted. */
@@ -92,6 +94,33 @@ static gpubuf_status refuse(const gpubuf_value *setting, int place, size_t bytes
                 place, bytes, charged, setting->text, setting->origin);
 }
 
+void meter_set_headroom(struct meter *meter, int device, size_t bytes)
+{
+    if (device != GPUBUF_HOST && is_place(meter, device)) {
+        account_of(meter, device)->headroom = bytes;
+    }
+}
+
+size_t meter_headroom(struct meter *meter, int place)
+{
+    return is_place(meter, place) ? account_of(meter, place)->headroom : 0;
+}
+
+/* A device that cannot say what is free has nothing refused. */
+static gpubuf_status check_headroom(struct meter *meter, int place, size_t bytes)
+{
+    const size_t headroom = meter_headroom(meter, place);
+    gpubuf_place_info info = {.size = sizeof info};
+    if (!headroom || !bytes ||
+        GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, &info) != GPUBUF_OK ||
+        (info.free_bytes >= headroom && info.free_bytes - headroom >= bytes)) {
+        return GPUBUF_OK;
+    }
+    return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
+                "out of memory on device %d: %s more would leave less than its headroom of %s",
+                place, size_text(bytes).text, size_text(headroom).text);
+}
+
 /* Comes before the request, so that threads cannot pass the limit together. */
 static gpubuf_status charge(struct meter *meter, int place, size_t bytes)
 {
@@ -99,6 +128,7 @@ static gpubuf_status charge(struct meter *meter, int place, size_t bytes)
         return fail(GPUBUF_ERROR_INVALID, "memory was asked of device %d, of %d", place,
                     meter->device_count);
     }
+    TRY(check_headroom(meter, place, bytes));
     size_t limit = 0;
     const gpubuf_status status = find_limit(meter, place, &limit);
     struct account *account = account_of(meter, place);

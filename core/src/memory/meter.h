@@ -31,6 +31,10 @@ const struct flat_stack *meter_stack(const struct meter *meter);
  */
 void meter_close(struct meter *meter, bool work_is_over);
 
+/* These two are described in gpubuf_services. */
+void meter_set_headroom(struct meter *meter, int device, size_t bytes);
+size_t meter_headroom(struct meter *meter, int place);
+
 /* SIZE_MAX if there is none. */
 size_t meter_limit(struct meter *meter, int place);
 

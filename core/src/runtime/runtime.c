@@ -128,13 +128,14 @@ gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
 
 gpubuf_status gpubuf_trim(gpubuf_runtime *runtime)
 {
-    const gpubuf_status status = runtime_check(runtime, __func__);
-    if (status == GPUBUF_OK && runtime->strategy.ops.trim) {
-        for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
-            GPUBUF_STRATEGY_CALL(&runtime->strategy, trim, place);
+    TRY(runtime_check(runtime, __func__));
+    for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
+        if (runtime->flow.ops.trim) {
+            (void)GPUBUF_FLOW_CALL(&runtime->flow, trim, place);
         }
+        GPUBUF_STRATEGY_CALL(&runtime->strategy, trim, place);
     }
-    return status;
+    return GPUBUF_OK;
 }
 
 #define TEXT_OF(number) #number

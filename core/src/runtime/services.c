@@ -45,6 +45,20 @@ static size_t serve_limit(const gpubuf_services *services, int place)
     return meter ? meter_limit(meter, place) : SIZE_MAX;
 }
 
+static void serve_set_headroom(const gpubuf_services *services, int device, size_t bytes)
+{
+    struct meter *const meter = runtime_of(services)->meter;
+    if (meter) {
+        meter_set_headroom(meter, device, bytes);
+    }
+}
+
+static size_t serve_headroom(const gpubuf_services *services, int place)
+{
+    struct meter *const meter = runtime_of(services)->meter;
+    return meter ? meter_headroom(meter, place) : 0;
+}
+
 static size_t serve_allocated(const gpubuf_services *services, int place)
 {
     return block_tables_total(&runtime_of(services)->block_tables, place).bytes;
@@ -108,5 +122,7 @@ gpubuf_services services_of(gpubuf_runtime *runtime)
         .fence_wait = fence_wait,
         .fences_add = fences_add,
         .fences_clear = fences_clear,
+        .set_headroom = serve_set_headroom,
+        .headroom = serve_headroom,
     };
 }
