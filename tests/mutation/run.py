@@ -18,7 +18,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 import suite
-from sites import Site, find_sites, instrument
+from sites import Site, find_sites, instrument, read_equivalents
 
 JOBS = len(os.sched_getaffinity(0))
 # Starting a program costs as much as several tests, so they run in ever larger batches.
@@ -52,7 +52,7 @@ def build(tree: Path) -> None:
     """A site that does not compile stops the run, so it can never count as a kill."""
     if not (tree / "Makefile").exists():
         subprocess.run(["./configure", "--quiet", "CFLAGS=-O0"], cwd=tree, check=True)
-    targets = ["runtime", "standin", *suite.PROGRAMS]
+    targets = ["runtime", "standin", "test-plugins", *suite.PROGRAMS]
     subprocess.run(["make", "-s", f"-j{JOBS}", *targets], cwd=tree, check=True)
     chooser = [
         "-shared",
@@ -63,14 +63,6 @@ def build(tree: Path) -> None:
         suite.CHOOSER,
     ]
     subprocess.run(["cc", *chooser], cwd=tree, check=True)
-
-
-def read_equivalents(source: Path) -> dict[str, str]:
-    lines = (source / "tests/mutation/equivalent.txt").read_text().splitlines()
-    rows = (
-        line.split(maxsplit=1) for line in lines if line and not line.startswith("#")
-    )
-    return {name: reason for name, reason in rows}
 
 
 class Hunt:

@@ -145,7 +145,9 @@ def main() -> int:
         for passed, table in workers.map(partial(check, program), chosen):
             print(table, flush=True)
             failures += not passed
-    print(f"{len(chosen) - failures} workloads keep their limits, and {failures} do not")
+    print(
+        f"{len(chosen) - failures} workloads keep their limits, and {failures} do not"
+    )
     return 1 if failures else 0
 
 
