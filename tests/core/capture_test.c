@@ -125,3 +125,87 @@ TEST_CHECKED_ON(GPU_STACKS, capture, whatever_else_needs_the_stream_is_refused)
     require_numbered(here.host, gpubuf_reads(inside));
     CLOSE_FIXTURE(&here, inside, outside);
 }
+
+/* Captures that the stream's owner begins without telling gpubuf, as PyTorch does. */
+
+static void begin_own_capture(gpubuf_stream stream)
+{
+    cr_assert_eq(DRIVER_CALL(cuStreamBeginCapture, (gpubuf_stream, int), stream, 0), 0);
+}
+
+static void end_own_capture(gpubuf_stream stream)
+{
+    graph captured = NULL;
+    cr_assert_eq(DRIVER_CALL(cuStreamEndCapture, (gpubuf_stream, graph *), stream, &captured), 0,
+                 "the capture was spoilt");
+    cr_assert_eq(DRIVER_CALL(cuGraphDestroy, (graph), captured), 0);
+}
+
+TEST_ON(GPU_STACKS, undeclared_capture, a_block_freed_during_one_comes_back_after_it)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_stream stream = new_stream(here.device);
+    gpubuf_context *borrower = new_borrower(&here, stream, 0);
+    void *block = new_block(borrower, BYTES);
+    kernel_fill(borrower, block, 1, WORDS);
+    begin_own_capture(stream);
+    ASSERT_OK(gpubuf_free(here.device, block));
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    void *other = new_block(here.device, BYTES);
+    cr_assert_neq(other, block);
+    end_own_capture(stream);
+    ASSERT_OK(gpubuf_free(here.device, other));
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    REQUIRE_COUNTER(&here, "device_reserved", 0);
+    ASSERT_OK(gpubuf_context_release(borrower));
+    destroy_stream(stream);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, undeclared_capture, a_call_that_needs_the_stream_is_refused_until_it_ends)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_stream stream = new_stream(here.device);
+    gpubuf_context *borrower = new_borrower(&here, stream, 0);
+    gpubuf_context *brief = new_borrower(&here, stream, GPUBUF_CONTEXT_RECORD_AT_ONCE);
+    void *blocks[] = {new_block(brief, BYTES), new_block(here.device, BYTES)};
+    gpubuf_buffer *buffer = new_filled(borrower, 1);
+    uint32_t word = 0;
+    begin_own_capture(stream);
+    ASSERT_STATUS(gpubuf_get_data(buffer, &word, 0, 1, 1), GPUBUF_ERROR_CAPTURING);
+    ASSERT_STATUS(gpubuf_context_synchronize(borrower), GPUBUF_ERROR_CAPTURING);
+    ASSERT_ERROR(gpubuf_context_release(borrower), GPUBUF_ERROR_CAPTURING, "still live");
+    ASSERT_ERROR(gpubuf_free(brief, blocks[0]), GPUBUF_ERROR_CAPTURING, "still live");
+    ASSERT_STATUS(gpubuf_free_after(here.device, blocks[1], &brief, 1), GPUBUF_ERROR_CAPTURING);
+    end_own_capture(stream);
+    ASSERT_OK(gpubuf_free(brief, blocks[0]));
+    ASSERT_OK(gpubuf_free_after(here.device, blocks[1], &brief, 1));
+    check_and_release(buffer, 1);
+    ASSERT_OK(gpubuf_context_release(borrower));
+    ASSERT_OK(gpubuf_context_release(brief));
+    destroy_stream(stream);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, undeclared_capture, a_copy_and_an_owner_of_a_stream_are_released_during_one)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_stream stream = new_stream(here.device);
+    gpubuf_context *borrower = new_borrower(&here, stream, 0);
+    gpubuf_context *owner = new_context(here.runtime, 0);
+    gpubuf_stream owned = gpubuf_context_stream(owner);
+    gpubuf_context *copy = NULL;
+    ASSERT_OK(gpubuf_context_copy(borrower, &copy));
+    gpubuf_buffer *buffers[] = {new_filled(copy, 1), new_filled(owner, 2)};
+    begin_own_capture(stream);
+    ASSERT_OK(gpubuf_context_release(copy));
+    end_own_capture(stream);
+    begin_own_capture(owned);
+    ASSERT_OK(gpubuf_context_release(owner));
+    end_own_capture(owned);
+    ASSERT_OK(gpubuf_context_release(borrower));
+    destroy_stream(stream);
+    check_and_release(buffers[0], 1);
+    check_and_release(buffers[1], 2);
+    close_fixture(&here);
+}

@@ -160,3 +160,43 @@ TEST_ON(MIRRORED_STACKS, failed_waits, a_wide_fill_that_fails_midway_is_finished
     standin()->stop_failing();
     CLOSE_FIXTURE(&here, buffer);
 }
+
+TEST_ON(DEFAULT_STACK, failed_waits, a_borrowed_stream_is_not_let_go_with_its_work_unrecorded)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_stream stream = new_stream(here.device);
+    gpubuf_context *borrower = new_borrower(&here, stream, 0);
+    gpubuf_context *brief = new_borrower(&here, stream, GPUBUF_CONTEXT_RECORD_AT_ONCE);
+    void *block = new_busy_block(brief, BYTES);
+    gpubuf_buffer *buffer = new_filled(borrower, 1);
+    fail_every_wait();
+    standin()->keep_failing("cuEventRecord", 1, 0);
+    ASSERT_ERROR(gpubuf_context_release(borrower), GPUBUF_ERROR_DRIVER, "still live");
+    ASSERT_ERROR(gpubuf_free(brief, block), GPUBUF_ERROR_DRIVER, "still live");
+    standin()->stop_failing();
+    ASSERT_OK(gpubuf_free(brief, block));
+    ASSERT_OK(gpubuf_context_release(borrower));
+    ASSERT_OK(gpubuf_context_release(brief));
+    destroy_stream(stream);
+    check_and_release(buffer, 1);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, failed_waits, an_event_that_went_into_a_graph_is_recorded_anew)
+{
+    enum {
+        CUDA_ERROR_CAPTURED_EVENT = 907
+    };
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.device, 1);
+    standin()->keep_failing("cuEventSynchronize", 1, CUDA_ERROR_CAPTURED_EVENT);
+    standin()->keep_failing("cuEventQuery", 1, CUDA_ERROR_CAPTURED_EVENT);
+    ASSERT_STATUS(gpubuf_wait_till_finished(buffer), GPUBUF_ERROR_CAPTURING);
+    standin()->stop_failing();
+    const uint64_t recorded = counter(here.runtime, "events_recorded");
+    ASSERT_OK(gpubuf_wait_till_finished(buffer));
+    REQUIRE_COUNTER(&here, "events_recorded", recorded + 1);
+    CLOSE_FIXTURE(&here, buffer);
+}

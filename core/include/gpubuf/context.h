@@ -83,8 +83,9 @@ GPUBUF_API gpubuf_status gpubuf_context_reset(gpubuf_context *context);
 
 /**
  * Ends the context; its work may still be in flight, and its gpubuf_malloc() blocks stay valid.
- * GPUBUF_ERROR_BUSY while it has an open action. GPUBUF_ERROR_CAPTURING during its own capture, or
- * if it is the last context on a borrowed stream whose owner is capturing.
+ * After any failure it is still live: GPUBUF_ERROR_BUSY while it has an open action,
+ * GPUBUF_ERROR_CAPTURING during its own capture, and, for the last context on a borrowed stream,
+ * whatever keeps an event from being recorded there, such as its owner's capture.
  */
 GPUBUF_API gpubuf_status gpubuf_context_release(gpubuf_context *context);
 
@@ -182,8 +183,8 @@ GPUBUF_API gpubuf_status gpubuf_malloc_aligned(gpubuf_context *context, size_t b
  *
  * If the allocating context is on another thread's per-thread stream, or was borrowed with
  * GPUBUF_CONTEXT_RECORD_AT_ONCE, its work counts only up to its last register or free. A free that
- * names such a context while its stream captures a graph is GPUBUF_ERROR_CAPTURING, and the block
- * stays live.
+ * names such a context while its stream captures a graph is GPUBUF_ERROR_CAPTURING. After any
+ * failure, a live block stays live.
  */
 GPUBUF_API gpubuf_status gpubuf_free(gpubuf_context *context, void *pointer);
 

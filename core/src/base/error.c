@@ -20,6 +20,17 @@ gpubuf_status fail(gpubuf_status status, const char *format, ...)
     return status;
 }
 
+void error_save(struct saved_error *out)
+{
+    memcpy(out->text, last_error, strlen(last_error) + 1);
+}
+
+gpubuf_status error_restore(gpubuf_status status, const struct saved_error *saved)
+{
+    memcpy(last_error, saved->text, strlen(saved->text) + 1);
+    return status;
+}
+
 const char *gpubuf_last_error(void)
 {
     return last_error;

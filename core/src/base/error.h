@@ -17,4 +17,14 @@ enum {
 __attribute__((cold, format(printf, 2, 3))) gpubuf_status fail(gpubuf_status status,
                                                                const char *format, ...);
 
+/* Keeps the cause of a failure across cleanup that may word failures of its own. */
+struct saved_error {
+    char text[ERROR_BYTES];
+};
+
+void error_save(struct saved_error *out);
+
+/* Makes it the last error again, and returns `status`. */
+gpubuf_status error_restore(gpubuf_status status, const struct saved_error *saved);
+
 #endif

@@ -3,7 +3,6 @@
 
 #include "core/src/base/checks.h"
 
-#include <stdio.h>
 
 static gpubuf_status fail_in(const struct layer *layer, gpubuf_status status)
 {
@@ -23,14 +22,14 @@ gpubuf_status chain_start_next(struct chain *chain, const gpubuf_services *servi
     layer->self = &layer->services;
     if (plugin->init) {
         /* Stands if the plugin words no cause; a stale text would mislead. */
-        char earlier[ERROR_BYTES];
-        (void)snprintf(earlier, sizeof earlier, "%s", gpubuf_last_error());
+        struct saved_error earlier;
+error_save(&earlier);
         fail(GPUBUF_OK, "its `init` failed and gave no cause");
         const gpubuf_status status = plugin->init(&layer->services, &layer->self);
         if (status != GPUBUF_OK) {
             return fail_in(layer, status);
         }
-        fail(GPUBUF_OK, "%s", earlier);
+        error_restore(GPUBUF_OK, &earlier);
     }
     table_flatten(layer->kind, &layer->table, layer->self, below, &layer->flat);
     atomic_store(&chain->started, position + 1);

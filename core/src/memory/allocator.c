@@ -84,18 +84,23 @@ gpubuf_status allocator_allocate(struct allocator *allocator, int place, size_t 
     return allocator_serve(allocator, &request, alignment, out);
 }
 
-bool allocator_free_or_put_back(struct allocator *allocator, struct live_block *removed)
+gpubuf_status allocator_free_or_put_back(struct allocator *allocator, struct live_block *removed)
 {
-    gpubuf_fence fence;
-    if (removed->timeline != allocator->request.timeline ||
-        timeline_mark_vouched(removed->timeline, &fence) != GPUBUF_OK) {
+    gpubuf_fence fence = {NULL, 0};
+    gpubuf_status status = GPUBUF_OK;
+    if (removed->timeline != allocator->request.timeline) {
+        status = GPUBUF_ERROR_INVALID;
+    } else if (removed->timeline) {
+        status = timeline_mark_vouched(removed->timeline, &fence);
+    }
+    if (status != GPUBUF_OK) {
         block_table_add(allocator->table, removed);
-        return false;
+        return status;
     }
     GPUBUF_STRATEGY_CALL(allocator->strategy, free, &removed->block, allocator->request.lane,
-                         &fence, 1);
+                         &fence, fence.timeline != NULL);
     allocator_keep_spare(allocator, removed);
-    return true;
+    return GPUBUF_OK;
 }
 
 gpubuf_status allocator_free(struct allocator *allocator, void *pointer, gpubuf_fence_set *fences)
@@ -122,6 +127,16 @@ gpubuf_status allocator_free(struct allocator *allocator, void *pointer, gpubuf_
         free(live); /* spares would pile up in a context that only frees */
     }
     return GPUBUF_OK;
+}
+
+void allocator_free_behind_context(struct allocator *allocator, void *pointer, gpubuf_timeline *also)
+{
+    gpubuf_timeline *const own = allocator->request.timeline;
+    gpubuf_fence_set fences = {0};
+    fences_add(&fences, timeline_mark(also));
+    const bool takes_work = own && !own->capturing && !own->sealed;
+    fences_add(&fences, takes_work ? timeline_advance(own) : timeline_mark(own));
+    (void)allocator_free(allocator, pointer, &fences);
 }
 
 bool allocator_knows(struct allocator *allocator, const void *pointer)

@@ -37,6 +37,9 @@ gpubuf_status allocator_allocate(struct allocator *allocator, int place, size_t 
  */
 gpubuf_status allocator_free(struct allocator *allocator, void *pointer, gpubuf_fence_set *fences);
 
+/* Frees a block of the core's own behind the context's stream, and `also` unless that is NULL. */
+void allocator_free_behind_context(struct allocator *allocator, void *pointer, gpubuf_timeline *also);
+
 /* Whether that is a live block of any context. */
 bool allocator_knows(struct allocator *allocator, const void *pointer);
 
@@ -47,7 +50,7 @@ gpubuf_status allocator_finish_request(struct allocator *allocator, const gpubuf
                                        gpubuf_status status, gpubuf_fence_set pending);
 
 /* allocator_try_free for a block, out of its table, that needs more than a ticket. */
-bool allocator_free_or_put_back(struct allocator *allocator, struct live_block *removed);
+gpubuf_status allocator_free_or_put_back(struct allocator *allocator, struct live_block *removed);
 
 static inline void allocator_keep_spare(struct allocator *allocator, struct live_block *spare)
 {
@@ -80,23 +83,26 @@ static FAST_PATH gpubuf_status allocator_serve(struct allocator *allocator,
     return GPUBUF_OK;
 }
 
-/* Frees a block that this context made on its present stream. False, with nothing done, if not. */
-static FAST_PATH bool allocator_try_free(struct allocator *allocator, void *pointer)
+/*
+ * Frees a block that this context made on its present stream. For any other pointer it does
+ * nothing, and returns GPUBUF_ERROR_INVALID with no words.
+ */
+static FAST_PATH gpubuf_status allocator_try_free(struct allocator *allocator, void *pointer)
 {
     struct live_block *const live = block_table_find(allocator->table, pointer, true);
     if (UNLIKELY(!live)) {
-        return false;
+        return GPUBUF_ERROR_INVALID;
     }
     gpubuf_timeline *const timeline = live->timeline;
-    if (UNLIKELY(timeline != allocator->request.timeline ||
-                 (timeline && timeline->reasons_to_record))) {
+    if (UNLIKELY(!timeline || timeline != allocator->request.timeline ||
+                 timeline->reasons_to_record)) {
         return allocator_free_or_put_back(allocator, live);
     }
-    const gpubuf_fence fence = timeline ? timeline_next_fence(timeline) : (gpubuf_fence){NULL, 0};
+    const gpubuf_fence fence = timeline_next_fence(timeline);
     GPUBUF_STRATEGY_CALL(allocator->strategy, free, &live->block, allocator->request.lane, &fence,
-                         timeline != NULL);
+                         1);
     allocator_keep_spare(allocator, live);
-    return true;
+    return GPUBUF_OK;
 }
 
 #endif

@@ -7,7 +7,6 @@
 #include "core/src/base/log.h"
 #include "core/src/order/order.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -255,11 +254,11 @@ static gpubuf_status meter_alloc(void *self, const gpubuf_request *request, gpub
     if (status != GPUBUF_ERROR_OUT_OF_MEMORY || !meter->withheld) {
         return status;
     }
-    char cause[ERROR_BYTES];
-    (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
+    struct saved_error cause;
+error_save(&cause);
     return free_withheld(meter, request->place, true)
                ? charge_and_allocate(meter, request, out, pending)
-               : fail(status, "%s", cause);
+               : error_restore(status, &cause);
 }
 
 static void meter_free(void *self, const gpubuf_block *block, uint32_t lane,

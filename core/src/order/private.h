@@ -59,7 +59,8 @@ gpubuf_status records_obtain(gpubuf_timeline *timeline, uint64_t ticket, struct 
 /* NULL if there is none. */
 const struct record *records_latest(gpubuf_timeline *timeline);
 
-/* Asks the driver whether the record has finished, and if so raises `done`. */
+/* Asks the driver whether the record has finished, and if so raises `done`. Drops a record
+   that turns out to be in a graph, so that the next wait makes another. */
 bool record_poll(gpubuf_timeline *timeline, const struct record *record);
 
 /* Words why the latest ticket has no record. */

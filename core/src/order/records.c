@@ -44,12 +44,30 @@ void records_clear(gpubuf_timeline *timeline)
     move_to(&timeline->records, timeline->records.usual, USUAL_RECORDS);
 }
 
+/* A record that raced with the start of a capture went into the graph, and will never finish. */
+static void discard(gpubuf_timeline *timeline, const struct event *event)
+{
+    size_t kept = 0;
+    for (size_t age = 0; age < timeline->records.count; age++) {
+        const struct record record = *record_at(timeline, age);
+        if (record.event == event) {
+            event_release(&timeline->order->events, record.event);
+        } else {
+            *record_at(timeline, kept++) = record;
+        }
+    }
+    timeline->records.count = kept;
+}
+
 bool record_poll(gpubuf_timeline *timeline, const struct record *record)
 {
     assert_locked(&timeline->lock);
     bool done = false;
     const gpubuf_status status =
         STRATEGY_CALL(timeline, event_query, timeline->queue.device, record->event->handle, &done);
+    if (status == GPUBUF_ERROR_CAPTURING) {
+        discard(timeline, record->event);
+    }
     if (status != GPUBUF_OK || !done) {
         return false;
     }

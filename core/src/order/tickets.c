@@ -84,7 +84,7 @@ static gpubuf_status mark(gpubuf_timeline *timeline, bool vouched, gpubuf_fence 
         return GPUBUF_OK;
     }
     mutex_take(&timeline->lock);
-    const bool takes_work = !timeline->retired && !timeline->capturing;
+    const bool takes_work = !timeline->retired && !timeline->sealed && !timeline->capturing;
     const bool exists = timeline->per_thread ? !is_another_threads(timeline) : vouched;
     const uint64_t unrecorded = timeline->unrecorded;
     gpubuf_status status = GPUBUF_OK;
@@ -95,13 +95,18 @@ static gpubuf_status mark(gpubuf_timeline *timeline, bool vouched, gpubuf_fence 
         fence = timeline_next_fence(timeline);
         status = records_include(timeline, fence.ticket);
     }
-    if (status == GPUBUF_ERROR_CAPTURING && vouched) {
-        records_withdraw_ticket(timeline, unrecorded);
-        mutex_drop(&timeline->lock);
+    if (status == GPUBUF_OK || !vouched) {
+        drop_lock_and_make_up_for(status, fence);
+        *out = fence;
+        return GPUBUF_OK;
+    }
+    records_withdraw_ticket(timeline, unrecorded);
+    mutex_drop(&timeline->lock);
+    status = wait_for_whole_stream((gpubuf_fence){timeline, UINT64_MAX}, status, true);
+    if (!wait_is_over(status)) {
         return status;
     }
-    drop_lock_and_make_up_for(status, fence);
-    *out = fence;
+    *out = (gpubuf_fence){NULL, 0};
     return GPUBUF_OK;
 }
 
@@ -122,11 +127,41 @@ void timeline_record_last(gpubuf_timeline *timeline)
     mutex_take(&timeline->lock);
     const bool exists =
         timeline->per_thread ? !is_another_threads(timeline) : timeline->stream_outlives_calls;
-    if (!exists || timeline->capturing) {
+    if (!exists || timeline->sealed || timeline->capturing) {
         mutex_drop(&timeline->lock);
         return;
     }
     const gpubuf_fence fence = timeline_next_fence(timeline);
     const gpubuf_status status = records_include(timeline, fence.ticket);
     drop_lock_and_make_up_for(timeline->stream_outlives_user ? GPUBUF_OK : status, fence);
+}
+
+static void set_sealed(gpubuf_timeline *timeline, bool sealed)
+{
+    mutex_take(&timeline->lock);
+    timeline->sealed = sealed;
+    mutex_drop(&timeline->lock);
+}
+
+gpubuf_status timeline_seal(gpubuf_timeline *timeline)
+{
+    if (!timeline || timeline->stream_outlives_user) {
+        return GPUBUF_OK;
+    }
+    /* Any other stream that does not outlive calls may be gone already. */
+    gpubuf_fence last;
+    TRY(mark(timeline, timeline->per_thread, &last));
+    gpubuf_status status = fence_record(latest_fence(timeline));
+    if (status != GPUBUF_OK) {
+        status = wait_for_whole_stream(latest_fence(timeline), status, false);
+    }
+    set_sealed(timeline, wait_is_over(status));
+    return wait_is_over(status) ? GPUBUF_OK : status;
+}
+
+void timeline_unseal(gpubuf_timeline *timeline)
+{
+    if (timeline) {
+        set_sealed(timeline, false);
+    }
 }

@@ -62,6 +62,7 @@ struct gpubuf_timeline {
     struct records records;
     uint64_t unrecorded;          /* the latest ticket for which recording failed */
     gpubuf_status record_failure; /* why */
+    bool sealed; /* it takes no more tickets; its user may read this without the lock */
     bool retired;
     atomic_bool capturing;      /* a capture was declared; may be read without the lock */
     atomic_uint *fast_path_key; /* see timeline_set_fast_path_key */
@@ -85,8 +86,13 @@ gpubuf_status timeline_create(struct order *order, int device, unsigned flags,
 gpubuf_status timeline_borrow(struct order *order, gpubuf_queue queue, unsigned flags,
                               gpubuf_timeline **out);
 
-/* GPUBUF_ERROR_CAPTURING if retiring it now would lose track of work on a borrowed stream. */
-gpubuf_status timeline_check_may_retire(gpubuf_timeline *timeline);
+/*
+ * Records the last event of a borrowed stream ahead of timeline_retire, while a failure can still
+ * be reported: nobody could wait for its work afterwards. Takes NULL, as does timeline_unseal.
+ */
+gpubuf_status timeline_seal(gpubuf_timeline *timeline);
+
+void timeline_unseal(gpubuf_timeline *timeline);
 
 /* Takes NULL. */
 void timeline_retire(gpubuf_timeline *timeline);
@@ -138,8 +144,8 @@ static inline gpubuf_fence timeline_advance(gpubuf_timeline *timeline)
 gpubuf_fence timeline_mark(gpubuf_timeline *timeline);
 
 /*
- * timeline_mark by a caller who vouches that the stream exists. GPUBUF_ERROR_CAPTURING if the event
- * can be recorded neither now nor later.
+ * timeline_mark by a caller who vouches that the stream exists. Fails, and takes no ticket, if
+ * nobody could ever wait for the fence.
  */
 gpubuf_status timeline_mark_vouched(gpubuf_timeline *timeline, gpubuf_fence *out);
 

@@ -9,7 +9,9 @@ enum {
     MOST_POLLS = 4,
     /* Contexts that end faster than their work must not add streams for ever. This is far more
        than the GPU's eight hardware queues, so sharing a stream then costs little more. */
-    MOST_RETIRED = 64
+    MOST_RETIRED = 64,
+    /* CU_STREAM_LEGACY, another name for NULL. Nobody can destroy that stream. */
+    LEGACY_STREAM_HANDLE = 1
 };
 
 /* Timelines of one device and one kind of stream that have no user, oldest first. */
@@ -127,12 +129,13 @@ static void put_in_use(gpubuf_timeline *timeline, gpubuf_stream stream, uint64_t
     timeline->per_thread = id == GPUBUF_STREAM_ID_PER_THREAD;
     timeline->thread = thread_serial();
     timeline->stream_outlives_calls = !timeline->per_thread && !(flags & TIMELINE_STREAM_MAY_GO);
-    const bool is_legacy_stream = stream == NULL;
+    const bool is_legacy_stream = (uintptr_t)stream <= LEGACY_STREAM_HANDLE;
     timeline->stream_outlives_user =
         timeline->owns_stream ||
         (timeline->stream_outlives_calls && (is_legacy_stream || (flags & TIMELINE_STREAM_STAYS)));
     timeline->reasons_to_record =
         !timeline->stream_outlives_calls || (flags & TIMELINE_RECORDS_AT_ONCE);
+    timeline->sealed = false;
     timeline->retired = false;
     mutex_drop(&timeline->lock);
     timeline->next_in_list = *bucket_of(timeline);
@@ -157,16 +160,6 @@ gpubuf_status timeline_borrow(struct order *order, gpubuf_queue queue, unsigned 
     TRY(obtain(order, queue.device, false, flags, out));
     put_in_use(*out, queue.stream, id, flags);
     return GPUBUF_OK;
-}
-
-gpubuf_status timeline_check_may_retire(gpubuf_timeline *timeline)
-{
-    if (!timeline || timeline->stream_outlives_user || !timeline->stream_outlives_calls ||
-        timeline->capturing) {
-        return GPUBUF_OK;
-    }
-    const gpubuf_status status = fence_record(timeline_next_fence(timeline));
-    return status == GPUBUF_ERROR_CAPTURING ? status : GPUBUF_OK;
 }
 
 void timeline_retire(gpubuf_timeline *timeline)

@@ -73,6 +73,9 @@ gpubuf_status timeline_wait(gpubuf_timeline *timeline, gpubuf_fence fence)
     if (record.event) {
         status = STRATEGY_CALL(timeline, stream_wait, timeline->queue, record.event->handle);
     }
+    if (record.event && status == GPUBUF_ERROR_CAPTURING) {
+        (void)record_poll(fence.timeline, &record); /* it may be the event that is captured */
+    }
     mutex_drop(&fence.timeline->lock);
     if (status == GPUBUF_OK && record.event) {
         remember_wait(timeline, fence.timeline->index, record.ticket);
@@ -149,6 +152,11 @@ static gpubuf_status wait_on_host(gpubuf_fence fence, bool is_last_chance)
     timeline_count(timeline, HOST_WAITS);
     status =
         STRATEGY_CALL(timeline, event_synchronize, timeline->queue.device, record.event->handle);
+    if (status == GPUBUF_ERROR_CAPTURING) {
+        mutex_take(&timeline->lock);
+        (void)record_poll(timeline, &record);
+        mutex_drop(&timeline->lock);
+    }
     event_release(&timeline->order->events, record.event);
     if (status == GPUBUF_OK) {
         raise_ticket(&timeline->done, record.ticket);

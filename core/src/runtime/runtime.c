@@ -5,7 +5,6 @@
 #include "core/src/base/log.h"
 #include "core/src/loader/stack.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -98,10 +97,10 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
         .handles.lock = MUTEX_INITIALIZER(RANK_HANDLES)};
     const gpubuf_status status = start(runtime);
     if (status != GPUBUF_OK) {
-        char cause[ERROR_BYTES];
-        (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
+        struct saved_error cause;
+error_save(&cause);
         destroy(runtime);
-        return fail(status, "%s", cause);
+        return error_restore(status, &cause);
     }
     announce(runtime);
     *out = runtime;

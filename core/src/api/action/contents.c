@@ -3,7 +3,6 @@
 #include "core/src/api/action/operand.h"
 #include "core/src/base/log.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* With a constant size, each copy becomes one load and one store. */
@@ -33,8 +32,11 @@ static void move_on_cpu(const gpubuf_move *move)
 /* A cancelled action is taken to have written nothing, so what it did queue must finish first. */
 static void cancel_partly_queued(gpubuf_action *action)
 {
+    struct saved_error cause;
+    error_save(&cause);
     (void)fence_wait(timeline_advance(action->context->lane.timeline));
     (void)gpubuf_cancel_action(action);
+    (void)error_restore(GPUBUF_OK, &cause);
 }
 
 /* Registers an action whose work was queued, and cancels one whose work could not be. */
@@ -118,8 +120,10 @@ static gpubuf_status move_bytes(gpubuf_context *context, void *to, const void *f
     if (status == GPUBUF_OK) {
         status = copy_bytes(context, to, staging, bytes);
     }
-    (void)gpubuf_free(context, staging);
-    return status;
+    struct saved_error cause;
+    error_save(&cause);
+    allocator_free_behind_context(&context->allocator, staging, NULL);
+    return error_restore(status, &cause);
 }
 
 static gpubuf_status prepare_overwrite(gpubuf_context *context, gpubuf_operand *whole,
@@ -195,17 +199,17 @@ static gpubuf_status fill_prepared(gpubuf_action *action, const gpubuf_operand *
 static gpubuf_status finish_failed_fill(gpubuf_buffer *buffer, const void *element,
                                         gpubuf_status failure, const char *call)
 {
-    char cause[ERROR_BYTES];
-    (void)snprintf(cause, sizeof cause, "%s", gpubuf_last_error());
+    struct saved_error cause;
+error_save(&cause);
     gpubuf_operand whole = gpubuf_writes(buffer);
     gpubuf_context *host = NULL;
     gpubuf_action *action = NULL;
     if (gpubuf_context_default(buffer->runtime, GPUBUF_HOST, &host) != GPUBUF_OK ||
         action_prepare(host, &whole, 1, 0, call, call, &action) != GPUBUF_OK) {
-        return fail(failure, "%s: part of the buffer may have been filled: %s", call, cause);
+        return fail(failure, "%s: part of the buffer may have been filled: %s", call, cause.text);
     }
     log_message(buffer->runtime->log_level, GPUBUF_LOG_WARNING,
-                "%s: filling on the host instead: %s", call, cause);
+                "%s: filling on the host instead: %s", call, cause.text);
     return conclude(action, fill_prepared(action, &whole, element));
 }
 

@@ -22,8 +22,8 @@ gpubuf_status context_enter(gpubuf_context *context, const char *call)
     if (timeline && timeline->per_thread) {
         return timeline_enter_thread(timeline);
     }
-    if (!context_allows_fast_path(
-            context)) { /* the capture of another context on its stream has ended */
+    /* The capture of another context on its stream has ended. */
+    if (!context_allows_fast_path(context)) {
         context_refresh(context);
     }
     return GPUBUF_OK;
@@ -98,8 +98,7 @@ static void unmake(gpubuf_context *context)
         timeline_retire(context->lane.timeline);
     }
     if (resources && atomic_fetch_sub(&resources->users, 1) == 1) {
-        /* Every user's work is on the one stream, so the resources' timeline stands for them all.
-         */
+        /* Every user's work is on the one stream, so any of its timelines will do. */
         context->lane.timeline = resources->timeline;
         context->allocator.request.timeline = resources->timeline;
         scratch_drop(context);
@@ -319,6 +318,44 @@ gpubuf_status gpubuf_context_move(gpubuf_context *source, gpubuf_context **out)
     return context_record(source, move(source, out, __func__));
 }
 
+/* Seals, or unseals, every timeline of the stream that its last user has. */
+static gpubuf_status seal_all(gpubuf_context *context, bool seals)
+{
+    const struct shared_resources *const resources = context->movable.resources;
+    gpubuf_timeline *timeline = resources->timeline;
+    if (timeline) {
+        timeline->next_of_user = resources->of_ended_copies;
+    }
+    if (timeline && context->movable.is_copy) {
+        context->lane.timeline->next_of_user = timeline;
+        timeline = context->lane.timeline;
+    }
+    for (; timeline; timeline = timeline->next_of_user) {
+        if (seals) {
+            TRY(timeline_seal(timeline));
+        } else {
+            timeline_unseal(timeline);
+        }
+    }
+    return GPUBUF_OK;
+}
+
+/* A borrowed stream may be destroyed after its last user, so its work needs an event first. */
+static gpubuf_status seal_timelines(gpubuf_context *context)
+{
+    if (context->movable.resources->users > 1) {
+        /* A deleter may release a copy at any time, and cannot be told to come back. */
+        context->leaves_timeline =
+            context->movable.is_copy && timeline_seal(context->lane.timeline) != GPUBUF_OK;
+        return GPUBUF_OK;
+    }
+    const gpubuf_status status = seal_all(context, true);
+    if (status != GPUBUF_OK) {
+        (void)seal_all(context, false);
+    }
+    return status;
+}
+
 gpubuf_status gpubuf_context_release(gpubuf_context *context)
 {
     if (!context) {
@@ -332,12 +369,11 @@ gpubuf_status gpubuf_context_release(gpubuf_context *context)
     if (context->capturing || (context_is_capturing(context) && !context->movable.is_copy)) {
         return context_enter(context, __func__);
     }
-    /* A deleter may release a copy at any time, and the stream lasts until its last user goes. */
-    const gpubuf_status status = timeline_check_may_retire(context->lane.timeline);
-    if (status != GPUBUF_OK && context->movable.resources->users == 1) {
-        return status;
+    const gpubuf_status status = seal_timelines(context);
+    if (status != GPUBUF_OK) {
+        return fail(status, "%s: the context is still live, so release it again later: %s",
+                    __func__, gpubuf_last_error());
     }
-    context->leaves_timeline = status != GPUBUF_OK;
     gpubuf_runtime *const runtime = context->runtime;
     context_destroy(context);
     runtime_release(runtime);

@@ -26,7 +26,7 @@ struct shared_resources {
     gpubuf_timeline *timeline; /* that of the context that is no copy */
     mutex lock;                /* protects the rest */
     gpubuf_timeline *special;
-    gpubuf_timeline *of_ended_copies; /* which could not retire them during a capture */
+    gpubuf_timeline *of_ended_copies; /* which could not record their last events */
     void *scratch[SCRATCH_KINDS];
     bool owns_scratch[SCRATCH_KINDS];
 };

@@ -47,6 +47,12 @@ gpubuf_status gpubuf_malloc_aligned(gpubuf_context *context, size_t bytes, size_
     return context_record(context, check_and_allocate(context, bytes, alignment, out, __func__));
 }
 
+static gpubuf_status refuse_to_free(gpubuf_status status, const char *call)
+{
+    return fail(status, "%s: the block is still live, so free it again later: %s", call,
+                gpubuf_last_error());
+}
+
 static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
                                     gpubuf_context *const *users, size_t count, const char *call)
 {
@@ -65,12 +71,10 @@ static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
     for (size_t i = 0; i <= count; i++) {
         const gpubuf_context *const user = i < count ? users[i] : context;
         gpubuf_fence fence;
-        if (timeline_mark_vouched(user->lane.timeline, &fence) != GPUBUF_OK) {
+        const gpubuf_status status = timeline_mark_vouched(user->lane.timeline, &fence);
+        if (status != GPUBUF_OK) {
             fences_clear(&fences);
-            return fail(GPUBUF_ERROR_CAPTURING,
-                        "%s: a stream that uses the block is capturing a graph, so the block is "
-                        "still live; free it after the capture",
-                        call);
+            return refuse_to_free(status, call);
         }
         fences_add(&fences, fence);
     }
@@ -83,16 +87,19 @@ gpubuf_status gpubuf_free_after(gpubuf_context *context, void *pointer,
     return context_record(context, check_and_free(context, pointer, users, count, __func__));
 }
 
-static NOT_INLINED gpubuf_status free_with_checks(gpubuf_context *context, void *pointer)
+/* `tried` is what allocator_try_free said, or would have. */
+static NOT_INLINED gpubuf_status free_slowly(gpubuf_context *context, void *pointer,
+                                             gpubuf_status tried)
 {
-    return context_record(context, check_and_free(context, pointer, NULL, 0, "gpubuf_free"));
+    return context_record(context, tried == GPUBUF_ERROR_INVALID
+                                       ? check_and_free(context, pointer, NULL, 0, "gpubuf_free")
+                                       : refuse_to_free(tried, "gpubuf_free"));
 }
 
 gpubuf_status gpubuf_free(gpubuf_context *context, void *pointer)
 {
-    if (LIKELY(context_allows_fast_path(context) &&
-               allocator_try_free(&context->allocator, pointer))) {
-        return GPUBUF_OK;
-    }
-    return free_with_checks(context, pointer);
+    const gpubuf_status status = LIKELY(context_allows_fast_path(context))
+                                     ? allocator_try_free(&context->allocator, pointer)
+                                     : GPUBUF_ERROR_INVALID;
+    return LIKELY(status == GPUBUF_OK) ? GPUBUF_OK : free_slowly(context, pointer, status);
 }

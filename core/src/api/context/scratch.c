@@ -19,17 +19,6 @@ static gpubuf_status check_ownable(gpubuf_context *context, const void *memory)
     return GPUBUF_OK;
 }
 
-/* The caller's transfers on the special stream may be using it too. */
-static void free_scratch(gpubuf_context *context, void *memory)
-{
-    gpubuf_timeline *const timeline = context->lane.timeline;
-    gpubuf_fence_set fences = {0};
-    fences_add(&fences, timeline_mark(context->movable.resources->special));
-    fences_add(&fences, context_is_capturing(context) ? timeline_mark(timeline)
-                                                      : timeline_advance(timeline));
-    (void)allocator_free(&context->allocator, memory, &fences);
-}
-
 static void replace(gpubuf_context *context, gpubuf_scratch kind, void *memory)
 {
     struct shared_resources *const resources = context->movable.resources;
@@ -38,7 +27,8 @@ static void replace(gpubuf_context *context, gpubuf_scratch kind, void *memory)
         return;
     }
     if (resources->owns_scratch[kind]) {
-        free_scratch(context, resources->scratch[kind]);
+        /* The caller's transfers on the special stream may be using it too. */
+        allocator_free_behind_context(&context->allocator, resources->scratch[kind], resources->special);
     }
     resources->scratch[kind] = memory;
     resources->owns_scratch[kind] = false;
