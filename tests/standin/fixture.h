@@ -66,6 +66,7 @@
     X(MemSetAccess, 10020) \
     X(MemUnmap, 10020) \
     X(Memcpy2DAsync, 3020) \
+    X(Memcpy3DAsync, 3020) \
     X(Memcpy3DPeerAsync, 4000) \
     X(MemcpyAsync, 4000) \
     X(MemcpyDtoDAsync, 3020) \

@@ -88,6 +88,27 @@ Test(copies, a_2d_copy_keeps_its_gaps)
     ANSWERS(cu.Memcpy2DAsync(&shape, s), INVALID_VALUE);
 }
 
+Test(copies, a_3d_copy_keeps_its_gaps)
+{
+    const CUdeviceptr from = device_text("abcdefgh");
+    const CUdeviceptr to = device_text("..................");
+    CUDA_MEMCPY3D shape = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                           .srcDevice = from,
+                           .srcPitch = 2,
+                           .srcHeight = 2,
+                           .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                           .dstDevice = to,
+                           .dstPitch = 3,
+                           .dstHeight = 3,
+                           .WidthInBytes = 2,
+                           .Height = 2,
+                           .Depth = 2};
+    OK(cu.Memcpy3DAsync(&shape, s));
+    expect_text(to, "ab.cd....ef.gh....");
+    shape.dstHeight = 1;
+    ANSWERS(cu.Memcpy3DAsync(&shape, s), INVALID_VALUE);
+}
+
 Test(copies, peer_copies_work_within_one_device)
 {
     const CUdeviceptr from = device_text("abcdefgh");

@@ -7,6 +7,7 @@
    is one that cuMemAllocPitch would not choose. */
 enum {
     ROWS = 9,
+    PLANES = 3,
     WIDTH = 200,
     PITCH = 260,
     AREA = ROWS * PITCH,
@@ -26,6 +27,22 @@ static CUresult copy_2d(CUdeviceptr to, CUdeviceptr from, CUstream stream)
                                                             .to_pitch = PITCH,
                                                             .from_pitch = PITCH});
     return cu.Memcpy2DAsync(&plane, stream);
+}
+
+static CUresult copy_3d(CUdeviceptr to, CUdeviceptr from, CUstream stream)
+{
+    const CUDA_MEMCPY3D box = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                               .srcDevice = from,
+                               .srcPitch = PITCH,
+                               .srcHeight = ROWS / PLANES,
+                               .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                               .dstDevice = to,
+                               .dstPitch = PITCH,
+                               .dstHeight = ROWS / PLANES,
+                               .WidthInBytes = WIDTH,
+                               .Height = ROWS / PLANES,
+                               .Depth = PLANES};
+    return FUNCTION(Memcpy3DAsync, 3020)(&box, stream);
 }
 
 static CUresult copy_batched(CUdeviceptr to, CUdeviceptr from, CUstream stream)
@@ -55,7 +72,7 @@ static CUresult fill_2d(CUdeviceptr to, CUdeviceptr from, CUstream stream)
     return cu.MemsetD2D32Async(to, PITCH, ROW_BYTE * 0x01010101U, WIDTH / 4, ROWS, stream);
 }
 
-/* gpubuf goes row by row after a refused 2D or batched copy. It has no way round the others. */
+/* gpubuf goes row by row after a refused 2D, 3D or batched copy. It has no way round the others. */
 static const struct method {
     const char *name;
     row_writer *write;
@@ -64,6 +81,7 @@ static const struct method {
 } methods[] = {
     {"Do plain copies", copy_row_by_row, CONTRADICTS, false},
     {"Does a 2D copy", copy_2d, DIFFERS_HARMLESSLY, false},
+    {"Does a 3D copy", copy_3d, DIFFERS_HARMLESSLY, false},
     {"Does a batched copy", copy_batched, DIFFERS_HARMLESSLY, false},
     {"Does a 2D memset", fill_2d, CONTRADICTS, true},
 };

@@ -109,35 +109,69 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *shape, CUstream stream)
     return copy_submit(&copy, stream);
 }
 
-static CUresult slice(const CUDA_MEMCPY3D_PEER *shape, size_t z, struct copy *out)
+/* A 3D copy, as its first plane and the distances from plane to plane. */
+struct box {
+    struct copy first;
+    size_t planes, to_step, from_step;
+};
+
+static struct copy plane_of(const struct box *box, size_t z)
 {
-    *out = (struct copy){.bytes = shape->WidthInBytes, .rows = shape->Height};
-    TRY(PITCHED_SIDE(&out->to, shape, dst));
-    TRY(PITCHED_SIDE(&out->from, shape, src));
-    out->to.address += (shape->dstZ + z) * shape->dstHeight * shape->dstPitch;
-    out->from.address += (shape->srcZ + z) * shape->srcHeight * shape->srcPitch;
+    struct copy plane = box->first;
+    plane.to.address += z * box->to_step;
+    plane.from.address += z * box->from_step;
+    return plane;
+}
+
+/* The two 3D descriptions also name their fields alike. */
+#define DESCRIBE_BOX(box, shape)                                                                   \
+    do {                                                                                           \
+        REQUIRE((shape) && !(shape)->srcLOD && !(shape)->dstLOD, INVALID_VALUE);                   \
+        REQUIRE((shape)->Depth <= 1 || ((shape)->srcHeight >= (shape)->Height &&                   \
+                                        (shape)->dstHeight >= (shape)->Height),                    \
+                INVALID_VALUE);                                                                    \
+        (box) = (struct box){.first = {.bytes = (shape)->WidthInBytes, .rows = (shape)->Height},   \
+                             .planes = (shape)->Depth,                                             \
+                             .to_step = (shape)->dstHeight * (shape)->dstPitch,                    \
+                             .from_step = (shape)->srcHeight * (shape)->srcPitch};                 \
+        TRY(PITCHED_SIDE(&(box).first.to, shape, dst));                                            \
+        TRY(PITCHED_SIDE(&(box).first.from, shape, src));                                          \
+        (box).first.to.address += (shape)->dstZ * (box).to_step;                                   \
+        (box).first.from.address += (shape)->srcZ * (box).from_step;                               \
+    } while (0)
+
+static CUresult copy_box(const struct box *box, CUstream handle)
+{
+    struct stream *stream = NULL;
+    TRY(stream_find(handle, &stream));
+    for (size_t z = 0; z < box->planes; z++) {
+        const struct copy plane = plane_of(box, z);
+        TRY(copy_check(&plane, stream->context));
+    }
+    for (size_t z = 0; z < box->planes; z++) {
+        const struct copy plane = plane_of(box, z);
+        TRY(copy_submit(&plane, handle));
+    }
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *shape, CUstream stream)
+{
+    ENTER(PLAIN);
+    struct box box;
+    DESCRIBE_BOX(box, shape);
+    REQUIRE(!shape->reserved0 && !shape->reserved1, INVALID_VALUE);
+    return copy_box(&box, stream);
 }
 
 CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *shape, CUstream stream)
 {
     ENTER(PLAIN);
-    REQUIRE(shape && !shape->srcLOD && !shape->dstLOD, INVALID_VALUE);
-    REQUIRE(shape->Depth <= 1 ||
-                (shape->srcHeight >= shape->Height && shape->dstHeight >= shape->Height),
-            INVALID_VALUE);
+    struct box box;
+    DESCRIBE_BOX(box, shape);
     TRY(context_check(shape->dstContext));
     TRY(context_check(shape->srcContext));
-    struct copy copy;
-    for (size_t z = 0; z < shape->Depth; z++) {
-        TRY(slice(shape, z, &copy));
-        TRY(copy_check(&copy, shape->dstContext));
-    }
-    for (size_t z = 0; z < shape->Depth; z++) {
-        TRY(slice(shape, z, &copy));
-        TRY(copy_submit(&copy, stream));
-    }
-    return CUDA_SUCCESS;
+    return copy_box(&box, stream);
 }
 
 #if CUDA_VERSION >= 13000

@@ -82,6 +82,7 @@ static struct function functions[] = {
     ROW(cuMemUnmap, 10020),
     ROW(cuMemcpy, 4000),
     ROW(cuMemcpy2DAsync, 3020),
+    ROW(cuMemcpy3DAsync, 3020),
     ROW(cuMemcpy3DPeerAsync, 4000),
     ROW(cuMemcpyAsync, 4000),
     ROW(cuMemcpyDtoD, 3020),
