@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 enum {
-    POLL_MICROSECONDS = 20
+    POLL_MICROSECONDS = 20,
+    BLOCKING_MILLISECONDS = 100,
 };
 
 static void *take_jobs(void *argument)
@@ -107,5 +108,13 @@ void actors_settle(const actor *actors, size_t count)
         }
         before = asleep ? sleeps : UINT64_MAX;
         usleep(POLL_MICROSECONDS);
+    }
+}
+
+void actor_await_blocking(const actor *self)
+{
+    for (int waited = 0, asleep = 0; waited < BLOCKING_MILLISECONDS && asleep < 3; waited++) {
+        usleep(1000);
+        asleep = status_of(self).asleep ? asleep + 1 : 0;
     }
 }

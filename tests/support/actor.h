@@ -32,6 +32,9 @@ void actor_run(actor *self, actor_job *job, void *argument);
 
 /* Waits until all of them are asleep at once, be it for want of a job or blocked in one. */
 void actors_settle(const actor *actors, size_t count);
+/* The same for one whose job waits for the GPU. A real driver may spin instead of sleeping, so this
+   gives up after a time in which the job has surely got that far. */
+void actor_await_blocking(const actor *self);
 /* How often it has gone to sleep. The count of a thread that polls keeps rising. */
 uint64_t actor_sleeps(const actor *self);
 
