@@ -95,11 +95,12 @@ static void read_and_write(worker *self)
     gpubuf_context *context = choose_context(self);
     gpubuf_operand operands[] = {next_log_cell(self), from.operand, to.operand};
     const bool writes = random_one_in(&self->random, 2);
-    const uint32_t flags = random_one_in(&self->random, 8) ? GPUBUF_ACTION_TRY : 0;
+    const uint32_t flags = (random_one_in(&self->random, 8) ? GPUBUF_ACTION_TRY : 0) |
+                           (random_one_in(&self->random, 16) ? GPUBUF_ACTION_COLLECTIVE : 0);
     gpubuf_action *action = NULL;
     const gpubuf_status status =
         gpubuf_prepare_action_with(context, operands, writes ? 3 : 2, flags, NULL, &action);
-    if (flags && status == GPUBUF_ERROR_BUSY) {
+    if ((flags & GPUBUF_ACTION_TRY) && status == GPUBUF_ERROR_BUSY) {
         return;
     }
     REQUIRE_OK(status);
@@ -254,7 +255,7 @@ static void stress(test_stack stack, int devices, bool tight)
 
 int main(void)
 {
-    for (stack_id id = 0; id < STACK_COUNT; id++) {
+    for (stack_id id = 0; id <= STACK_slabs; id++) {
         const test_stack stack = stack_of(id, FLOW_async);
         stress(stack, 1, false);
         if (stack_is_mirrored(&stack)) {
@@ -265,6 +266,11 @@ int main(void)
     for (flow_id flow = FLOW_sync; flow < FLOW_COUNT; flow++) {
         stress(stack_of(STACK_pool_host, flow), 1, false);
         stress(stack_of(STACK_pool, flow), 1, true);
+    }
+    /* Last, since the tests' kernels stay with OpenCL once it has started. */
+    for (stack_id id = STACK_opencl; id <= STACK_pool_opencl; id++) {
+        stress(stack_of(id, FLOW_async), 1, false);
+        stress(stack_of(id, FLOW_async), 1, true);
     }
     return 0;
 }
