@@ -15,6 +15,17 @@ static bool touches(const gpubuf_region *region, size_t start, size_t end)
            (row + 1 < region->rows && row_start + region->stride < end);
 }
 
+size_t region_row_classes(const gpubuf_region *region, size_t period)
+{
+    size_t divisor = period; /* becomes the greatest common one, by Euclid */
+    for (size_t rest = region->stride % period; rest;) {
+        const size_t next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    return min_size(period / divisor, region->rows);
+}
+
 bool region_rows_overlap(const gpubuf_region *a, const gpubuf_region *b)
 {
     if (a->stride == b->stride) {
@@ -24,7 +35,11 @@ bool region_rows_overlap(const gpubuf_region *a, const gpubuf_region *b)
     }
     const gpubuf_region *const fewer = a->rows <= b->rows ? a : b;
     const gpubuf_region *const other = fewer == a ? b : a;
-    for (size_t row = 0; row < fewer->rows; row++) {
+    /* The row in which `other` starts, and after it one of each class. */
+    const size_t first =
+        other->offset > fewer->offset ? (other->offset - fewer->offset) / fewer->stride : 0;
+    const size_t end = min_size(first + 1 + region_row_classes(fewer, other->stride), fewer->rows);
+    for (size_t row = first; row < end; row++) {
         const size_t start = fewer->offset + row * fewer->stride;
         if (touches(other, start, start + fewer->bytes)) {
             return true;
@@ -35,7 +50,7 @@ bool region_rows_overlap(const gpubuf_region *a, const gpubuf_region *b)
 
 bool region_rows_contain(const gpubuf_region *outer, const gpubuf_region *inner)
 {
-    const size_t distinct_rows = inner->stride % outer->stride == 0 ? 1 : inner->rows;
+    const size_t distinct_rows = region_row_classes(inner, outer->stride);
     for (size_t row = 0; row < distinct_rows; row++) {
         const size_t column = (inner->offset + row * inner->stride - outer->offset) % outer->stride;
         if (column + inner->bytes > outer->bytes) {

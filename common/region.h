@@ -51,6 +51,12 @@ static inline bool region_spans_overlap(const gpubuf_region *a, const gpubuf_reg
     return a->offset < region_end(b) && b->offset < region_end(a);
 }
 
+/*
+ * After how many rows the region meets anything with that period as it did before: the least common
+ * multiple of the two strides, in rows. It is never more than the region has.
+ */
+size_t region_row_classes(const gpubuf_region *region, size_t period);
+
 /* For regions whose spans overlap, and of which one at least has several rows. */
 bool region_rows_overlap(const gpubuf_region *a, const gpubuf_region *b);
 

@@ -1,88 +1,22 @@
-/* Changing a set of ranges. Its tree is a treap. */
+/*
+ * Changing a set: cut the stretches at the region's two ends, change those between, then tidy up.
+ * Each step that allocates leaves the members as they were if it fails.
+ */
 #include "plugins/support/ranges/ranges.h"
 
-#include "plugins/support/ranges/pattern.h"
+#include "plugins/support/ranges/layers.h"
+#include "plugins/support/ranges/tree.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-struct stretch *ranges_stretch_after(const ranges *set, size_t offset)
-{
-    struct stretch *found = NULL;
-    for (struct stretch *node = set->root; node;) {
-        if (node->end > offset) {
-            found = node;
-            node = node->left;
-        } else {
-            node = node->right;
-        }
-    }
-    return found;
-}
-
-static uint32_t next_priority(ranges *set)
-{
-    uint32_t mixed = ++set->insertions * 0x9E3779B9U;
-    mixed = (mixed ^ (mixed >> 16)) * 0x85EBCA6BU;
-    mixed = (mixed ^ (mixed >> 13)) * 0xC2B2AE35U;
-    return mixed ^ (mixed >> 16);
-}
-
-static void insert(ranges *set, struct stretch *added)
-{
-    added->priority = next_priority(set);
-    struct stretch **link = &set->root;
-    while (*link && (*link)->priority >= added->priority) {
-        link = added->start < (*link)->start ? &(*link)->left : &(*link)->right;
-    }
-    struct stretch *rest = *link;
-    struct stretch **lower = &added->left;
-    struct stretch **higher = &added->right;
-    *link = added;
-    while (rest) {
-        if (rest->start < added->start) {
-            *lower = rest;
-            lower = &rest->right;
-            rest = rest->right;
-        } else {
-            *higher = rest;
-            higher = &rest->left;
-            rest = rest->left;
-        }
-    }
-    *lower = NULL;
-    *higher = NULL;
-}
-
-static void erase(ranges *set, struct stretch *erased)
-{
-    struct stretch **link = &set->root;
-    while (*link != erased) {
-        link = erased->start < (*link)->start ? &(*link)->left : &(*link)->right;
-    }
-    struct stretch *lower = erased->left;
-    struct stretch *higher = erased->right;
-    while (lower && higher) {
-        if (lower->priority >= higher->priority) {
-            *link = lower;
-            link = &lower->right;
-            lower = lower->right;
-        } else {
-            *link = higher;
-            link = &higher->left;
-            higher = higher->left;
-        }
-    }
-    *link = lower ? lower : higher;
-    free(erased->pattern);
-    free(erased);
-}
-
-void ranges_clear(ranges *set)
-{
-    while (set->root) {
-        erase(set, set->root);
-    }
-}
+enum {
+    /*
+     * A walk takes some hundred bytes of stack for each layer. A stretch that would pass this many
+     * is spelt out as solid stretches, one for each row.
+     */
+    MOST_LAYERS = 128
+};
 
 static struct stretch *new_stretch(size_t start, size_t end)
 {
@@ -93,65 +27,102 @@ static struct stretch *new_stretch(size_t start, size_t end)
     return stretch;
 }
 
+static void erase(ranges *set, struct stretch *stretch)
+{
+    tree_remove(set, stretch);
+    layers_free(stretch->layers);
+    free(stretch);
+}
+
+void ranges_clear(ranges *set)
+{
+    while (set->root) {
+        erase(set, set->root);
+    }
+}
+
 /* Splits the stretch that straddles `offset`, if one does. The set's members do not change. */
 static bool cut(ranges *set, size_t offset)
 {
-    struct stretch *const head = ranges_stretch_after(set, offset);
+    struct stretch *const head = tree_first_after(set, offset);
     if (!head || head->start >= offset) {
         return true;
     }
     struct stretch *const tail = new_stretch(offset, head->end);
-    if (!tail || (head->pattern && !(tail->pattern = pattern_clone(head->pattern)))) {
+    if (!tail || !layers_clone(head->layers, &tail->layers)) {
         free(tail);
         return false;
     }
     head->end = offset;
-    insert(set, tail);
+    tree_insert(set, tail);
     return true;
 }
 
-/* Drops a pattern that has one run or none inside its stretch. False if the stretch is gone. */
+static bool has_any(const struct layer *layers, size_t start, size_t end, bool member)
+{
+    const gpubuf_region between = region_between(start, end);
+    return start < end && !layers_walk(layers, &between, member, &refuse_any_piece);
+}
+
+static void make_solid(struct stretch *stretch)
+{
+    layers_free(stretch->layers);
+    stretch->layers = NULL;
+}
+
+/* Moves the start up to the first run, and makes the stretch solid if that run is its only one. */
+static void shrink_to_pattern(struct stretch *stretch)
+{
+    assert(stretch->layers->member && !stretch->layers->below);
+    const pattern *const columns = &stretch->layers->columns;
+    stretch->start = pattern_next(columns, stretch->start, true);
+    const size_t hole = pattern_next(columns, stretch->start, false);
+    if (hole >= stretch->end || pattern_next(columns, hole, true) >= stretch->end) {
+        stretch->end = min_size(hole, stretch->end);
+        make_solid(stretch);
+    }
+}
+
+/* Drops what layers the stretch can do without. False if it had no member, and is gone. */
 static bool simplify(ranges *set, struct stretch *stretch)
 {
-    if (!stretch->pattern) {
+    if (!stretch->layers) {
         return true;
     }
-    const size_t first = pattern_next(stretch->pattern, stretch->start, true);
-    if (first >= stretch->end) {
+    stretch->layers = layers_prune(stretch->layers, stretch->start, stretch->end);
+    if (stretch->layers && !stretch->layers->below) {
+        shrink_to_pattern(stretch);
+    } else if (!has_any(stretch->layers, stretch->start, stretch->end, true)) {
         erase(set, stretch);
         return false;
-    }
-    stretch->start = first;
-    const size_t hole = pattern_next(stretch->pattern, first, false);
-    if (hole >= stretch->end || pattern_next(stretch->pattern, hole, true) >= stretch->end) {
-        stretch->end = min_size(hole, stretch->end);
-        free(stretch->pattern);
-        stretch->pattern = NULL;
+    } else if (!has_any(stretch->layers, stretch->start, stretch->end, false)) {
+        make_solid(stretch);
     }
     return true;
 }
 
+/* Whether stretching `first` to the end of `second` would keep the members as they are. */
 static bool continues(const struct stretch *first, const struct stretch *second)
 {
-    if (!first->pattern || !second->pattern) {
-        return !first->pattern && !second->pattern && first->end == second->start;
+    if (!first->layers || !second->layers) {
+        return !first->layers && !second->layers && first->end == second->start;
     }
-    return pattern_equals(first->pattern, second->pattern) &&
-           pattern_next(first->pattern, first->end, true) >= second->start;
+    return layers_equal(first->layers, second->layers) &&
+           !has_any(first->layers, first->end, second->start, true);
 }
 
 /* Simplifies and joins the stretches that touch the bytes from `start` to `end`. */
 static void tidy(ranges *set, size_t start, size_t end)
 {
     /* A stretch that a cut has simplified may now join the one beyond it. */
-    const struct stretch *const first = ranges_stretch_after(set, start ? start - 1 : 0);
-    const struct stretch *const last = ranges_stretch_after(set, end);
+    const struct stretch *const first = tree_first_after(set, start ? start - 1 : 0);
+    const struct stretch *const last = tree_first_after(set, end);
     start = first ? min_size(start, first->start) : start;
     end = last && last->start <= end ? last->end : end;
 
     struct stretch *previous = NULL;
     for (size_t offset = start ? start - 1 : 0; offset <= end;) {
-        struct stretch *const stretch = ranges_stretch_after(set, offset);
+        struct stretch *const stretch = tree_first_after(set, offset);
         if (!stretch) {
             return;
         }
@@ -169,122 +140,112 @@ static void tidy(ranges *set, size_t start, size_t end)
     }
 }
 
-static bool set_run(ranges *set, size_t start, size_t end, bool member)
+static bool set_one_row(ranges *set, size_t start, size_t end, bool member)
 {
     struct stretch *const added = member ? new_stretch(start, end) : NULL;
     if ((member && !added) || !cut(set, start) || !cut(set, end)) {
         free(added);
         return false;
     }
-    for (struct stretch *old; (old = ranges_stretch_after(set, start)) && old->start < end;) {
+    for (struct stretch *old; (old = tree_first_after(set, start)) && old->start < end;) {
         erase(set, old);
     }
     if (added) {
-        insert(set, added);
+        tree_insert(set, added);
     }
     return true;
 }
 
-/* Rewrites a patterned stretch as one solid stretch for each run. */
-static bool expand(ranges *set, struct stretch *stretch)
+static bool insert_each_row(void *set, const gpubuf_region *piece)
 {
-    for (;;) {
-        const size_t start = pattern_next(stretch->pattern, stretch->start, true);
-        if (start >= stretch->end) {
-            erase(set, stretch);
-            return true;
-        }
-        const size_t end = pattern_next(stretch->pattern, start, false);
-        if (end >= stretch->end) {
-            return simplify(set, stretch);
-        }
-        struct stretch *const run = new_stretch(start, end);
-        if (!run) {
-            return false;
-        }
-        stretch->start = end;
-        insert(set, run);
-    }
-}
-
-static bool set_each_row(ranges *set, const gpubuf_region *region, size_t start, size_t end,
-                         bool member)
-{
-    size_t row = start - (start - region->offset) % region->stride;
-    for (; row < end; row += region->stride) {
-        const size_t from = max_size(row, start);
-        const size_t to = min_size(row + region->bytes, end);
-        if (from < to && !set_run(set, from, to, member)) {
+    for (size_t row = 0; row < piece->rows; row++) {
+        const size_t start = piece->offset + row * piece->stride;
+        if (!set_one_row(set, start, start + piece->bytes, true)) {
             return false;
         }
     }
     return true;
 }
 
-/* What `old`, or else a uniform pattern, becomes once the region's columns are set. */
-static struct pattern *repainted(const struct pattern *old, const gpubuf_region *region,
-                                 bool member)
+/* Replaces a layered stretch by solid ones. */
+static bool spell_out(ranges *set, struct stretch *stretch)
 {
-    struct pattern *const uniform = old ? NULL : pattern_uniform(region->stride, !member);
-    const struct pattern *const base = old ? old : uniform;
-    struct pattern *const result =
-        base ? pattern_with(base, region->offset, region->bytes, member) : NULL;
-    free(uniform);
-    return result;
+    ranges solid = {0};
+    const gpubuf_region whole = region_between(stretch->start, stretch->end);
+    if (!layers_walk(stretch->layers, &whole, true, &(piece_sink){insert_each_row, &solid})) {
+        ranges_clear(&solid);
+        return false;
+    }
+    erase(set, stretch);
+    while (solid.root) {
+        struct stretch *const moved = solid.root;
+        tree_remove(&solid, moved);
+        tree_insert(set, moved);
+    }
+    return true;
 }
 
-static bool fill_gap(ranges *set, const gpubuf_region *region, size_t start, size_t end)
+/* For bytes that no stretch has. */
+static bool add_rows_between(ranges *set, const gpubuf_region *region, size_t start, size_t end)
 {
     struct stretch *const added = new_stretch(start, end);
-    if (!added || !(added->pattern = repainted(NULL, region, true))) {
+    if (!added || !layers_with(NULL, region, true, start, end, &added->layers)) {
         free(added);
         return false;
     }
-    insert(set, added);
+    if (added->layers) {
+        tree_insert(set, added);
+    } else {
+        free(added); /* no row lies there */
+    }
     return true;
 }
 
-/* Applies the region to the gap or stretch at `*offset`, and moves past what is finished. */
-static bool set_rows_at(ranges *set, const gpubuf_region *region, bool member, size_t *offset)
+/* For a stretch within the region's span. */
+static bool set_rows_in(ranges *set, struct stretch *stretch, const gpubuf_region *region,
+                        bool member)
 {
-    const size_t start = *offset;
-    struct stretch *const stretch = ranges_stretch_after(set, start);
-    if (!stretch || stretch->start > start) {
-        *offset = min_size(stretch ? stretch->start : SIZE_MAX, region_end(region));
-        return !member || fill_gap(set, region, start, *offset);
+    if (!stretch->layers) {
+        return member || layers_all_but(region, &stretch->layers);
     }
-    if (stretch->pattern && stretch->pattern->period != region->stride) {
-        /* Two periods share no pattern, so the coarser one is spelt out run by run. */
-        if (stretch->pattern->period > region->stride) {
-            return expand(set, stretch);
+    struct layer *changed = NULL;
+    if (!layers_with(stretch->layers, region, member, stretch->start, stretch->end, &changed)) {
+        return false;
+    }
+    if (changed) {
+        layers_free(stretch->layers);
+        stretch->layers = changed;
+    } else {
+        erase(set, stretch);
+    }
+    return true;
+}
+
+static bool set_many_rows(ranges *set, const gpubuf_region *region, bool member)
+{
+    const size_t end = region_end(region);
+    bool ok = cut(set, region->offset) && cut(set, end);
+    for (size_t offset = region->offset; ok && offset < end;) {
+        struct stretch *const stretch = tree_first_after(set, offset);
+        if (!stretch || stretch->start > offset) {
+            const size_t stop = stretch ? min_size(stretch->start, end) : end;
+            ok = !member || add_rows_between(set, region, offset, stop);
+            offset = stop;
+        } else if (layers_count(stretch->layers) >= MOST_LAYERS) {
+            ok = spell_out(set, stretch);
+        } else {
+            offset = stretch->end;
+            ok = set_rows_in(set, stretch, region, member);
         }
-        *offset = stretch->end;
-        return set_each_row(set, region, start, *offset, member);
     }
-    *offset = stretch->end;
-    if (!stretch->pattern && member) {
-        return true;
-    }
-    struct pattern *const pattern = repainted(stretch->pattern, region, member);
-    if (pattern) {
-        free(stretch->pattern);
-        stretch->pattern = pattern;
-    }
-    return pattern != NULL;
+    return ok;
 }
 
 bool ranges_set(ranges *set, const gpubuf_region *region, bool member)
 {
-    const size_t end = region_end(region);
-    bool ok;
-    if (region->rows == 1) {
-        ok = set_run(set, region->offset, end, member);
-    } else {
-        ok = cut(set, region->offset) && cut(set, end);
-        for (size_t offset = region->offset; ok && offset < end;) {
-            ok = set_rows_at(set, region, member, &offset);
-        }
-    }
-    tidy(set, region->offset, end);
+    assert(region->bytes > 0 && (region->rows == 1 || region->bytes < region->stride));
+    const bool ok = region->rows == 1 ? set_one_row(set, region->offset, region_end(region), member)
+                                      : set_many_rows(set, region, member);
+    tidy(set, region->offset, region_end(region));
     return ok;
 }
