@@ -244,3 +244,31 @@ TEST_ON(ALL_STACKS, sweep, allocations_may_keep_failing)
 {
     sweep_tour(stack, FAULT_MALLOC, FAULT_EVERY_CALL);
 }
+
+TEST_ON(GPU_STACKS, sweep, the_whole_driver_may_keep_failing)
+{
+    sweep_tour(stack, FAULT_DRIVER, FAULT_EVERY_CALL);
+}
+
+TEST_ON(MIRRORED_STACKS, sweep, any_one_function_may_keep_failing)
+{
+    sweep_tour(stack, FAULT_DRIVER, FAULT_ONE_FUNCTION);
+}
+
+TEST_ON(DEFAULT_STACK, sweep, anything_may_keep_failing_under_sync)
+{
+    sweep_under(FLOW_sync, *stack, FAULT_DRIVER, FAULT_EVERY_CALL);
+    sweep_under(FLOW_sync, *stack, FAULT_MALLOC, FAULT_EVERY_CALL);
+}
+
+TEST_ON(DEFAULT_STACK, sweep, anything_may_keep_failing_with_four_peers)
+{
+    sweep_four_devices(stack, FAULT_EVERY_CALL, true);
+}
+
+TEST_ON(MIRRORED_STACKS, sweep, anything_may_keep_failing_under_tight_limits)
+{
+    sweep_tight_limits(stack, FAULT_DRIVER, FAULT_EVERY_CALL);
+    sweep_tight_limits(stack, FAULT_DRIVER, FAULT_ONE_FUNCTION);
+    sweep_tight_limits(stack, FAULT_MALLOC, FAULT_EVERY_CALL);
+}

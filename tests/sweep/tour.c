@@ -14,7 +14,7 @@ static void require_clear_error(tour *self, const char *call, gpubuf_status stat
             "%s gave %s: %s", call, gpubuf_status_name(status), cause);
     const bool names_cause = status == GPUBUF_ERROR_DRIVER
                                  ? strstr(cause, " failed with CUDA") != NULL
-                                 : strstr(cause, "memory") || strstr(cause, "heap");
+                                 : strstr(cause, "memory") || strstr(cause, "no room");
     REQUIRE(names_cause, "%s gave %s, and this does not name the cause: %s", call,
             gpubuf_status_name(status), cause);
 }
