@@ -236,17 +236,16 @@ TEST_CHECKED_ON(GPU_STACKS, action, ready_operands_may_be_used_from_another_stre
 
 TEST_ON(GPU_STACKS, action, prefetching_to_either_side_never_blocks)
 {
-    const standin_controls *driver = standin_or_skip();
     const fixture here = open_fixture(stack, NULL);
     gpubuf_buffer *buffer = new_numbered(&here, WORDS);
     const gpubuf_operand front = gpubuf_range(buffer, GPUBUF_READ, 0, 100);
     const gpubuf_operand back = gpubuf_range(buffer, GPUBUF_READ, 900, 50);
     stall(here.device);
-    driver->reset_counters();
+    const uint64_t waits = standin() ? standin()->host_waits() : 0;
     ASSERT_OK(gpubuf_prefetch(here.device, &front, 1));
     fill_operand(here.device, gpubuf_range(buffer, GPUBUF_WRITE, 900, 50), FILLER);
     ASSERT_OK(gpubuf_prefetch(here.host, &back, 1));
-    cr_assert_eq(driver->host_waits(), 0);
+    cr_assert(!standin() || standin()->host_waits() == waits);
     REQUIRE_MOVED(&here, 100UL * WORD, 50UL * WORD);
     cr_assert_eq(counter(here.runtime, "bytes_prefetched") > 0,
                  stack->kind == GPUBUF_MEMORY_MANAGED);
@@ -260,23 +259,26 @@ TEST_ON(GPU_STACKS, action, prefetching_to_either_side_never_blocks)
 
 TEST_ON(GPU_STACKS, action, finished_waits_for_writes_and_released_for_reads_too)
 {
-    const standin_controls *driver = standin_or_skip();
     const fixture here = open_fixture(stack, NULL);
     gpubuf_context *reader = new_context(here.runtime, 0);
     gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
     gpubuf_buffer *copy = new_words(here.runtime, WORDS);
+    stall(here.device);
+    delay(here.device);
     action_fill(here.device, buffer, FILLER);
-    cr_assert_gt(driver->pending(), 0);
+    cr_assert_gt(pending_work(), 0);
+    resume(here.device);
     ASSERT_OK(gpubuf_wait_till_finished(buffer));
-    cr_assert_eq(driver->pending(), 0);
+    require_nothing_pending();
 
     stall(reader);
+    delay(reader);
     action_copy(reader, copy, buffer);
     ASSERT_OK(gpubuf_wait_till_finished(buffer));
+    cr_assert_gt(pending_work(), 0);
     resume(reader);
-    cr_assert_gt(driver->pending(), 0);
     ASSERT_OK(gpubuf_wait_till_released(buffer));
-    cr_assert_eq(driver->pending(), 0);
+    require_nothing_pending();
     ASSERT_OK(gpubuf_context_release(reader));
     CLOSE_FIXTURE(&here, buffer, copy);
 }

@@ -56,17 +56,17 @@ TEST_ON(GPU_STACKS, device, another_current_device_is_no_obstacle_and_stays_curr
 
 TEST_ON(GPU_STACKS, device, a_kernel_fault_is_reported_and_kept_and_releases_complete)
 {
-    const standin_controls *driver = standin_or_skip();
     const fixture here = open_fixture_with_streams(stack, NULL);
     gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
     void *block = new_block(here.on[0], MIB);
     gpubuf_operand written = gpubuf_writes(buffer);
     gpubuf_action *action = NULL;
     ASSERT_OK(gpubuf_prepare_action(here.on[0], &written, 1, &action));
-    cr_assert_eq(driver->fault(gpubuf_context_stream(here.on[0])), 0);
+    kernel_trap(here.on[0]);
     ASSERT_OK(gpubuf_register_action(action));
 
-    ASSERT_ERROR(gpubuf_wait_till_finished(buffer), GPUBUF_ERROR_DEVICE_FAULT, "LAUNCH_FAILED");
+    ASSERT_ERROR(gpubuf_wait_till_finished(buffer), GPUBUF_ERROR_DEVICE_FAULT,
+                 gpu_is_real() ? "CUDA_ERROR_" : "LAUNCH_FAILED");
     for (int reading = 0; reading < 2; reading++) {
         const char *message = NULL;
         cr_assert_eq(gpubuf_context_error(here.on[0], &message), GPUBUF_ERROR_DEVICE_FAULT);

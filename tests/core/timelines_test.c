@@ -90,9 +90,8 @@ TEST_ON(ALL_STACKS, timelines, a_capture_stops_the_fast_path_of_a_context_and_it
 
 TEST_ON(DEFAULT_STACK, timelines, a_capture_that_fails_to_begin_leaves_none_open)
 {
-    standin_or_skip();
     const fixture here = open_fixture_with_streams(stack, NULL);
-    cr_assert_eq(standin()->fault(gpubuf_context_stream(here.on[0])), 0);
+    kernel_trap(here.on[0]);
     ASSERT_STATUS(gpubuf_context_synchronize(here.on[0]), GPUBUF_ERROR_DEVICE_FAULT);
     ASSERT_STATUS(gpubuf_context_begin_capture(here.on[0]), GPUBUF_ERROR_DEVICE_FAULT);
     ASSERT_STATUS(gpubuf_context_synchronize(here.on[0]), GPUBUF_ERROR_DEVICE_FAULT);

@@ -13,10 +13,9 @@ typedef struct {
 
 static machine open_machine(const test_stack *stack, bool peers, const char *const *settings)
 {
-    standin_or_skip();
-    use_devices(DEVICES, peers);
+    skip_unless(use_devices(DEVICES, peers), "needs four GPUs");
     machine all = {.here = open_fixture(stack, settings)};
-    cr_assert_eq(gpubuf_device_count(all.here.runtime), DEVICES);
+    cr_assert_geq(gpubuf_device_count(all.here.runtime), DEVICES);
     for (int device = 0; device < DEVICES; device++) {
         all.on[device] = new_context(all.here.runtime, device);
         cr_assert_eq(gpubuf_context_device(all.on[device]), device);
@@ -64,6 +63,7 @@ TEST_CHECKED_ON(GPU_STACKS, devices, reads_are_replicated_and_a_write_invalidate
 
 TEST_ON(MIRRORED_STACKS, devices, bytes_go_peer_to_peer_or_else_through_the_host)
 {
+    standin_or_skip();
     for (int peers = 0; peers <= 1; peers++) {
         const machine all = open_machine(stack, peers, NULL);
         gpubuf_buffer *buffer = new_words(all.here.runtime, WORDS);

@@ -90,15 +90,15 @@ TEST_ON(DEFAULT_STACK, hazards, a_copy_that_fails_midway_leaves_nothing_pending)
 
 TEST_ON(SHARED_STACKS, hazards, the_host_waits_for_a_stream_that_needs_no_wait_itself)
 {
-    standin_or_skip();
     const fixture here = open_fixture_with_streams(stack, NULL);
     gpubuf_buffer *buffer = new_filled(here.host, 1);
     void *host = NULL;
     ASSERT_OK(gpubuf_buffer_peek_host(buffer, &host));
+    delay(here.on[0]);
     action_fill(here.on[0], buffer, 2);
     action_touch(here.on[0], gpubuf_reads(buffer));
     action_touch(here.host, gpubuf_reads(buffer));
-    standin()->cpu_access((standin_range){.address = host, .bytes = BYTES, .mode = STANDIN_READ});
+    require_block_holds(here.host, host, 2, WORDS);
     check_and_release(buffer, 2);
     close_fixture(&here);
 }

@@ -258,11 +258,10 @@ TEST_ON(CPU_STACKS, check, a_default_context_and_its_scratch_are_no_leak)
 
 TEST_ON(DEFAULT_STACK, check, a_fault_is_reported_by_the_action_that_caused_it)
 {
-    const standin_controls *driver = standin_or_skip();
     const bench *at = open_bench(stack, NULL);
     gpubuf_operand operand = gpubuf_writes(at->grid);
     gpubuf_action *action = begin_step(at->here.device, &operand);
-    cr_assert_eq(driver->fault(gpubuf_context_stream(at->here.device)), 0);
+    kernel_trap(at->here.device);
     ASSERT_ERROR(gpubuf_register_action(action), GPUBUF_ERROR_DEVICE_FAULT, "in action \"step\"");
     ASSERT_OK(gpubuf_buffer_release(at->grid));
     ASSERT_OK(gpubuf_context_release(at->here.device));

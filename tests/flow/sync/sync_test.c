@@ -12,18 +12,17 @@ static fixture open_synchronous(const test_stack *stack)
 
 TEST_ON(GPU_STACKS, sync, nothing_is_pending_after_an_action_or_an_upload)
 {
-    const standin_controls *driver = standin_or_skip();
     const fixture here = open_synchronous(stack);
     gpubuf_buffer *first = new_numbered(&here, WORDS);
     gpubuf_buffer *second = new_numbered(&here, WORDS);
     action_fill(here.device, first, FILLER);
-    cr_assert_eq(driver->pending(), 0);
+    require_nothing_pending();
 
     gpubuf_operand operand = gpubuf_range(second, GPUBUF_READ, 0, 1);
     ASSERT_OK(gpubuf_cancel_action(prepare(here.device, &operand, 1)));
-    cr_assert_eq(driver->pending(), 0);
+    require_nothing_pending();
     ASSERT_OK(gpubuf_synchronize_to_device(second, here.device));
-    cr_assert_eq(driver->pending(), 0);
+    require_nothing_pending();
     CLOSE_FIXTURE(&here, first, second);
 }
 
@@ -41,11 +40,10 @@ TEST_ON(GPU_STACKS, sync, a_prefetch_still_does_not_block)
 
 TEST_ON(DEFAULT_STACK, sync, a_fault_is_reported_by_the_action_that_caused_it)
 {
-    const standin_controls *driver = standin_or_skip();
     const fixture here = open_synchronous(stack);
     gpubuf_action *action = NULL;
     ASSERT_OK(gpubuf_prepare_action_with(here.device, NULL, 0, 0, "trap", &action));
-    cr_assert_eq(driver->fault(gpubuf_context_stream(here.device)), 0);
+    kernel_trap(here.device);
     ASSERT_ERROR(gpubuf_register_action(action), GPUBUF_ERROR_DEVICE_FAULT, "in action \"trap\"");
     ASSERT_OK(gpubuf_context_release(here.device));
     ASSERT_OK(gpubuf_context_release(here.host));
