@@ -237,7 +237,7 @@ static size_t host_bytes_kept(const backing *bytes)
     return may_keep ? (bytes->shadow.bytes + page - 1) / page * page : 0;
 }
 
-/* A pool may keep a slab for one live block, so the count binds only without one. */
+/* A pool may keep a slab for one live block, so the count is checked only without one. */
 void step_trim(world *self)
 {
     narrate(self, "trim");

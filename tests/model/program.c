@@ -39,7 +39,8 @@ static const step_kind step_kinds[] = {
     {step_read_past_a_collective, 3, true},
 };
 
-/* A pool takes memory in chunks of 2 MiB; ballast then leaves only the room. */
+/* A pool takes at least 2 MiB, which may be more than the room. A block that is held throughout,
+   the ballast, then takes up the difference. */
 static size_t device_limit(const program *self)
 {
     return max_size(room_bytes(self), self->stack.pooled ? 2 * MIB : 0);
@@ -107,7 +108,7 @@ static traffic traffic_so_far(gpubuf_runtime *runtime)
                      counter(runtime, "bytes_between_devices")};
 }
 
-static bool counts_bind(const program *self)
+static bool checks_traffic(const program *self)
 {
     return stack_is_mirrored(&self->stack) && self->stack.flow != FLOW_check &&
            self->memory == MEMORY_AMPLE && self->faults == FAULT_NONE;
@@ -131,7 +132,7 @@ static void take_step(world *self, void (*take)(world *))
 {
     tape_begin_step(self->tape, self->step);
     self->expected = (traffic){0};
-    self->step_inexact = !counts_bind(self->program);
+    self->step_inexact = !checks_traffic(self->program);
     self->step_may_not_fit = false;
     const traffic before = self->step_inexact ? self->expected : traffic_so_far(self->runtime);
     take(self);

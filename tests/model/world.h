@@ -1,4 +1,17 @@
-/* The state of one random program: what it holds of the library, beside what the model expects. */
+/*
+ * The model test's state. A random program takes steps. Each step makes calls of the library, and
+ * tells a reference model, which shares no code with it, what those calls promise.
+ *
+ *   world --+-- handles[] --> backing --> shadow      the expected value and place of each byte
+ *           +-- open[]    --> parts of backings       actions that are prepared and not ended
+ *           +-- blocks[]  --> shadow                  memory from gpubuf_malloc
+ *           +-- contexts[]
+ *           +-- tape                                  what kernels write and what they saw
+ *
+ * A *handle* is a buffer or a view, and its *backing* the bytes that all such handles share. A
+ * *part* is what one operand declares. A step is *exact* if the model knows how many bytes it must
+ * move; then the library's counters must agree.
+ */
 #ifndef TESTS_MODEL_WORLD_H
 #define TESTS_MODEL_WORLD_H
 
@@ -25,7 +38,7 @@ typedef struct {
     gpubuf_context *context;
     int place;
     gpubuf_stream borrowed;
-    bool at_once; /* its stream is named only in calls that name the context */
+    bool at_once; /* it has GPUBUF_CONTEXT_RECORD_AT_ONCE */
 } context_slot;
 
 /* The bytes that a buffer and its views share. */
@@ -90,7 +103,7 @@ typedef struct {
     open_action open[OPEN_ACTIONS];
     block blocks[BLOCKS];
     traffic expected;  /* of this step */
-    bool step_inexact; /* `expected` does not bind */
+    bool step_inexact; /* so `expected` is not checked */
     bool step_may_not_fit;
     bool leak_forced; /* a call that frees was made to fail */
 } world;

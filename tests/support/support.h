@@ -1,4 +1,10 @@
-/* Everything that a Criterion test needs. Link it with $(SUPPORT_LIBS).
+/* What a Criterion test needs. Link it with $(SUPPORT_LIBS). The rest of this folder needs no
+   framework, and serves plain programs too:
+
+     stacks.h    a *stack* is a choice of strategy plugins, which a test opens a runtime on
+     fixture.h   a runtime with contexts, and common steps      home.h, log.h   files and the log
+     kernels.h   work that runs late, on any device             driver.h        stalls, the stand-in
+     faults.h    a driver or a malloc that fails                actor.h         threads in lockstep
 
        TEST_ON(ALL_STACKS, buffers, a_fill_is_read_back)
        {

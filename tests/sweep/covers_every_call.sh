@@ -1,5 +1,5 @@
 #!/bin/sh
-# The fault sweep's tour must name every function of the application's API.
+# The fault sweep's tour must call every function of the application's API.
 set -eu
 cd "${abs_top_srcdir:?}"
 

@@ -1,6 +1,12 @@
-/* A tour makes calls while a planted fault strikes. A call that meets it either absorbs it, or
-   fails with a clear error and changes nothing. A failed call is made again: once while a
-   persistent fault still holds, and then after it has ended, when the call must succeed. */
+/*
+ * The fault sweep's program. A *tour* opens a runtime, makes three buffers whose contents it
+ * tracks, plays one *chapter* of calls, and closes. sweep_test.c repeats it with a fault at each
+ * call in turn.
+ *
+ * A call that meets the fault either absorbs it, or fails with a clear error and changes nothing. A
+ * failed call is made again: once while a persistent fault still holds, and then after the fault
+ * has ended, when the call must succeed.
+ */
 #ifndef TESTS_SWEEP_TOUR_H
 #define TESTS_SWEEP_TOUR_H
 
