@@ -1,11 +1,14 @@
 /*
- * Chooses the driver call for each shape of move: one copy, a batch, or a 2D copy.
+ * Chooses the driver call for each shape of move: one copy, a batch, or a 2D or 3D copy.
  *
  * Strided moves always go by the 2D copy, and are never packed on the CPU first. Packing wins only
  * at the finest strides, and the flow moves those as whole spans. Besides, the CPU may not read
  * page-locked memory ahead of the stream: an earlier download may still be filling it.
  */
 #include "plugins/backend/cuda/copy.h"
+
+#include "common/try.h"
+#include "plugins/backend/cuda/box.h"
 
 enum {
     /* 6 KiB of stack, at which the call's own cost is already a small share of the batch's. */
@@ -80,8 +83,10 @@ void copy_count_refusal(const cuda_instance *cuda, int device, const gpubuf_move
                         device, move->rows, move->bytes, move->to_pitch, move->from_pitch);
 }
 
-static gpubuf_status queue_move(batch *copies, int device, const gpubuf_move *move)
+static gpubuf_status queue_move(batch *copies, int device, const gpubuf_move *given)
 {
+    const gpubuf_move flat = move_flattened(*given);
+    const gpubuf_move *move = &flat;
     const cuda_instance *cuda = copies->cuda;
     if (move->rows == 1) {
         return batch_add_rows(copies, move);
@@ -98,6 +103,23 @@ static gpubuf_status queue_move(batch *copies, int device, const gpubuf_move *mo
     return batch_add_rows(copies, move);
 }
 
+static gpubuf_status queue_boxes(batch *copies, int device, const gpubuf_move *moves,
+                                 const boxes *found)
+{
+    for (size_t box = 0; box < found->count; box++) {
+        const CUresult result =
+            copies->cuda->driver.Memcpy3DAsync(&found->copies[box], copies->stream);
+        if (result != CUDA_ERROR_INVALID_VALUE) {
+            TRY(cuda_check(copies->cuda, "cuMemcpy3DAsync", result));
+            continue;
+        }
+        for (size_t i = box; i < found->moves; i += found->count) {
+            TRY(queue_move(copies, device, &moves[i]));
+        }
+    }
+    return GPUBUF_OK;
+}
+
 gpubuf_status copy_queue(const cuda_instance *cuda, gpubuf_queue queue, const gpubuf_move *moves,
                          size_t count)
 {
@@ -106,10 +128,15 @@ gpubuf_status copy_queue(const cuda_instance *cuda, gpubuf_queue queue, const gp
     copies.cuda = cuda;
     copies.stream = queue.stream;
     copies.count = 0;
-    gpubuf_status status = GPUBUF_OK;
-    for (size_t i = 0; !status && i < count; i++) {
-        const gpubuf_move move = move_flattened(moves[i]);
-        status = queue_move(&copies, queue.device, &move);
+    const size_t max_pitch = cuda->devices[queue.device].max_pitch;
+    for (size_t i = 0; i < count;) {
+        boxes found;
+        if (cuda->driver.Memcpy3DAsync && boxes_find(&moves[i], count - i, max_pitch, &found)) {
+            TRY(queue_boxes(&copies, queue.device, &moves[i], &found));
+            i += found.moves;
+        } else {
+            TRY(queue_move(&copies, queue.device, &moves[i++]));
+        }
     }
-    return status ? status : batch_flush(&copies);
+    return batch_flush(&copies);
 }

@@ -42,6 +42,7 @@
     X(MemPrefetchAsync, 8000, true)                                                                \
     X(MemcpyAsync, 4000, true)                                                                     \
     X(Memcpy2DAsync, 3020, true)                                                                   \
+    X(Memcpy3DAsync, 3020, false)                                                                  \
     X(MemsetD8Async, 3020, true)                                                                   \
     X(MemsetD16Async, 3020, true)                                                                  \
     X(MemsetD32Async, 3020, true)                                                                  \

@@ -165,6 +165,60 @@ TEST(moves, a_refused_2d_copy_or_memset_goes_row_by_row_and_is_counted)
     rig_close();
 }
 
+enum {
+    SIDE = 20, /* of a grid of bytes */
+    PLANE = SIDE * SIDE,
+    GRID = SIDE * PLANE
+};
+
+/* Some columns of the grid's inside, as a move for each plane or for each row of a plane. */
+static void upload_box(size_t columns, bool by_planes, uint32_t flags)
+{
+    static gpubuf_move moves[MOST_MOVES];
+    unsigned char *model = rig_noise(GRID, 1);
+    unsigned char *host = memcpy(rig_alloc(GPUBUF_HOST, GRID), rig_noise(GRID, 2), GRID);
+    unsigned char *device = rig_alloc(0, GRID);
+    rig_put(device, model, GRID);
+    const size_t pitch = by_planes ? SIDE : PLANE;
+    size_t count = 0;
+    for (size_t step = 1; step < SIDE - 1; step++) {
+        for (size_t column = 0; column < columns; column++) {
+            const size_t at = step * (SIDE + PLANE - pitch) + pitch + column * (column + 3);
+            copy_on_cpu(&(gpubuf_move){model + at, host + at, 2, SIDE - 2, pitch, pitch});
+            moves[count++] = (gpubuf_move){device + at, host + at, 2, SIDE - 2, pitch, pitch};
+        }
+    }
+    RIG_OK(set_data, rig.queue, moves, count, flags);
+    rig_require_equal(device, model, GRID);
+}
+
+TEST(moves, boxes_agree_with_plain_arrays)
+{
+    rig_open((rig_settings){0});
+    for (size_t columns = 1; columns <= 3; columns++) {
+        for (int by_planes = 0; by_planes < 2; by_planes++) {
+            upload_box(columns, by_planes, 0);
+            upload_box(columns, by_planes, GPUBUF_MOVE_PAGEABLE);
+        }
+    }
+    rig_close();
+}
+
+TEST(moves, a_box_is_one_copy_unless_the_driver_refuses_it)
+{
+    const standin_controls *driver = standin_or_skip();
+    rig_open((rig_settings){0});
+    upload_box(1, true, 0);
+    upload_box(1, false, 0);
+    upload_box(3, false, 0);
+    cr_assert_eq(driver->calls("cuMemcpy3DAsync"), 1 + 1 + 3);
+    cr_assert_eq(driver->calls("cuMemcpy2DAsync"), 0);
+    driver->keep_failing("cuMemcpy3DAsync", 2, CUDA_ERROR_INVALID_VALUE);
+    upload_box(2, true, 0);
+    cr_assert_eq(driver->calls("cuMemcpy2DAsync"), SIDE - 2);
+    rig_close();
+}
+
 TEST(moves, a_pitch_above_the_drivers_most_goes_row_by_row)
 {
     rig_open((rig_settings){0});
@@ -227,7 +281,9 @@ TEST(moves, copies_and_fills_return_while_their_stream_is_stalled)
     RIG_OK(copy_to_host, rig.queue, small_ranges, COUNT_OF(small_ranges), 0);
     resume_stream(rig.queue.stream);
     RIG_OK(stream_synchronize, rig.queue);
-    cr_assert_eq(memcmp(locked + 99 * KIB + 88, &(double){1.5}, sizeof(double)), 0);
+    double last = 0;
+    memcpy(&last, locked + 99 * KIB + 88, sizeof(last));
+    cr_assert_eq(last, 1.5);
     cr_assert_eq(rig_stat("staging_reserved"), 0);
     rig_close();
 }
