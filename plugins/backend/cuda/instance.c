@@ -1,6 +1,7 @@
 /* Starts and ends an instance, describes its devices, and keeps forked children out. */
 #include "plugins/backend/cuda/instance.h"
 
+#include "common/size_text.h"
 #include "common/try.h"
 #include "plugins/backend/cuda/contexts.h"
 #include "plugins/backend/cuda/operations.h"
@@ -100,6 +101,24 @@ void cuda_instance_fini(cuda_instance *cuda)
         }
     }
     free(cuda->devices);
+}
+
+gpubuf_status cuda_explain_shortage(const cuda_instance *cuda, gpubuf_status status, int place,
+                                    size_t bytes)
+{
+    if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
+        return status;
+    }
+    if (place == GPUBUF_HOST) {
+        return cuda->services->fail(status,
+                                    "out of page-locked memory: the driver refused %s. Free some "
+                                    "host memory, or set host_limit.",
+                                    size_text(bytes).text);
+    }
+    return cuda->services->fail(status,
+                                "out of memory on device %d: the driver refused %s. nvidia-smi "
+                                "shows who has the rest.",
+                                place, size_text(bytes).text);
 }
 
 bool cuda_check_release(const cuda_instance *cuda, const char *call, CUresult result)

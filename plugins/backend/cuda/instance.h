@@ -85,6 +85,10 @@ static inline gpubuf_status cuda_check(const cuda_instance *cuda, const char *ca
 /* Calls the driver, and words a failure. */
 #define CUDA_CALL(cuda, name, ...) cuda_check(cuda, "cu" #name, (cuda)->driver.name(__VA_ARGS__))
 
+/* Gives `status` back. If that is out of memory, it words it again, with the size asked for. */
+gpubuf_status cuda_explain_shortage(const cuda_instance *cuda, gpubuf_status status, int place,
+                                    size_t bytes);
+
 /*
  * Gives something back to the driver, where no caller can be told of a failure. True if it worked;
  * otherwise it logs a warning. Never repeat such a call: the error may be left over from earlier

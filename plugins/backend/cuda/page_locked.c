@@ -10,6 +10,7 @@
  */
 #include "plugins/backend/cuda/page_locked.h"
 
+#include "common/size_text.h"
 #include "common/try.h"
 #include "plugins/backend/cuda/contexts.h"
 
@@ -130,9 +131,9 @@ void page_lock_early_blocks(cuda_instance *cuda)
     }
     if (pageable_bytes) {
         cuda->services->log(cuda->services, GPUBUF_LOG_WARNING,
-                            "%zu bytes of host memory could not be page-locked; the driver will "
+                            "%s of host memory could not be page-locked; the driver will "
                             "stage their transfers",
-                            pageable_bytes);
+                            size_text(pageable_bytes).text);
     }
 }
 
@@ -161,7 +162,8 @@ static gpubuf_status alloc_now(cuda_instance *cuda, gpubuf_block *block)
     TRY(cuda_enter(cuda, block->place, &scope));
     const CUresult result = lock_pages(cuda, block);
     cuda_leave(cuda, &scope);
-    return cuda_check(cuda, "page-locking", result);
+    return cuda_explain_shortage(cuda, cuda_check(cuda, "page-locking", result), GPUBUF_HOST,
+                                 block->bytes);
 }
 
 /* Zero-copy blocks of a device count toward its limit instead. */
@@ -177,9 +179,10 @@ static gpubuf_status charge_host_limit(cuda_instance *cuda, size_t bytes)
     do {
         if (bytes > limit || before > limit - bytes) {
             return cuda->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                                        "out of page-locked memory: %zu bytes on top of %zu, "
-                                        "staging included, would pass host_limit",
-                                        bytes, before);
+                                        "out of page-locked memory: %s needed, with %s in use. "
+                                        "Raise host_limit, which is %s.",
+                                        size_text(bytes).text, size_text(before).text,
+                                        size_text(limit).text);
         }
     } while (!atomic_compare_exchange_weak(&cuda->page_locked_bytes, &before, before + bytes));
     return GPUBUF_OK;

@@ -78,7 +78,7 @@ static gpubuf_status alloc_on_device(cuda_instance *cuda, gpubuf_block *block)
     const gpubuf_status status = CUDA_CALL(cuda, MemAlloc, &address, max_size(block->bytes, 1));
     cuda_leave(cuda, &scope);
     block->pointer = driver_pointer(address);
-    return status;
+    return cuda_explain_shortage(cuda, status, block->place, block->bytes);
 }
 
 static gpubuf_status pinned_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,

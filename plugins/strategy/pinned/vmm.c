@@ -327,7 +327,7 @@ gpubuf_status vmm_map(vmm *memory, int place, void *address, size_t bytes, size_
     const gpubuf_status status =
         map_pieces(memory, place, driver_address(address), bytes, chunk_bytes);
     cuda_leave(memory->cuda, &scope);
-    return status;
+    return cuda_explain_shortage(memory->cuda, status, place, bytes);
 }
 
 void vmm_unmap(vmm *memory, int place, void *address, size_t bytes)

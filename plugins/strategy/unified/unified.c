@@ -7,6 +7,7 @@
  *
  * Streams, events and transfers are those of plugins/backend/cuda.
  */
+#include "common/size_text.h"
 #include "common/try.h"
 #include "plugins/backend/cuda/contexts.h"
 #include "plugins/backend/cuda/operations.h"
@@ -95,9 +96,9 @@ static gpubuf_status charge(unified *state, int device, size_t bytes)
     if (bytes > available) {
         return state->cuda.services->fail(
             GPUBUF_ERROR_OUT_OF_MEMORY,
-            "%zu bytes of managed memory exceed the %zu that device %d has free; set "
-            "unified.oversubscribe = true to let the driver page them",
-            bytes, available, device);
+            "out of memory on device %d: %s needed, with %s free. Set unified.oversubscribe = true "
+            "to let the driver page it.",
+            device, size_text(bytes).text, size_text(available).text);
     }
     return GPUBUF_OK;
 }
@@ -126,7 +127,7 @@ static gpubuf_status alloc_managed(unified *state, int device, gpubuf_block *blo
         refund(state, block);
     }
     block->pointer = driver_pointer(address);
-    return status;
+    return cuda_explain_shortage(&state->cuda, status, device, block->bytes);
 }
 
 static gpubuf_status unified_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,

@@ -27,6 +27,21 @@ TEST(memory, blocks_say_who_can_address_them)
     require_blocks((rig_settings){.plugin = "unified"}, both, both);
 }
 
+TEST(memory, a_shortage_is_told_in_gib)
+{
+    const rig_settings all[] = {{0}, {.host_limit = 3 * GIB}, {.plugin = "unified"}};
+    for (size_t i = 0; i < 3; i++) {
+        rig_open(all[i]);
+        for (int place = GPUBUF_HOST; place <= 0; place++) {
+            gpubuf_block block;
+            cr_assert_eq(rig_try_alloc(place, GIB << 20, &block), GPUBUF_ERROR_OUT_OF_MEMORY);
+            ASSERT_HAS(rig_error(), "1048576 GiB");
+            cr_assert_lt(strlen(rig_error()), 140, "%s", rig_error());
+        }
+        rig_close();
+    }
+}
+
 static bool is_page_locked(const void *pointer)
 {
     unsigned type = 0;
