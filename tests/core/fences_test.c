@@ -39,7 +39,7 @@ TEST_ON(GPU_STACKS, fences, a_free_elsewhere_follows_both_streams)
 
 TEST_ON(DEFAULT_STACK, fences, a_named_user_that_records_at_once_is_followed)
 {
-    const fixture here = open_fixture_with_streams(stack, NULL);
+    const fixture here = open_fixture_with_streams(stack, SETTINGS("gpubuf.device_limit=2M"));
     gpubuf_context *user =
         new_borrower(&here, gpubuf_context_stream(here.on[1]), GPUBUF_CONTEXT_RECORD_AT_ONCE);
     void *block = new_block(here.on[0], BYTES);

@@ -51,7 +51,6 @@ static FAST_PATH void bins_file(bins *self, block *added)
     }
 }
 
-/* Adding NULL only files the newest block, so that every block is in a bin. */
 static FAST_PATH void bins_insert(bins *self, block *added)
 {
     block *const previous = self->newest;
@@ -59,6 +58,12 @@ static FAST_PATH void bins_insert(bins *self, block *added)
     if (previous) {
         bins_file(self, previous);
     }
+}
+
+/* Afterwards every block is in a bin. */
+static inline void bins_file_newest(bins *self)
+{
+    bins_insert(self, NULL);
 }
 
 static FAST_PATH void bins_remove(bins *self, const block *removed)

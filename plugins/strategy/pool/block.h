@@ -1,17 +1,17 @@
-/* The record, kept on the host, of one stretch of a heap's addresses, and its pending work. */
+/* The record, kept on the host, of one run of a heap's addresses and the work pending on it. */
 #ifndef PLUGINS_STRATEGY_POOL_BLOCK_H
 #define PLUGINS_STRATEGY_POOL_BLOCK_H
 
-#include "common/compiler.h"
-
-#include <gpubuf/strategy.h>
+#include "plugins/strategy/pool/pool.h"
 
 typedef enum block_state {
     BLOCK_USED,
     BLOCK_FREE,
-    BLOCK_DEFERRED, /* freed, but kept apart until its fences are done */
-    BLOCK_HOLE,     /* reserved addresses with no memory behind them */
-    BLOCK_EDGE,     /* joins the last block of a segment to its first */
+    BLOCK_DEFERRED,     /* freed, but not merged with its neighbours; see deferred.h */
+    BLOCK_HOLE,         /* reserved addresses with no memory behind them */
+    BLOCK_CLAIMED,      /* was free; one thread is about to use it or give it back */
+    BLOCK_CLAIMED_HOLE, /* was a hole; one thread is mapping it */
+    BLOCK_EDGE,         /* no addresses: it closes the ring of a segment's blocks */
 } block_state;
 
 typedef struct block {
@@ -24,10 +24,30 @@ typedef struct block {
     uint16_t state; /* block_state; a store to a byte would make the compiler reload everything */
     uint16_t bin;
     uint32_t access; /* GPUBUF_BLOCK_ bits */
-    /* Work pending on a free or deferred block. Nearly always that is one stream's, in `fence`. */
+    /*
+     * The work pending on it; meaningless while it is used. Nearly always that is one stream's, or
+     * none, and is all in `fence`. Otherwise it is in `several`, and `fence.timeline` points there.
+     * That equals no real timeline, so one comparison sends the fast paths to the general code.
+     */
     gpubuf_fence fence;
-    gpubuf_fence_set other_fences; /* empty if `fence` has no timeline */
+    gpubuf_fence_set several;
+    size_t pending_bytes; /* while deferred: how much of it the pending work is thought to use */
 } block;
+
+/* Addresses from `begin` up to `end`. */
+typedef struct span {
+    char *begin, *end;
+} span;
+
+typedef struct fence_list {
+    const gpubuf_fence *items;
+    size_t count;
+} fence_list;
+
+static inline size_t span_size(span self)
+{
+    return (size_t)(self.end - self.begin);
+}
 
 static inline char *block_end(const block *self)
 {
@@ -61,21 +81,23 @@ static FAST_PATH void block_insert_below(block *above, block *self)
     above->below = self;
 }
 
-void block_add_fences(const gpubuf_services *services, block *self, const gpubuf_fence *fences,
-                      size_t count);
+/* Whether no stream but this one (NULL: none at all) is known to have work on it. */
+static FAST_PATH bool block_is_only_behind(const block *self, const gpubuf_timeline *stream)
+{
+    return !self->fence.timeline || self->fence.timeline == stream;
+}
 
-/* Adds the fences of `from` to those of `self`. */
-void block_inherit_fences(const gpubuf_services *services, block *self, const block *from);
+/* The list lasts until the block's fences change. */
+fence_list block_fences(const block *self);
+
+void block_add_fences(const gpubuf_services *services, block *self, fence_list added);
 
 /* Adds its fences to `set`. */
 void block_export_fences(const gpubuf_services *services, const block *self, gpubuf_fence_set *set);
 
 void block_clear_fences(const gpubuf_services *services, block *self);
 
-/* Forgets fences that are done, and those that a later fence of `user` (or NULL) can stand for. */
-void block_simplify_fences(const gpubuf_services *services, block *self, gpubuf_timeline *user);
-
-/* Whether no work is pending on it. It may ask the driver, but does not block. */
-bool block_poll_fences(const gpubuf_services *services, block *self);
+/* Drops the fences that are known to be done. It makes no driver call. */
+void block_forget_done(const gpubuf_services *services, block *self);
 
 #endif

@@ -1,21 +1,33 @@
 /*
- * Freed blocks that the CPU cannot touch yet. Merging one at once would make its neighbours wait
- * for its work too, so a heap that `defers` keeps it apart.
+ * Freed blocks that are kept out of the bins, unmerged, because another stream may still be using
+ * them. A merged block has the fences of all its parts, so merging such a block would make
+ * whoever wants its neighbours wait for that stream too.
  */
 #ifndef PLUGINS_STRATEGY_POOL_DEFERRED_H
 #define PLUGINS_STRATEGY_POOL_DEFERRED_H
 
+#include "plugins/strategy/pool/filter.h"
 #include "plugins/strategy/pool/heap.h"
 
-void deferred_add(heap *owner, block *freed);
+/* Frees a block, or defers it if it is behind any stream but the heap's. No driver call. */
+void deferred_free_or_defer(heap *owner, block *freed);
+
+/* heap_insert, after deferring each free neighbour that the filter refuses. */
+block *deferred_merge_accepted(heap *owner, block *freed, block_filter filter);
+
+/* Frees blocks that the filter accepts: all that are finished, and others until `size` fits. */
+void deferred_free_accepted(heap *owner, block_filter filter, size_t size);
 
 /*
- * Frees deferred blocks until one fits, and returns it: those that are done, and pending ones only
- * while so much is deferred that the heap should not grow. NULL if none does.
+ * Frees blocks of the stream that holds the most, oldest first, until one fits `size`, and returns
+ * it. NULL if none does by the time that no more than `allowance` bytes are pending.
  */
-block *deferred_find(heap *owner, size_t size);
+block *deferred_free_oldest(heap *owner, block_filter filter, size_t size, size_t allowance);
 
-/* Frees them all, with their fences. */
-void deferred_flush(heap *owner);
+/* Frees every block that the filter accepts. */
+void deferred_flush(heap *owner, block_filter filter);
+
+/* The sum of their block::pending_bytes. */
+size_t deferred_pending_bytes(const heap *owner);
 
 #endif

@@ -1,13 +1,34 @@
-/* Finds a block in one heap, growing it if need be: where, and by how much. */
+/*
+ * Gives a heap more memory for one request. It is decided under the heap's lock and carried out
+ * without it, so other threads go on allocating and freeing while the driver maps.
+ */
 #ifndef PLUGINS_STRATEGY_POOL_GROWTH_H
 #define PLUGINS_STRATEGY_POOL_GROWTH_H
 
-#include "plugins/strategy/pool/heap.h"
+#include "plugins/strategy/pool/site.h"
+
+typedef struct growth {
+    heap *owner;
+    claimed_site site; /* empty if the memory is to be a slab */
+    size_t bytes;      /* to take from the upstream */
+    size_t committed;  /* of the limit, so far; it must reach `bytes` */
+    size_t in_transit;
+} growth;
+
+/* Comes before the lock is dropped. From then on one of the next two must follow. */
+void growth_begin(growth *self);
+
+/* Takes the memory, and from it the request's result. A failure changes nothing. */
+gpubuf_status growth_perform(growth *self, allocation *wanted, block_filter filter);
+
+void growth_abandon(growth *self);
 
 /*
- * A free block of at least `size`, with a spare record to carve it, taking at most `allowed` new
- * bytes. GPUBUF_ERROR_OUT_OF_MEMORY may come without a message.
+ * Chooses how to grow by at most `allowed` bytes, and does. It is called with the heap's lock, and
+ * returns without. If it `is_optional`, it leaves plenty of the device free.
+ * GPUBUF_ERROR_OUT_OF_MEMORY may come without a message.
  */
-gpubuf_status growth_obtain(heap *owner, size_t size, size_t allowed, block **out);
+gpubuf_status growth_unlock_and_serve(heap *owner, allocation *wanted, size_t allowed,
+                                      bool is_optional);
 
 #endif

@@ -5,8 +5,9 @@
 #include <string.h>
 
 enum {
-    BATCH_RECORDS = 128,
-    RECORDS_PER_CHANGE = 3, /* two cuts and a carve */
+    BATCH_RECORDS = 128,    /* 15 KiB: one malloc serves many splits */
+    RECORDS_PER_CHANGE = 3, /* a cut at each end of a block, and one more to carve it */
+    TAKES_PER_POLL = 16,    /* a poll costs about as much as several takes */
 };
 
 typedef struct record_batch {
@@ -20,15 +21,14 @@ static void *allocate_unshared(size_t bytes)
     return memory ? memset(memory, 0, bytes) : NULL;
 }
 
-heap *heap_create(supply *from, size_t reservation_bytes, bool defers)
+heap *heap_create(supply *from, size_t reservation_bytes, bool is_for_cpu)
 {
     heap *self = allocate_unshared(sizeof *self);
     if (self) {
         self->supply = from;
-        self->defers = defers;
+        self->most_fast_fences = is_for_cpu ? 0 : 1;
         self->widest_split = from->granule ? SIZE_MAX : 2 * MAX_SLAB_STEP;
         self->reservation_bytes = reservation_bytes;
-        self->deferred_end = &self->deferred;
         self->no_frontier = (block){.state = BLOCK_EDGE, .below = &self->no_frontier};
         self->frontier = &self->no_frontier;
     }
@@ -50,6 +50,7 @@ void heap_destroy(heap *self)
 
 bool heap_stock_records(heap *self)
 {
+    assert_locked(&self->lock);
     size_t count = 0;
     for (const block *spare = self->spare; spare; spare = spare->next) {
         if (++count == RECORDS_PER_CHANGE) {
@@ -70,10 +71,10 @@ bool heap_stock_records(heap *self)
     return true;
 }
 
-block *heap_search(const heap *self, size_t size, size_t patience)
+block *heap_search(const heap *self, size_t size, size_t most_tries)
 {
     block *found = heap_find(self, size);
-    for (block *other = self->bins.heads[bin_of(size)]; !found && other && patience--;
+    for (block *other = self->bins.heads[bin_of(size)]; !found && other && most_tries--;
          other = other->next) {
         found = other->size >= size ? other : NULL;
     }
@@ -88,7 +89,8 @@ static block *first_above_bin(const heap *self, size_t bin)
 
 block *heap_first_free(heap *self, size_t size)
 {
-    bins_insert(&self->bins, NULL);
+    assert_locked(&self->lock);
+    bins_file_newest(&self->bins);
     const size_t bin = bin_of(size);
     return self->bins.heads[bin] ? self->bins.heads[bin] : first_above_bin(self, bin);
 }
@@ -103,6 +105,8 @@ block *heap_next_free(const heap *self, const block *previous)
 
 block *heap_add_segment(heap *self, block **list, segment *added, const gpubuf_block *upstream)
 {
+    assert_locked(&self->lock);
+    assert(self->spare);
     block *const whole = self->spare;
     self->spare = whole->next;
     *whole = (block){
@@ -122,18 +126,60 @@ block *heap_add_segment(heap *self, block **list, segment *added, const gpubuf_b
 
 block *heap_split(heap *self, block *whole, char *address)
 {
+    assert_locked(&self->lock);
     block *const part = heap_cut(self, whole, (size_t)(address - whole->address));
     part->state = whole->state;
     part->fence = (gpubuf_fence){0};
+    block_add_fences(self->supply->services, part, block_fences(whole));
     return part;
 }
 
-block *heap_take(heap *self, block *found, size_t size, gpubuf_timeline *user,
+block *heap_claim(heap *self, block *found, span part)
+{
+    assert_locked(&self->lock);
+    assert(found->state == BLOCK_FREE && part.begin >= found->address);
+    assert(part.begin < part.end && part.end <= block_end(found));
+    self->free_bytes -= span_size(part);
+    heap_unlist(self, found);
+    block *const lower = part.begin > found->address ? heap_split(self, found, part.begin) : NULL;
+    block *const claimed = part.end < block_end(found) ? heap_split(self, found, part.end) : found;
+    claimed->state = BLOCK_CLAIMED;
+    if (claimed != found) {
+        heap_list(self, found);
+    }
+    if (lower) {
+        heap_list(self, lower);
+    }
+    return claimed;
+}
+
+/*
+ * What is left of the block keeps its fences, and another stream's fence keeps it off the fast path
+ * until that is known to be done. Nothing else may ever ask the driver, so now and then this does.
+ */
+static void poll_other_streams(heap *self, const block *found, const gpubuf_timeline *stream)
+{
+    if (++self->takes_unpolled < TAKES_PER_POLL) {
+        return;
+    }
+    self->takes_unpolled = 0;
+    const fence_list fences = block_fences(found);
+    for (size_t i = 0; i < fences.count; i++) {
+        if (fences.items[i].timeline != stream) {
+            (void)self->supply->services->fence_poll(fences.items[i]);
+        }
+    }
+}
+
+block *heap_take(heap *self, block *found, size_t size, const gpubuf_timeline *stream,
                  gpubuf_fence_set *pending)
 {
     const gpubuf_services *services = self->supply->services;
-    if (found->other_fences.count) {
-        block_simplify_fences(services, found, user);
+    if (!block_is_only_behind(found, stream)) {
+        if (found->size > size) {
+            poll_other_streams(self, found, stream);
+        }
+        block_forget_done(services, found);
     }
     block_export_fences(services, found, pending);
     block *const used = heap_carve(self, found, size);
@@ -141,11 +187,11 @@ block *heap_take(heap *self, block *found, size_t size, gpubuf_timeline *user,
     return used;
 }
 
-/* Leaves a free neighbour with nothing for heap_give to add. */
+/* Leaves a free neighbour with no fence, as heap_give needs. */
 static void take_over_fences(const gpubuf_services *services, block *freed, block *neighbour)
 {
     if (neighbour->state == BLOCK_FREE) {
-        block_inherit_fences(services, freed, neighbour);
+        block_add_fences(services, freed, block_fences(neighbour));
         block_clear_fences(services, neighbour);
     }
 }
@@ -155,24 +201,22 @@ block *heap_insert(heap *self, block *freed)
     const gpubuf_services *services = self->supply->services;
     take_over_fences(services, freed, freed->below);
     take_over_fences(services, freed, freed->above);
-    if (!freed->other_fences.count) {
-        /* The fast paths take an empty set to own no memory. */
-        services->fences_clear(&freed->other_fences);
-    }
     heap_give(self, freed);
     return freed;
 }
 
 void heap_count_growth(heap *self, size_t bytes)
 {
-    atomic_fetch_add_explicit(&self->backed, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&self->supply->taken, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&self->supply->grows, 1, memory_order_relaxed);
+    assert_locked(&self->lock);
+    atomic_fetch_add(&self->backed, bytes);
+    atomic_fetch_add(&self->supply->taken, bytes);
+    atomic_fetch_add(&self->supply->grows, 1);
 }
 
 void heap_count_release(heap *self, size_t bytes)
 {
-    atomic_fetch_sub_explicit(&self->backed, bytes, memory_order_relaxed);
-    atomic_fetch_sub_explicit(&self->supply->taken, bytes, memory_order_relaxed);
-    atomic_fetch_add_explicit(&self->supply->releases, 1, memory_order_relaxed);
+    assert_locked(&self->lock);
+    atomic_fetch_sub(&self->backed, bytes);
+    atomic_fetch_sub(&self->supply->taken, bytes);
+    atomic_fetch_add(&self->supply->releases, 1);
 }

@@ -1,70 +1,87 @@
 /*
- * A heap: blocks with best fit and immediate coalescing, in constant time, under one lock word.
+ * A heap: blocks with best fit and immediate merging, in constant time, under one lock.
  *
- * Its memory lies in segments. A range is reserved addresses, mapped piece by piece; a slab is one
- * block of the upstream's. Unless it says otherwise, a function needs the heap's lock.
+ * It keeps two invariants. No two free blocks are neighbours, and no two holes are. Every free
+ * block is in the bins, except the top.
  */
 #ifndef PLUGINS_STRATEGY_POOL_HEAP_H
 #define PLUGINS_STRATEGY_POOL_HEAP_H
 
-#include "common/lock.h"
 #include "plugins/strategy/pool/bins.h"
 #include "plugins/strategy/pool/supply.h"
 
 enum {
     /* Processors fetch cache lines in pairs. */
     UNSHARED_ALIGNMENT = 2 * CACHE_LINE,
-    MOST_SLAB_PER_BYTE = 64, /* see heap_is_too_wide */
+    /* See heap_is_too_wide. A block then keeps at most 64 times its size from being given back. */
+    MOST_SLAB_PER_BYTE = 64,
+    /* A fixed number, so that no request costs more as contexts are added. More streams share. */
+    DEFERRED_QUEUES = 8,
 };
 
+/* The largest slab that is taken for a smaller request: page-locking it takes about 35 ms. */
 #define MAX_SLAB_STEP (64 * MIB)
 
 typedef struct segment {
-    block edge; /* its `next` and `link` chain the heap's reservations, slabs or small_slabs */
+    block edge; /* its `next` and `link` chain the heap's reservations or slabs */
     gpubuf_block upstream;
     bool is_slab;
-    bool inside_piece[]; /* of a range: whether a mapping runs across the start of each granule */
+    bool inside_chunk[]; /* of a reservation: whether a chunk runs across each granule's start */
 } segment;
 
+/* Deferred blocks that wait for one stream, oldest first, so that they tend to finish in order. */
+typedef struct deferred_queue {
+    const gpubuf_timeline *stream;
+    block *first, *last;
+    size_t pending_bytes;
+} deferred_queue;
+
 typedef struct heap {
-    _Alignas(UNSHARED_ALIGNMENT) word_lock lock; /* guards every field that changes but `backed` */
-    bool defers; /* its blocks are for the CPU, which would have to wait for their fences */
+    _Alignas(UNSHARED_ALIGNMENT) word_lock lock; /* guards every field that changes */
+    /* A block freed with more fences than this leaves the fast path. It is 1, or 0 in a heap for
+       the CPU, which follows no stream. */
+    size_t most_fast_fences;
     size_t free_bytes;
     size_t widest_split; /* a free block up to this size may serve any request */
-    block *spare;        /* unused records: BLOCK_USED, with no other_fences */
+    block *spare;        /* unused records: BLOCK_USED, with nothing in `several` */
     /*
-     * The hole that ends the newest range. The free block below it, the top, is in no bin and is
-     * used last. So where blocks land does not depend on how much is mapped, and a program that
-     * repeats itself stops growing after one round.
+     * The hole that ends the newest reservation. The free block below it, the top, is used last. So
+     * where blocks land does not depend on how much is mapped, and a program that repeats itself
+     * stops growing after one round.
      */
     block *frontier;
     bins bins;
 
     supply *supply;
-    atomic_size_t backed;     /* bytes that have memory behind them */
+    gpubuf_timeline *stream;  /* of the last request that left the fast path; NULL for the CPU */
+    unsigned takes_unpolled;  /* see heap_take */
+    atomic_size_t backed;     /* bytes that have memory behind them; may be read without the lock */
     size_t reservation_bytes; /* how many addresses to reserve at a time */
-    size_t peak_used;         /* as seen when it grew */
+    size_t peak_used;         /* as seen whenever no free block would do */
+    size_t largest_slab;
     block *holes, *reservations, *slabs;
-    block *small_slabs; /* slabs in lower bins than supply_unit: they fill the last of a limit */
-    block *deferred, **deferred_end; /* oldest first */
+    block *small_slabs; /* those in lower bins than supply_unit: they fill the last of a limit */
+    deferred_queue deferred[DEFERRED_QUEUES];
     size_t deferred_bytes;
     struct record_batch *batches;
-    block no_frontier; /* stands in until there is a range */
+    block no_frontier; /* stands in while there is no frontier */
 } heap;
 
-/* NULL if the C heap is full. */
-heap *heap_create(supply *from, size_t reservation_bytes, bool defers);
+/* NULL if malloc fails. */
+heap *heap_create(supply *from, size_t reservation_bytes, bool is_for_cpu);
 
 /* Frees the records of a heap that has no segments left. */
 void heap_destroy(heap *self);
 
-/* Makes sure of enough spare records for any one change to the heap. */
+/* Makes sure of enough spare records for any one change to the heap. False if malloc fails. */
 bool heap_stock_records(heap *self);
 
-/* heap_find, but it also looks past the first block of the request's own bin, up to `patience`. */
-block *heap_search(const heap *self, size_t size, size_t patience);
+/* heap_find, which also tries up to `most_tries` more blocks of the request's own bin. */
+block *heap_search(const heap *self, size_t size, size_t most_tries);
 
-/* The free blocks of at least about `size`, small to large, then the top. New ones may be missed.
+/*
+ * Walk the free blocks from the bin of `size` upward, and then the top. Blocks that are freed
+ * during the walk may be missed.
  */
 block *heap_first_free(heap *self, size_t size);
 block *heap_next_free(const heap *self, const block *previous);
@@ -72,19 +89,33 @@ block *heap_next_free(const heap *self, const block *previous);
 /* Adds a segment to `list`, and returns one block for all of it, which is in no list. */
 block *heap_add_segment(heap *self, block **list, segment *added, const gpubuf_block *upstream);
 
-/* Cuts a hole, or an idle block that is in no bin, at `address`. Returns the lower part. */
+/* Cuts a hole, or a block that is in no bin, at `address`. Returns the lower part. */
 block *heap_split(heap *self, block *whole, char *address);
 
-/* heap_carve for any free block, with its fences added to `pending`. */
-block *heap_take(heap *self, block *found, size_t size, gpubuf_timeline *user,
+/* Claims part of a free block. All the parts keep its fences. */
+block *heap_claim(heap *self, block *found, span part);
+
+/* heap_carve for any free block, on behalf of `stream`, with its fences added to `pending`. */
+block *heap_take(heap *self, block *found, size_t size, const gpubuf_timeline *stream,
                  gpubuf_fence_set *pending);
 
 /* heap_give for any block that is in no list. Returns the free block that it became part of. */
 block *heap_insert(heap *self, block *freed);
 
+/* Count memory that came from the upstream, or went back to it. */
+void heap_count_growth(heap *self, size_t bytes);
+void heap_count_release(heap *self, size_t bytes);
+
 static inline size_t heap_backed(const heap *self)
 {
     return atomic_load_explicit(&self->backed, memory_order_relaxed);
+}
+
+/* The bytes that are free or deferred. */
+static inline size_t heap_unused(const heap *self)
+{
+    assert_locked(&self->lock);
+    return self->free_bytes + self->deferred_bytes;
 }
 
 static inline segment *segment_of_edge(block *edge)
@@ -92,10 +123,7 @@ static inline segment *segment_of_edge(block *edge)
     return CONTAINER_OF(edge, segment, edge);
 }
 
-/* Counts memory that came from the upstream, or went back to it. */
-void heap_count_growth(heap *self, size_t bytes);
-void heap_count_release(heap *self, size_t bytes);
-
+/* Puts a free block in its bin, unless it is the top. */
 static FAST_PATH void heap_list(heap *self, block *freed)
 {
     if (freed->above != self->frontier) {
@@ -123,6 +151,7 @@ static FAST_PATH void heap_retire(heap *self, block *gone)
 /* A spare record for the first `size` bytes of `whole`, which keeps the rest. */
 static FAST_PATH block *heap_cut(heap *self, block *whole, size_t size)
 {
+    assert(self->spare && size < whole->size);
     block *const part = self->spare;
     self->spare = part->next;
     part->address = whole->address;
@@ -143,6 +172,7 @@ static FAST_PATH block *heap_top(const heap *self)
 /* The free block that fits best, to within a bin, or NULL. */
 static FAST_PATH block *heap_find(const heap *self, size_t size)
 {
+    assert_locked(&self->lock);
     const size_t bin = bin_of(size);
     block *found = self->bins.heads[bin];
     if (!found || found->size < size) {
@@ -159,7 +189,8 @@ static FAST_PATH block *heap_find(const heap *self, size_t size)
     return found && found->size >= size ? found : NULL;
 }
 
-/* One live block keeps its whole slab, so a far smaller one had better have a new slab. */
+/* One live block keeps its whole slab, so a request far smaller than this had better get a new one.
+ */
 static FAST_PATH bool heap_is_too_wide(const heap *self, const block *found, size_t size)
 {
     return found->size > self->widest_split && found->size / MOST_SLAB_PER_BYTE > size;
@@ -168,6 +199,8 @@ static FAST_PATH bool heap_is_too_wide(const heap *self, const block *found, siz
 /* Makes a used block of the start of a free one. It needs a spare record, and ignores fences. */
 static FAST_PATH block *heap_carve(heap *self, block *found, size_t size)
 {
+    assert_locked(&self->lock);
+    assert(found->state == BLOCK_FREE && found->size >= size);
     self->free_bytes -= size;
     heap_unlist(self, found);
     if (found->size == size) {
@@ -179,11 +212,10 @@ static FAST_PATH block *heap_carve(heap *self, block *found, size_t size)
     return used;
 }
 
-/* Whether merging with `neighbour` would need more than one fence. */
+/* Whether `neighbour` is free, and its pending work is not just that of `timeline`. */
 static FAST_PATH bool heap_mixes_streams(const block *neighbour, const gpubuf_timeline *timeline)
 {
-    return neighbour->state == BLOCK_FREE &&
-           (neighbour->fence.timeline != timeline || neighbour->other_fences.count);
+    return neighbour->state == BLOCK_FREE && neighbour->fence.timeline != timeline;
 }
 
 static FAST_PATH void heap_absorb(heap *self, block *freed, block *neighbour)
@@ -196,9 +228,11 @@ static FAST_PATH void heap_absorb(heap *self, block *freed, block *neighbour)
     heap_retire(self, neighbour);
 }
 
-/* Frees a block and merges it with its neighbours, whose fences must be of its own timeline. */
+/* Frees a block and merges it with its neighbours, whose fences are of its own stream, if any. */
 static FAST_PATH void heap_give(heap *self, block *freed)
 {
+    assert_locked(&self->lock);
+    assert(freed->state != BLOCK_FREE && freed->heap == self);
     self->free_bytes += freed->size;
     const bool joins_below = freed->below->state == BLOCK_FREE;
     const bool joins_above = freed->above->state == BLOCK_FREE;

@@ -1,10 +1,15 @@
 /* The `pool` strategy: its table, and the fast paths of alloc and free. */
 #include "plugins/strategy/pool/pool.h"
 
+#include "common/try.h"
 #include "plugins/strategy/pool/deferred.h"
 #include "plugins/strategy/pool/pressure.h"
 
 #include <stdlib.h>
+
+/* Stands in for the arena of a place that has not been used. Having no heaps, it sends a request
+   off the fast path without a test of its own. Nothing ever writes to it. */
+static arena no_arena;
 
 static FAST_PATH size_t aligned_size(size_t bytes)
 {
@@ -20,25 +25,26 @@ static FAST_PATH void describe_block(block *used, const gpubuf_request *request,
     out->access = used->access;
 }
 
+/* Asking about a place can take long, so threads that race each make an arena, and one is kept. */
 static gpubuf_status arena_for(pool *self, int place, arena **out)
 {
     _Atomic(arena *) *const slot = pool_slot(self, place);
-    gpubuf_status status = GPUBUF_OK;
-    *out = atomic_load(slot);
-    if (!*out) {
-        word_lock_take(&self->lock);
-        *out = atomic_load(slot);
-        if (!*out) {
-            status = arena_create(self->services, place, &self->settings, out);
-            atomic_store(slot, *out);
+    arena *kept = atomic_load(slot);
+    if (kept == &no_arena) {
+        arena *made = NULL;
+        TRY(arena_create(self->services, place, &self->settings, &made));
+        if (atomic_compare_exchange_strong(slot, &kept, made)) {
+            kept = made;
+        } else {
+            arena_destroy(made);
         }
-        word_lock_drop(&self->lock);
     }
-    return status;
+    *out = kept;
+    return GPUBUF_OK;
 }
 
-static NOT_INLINED gpubuf_status alloc_in_general(pool *self, const gpubuf_request *request,
-                                                  gpubuf_block *out, gpubuf_fence_set *pending)
+static NOT_INLINED gpubuf_status alloc_slowly(pool *self, const gpubuf_request *request,
+                                              gpubuf_block *out, gpubuf_fence_set *pending)
 {
     if (request->bytes > MAX_BLOCK_BYTES) {
         return self->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
@@ -46,16 +52,16 @@ static NOT_INLINED gpubuf_status alloc_in_general(pool *self, const gpubuf_reque
                                     request->bytes);
     }
     arena *place = NULL;
-    block *used = NULL;
-    gpubuf_status status = arena_for(self, request->place, &place);
-    if (status == GPUBUF_OK) {
-        const size_t size = aligned_size(max_size(request->bytes, 1));
-        status = arena_alloc(place, request, size, &used, pending);
-    }
-    if (status == GPUBUF_OK) {
-        describe_block(used, request, out);
-    }
-    return status;
+    TRY(arena_for(self, request->place, &place));
+    allocation wanted = {
+        .size = aligned_size(max_size(request->bytes, 1)),
+        .stream = request->timeline,
+        .answers.services = self->services,
+        .pending = pending,
+    };
+    TRY(arena_alloc(place, request->lane, &wanted));
+    describe_block(wanted.result, request, out);
+    return GPUBUF_OK;
 }
 
 /* The fast paths make no call but in their last step, and so need hardly any stack frame. */
@@ -64,21 +70,21 @@ static gpubuf_status pool_alloc(void *self, const gpubuf_request *request, gpubu
 {
     const arena *place =
         atomic_load_explicit(pool_slot(self, request->place), memory_order_acquire);
-    if (UNLIKELY(!place || request->bytes - 1 >= MAX_BLOCK_BYTES)) {
-        return alloc_in_general(self, request, out, pending);
+    if (UNLIKELY(request->bytes == 0 || request->bytes > MAX_BLOCK_BYTES)) {
+        return alloc_slowly(self, request, out, pending);
     }
     const size_t size = aligned_size(request->bytes);
     heap *const first = atomic_load_explicit(
-        &place->routes[request->lane % LANES][arena_class(place, request, size)],
+        &place->first_heap[request->lane % LANES][arena_class(place, request->timeline, size)],
         memory_order_acquire);
     if (UNLIKELY(!first || !word_lock_try(&first->lock))) {
-        return alloc_in_general(self, request, out, pending);
+        return alloc_slowly(self, request, out, pending);
     }
     block *const found = heap_find(first, size);
-    if (UNLIKELY(!found || found->other_fences.count || !first->spare ||
-                 heap_is_too_wide(first, found, size))) {
+    if (UNLIKELY(!found || !first->spare || heap_is_too_wide(first, found, size) ||
+                 !block_is_only_behind(found, request->timeline))) {
         word_lock_drop(&first->lock);
-        return alloc_in_general(self, request, out, pending);
+        return alloc_slowly(self, request, out, pending);
     }
     if (found->fence.timeline) {
         pending->one = found->fence;
@@ -89,19 +95,14 @@ static gpubuf_status pool_alloc(void *self, const gpubuf_request *request, gpubu
     return GPUBUF_OK;
 }
 
-static NOT_INLINED void free_in_general(block *freed, const gpubuf_fence *fences, size_t count)
+static NOT_INLINED void free_slowly(block *freed, const gpubuf_fence *fences, size_t count)
 {
     heap *const owner = freed->heap;
-    const gpubuf_services *services = owner->supply->services;
-    word_lock_take(&owner->lock);
+    /* The fences of a used block are its user's alone. Keeping them may block if malloc fails. */
     freed->fence = (gpubuf_fence){0};
-    block_add_fences(services, freed, fences, count);
-    block_simplify_fences(services, freed, NULL);
-    if (owner->defers && freed->fence.timeline) {
-        deferred_add(owner, freed);
-    } else {
-        heap_insert(owner, freed);
-    }
+    block_add_fences(owner->supply->services, freed, (fence_list){fences, count});
+    word_lock_take(&owner->lock);
+    deferred_free_or_defer(owner, freed);
     word_lock_drop(&owner->lock);
 }
 
@@ -111,15 +112,15 @@ static void pool_free(void *self, const gpubuf_block *given, uint32_t lane,
     (void)self, (void)lane;
     block *const freed = given->cookie;
     heap *const owner = freed->heap;
-    if (UNLIKELY(count + owner->defers > 1 || !word_lock_try(&owner->lock))) {
-        free_in_general(freed, fences, count);
+    if (UNLIKELY(count > owner->most_fast_fences || !word_lock_try(&owner->lock))) {
+        free_slowly(freed, fences, count);
         return;
     }
     freed->fence = count ? fences[0] : (gpubuf_fence){0};
     if (UNLIKELY(heap_mixes_streams(freed->below, freed->fence.timeline) ||
                  heap_mixes_streams(freed->above, freed->fence.timeline))) {
         word_lock_drop(&owner->lock);
-        free_in_general(freed, fences, count);
+        free_slowly(freed, fences, count);
         return;
     }
     heap_give(owner, freed);
@@ -130,7 +131,7 @@ static void pool_trim(void *instance, int place)
 {
     pool *const self = instance;
     arena *const trimmed = atomic_load(pool_slot(self, place));
-    if (trimmed) {
+    if (trimmed != &no_arena) {
         pressure_trim(trimmed);
     }
     if (self->services->strategy->ops.trim) {
@@ -140,14 +141,13 @@ static void pool_trim(void *instance, int place)
 
 static void pool_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
 {
-    static const supply unused;
     arena *const counted = atomic_load(pool_slot(self, place));
-    const supply *from = counted ? &counted->supply : &unused;
+    const supply *from = &counted->supply;
     size_t free_bytes = 0;
     size_t taken = 0;
-    if (counted) {
+    if (counted != &no_arena) {
         arena_lock_all(counted);
-        free_bytes = arena_free_bytes(counted);
+        free_bytes = arena_unused_bytes(counted);
         taken = atomic_load(&from->taken);
         arena_unlock_all(counted);
     }
@@ -156,31 +156,31 @@ static void pool_stats(void *self, int place, gpubuf_stat_visitor *visit, void *
     visit(user, host ? "pool_host_free" : "pool_device_free", free_bytes);
     visit(user, "pool_grows", atomic_load(&from->grows));
     visit(user, "pool_releases", atomic_load(&from->releases));
-    visit(user, "pool_pressure_requests", atomic_load(&from->pressures));
-    visit(user, "pool_host_waits", atomic_load(&from->waits));
+    visit(user, "pool_pressure_requests", atomic_load(&from->pressure_requests));
+    visit(user, "pool_host_waits", atomic_load(&from->host_waits));
 }
 
 static gpubuf_status pool_init(const gpubuf_services *services, void **out)
 {
     gpubuf_strategy_info info = {.size = sizeof info};
-    const gpubuf_status status = GPUBUF_STRATEGY_CALL(services->strategy, describe, &info);
-    if (status != GPUBUF_OK) {
-        return status;
-    }
+    TRY(GPUBUF_STRATEGY_CALL(services->strategy, describe, &info));
     const size_t place_count = (size_t)info.device_count + 1;
     pool *const self = calloc(1, sizeof *self + place_count * sizeof self->arenas[0]);
     if (!self) {
-        return supply_malloc_failed(&(supply){.services = services});
+        return fail_malloc(services);
     }
     const gpubuf_value *chunk = services->option(services, "chunk");
     self->services = services;
     self->place_count = place_count;
-    self->settings = (arena_settings){
+    self->settings = (pool_settings){
         .vmm = services->option(services, "vmm")->number,
         .has_gpu = info.kind != GPUBUF_MEMORY_HOST,
         .chunk = chunk->keyword < 0 ? max_size(chunk->number, 1) : 0,
         .lane_bytes = services->option(services, "context_cache")->number,
     };
+    for (size_t i = 0; i < place_count; i++) {
+        atomic_init(&self->arenas[i], &no_arena);
+    }
     *out = self;
     return GPUBUF_OK;
 }
@@ -190,7 +190,7 @@ static void pool_fini(void *instance)
     pool *const self = instance;
     for (size_t i = 0; i < self->place_count; i++) {
         arena *const ended = atomic_load(&self->arenas[i]);
-        if (ended) {
+        if (ended != &no_arena) {
             arena_destroy(ended);
         }
     }

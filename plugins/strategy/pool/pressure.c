@@ -1,161 +1,205 @@
-/* What an arena does when it may not simply grow: it borrows, gives memory back, or fails. */
+/*
+ * A request under pressure goes in rounds. Each round looks at every heap, under all their locks,
+ * and chooses one step; the step is then taken with no lock held.
+ */
 #include "plugins/strategy/pool/pressure.h"
 
 #include "plugins/strategy/pool/deferred.h"
+#include "plugins/strategy/pool/growth.h"
 #include "plugins/strategy/pool/release.h"
-#include "plugins/strategy/pool/slabs.h"
+#include "plugins/strategy/pool/reservations.h"
+#include "plugins/strategy/pool/reuse.h"
 
 #include <stdio.h>
 
-/*
- * Waiting is done without the locks, since the work may depend on another thread's next call. That
- * thread may free more into the awaited blocks, so after this many rounds the locks are kept.
- */
 enum {
-    POLITE_ROUNDS = 4
+    /*
+     * The host first waits for blocks without claiming them. Their work may depend on another
+     * thread's next launch, and that thread may need these very blocks, which its stream can wait
+     * for. But other threads could take them for ever, so after so many waits they are claimed.
+     */
+    MOST_UNCLAIMED_WAITS = 4
 };
+
+typedef enum step {
+    STEP_DONE,
+    STEP_RESERVE,
+    STEP_WAIT_FOR_GPU,
+    STEP_WAIT_FOR_THREADS,
+    STEP_GROW,
+    STEP_REFUSE,
+    STEP_MALLOC_FAILED,
+} step;
 
 /* One request under pressure. */
 typedef struct demand {
-    arena *pool;
+    arena *arena;
     heap *target;
-    size_t size;
-    gpubuf_fence_set awaited; /* what has to finish before it is worth trying again */
+    allocation *wanted;
+    bool needs_slab; /* reservations cannot serve it */
+    /* The upstream had less than it said. It is asked again once all free memory is given back. */
+    bool site_was_refused, slab_was_refused;
+    unsigned waits;
+
+    /* Of the present round. */
+    uint64_t transits_seen;
+    size_t upstream_room;
+    gpubuf_fence_set awaited; /* for STEP_WAIT_FOR_GPU */
+    release release;          /* for STEP_GROW, with `growth` */
+    growth growth;
 } demand;
 
-/* Returns how much of `job.wanted` was not found. Lanes' heaps, which are newer, go first. */
-static size_t release_from_all(const arena *pool, release_job job)
+static void flush_deferred(const arena *self, block_filter filter)
 {
-    for (size_t i = pool->heap_count; i-- > 0 && job.wanted;) {
-        release_from(pool->heaps[i], &job);
-    }
-    return job.wanted;
-}
-
-/* Gives back `wanted` bytes, or notes in `awaited` the work that is in the way. */
-static void release(const arena *pool, size_t wanted, span kept, gpubuf_fence_set *awaited)
-{
-    wanted = release_from_all(pool, (release_job){RELEASE_IDLE, wanted, kept, NULL});
-    release_from_all(pool, (release_job){RELEASE_AWAIT, wanted, kept, awaited});
-    if (!awaited->count) {
-        /* Blocks that were busy a moment ago may since have become idle. */
-        release_from_all(pool, (release_job){RELEASE_IDLE, wanted, kept, NULL});
+    for (size_t i = 0; i < self->heap_count; i++) {
+        deferred_flush(self->heaps[i], filter);
     }
 }
 
-static gpubuf_status wait_for(supply *from, gpubuf_fence_set *awaited)
-{
-    gpubuf_status status = GPUBUF_OK;
-    atomic_fetch_add_explicit(&from->waits, 1, memory_order_relaxed);
-    for (uint32_t i = 0; i < awaited->count && status == GPUBUF_OK; i++) {
-        status = from->services->fence_wait(gpubuf_fences(awaited)[i]);
-    }
-    from->services->fences_clear(awaited);
-    return status;
-}
-
-static void flush_deferred(const arena *pool)
-{
-    for (size_t i = 0; i < pool->heap_count; i++) {
-        deferred_flush(pool->heaps[i]);
-    }
-}
-
-static block *best_of_any_heap(const arena *pool, size_t size)
+static block *best_of_any_heap(const arena *self, block_filter filter, size_t size)
 {
     block *best = NULL;
-    for (size_t i = 0; i < pool->heap_count; i++) {
-        block *const found = heap_search(pool->heaps[i], size, SIZE_MAX);
+    for (size_t i = 0; i < self->heap_count; i++) {
+        block *const found = reuse_find(self->heaps[i], filter, size, SIZE_MAX).found;
         best = found && (!best || found->size < best->size) ? found : best;
     }
     return best;
 }
 
-/* Whether there is now room for `cost` new bytes, as far as can be told. */
-static bool make_room(demand *asked, size_t cost, span kept)
+/* Contexts' own heaps, which are newer than the shared ones, give first. */
+static void claim_from_all(const arena *self, release *claims, block_filter filter, size_t wanted)
 {
-    const supply *from = &asked->pool->supply;
-    size_t room = supply_room(from);
-    if (cost <= room) {
-        room = supply_upstream_room(from);
+    for (size_t i = self->heap_count; i-- > 0;) {
+        release_claim(claims, self->heaps[i], filter, wanted);
     }
-    if (cost <= room) {
-        return true;
-    }
-    if (release_from_all(asked->pool, (release_job){RELEASE_COUNT, cost - room, kept, NULL})) {
-        return false;
-    }
-    release(asked->pool, cost - room, kept, &asked->awaited);
-    return !asked->awaited.count;
 }
 
-static gpubuf_status grow(const demand *asked, bool in_place, size_t cost, block **out)
+static size_t room_left(const demand *asked)
 {
-    if (!heap_stock_records(asked->target)) {
-        return supply_malloc_failed(&asked->pool->supply);
-    }
-    if (!in_place) {
-        return slabs_add(asked->target, cost, out);
-    }
-    const site planned = reservations_find_site(asked->target, asked->size);
-    return planned.hole ? reservations_fill(asked->target, &planned, 0, out)
-                        : GPUBUF_ERROR_OUT_OF_MEMORY;
+    return min_size(supply_room(&asked->arena->supply), asked->upstream_room);
 }
 
-static gpubuf_status trade(demand *asked, bool in_place, size_t cost, span kept, block **out)
+/* Claims enough free memory, idle memory first, to make room for `asked->growth`. */
+static step choose_release(demand *asked)
 {
-    if (!make_room(asked, cost, kept)) {
-        return GPUBUF_ERROR_OUT_OF_MEMORY;
+    supply *const from = &asked->arena->supply;
+    growth *const grown = &asked->growth;
+    release *const claims = &asked->release;
+    const size_t missing = excess_over(grown->bytes, room_left(asked));
+    const bool was_refused = grown->site.first ? asked->site_was_refused : asked->slab_was_refused;
+    const size_t wanted = was_refused ? SIZE_MAX : missing;
+    block_filter filter = {.answers = &asked->wanted->answers};
+    claim_from_all(asked->arena, claims, filter, wanted);
+    const size_t idle_bytes = claims->bytes;
+    filter.may_wait = true;
+    claim_from_all(asked->arena, claims, filter, wanted);
+
+    const bool is_enough = claims->bytes >= missing && (claims->bytes || !was_refused);
+    const bool must_wait = claims->bytes > idle_bytes;
+    if (is_enough && (!must_wait || asked->waits >= MOST_UNCLAIMED_WAITS)) {
+        atomic_fetch_add(&from->host_waits, must_wait);
+        /* The rest is committed out of the release, so that no other thread takes that room. */
+        grown->committed = min_size(grown->bytes, supply_room(from));
+        atomic_fetch_add(&from->committed, grown->committed);
+        release_begin(claims, from);
+        growth_begin(grown);
+        return STEP_GROW;
     }
-    const gpubuf_status status = grow(asked, in_place, cost, out);
-    if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
-        return status;
+    if (is_enough) {
+        release_export_fences(claims, &asked->awaited);
     }
-    /* The upstream had less than it said: nothing is kept back before failing. */
-    const size_t before = atomic_load(&asked->pool->supply.taken);
-    release(asked->pool, SIZE_MAX, kept, &asked->awaited);
-    if (asked->awaited.count || atomic_load(&asked->pool->supply.taken) == before) {
-        return status;
-    }
-    return grow(asked, in_place, cost, out);
+    release_cancel(claims);
+    site_unclaim(asked->target, &grown->site);
+    return is_enough ? STEP_WAIT_FOR_GPU : STEP_REFUSE;
 }
 
-/* With all locks held. */
-static gpubuf_status attempt(demand *asked, block **out)
+static step choose_site(demand *asked)
 {
-    const supply *from = &asked->pool->supply;
-    flush_deferred(asked->pool);
-    *out = best_of_any_heap(asked->pool, asked->size);
-    if (*out) {
-        return heap_stock_records((*out)->heap) ? GPUBUF_OK : supply_malloc_failed(from);
+    heap *const target = asked->target;
+    const site found = site_find(target, filter_with_wait(asked->wanted), asked->wanted->size);
+    if (!found.first) {
+        return STEP_RESERVE;
     }
+    if (!heap_stock_records(target)) {
+        return STEP_MALLOC_FAILED;
+    }
+    asked->growth =
+        (growth){.owner = target, .site = site_claim(target, &found, 0), .bytes = found.cost};
+    return choose_release(asked);
+}
+
+/* A slab needs no addresses of ours, and can fill the part of a limit that is under a granule. */
+static step choose_slab(demand *asked)
+{
+    const supply *from = &asked->arena->supply;
     const size_t room = supply_room(from);
-    if (asked->size > room && asked->size - room > arena_free_bytes(asked->pool)) {
-        return GPUBUF_ERROR_OUT_OF_MEMORY;
-    }
-    if (from->granule) {
-        site planned = reservations_find_site(asked->target, asked->size);
-        if (!planned.hole && heap_stock_records(asked->target) &&
-            reservations_add(asked->target, asked->size) == GPUBUF_OK) {
-            planned = reservations_find_site(asked->target, asked->size);
-        }
-        const gpubuf_status status = planned.hole
-                                         ? trade(asked, true, planned.cost, planned.span, out)
-                                         : GPUBUF_ERROR_OUT_OF_MEMORY;
-        if (status != GPUBUF_ERROR_OUT_OF_MEMORY || asked->awaited.count) {
-            return status;
-        }
-    }
-    /* A slab needs no addresses of ours. One takes all that is left of a limit's last granule. */
-    const size_t rest = room < from->granule ? round_down(room, GPUBUF_ALIGNMENT) : 0;
-    return trade(asked, false, max_size(asked->size, rest), (span){0}, out);
+    const size_t last_of_limit = room < from->granule ? round_down(room, GPUBUF_ALIGNMENT) : 0;
+    asked->growth =
+        (growth){.owner = asked->target, .bytes = max_size(asked->wanted->size, last_of_limit)};
+    return choose_release(asked);
 }
 
-static gpubuf_status refuse(const arena *pool, size_t bytes)
+static step choose_step(demand *asked)
 {
-    const supply *from = &pool->supply;
+    const supply *from = &asked->arena->supply;
+    const size_t size = asked->wanted->size;
+    flush_deferred(asked->arena, filter_with_wait(asked->wanted));
+    block *const found = best_of_any_heap(asked->arena, filter_with_wait(asked->wanted), size);
+    if (found) {
+        if (!heap_stock_records(found->heap)) {
+            return STEP_MALLOC_FAILED;
+        }
+        reuse_take(found, asked->wanted);
+        return STEP_DONE;
+    }
+    const size_t missing = excess_over(size, room_left(asked));
+    const size_t unused = arena_unused_bytes(asked->arena);
+    step chosen = STEP_REFUSE;
+    if (missing <= unused && !asked->needs_slab) {
+        chosen = choose_site(asked);
+    }
+    if (missing <= unused && chosen == STEP_REFUSE) {
+        chosen = choose_slab(asked);
+    }
+    /* What other threads are mapping or unmapping may yet serve, and so may what they just did. */
+    const size_t in_transit = atomic_load(&from->in_transit);
+    const bool is_unsettled = (in_transit && missing <= unused + in_transit) ||
+                              atomic_load(&from->transits_ended) != asked->transits_seen;
+    return chosen == STEP_REFUSE && is_unsettled ? STEP_WAIT_FOR_THREADS : chosen;
+}
+
+static step lock_and_choose_step(demand *asked)
+{
+    const supply *from = &asked->arena->supply;
+    asked->transits_seen = atomic_load(&from->transits_ended);
+    /* At the limit, the question would only slow each spill down. */
+    asked->upstream_room =
+        asked->wanted->size > supply_room(from) ? SIZE_MAX : supply_upstream_room(from);
+    arena_lock_all(asked->arena);
+    const step chosen = choose_step(asked);
+    arena_unlock_all(asked->arena);
+    return chosen;
+}
+
+static void wait_for_gpu(supply *from, driver_answers *answers, gpubuf_fence_set *awaited)
+{
+    atomic_fetch_add(&from->host_waits, 1);
+    (void)answers_wait_for(answers, (fence_list){gpubuf_fences(awaited), awaited->count});
+    from->services->fences_clear(awaited);
+}
+
+static gpubuf_status refuse(arena *self, const allocation *wanted)
+{
+    const supply *from = &self->supply;
+    if (wanted->answers.device_faulted) {
+        return from->services->fail(GPUBUF_ERROR_DEVICE_FAULT,
+                                    "the pool's free memory is behind work on a faulted device");
+    }
+    arena_lock_all(self);
     const size_t taken = atomic_load(&from->taken);
-    const size_t free_bytes = arena_free_bytes(pool);
+    const size_t free_bytes = arena_unused_bytes(self);
+    arena_unlock_all(self);
+    const size_t bytes = wanted->size;
     char place[sizeof "device -2147483648"] = "the host";
     if (from->place != GPUBUF_HOST) {
         (void)snprintf(place, sizeof place, "device %d", from->place);
@@ -174,45 +218,113 @@ static gpubuf_status refuse(const arena *pool, size_t bytes)
                                 from->limit);
 }
 
-gpubuf_status pressure_alloc(arena *pool, heap *target, const gpubuf_request *request, size_t size,
-                             block **out, gpubuf_fence_set *pending)
+/* Each of the next two returns true if the request has ended, with `*status`. */
+static bool reserve_addresses(demand *asked, gpubuf_status *status)
 {
-    demand asked = {.pool = pool, .target = target, .size = size};
-    block *found = NULL;
-    atomic_fetch_add_explicit(&pool->supply.pressures, 1, memory_order_relaxed);
-    arena_lock_all(pool);
-    gpubuf_status status = attempt(&asked, &found);
-    for (unsigned round = 0; asked.awaited.count; round++) {
-        if (round < POLITE_ROUNDS) {
-            arena_unlock_all(pool);
-        }
-        status = wait_for(&pool->supply, &asked.awaited);
-        if (round < POLITE_ROUNDS) {
-            arena_lock_all(pool);
-        }
-        status = status == GPUBUF_OK ? attempt(&asked, &found) : status;
+    *status = reservations_add(asked->target, asked->wanted->size);
+    asked->needs_slab = *status == GPUBUF_ERROR_OUT_OF_MEMORY;
+    return *status != GPUBUF_OK && !asked->needs_slab;
+}
+
+static bool release_and_grow(demand *asked, gpubuf_status *status)
+{
+    growth *const grown = &asked->growth;
+    grown->committed +=
+        release_perform(&asked->release, &asked->wanted->answers, grown->bytes - grown->committed);
+    if (grown->committed < grown->bytes) {
+        growth_abandon(grown); /* a wait failed, and the next round passes that memory over */
+        return false;
     }
-    if (status == GPUBUF_OK) {
-        *out = heap_take(found->heap, found, size, request->timeline, pending);
-    } else if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
-        refuse(pool, request->bytes);
+    *status = growth_perform(grown, asked->wanted, filter_with_wait(asked->wanted));
+    if (*status != GPUBUF_ERROR_OUT_OF_MEMORY) {
+        return true;
     }
-    arena_unlock_all(pool);
-    pool->supply.services->fences_clear(&asked.awaited);
+    if (grown->site.first) {
+        asked->needs_slab = asked->site_was_refused;
+        asked->site_was_refused = true;
+        return false;
+    }
+    if (asked->slab_was_refused) {
+        *status = refuse(asked->arena, asked->wanted);
+        return true;
+    }
+    asked->needs_slab = asked->slab_was_refused = true;
+    return false;
+}
+
+gpubuf_status pressure_alloc(arena *self, heap *target, allocation *wanted)
+{
+    supply *const from = &self->supply;
+    demand asked = {
+        .arena = self, .target = target, .wanted = wanted, .needs_slab = !from->granule};
+    atomic_fetch_add(&from->pressure_requests, 1);
+    gpubuf_status status = GPUBUF_OK;
+    for (bool has_ended = false; !has_ended;) {
+        switch (lock_and_choose_step(&asked)) {
+        case STEP_DONE:
+            return GPUBUF_OK;
+        case STEP_RESERVE:
+            has_ended = reserve_addresses(&asked, &status);
+            break;
+        case STEP_WAIT_FOR_GPU:
+            asked.waits++;
+            wait_for_gpu(from, &wanted->answers, &asked.awaited);
+            break;
+        case STEP_WAIT_FOR_THREADS:
+            supply_sleep(from, asked.transits_seen);
+            break;
+        case STEP_GROW:
+            has_ended = release_and_grow(&asked, &status);
+            break;
+        case STEP_REFUSE:
+            return refuse(self, wanted);
+        case STEP_MALLOC_FAILED:
+            return fail_malloc(from->services);
+        }
+    }
     return status;
 }
 
-void pressure_trim(arena *pool)
+/* Gives back all idle memory, and notes the work on the rest in `awaited`. */
+static void release_idle(arena *self, driver_answers *answers, gpubuf_fence_set *awaited)
 {
-    gpubuf_fence_set awaited = {0};
-    for (unsigned round = 0; round < POLITE_ROUNDS; round++) {
-        arena_lock_all(pool);
-        flush_deferred(pool);
-        release(pool, SIZE_MAX, (span){0}, &awaited);
-        arena_unlock_all(pool);
-        if (!awaited.count || wait_for(&pool->supply, &awaited) != GPUBUF_OK) {
-            break;
-        }
+    const block_filter only_idle = {.answers = answers};
+    const block_filter waitable = {.answers = answers, .may_wait = true};
+    release idle = {0};
+    release busy = {0};
+    arena_lock_all(self);
+    /* Idle blocks go before they can be merged with busy ones, whose wait might fail. */
+    flush_deferred(self, only_idle);
+    claim_from_all(self, &idle, only_idle, SIZE_MAX);
+    flush_deferred(self, waitable);
+    claim_from_all(self, &busy, waitable, SIZE_MAX);
+    release_export_fences(&busy, awaited);
+    if (awaited->count) {
+        release_cancel(&busy);
     }
-    pool->supply.services->fences_clear(&awaited);
+    release_begin(&idle, &self->supply);
+    release_begin(&busy, &self->supply);
+    arena_unlock_all(self);
+    release_perform(&idle, answers, 0);
+    release_perform(&busy, answers, 0); /* its work finished just now, or it is empty */
+}
+
+void pressure_trim(arena *self)
+{
+    driver_answers answers = {.services = self->supply.services};
+    gpubuf_fence_set awaited = {0};
+    release_idle(self, &answers, &awaited);
+    /* Other threads may go on freeing, and a trim does not chase them. */
+    for (unsigned waits = 0; awaited.count && waits < MOST_UNCLAIMED_WAITS; waits++) {
+        wait_for_gpu(&self->supply, &answers, &awaited);
+        release_idle(self, &answers, &awaited);
+    }
+    answers.services->fences_clear(&awaited);
+
+    word_lock_take(&self->lock);
+    const size_t heap_count = self->heap_count;
+    word_lock_drop(&self->lock);
+    for (size_t i = 0; i < heap_count; i++) {
+        reservations_trim(self->heaps[i]);
+    }
 }

@@ -1,23 +1,35 @@
-/* Gives a heap's free memory back to the upstream: whole pieces and slabs, once they are idle. */
+/*
+ * Gives free memory back to the upstream, in whole chunks and slabs. Blocks are claimed under the
+ * heaps' locks; then the claim is either cancelled, or begun and carried out with no lock held.
+ */
 #ifndef PLUGINS_STRATEGY_POOL_RELEASE_H
 #define PLUGINS_STRATEGY_POOL_RELEASE_H
 
-#include "plugins/strategy/pool/reservations.h"
+#include "plugins/strategy/pool/filter.h"
+#include "plugins/strategy/pool/heap.h"
 
-typedef enum release_mode {
-    RELEASE_COUNT, /* only count what could go */
-    RELEASE_IDLE,  /* give back what no work is pending on */
-    RELEASE_AWAIT, /* count what could go, and gather its fences */
-} release_mode;
+/* All zero is empty. */
+typedef struct release {
+    block *claimed; /* of any of one arena's heaps, chained by `next` */
+    size_t bytes;
+} release;
 
-typedef struct release_job {
-    release_mode mode;
-    size_t wanted; /* counts down to zero */
-    span kept;     /* a site that is about to be used */
-    gpubuf_fence_set *awaited;
-} release_job;
+/* Claims what the filter accepts, the smallest blocks first, until it has `wanted` bytes in all. */
+void release_claim(release *self, heap *owner, block_filter filter, size_t wanted);
 
-/* Works through the heap's free blocks, the smallest first, until no more is wanted. */
-void release_from(heap *owner, release_job *job);
+/* Adds the fences of all that is claimed to `set`. */
+void release_export_fences(const release *self, gpubuf_fence_set *set);
+
+/* Frees all that is claimed again. The locks have been held since the claims. */
+void release_cancel(release *self);
+
+/* Comes before the locks are dropped for release_perform(). */
+void release_begin(const release *self, supply *to);
+
+/*
+ * Waits for the work on each block and gives it back, or frees it again if the wait fails. Up to
+ * `kept` of the bytes stay committed, to the caller; it returns how many do.
+ */
+size_t release_perform(release *self, driver_answers *answers, size_t kept);
 
 #endif

@@ -1,43 +1,40 @@
-/* A heap's memory as reserved addresses, mapped and unmapped in pieces. */
+/* A heap's memory as reserved addresses, which are mapped and unmapped in chunks. */
 #ifndef PLUGINS_STRATEGY_POOL_RESERVATIONS_H
 #define PLUGINS_STRATEGY_POOL_RESERVATIONS_H
 
 #include "plugins/strategy/pool/heap.h"
 
-/* Addresses from `begin` up to `end`. */
-typedef struct span {
-    char *begin, *end;
-} span;
-
-/* A place for a block, made of free blocks and holes. */
-typedef struct site {
-    block *hole; /* the first that it touches; NULL if the heap has no place for it */
-    span span;
-    size_t cost; /* the bytes to map */
-} site;
-
-/* The site that needs the least mapping. It lasts until the heap changes. */
-site reservations_find_site(const heap *owner, size_t size);
-
-/* Reserves another range, with room for `size`. */
+/* Reserves more addresses, with room for `size`, and makes them the frontier. It takes the lock. */
 gpubuf_status reservations_add(heap *owner, size_t size);
 
-/* Maps a site, and at the frontier up to `extra` more. `out` is the free block that holds it. */
-gpubuf_status reservations_fill(heap *owner, const site *planned, size_t extra, block **out);
+/* Gives back those that have nothing mapped. It takes the lock. */
+void reservations_trim(heap *owner);
 
-/* Whole pieces of a free block from `from` on: as few as hold `wanted`, or all that there are. */
-span reservations_whole_pieces(const heap *owner, const block *freed, const char *from,
-                               size_t wanted);
-
-/* Unmaps whole pieces of a free block that has no fences. It needs heap_stock_records. */
-void reservations_unmap(heap *owner, block *freed, span pieces);
-
-/* Gives every range back, whatever is in it. */
+/* Gives them all back, whatever is in them. No other thread may be using the heap. */
 void reservations_destroy(heap *owner);
 
-static inline size_t span_size(span self)
+/* How much of a hole may be mapped. The frontier keeps a granule, so that it never vanishes. */
+static inline size_t hole_usable_size(const heap *owner, const block *hole)
 {
-    return (size_t)(self.end - self.begin);
+    return hole == owner->frontier ? hole->size - owner->supply->granule : hole->size;
 }
+
+/* Claims the first `bytes` of a hole. It needs a spare record. */
+block *hole_claim(heap *owner, block *hole, size_t bytes);
+
+/* Has the upstream map a claimed hole, all or nothing. No lock may be held. */
+gpubuf_status hole_map(const block *claimed);
+
+/* Notes which chunks hole_map() made. */
+void hole_note_mapped(heap *owner, const block *claimed);
+
+/* Makes a hole of a claimed block that has no memory behind it. */
+void hole_insert(heap *owner, block *claimed);
+
+/* The whole chunks within a free block: as few as hold `wanted`, or all that there are. */
+span chunks_within(const heap *owner, const block *freed, size_t wanted);
+
+/* Has the upstream unmap a claimed block of whole chunks. No lock may be held. */
+void chunks_unmap(const block *claimed);
 
 #endif

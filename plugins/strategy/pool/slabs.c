@@ -1,62 +1,72 @@
-/* A heap's memory as slabs: plain blocks of the upstream's, taken and given back whole. */
+/* Moves slabs between the upstream and a heap. */
 #include "plugins/strategy/pool/slabs.h"
 
 #include <stdlib.h>
 
-gpubuf_status slabs_add(heap *owner, size_t bytes, block **out)
+gpubuf_status slab_allocate(const supply *from, size_t bytes, loose_slab *out)
 {
-    const gpubuf_services *services = owner->supply->services;
-    segment *const slab = malloc(sizeof *slab);
-    if (!slab) {
-        return supply_malloc_failed(owner->supply);
+    assert_no_locks_held();
+    loose_slab made = {.record = malloc(sizeof(segment))};
+    if (!made.record) {
+        return fail_malloc(from->services);
     }
-    const gpubuf_request request = {.bytes = bytes, .place = owner->supply->place};
-    gpubuf_block upstream;
-    gpubuf_fence_set pending = {0};
-    const gpubuf_status status =
-        GPUBUF_STRATEGY_CALL(services->strategy, alloc, &request, &upstream, &pending);
+    const gpubuf_request request = {.bytes = bytes, .place = from->place};
+    const gpubuf_status status = GPUBUF_STRATEGY_CALL(from->services->strategy, alloc, &request,
+                                                      &made.record->upstream, &made.pending);
     if (status != GPUBUF_OK) {
-        free(slab);
+        free(made.record);
         return status;
     }
-    heap_count_growth(owner, bytes);
-    const bool is_small = bin_of(bytes) < bin_of(supply_unit(owner->supply));
-    block *const whole =
-        heap_add_segment(owner, is_small ? &owner->small_slabs : &owner->slabs, slab, &upstream);
-    block_add_fences(services, whole, gpubuf_fences(&pending), pending.count);
-    services->fences_clear(&pending);
-    *out = heap_insert(owner, whole);
+    *out = made;
     return GPUBUF_OK;
 }
 
-static void give_back(heap *owner, segment *slab)
+void slab_discard(const supply *from, loose_slab *unwanted)
 {
-    GPUBUF_STRATEGY_CALL(owner->supply->services->strategy, free, &slab->upstream, 0, NULL, 0);
-    heap_count_release(owner, slab->upstream.bytes);
-    free(slab);
+    assert_no_locks_held();
+    GPUBUF_STRATEGY_CALL(from->services->strategy, free, &unwanted->record->upstream, 0,
+                         gpubuf_fences(&unwanted->pending), unwanted->pending.count);
+    from->services->fences_clear(&unwanted->pending);
+    free(unwanted->record);
 }
 
-void slabs_remove(heap *owner, block *freed)
+block *slab_add(heap *owner, loose_slab *added)
 {
-    segment *const slab = segment_of_edge(freed->below);
-    owner->free_bytes -= freed->size;
-    heap_unlist(owner, freed);
-    heap_retire(owner, freed);
+    const gpubuf_services *services = owner->supply->services;
+    const gpubuf_block upstream = added->record->upstream;
+    const bool is_small = bin_of(upstream.bytes) < bin_of(supply_unit(owner->supply));
+    block *const whole = heap_add_segment(owner, is_small ? &owner->small_slabs : &owner->slabs,
+                                          added->record, &upstream);
+    whole->state = BLOCK_CLAIMED;
+    block_add_fences(services, whole,
+                     (fence_list){gpubuf_fences(&added->pending), added->pending.count});
+    services->fences_clear(&added->pending);
+    owner->largest_slab = max_size(owner->largest_slab, upstream.bytes);
+    return whole;
+}
+
+loose_slab slab_remove(heap *owner, block *claimed)
+{
+    assert_locked(&owner->lock);
+    assert(claimed->state == BLOCK_CLAIMED && slab_is_whole(claimed));
+    segment *const slab = segment_of_edge(claimed->below);
+    block_clear_fences(owner->supply->services, claimed);
+    heap_retire(owner, claimed);
     block_unlink(&slab->edge);
-    give_back(owner, slab);
+    return (loose_slab){.record = slab};
 }
 
-static void give_back_all(heap *owner, block **list)
+static void discard_all(const supply *from, block **list)
 {
     while (*list) {
-        segment *const slab = segment_of_edge(*list);
-        *list = slab->edge.next;
-        give_back(owner, slab);
+        loose_slab unwanted = {.record = segment_of_edge(*list)};
+        *list = (*list)->next;
+        slab_discard(from, &unwanted);
     }
 }
 
 void slabs_destroy(heap *owner)
 {
-    give_back_all(owner, &owner->slabs);
-    give_back_all(owner, &owner->small_slabs);
+    discard_all(owner->supply, &owner->slabs);
+    discard_all(owner->supply, &owner->small_slabs);
 }

@@ -1,22 +1,34 @@
-/* A heap's memory as slabs: plain blocks of the upstream's, taken and given back whole. */
+/* A heap's memory as slabs: plain allocations of the upstream's, taken and given back whole. */
 #ifndef PLUGINS_STRATEGY_POOL_SLABS_H
 #define PLUGINS_STRATEGY_POOL_SLABS_H
 
 #include "plugins/strategy/pool/heap.h"
 
-/* Adds a slab of `bytes` as the free block `out`. It needs a spare record. */
-gpubuf_status slabs_add(heap *owner, size_t bytes, block **out);
+/* A slab that belongs to no heap. */
+typedef struct loose_slab {
+    segment *record;
+    gpubuf_fence_set pending; /* an upstream that is itself a cache may give these */
+} loose_slab;
 
-/* Whether a free block is all of a slab. */
-static inline bool slabs_is_whole(const block *freed)
+/* Asks the upstream for a slab. No lock may be held. */
+gpubuf_status slab_allocate(const supply *from, size_t bytes, loose_slab *out);
+
+/* Gives it back to the upstream. No lock may be held. */
+void slab_discard(const supply *from, loose_slab *unwanted);
+
+/* Adds it to the heap as one claimed block. It needs a spare record. */
+block *slab_add(heap *owner, loose_slab *added);
+
+/* Whether the block is all of a slab. */
+static inline bool slab_is_whole(const block *part)
 {
-    return freed->below == freed->above && segment_of_edge(freed->below)->is_slab;
+    return part->below == part->above && segment_of_edge(part->below)->is_slab;
 }
 
-/* Gives back the slab that a free block with no fences is all of. */
-void slabs_remove(heap *owner, block *freed);
+/* Takes the slab that a claimed block is all of out of its heap, ready for slab_discard(). */
+loose_slab slab_remove(heap *owner, block *claimed);
 
-/* Gives every slab back, whatever is in it. */
+/* Gives every slab back, whatever is in it. No other thread may be using the heap. */
 void slabs_destroy(heap *owner);
 
 #endif

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    MAX_TICKETS = 1 << 16,
+    MAX_TICKETS = 1 << 13,
     MAX_USES = 1 << 16,
 };
 
@@ -21,6 +21,7 @@ struct gpubuf_timeline {
     order now;
     order at[MAX_TICKETS];
     uint64_t finished;
+    rig_trouble trouble;
 };
 
 typedef struct use {
@@ -67,16 +68,23 @@ static bool poll_fence(gpubuf_fence fence)
 {
     if (!is_done(fence)) {
         rig.polls++;
-        if (fence.timeline->finished >= fence.ticket) {
+        if (fence.timeline->finished >= fence.ticket && !fence.timeline->trouble) {
             join(&host, fence);
         }
     }
     return is_done(fence);
 }
 
+static gpubuf_status record(gpubuf_fence fence)
+{
+    return !is_done(fence) && fence.timeline->trouble == RIG_CAPTURING ? GPUBUF_ERROR_CAPTURING
+                                                                       : GPUBUF_OK;
+}
+
 static gpubuf_status stream_wait(gpubuf_timeline *timeline, gpubuf_fence fence)
 {
     if (!follows(timeline, fence)) {
+        REQUIRE(record(fence) == GPUBUF_OK, "a wait for a stream that is being captured");
         ++*(timeline ? &rig.stream_waits : &rig.host_waits);
         join(timeline ? &timeline->now : &host, fence);
     }
@@ -85,6 +93,11 @@ static gpubuf_status stream_wait(gpubuf_timeline *timeline, gpubuf_fence fence)
 
 static gpubuf_status host_wait(gpubuf_fence fence)
 {
+    rig_interrupt(RIG_HOST_WAIT);
+    if (!is_done(fence) && fence.timeline->trouble == RIG_HOST_WAITS_FAIL) {
+        rig.failed_waits++;
+        return GPUBUF_ERROR_DRIVER;
+    }
     return stream_wait(NULL, fence);
 }
 
@@ -124,12 +137,14 @@ void model_core_reset(gpubuf_services *services)
         timelines[i].index = i;
         timelines[i].now = (order){0};
         timelines[i].finished = 0;
+        timelines[i].trouble = RIG_HEALTHY;
     }
     host = (order){0};
     use_count = 0;
     services->timeline_advance = advance;
     services->timeline_wait = stream_wait;
     services->timeline_follows = follows;
+    services->fence_record = record;
     services->fence_is_done = is_done;
     services->fence_poll = poll_fence;
     services->fence_wait = host_wait;
@@ -145,6 +160,11 @@ gpubuf_timeline *model_timeline(int stream)
 void rig_finish(int stream)
 {
     timelines[stream].finished = timelines[stream].now.after[stream];
+}
+
+void rig_set_trouble(int stream, rig_trouble trouble)
+{
+    timelines[stream].trouble = trouble;
 }
 
 void model_note_use(const void *address, size_t bytes, gpubuf_fence fence)

@@ -7,6 +7,9 @@
 /* Forgets all work, and fills in the services for fences and timelines. */
 void model_core_reset(gpubuf_services *services);
 
+/* Runs what rig_during() was given for this kind of call, if anything. */
+void rig_interrupt(rig_call call);
+
 /* NULL for RIG_CPU. */
 gpubuf_timeline *model_timeline(int stream);
 

@@ -5,8 +5,8 @@
 TEST_ON(ALL_STACKS, reuse, a_coalesced_block_keeps_the_fences_of_its_parts)
 {
     const size_t third = 4 * MIB;
-    /* Contexts share one heap, as they come to do when memory is short. */
-    const fixture here = open_fixture_with_streams(stack, SETTINGS("pool.context_cache=0"));
+    /* With room to grow, the pool would not reuse memory that has work pending. */
+    const fixture here = open_fixture_with_streams(stack, SETTINGS("gpubuf.device_limit=20MiB"));
     ASSERT_OK(gpubuf_free(here.on[1], new_block(here.on[1], 3 * third)));
     void *before = new_block(here.on[1], third);
     void *middle = new_block(here.on[0], third);
@@ -26,6 +26,30 @@ TEST_ON(ALL_STACKS, reuse, a_coalesced_block_keeps_the_fences_of_its_parts)
     ASSERT_OK(gpubuf_context_synchronize(here.on[0]));
     require_block_holds(here.on[2], whole, 0xCC, 3 * third / WORD);
     ASSERT_OK(gpubuf_free(here.on[2], whole));
+    close_fixture(&here);
+}
+
+TEST_ON(GPU_POOL_STACKS, reuse, a_stalled_stream_holds_up_no_other_while_memory_is_ample)
+{
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_context *const stalled = here.on[1];
+    void *shared = new_block(here.on[0], 8 * MIB);
+    stall(stalled);
+    kernel_fill(stalled, shared, 1, WORDS);
+    ASSERT_OK(gpubuf_free_after(here.on[0], shared, &stalled, 1));
+    ASSERT_OK(gpubuf_free(stalled, new_block(stalled, 100 * MIB))); /* too large for its own heap */
+    for (size_t bytes = 4 * MIB; bytes <= 128 * MIB; bytes += bytes / 4 / WORD * WORD) {
+        for (size_t i = 0; i < STREAMS; i += 2) {
+            void *block = new_block(here.on[i], bytes);
+            kernel_fill(here.on[i], block, 2, WORDS);
+            require_block_holds(here.on[i], block, 2, WORDS);
+            ASSERT_OK(gpubuf_free(here.on[i], block));
+            ASSERT_OK(gpubuf_context_synchronize(here.on[i]));
+        }
+    }
+    REQUIRE_COUNTER(&here, "stream_waits", 0);
+    REQUIRE_COUNTER(&here, "pool_releases", 0);
+    resume(stalled);
     close_fixture(&here);
 }
 

@@ -9,7 +9,7 @@
 #define DEFAULT_DEVICE_BYTES (16384 * MIB)
 
 enum {
-    MAX_PIECES = 1 << 14
+    MAX_CHUNKS = 1 << 15
 };
 
 rig_counts rig;
@@ -18,10 +18,27 @@ static rig_settings chosen;
 static size_t others_bytes;
 static size_t reserved_addresses;
 static uintptr_t next_address;
-static gpubuf_block pieces[MAX_PIECES]; /* mapped pieces and slabs, by address */
-static size_t piece_count;
+static gpubuf_block chunks[MAX_CHUNKS]; /* mapped chunks and slabs, by address */
+static size_t chunk_count;
 static gpubuf_services services;
 static pool *instance;
+static void (*interruptions[RIG_HOST_WAIT + 1])(void);
+
+void rig_during(rig_call call, void (*other_thread)(void))
+{
+    interruptions[call] = other_thread;
+}
+
+void rig_interrupt(rig_call call)
+{
+    static bool is_inside;
+    assert_no_locks_held();
+    if (interruptions[call] && !is_inside) {
+        is_inside = true;
+        interruptions[call]();
+        is_inside = false;
+    }
+}
 
 static gpubuf_block new_addresses(size_t bytes)
 {
@@ -34,13 +51,13 @@ static gpubuf_block new_addresses(size_t bytes)
     return result;
 }
 
-/* The first piece that ends after `address`. */
-static size_t piece_from(const char *address)
+/* The first chunk that ends after `address`. */
+static size_t chunk_from(const char *address)
 {
     size_t low = 0;
-    for (size_t high = piece_count; low < high;) {
+    for (size_t high = chunk_count; low < high;) {
         const size_t middle = (low + high) / 2;
-        if ((char *)pieces[middle].pointer + pieces[middle].bytes > address) {
+        if ((char *)chunks[middle].pointer + chunks[middle].bytes > address) {
             high = middle;
         } else {
             low = middle + 1;
@@ -49,37 +66,38 @@ static size_t piece_from(const char *address)
     return low;
 }
 
-static gpubuf_status add_pieces(char *address, size_t bytes, size_t piece_bytes)
+static gpubuf_status add_chunks(char *address, size_t bytes, size_t chunk_bytes)
 {
+    rig_interrupt(RIG_GROWTH);
     REQUIRE(!chosen.limit || rig.taken + bytes <= chosen.limit,
             "the pool asked for more than its limit");
     if (rig.taken + others_bytes + bytes > chosen.device_bytes) {
         rig.refusals++;
         return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
-    const size_t at = piece_from(address);
-    const size_t added = bytes / piece_bytes;
-    REQUIRE(at == piece_count || (char *)pieces[at].pointer >= address + bytes, "mapped twice");
-    REQUIRE(piece_count + added <= MAX_PIECES, "the model has no room for more pieces");
-    memmove(&pieces[at + added], &pieces[at], (piece_count - at) * sizeof *pieces);
+    const size_t at = chunk_from(address);
+    const size_t added = bytes / chunk_bytes;
+    REQUIRE(at == chunk_count || (char *)chunks[at].pointer >= address + bytes, "mapped twice");
+    REQUIRE(chunk_count + added <= MAX_CHUNKS, "the model has no room for more chunks");
+    memmove(&chunks[at + added], &chunks[at], (chunk_count - at) * sizeof *chunks);
     for (size_t i = 0; i < added; i++) {
-        pieces[at + i] = (gpubuf_block){.pointer = address + i * piece_bytes, .bytes = piece_bytes};
+        chunks[at + i] = (gpubuf_block){.pointer = address + i * chunk_bytes, .bytes = chunk_bytes};
     }
-    piece_count += added;
+    chunk_count += added;
     rig.grows++;
     rig.taken += bytes;
     rig.peak = max_size(rig.peak, rig.taken);
     return GPUBUF_OK;
 }
 
-/* Requires that pieces cover the bytes with no gap, and returns the one after the last. */
+/* Requires that chunks cover the bytes with no gap, and returns the one after the last. */
 static size_t require_backed(const char *address, size_t bytes)
 {
-    size_t at = piece_from(address);
+    size_t at = chunk_from(address);
     for (const char *covered = address; covered < address + bytes; at++) {
-        REQUIRE(at < piece_count && (char *)pieces[at].pointer <= covered, "%p has no memory",
+        REQUIRE(at < chunk_count && (char *)chunks[at].pointer <= covered, "%p has no memory",
                 (const void *)covered);
-        covered = (char *)pieces[at].pointer + pieces[at].bytes;
+        covered = (char *)chunks[at].pointer + chunks[at].bytes;
     }
     return at;
 }
@@ -87,14 +105,15 @@ static size_t require_backed(const char *address, size_t bytes)
 static void upstream_unmap(void *self, int place, void *address, size_t bytes)
 {
     (void)self, (void)place;
-    const size_t first = piece_from(address);
+    rig_interrupt(RIG_RELEASE);
+    const size_t first = chunk_from(address);
     const size_t end = require_backed(address, bytes);
-    REQUIRE(pieces[first].pointer == address &&
-                (char *)pieces[end - 1].pointer + pieces[end - 1].bytes == (char *)address + bytes,
-            "part of a piece was given back");
+    REQUIRE(chunks[first].pointer == address &&
+                (char *)chunks[end - 1].pointer + chunks[end - 1].bytes == (char *)address + bytes,
+            "part of a chunk was given back");
     model_require_ordered(address, bytes, NULL);
-    memmove(&pieces[first], &pieces[end], (piece_count - end) * sizeof *pieces);
-    piece_count -= end - first;
+    memmove(&chunks[first], &chunks[end], (chunk_count - end) * sizeof *chunks);
+    chunk_count -= end - first;
     rig.releases++;
     rig.taken -= bytes;
 }
@@ -106,7 +125,7 @@ static gpubuf_status upstream_map(void *self, int place, void *address, size_t b
     REQUIRE((uintptr_t)address % GRANULE == 0 && chunk_bytes % GRANULE == 0 && bytes &&
                 bytes % chunk_bytes == 0,
             "a mapping is not in whole granules");
-    return add_pieces(address, bytes, chunk_bytes);
+    return add_chunks(address, bytes, chunk_bytes);
 }
 
 static gpubuf_status upstream_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,
@@ -114,7 +133,7 @@ static gpubuf_status upstream_alloc(void *self, const gpubuf_request *request, g
 {
     (void)self, (void)pending;
     *out = new_addresses(request->bytes);
-    return add_pieces(out->pointer, out->bytes, out->bytes);
+    return add_chunks(out->pointer, out->bytes, out->bytes);
 }
 
 static void upstream_free(void *self, const gpubuf_block *slab, uint32_t lane,
@@ -139,9 +158,9 @@ static gpubuf_status upstream_reserve(void *self, int place, size_t bytes, gpubu
 static void upstream_unreserve(void *self, const gpubuf_block *reservation)
 {
     (void)self;
-    const size_t at = piece_from(reservation->pointer);
-    REQUIRE(at == piece_count ||
-                (char *)pieces[at].pointer >= (char *)reservation->pointer + reservation->bytes,
+    const size_t at = chunk_from(reservation->pointer);
+    REQUIRE(at == chunk_count ||
+                (char *)chunks[at].pointer >= (char *)reservation->pointer + reservation->bytes,
             "addresses were given back while mapped");
     reserved_addresses -= reservation->bytes;
 }
@@ -171,16 +190,18 @@ static gpubuf_status fail_quietly(gpubuf_status status, const char *format, ...)
     return status;
 }
 
-static const gpubuf_value *default_option(const gpubuf_services *asking, const char *key)
+static const gpubuf_value *chosen_option(const gpubuf_services *asking, const char *key)
 {
     static const gpubuf_value on = {.number = 1, .keyword = -1};
-    static const gpubuf_value automatic = {.keyword = 0};
-    static const gpubuf_value cache = {.number = 64 * MIB, .keyword = -1};
+    static gpubuf_value chunk;
+    static gpubuf_value cache;
     (void)asking;
     if (strcmp(key, "vmm") == 0) {
         return &on;
     }
-    return strcmp(key, "chunk") == 0 ? &automatic : &cache;
+    chunk = (gpubuf_value){.number = chosen.chunk, .keyword = chosen.chunk ? -1 : 0};
+    cache = (gpubuf_value){.number = chosen.one_heap ? 0 : 64 * MIB, .keyword = -1};
+    return strcmp(key, "chunk") == 0 ? &chunk : &cache;
 }
 
 static size_t limit_of(const gpubuf_services *asking, int place)
@@ -209,7 +230,7 @@ void rig_open(rig_settings settings)
     others_bytes = 0;
     next_address = GRANULE;
     services = (gpubuf_services){
-        .strategy = &upstream, .fail = fail_quietly, .option = default_option, .limit = limit_of};
+        .strategy = &upstream, .fail = fail_quietly, .option = chosen_option, .limit = limit_of};
     model_core_reset(&services);
     void *made = NULL;
     REQUIRE(gpubuf_strategy_entry()->plugin.init(&services, &made) == GPUBUF_OK, "init failed");
@@ -218,13 +239,15 @@ void rig_open(rig_settings settings)
 
 void rig_close(void)
 {
+    memset(interruptions, 0, sizeof interruptions);
     rig_walk();
     for (int stream = 0; stream < RIG_STREAMS; stream++) {
+        rig_set_trouble(stream, RIG_HEALTHY);
         services.fence_wait(rig_work(stream));
     }
     gpubuf_strategy_entry()->plugin.fini(instance);
     instance = NULL;
-    REQUIRE(!piece_count && !reserved_addresses, "the pool kept memory or addresses");
+    REQUIRE(!chunk_count && !reserved_addresses, "the pool kept memory or addresses");
 }
 
 gpubuf_status rig_try_alloc(int stream, size_t bytes, gpubuf_block *out)
@@ -286,6 +309,20 @@ void rig_trim(void)
     gpubuf_strategy_entry()->trim(instance, 0);
 }
 
+size_t rig_unused_bytes(void)
+{
+    arena *const counted = atomic_load(pool_slot(instance, 0));
+    arena_lock_all(counted);
+    const size_t bytes = arena_unused_bytes(counted);
+    arena_unlock_all(counted);
+    return bytes;
+}
+
+size_t rig_room(void)
+{
+    return supply_room(&atomic_load(pool_slot(instance, 0))->supply);
+}
+
 void rig_take_memory(size_t bytes)
 {
     others_bytes = bytes;
@@ -294,8 +331,6 @@ void rig_take_memory(size_t bytes)
 void rig_walk(void)
 {
     const arena *walked = atomic_load(pool_slot(instance, 0));
-    if (walked) {
-        walk_arena(walked);
-        REQUIRE(atomic_load(&walked->supply.taken) == rig.taken, "the pool miscounts what it took");
-    }
+    walk_arena(walked);
+    REQUIRE(atomic_load(&walked->supply.taken) == rig.taken, "the pool miscounts what it took");
 }

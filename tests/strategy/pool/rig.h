@@ -5,16 +5,26 @@
 #ifndef TESTS_STRATEGY_POOL_RIG_H
 #define TESTS_STRATEGY_POOL_RIG_H
 
-#include "plugins/strategy/pool/pool.h"
+#include "plugins/strategy/pool/arena.h"
 
 enum {
-    RIG_STREAMS = 4,
-    RIG_CPU = -1, /* in place of a stream */
+    RIG_STREAMS = 12, /* more than a heap has queues of deferred blocks */
+    RIG_CPU = -1,     /* in place of a stream */
 };
+
+/* Names for streams, and a stream's bit in a set of them. */
+enum {
+    A,
+    B,
+    C
+};
+#define ON(stream) (1U << (unsigned)(stream))
 
 typedef struct rig_settings {
     bool slabs;
     bool no_gpu;          /* ordinary memory, of which none is ever said to be free */
+    bool one_heap;        /* pool.context_cache = 0 */
+    size_t chunk;         /* pool.chunk; zero: auto */
     size_t limit;         /* zero: none */
     size_t device_bytes;  /* zero: 16 GiB */
     size_t address_bytes; /* the most that can be reserved in all; zero: any */
@@ -22,7 +32,7 @@ typedef struct rig_settings {
 
 typedef struct rig_counts {
     size_t taken, peak; /* bytes */
-    size_t grows, refusals, releases, reserves, polls, host_waits, stream_waits;
+    size_t grows, refusals, releases, reserves, polls, host_waits, stream_waits, failed_waits;
 } rig_counts;
 
 extern rig_counts rig;
@@ -47,7 +57,28 @@ void rig_free(gpubuf_block freed, unsigned streams);
 /* Lets all that is queued on a stream finish, without the core's knowing until it asks. */
 void rig_finish(int stream);
 
+typedef enum rig_trouble {
+    RIG_HEALTHY,
+    RIG_CAPTURING,       /* its fences can be neither recorded nor waited for */
+    RIG_HOST_WAITS_FAIL, /* and no poll says that it is done */
+} rig_trouble;
+
+void rig_set_trouble(int stream, rig_trouble trouble);
+
+typedef enum rig_call {
+    RIG_GROWTH,  /* the upstream maps or allocates */
+    RIG_RELEASE, /* it unmaps or frees */
+    RIG_HOST_WAIT,
+} rig_call;
+
+/* Runs `other_thread` inside each such call, where the pool must hold no lock. NULL stops that. */
+void rig_during(rig_call call, void (*other_thread)(void));
+
 void rig_trim(void);
+
+/* What the pool has free or deferred, and what its limit still allows. */
+size_t rig_unused_bytes(void);
+size_t rig_room(void);
 
 /* Another program now holds so much of the device. */
 void rig_take_memory(size_t bytes);

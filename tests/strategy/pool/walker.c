@@ -16,10 +16,12 @@ static void walk_block(const heap *owner, const block *part)
     REQUIRE(part->state != part->above->state || part->state == BLOCK_USED ||
                 part->state == BLOCK_DEFERRED,
             "neighbours were not merged");
-    REQUIRE(!part->other_fences.count || (part->fence.timeline && (part->state == BLOCK_FREE ||
-                                                                   part->state == BLOCK_DEFERRED)),
+    REQUIRE(part->state != BLOCK_CLAIMED && part->state != BLOCK_CLAIMED_HOLE,
+            "a block was left claimed");
+    const bool has_several = (const void *)part->fence.timeline == &part->several;
+    REQUIRE(has_several ? part->state == BLOCK_FREE || part->state == BLOCK_DEFERRED
+                        : !part->several.count && !part->several.capacity,
             "a block has fences that nothing will look at");
-    REQUIRE(part->other_fences.count || !part->other_fences.capacity, "an empty set owns memory");
     REQUIRE(part->state != BLOCK_HOLE ||
                 ((uintptr_t)part->address % granule == 0 && part->size % granule == 0),
             "a hole is not in whole granules");
@@ -74,6 +76,22 @@ static size_t count_bins(const heap *owner)
     return count;
 }
 
+static size_t count_deferred(const heap *owner)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < DEFERRED_QUEUES; i++) {
+        const deferred_queue *queue = &owner->deferred[i];
+        size_t pending_bytes = 0;
+        for (const block *part = queue->first; part; part = part->next) {
+            REQUIRE(part->next || part == queue->last, "a queue does not know its last block");
+            pending_bytes += part->pending_bytes;
+        }
+        REQUIRE(pending_bytes == queue->pending_bytes, "a queue's sum is wrong");
+        count += count_list(queue->first, BLOCK_DEFERRED);
+    }
+    return count;
+}
+
 static void walk_heap(const heap *owner)
 {
     census seen = {0};
@@ -82,20 +100,20 @@ static void walk_heap(const heap *owner)
     walk_segments(owner, owner->small_slabs, &seen);
     REQUIRE(count_bins(owner) + (heap_top(owner) != NULL) == seen.blocks[BLOCK_FREE] &&
                 count_list(owner->holes, BLOCK_HOLE) == seen.blocks[BLOCK_HOLE] &&
-                count_list(owner->deferred, BLOCK_DEFERRED) == seen.blocks[BLOCK_DEFERRED],
+                count_deferred(owner) == seen.blocks[BLOCK_DEFERRED],
             "a block is in no list");
     REQUIRE(owner->free_bytes == seen.bytes[BLOCK_FREE] &&
                 owner->deferred_bytes == seen.bytes[BLOCK_DEFERRED] &&
                 heap_backed(owner) ==
                     owner->free_bytes + owner->deferred_bytes + seen.bytes[BLOCK_USED],
             "a heap's sums are wrong");
-    REQUIRE(!owner->reservations || (owner->frontier->state == BLOCK_HOLE &&
-                                     owner->frontier->above == owner->reservations),
-            "the frontier does not end the newest range");
+    REQUIRE(
+        owner->frontier == &owner->no_frontier ||
+            (owner->frontier->state == BLOCK_HOLE && owner->frontier->above == owner->reservations),
+        "the frontier does not end the newest reservation");
     REQUIRE(!atomic_load(&owner->lock.taken), "a heap was left locked");
     for (const block *spare = owner->spare; spare; spare = spare->next) {
-        REQUIRE(spare->state == BLOCK_USED && !spare->other_fences.count &&
-                    !spare->other_fences.capacity,
+        REQUIRE(spare->state == BLOCK_USED && !spare->several.count && !spare->several.capacity,
                 "a spare record is not clean");
     }
 }
@@ -108,4 +126,7 @@ void walk_arena(const arena *walked)
         backed += heap_backed(walked->heaps[i]);
     }
     REQUIRE(backed == atomic_load(&walked->supply.taken), "the heaps' sum is not the arena's");
+    REQUIRE(atomic_load(&walked->supply.committed) == backed &&
+                !atomic_load(&walked->supply.in_transit),
+            "memory is still promised or in transit");
 }

@@ -1,0 +1,84 @@
+/* What other threads may do while one is in the driver. The rig runs their calls at that moment. */
+#include "tests/strategy/pool/rig.h"
+#include "tests/support/support.h"
+
+static size_t interruptions;
+
+static void allocate_and_free(void)
+{
+    rig_free(rig_alloc(A, 6 * MIB), ON(A));
+    interruptions++;
+}
+
+TEST(threads, a_heap_serves_others_while_it_grows_and_shrinks)
+{
+    for (int slabs = 0; slabs < 2; slabs++) {
+        for (rig_call call = RIG_GROWTH; call <= RIG_HOST_WAIT; call++) {
+            interruptions = 0;
+            rig_open((rig_settings){.slabs = slabs});
+            rig_during(call, allocate_and_free);
+            rig_free(rig_alloc(A, 100 * MIB), ON(A));
+            rig_alloc(A, 200 * MIB);
+            rig_free(rig_alloc(A, 300 * MIB), ON(A));
+            rig_trim();
+            cr_assert_gt(interruptions, 0);
+            rig_close();
+        }
+    }
+}
+
+/* Fills the limit with blocks of 16 MiB, and frees every other one behind A. */
+static void fragment(bool slabs)
+{
+    gpubuf_block blocks[16];
+    rig_open((rig_settings){.slabs = slabs, .limit = 256 * MIB});
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        blocks[i] = rig_alloc(A, 16 * MIB);
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2) {
+        rig_free(blocks[i], ON(A));
+    }
+}
+
+/* New work on every free block, but only while there is one, so that it need not sleep. */
+static void use_all_free_blocks(void)
+{
+    gpubuf_block blocks[8];
+    const size_t count = rig_unused_bytes() / (16 * MIB);
+    for (size_t i = 0; i < count; i++) {
+        blocks[i] = rig_alloc(A, 16 * MIB);
+    }
+    for (size_t i = 0; i < count; i++) {
+        rig_free(blocks[i], ON(A));
+    }
+    interruptions += count == COUNT_OF(blocks);
+}
+
+TEST(threads, awaited_memory_serves_others_at_first_but_the_waiter_gets_its_turn)
+{
+    for (int slabs = 0; slabs < 2; slabs++) {
+        interruptions = 0;
+        fragment(slabs);
+        rig_during(RIG_HOST_WAIT, use_all_free_blocks);
+        rig_alloc(B, 128 * MIB);
+        cr_assert_gt(interruptions, 0);
+        cr_assert_leq(interruptions, 4);
+        rig_close();
+    }
+}
+
+static void require_no_room(void)
+{
+    gpubuf_block refused;
+    REQUIRE(rig_try_alloc(C, 130 * MIB, &refused) == GPUBUF_ERROR_OUT_OF_MEMORY, "it fitted");
+    REQUIRE(rig_room() == 0, "room that was made for one request is open to others");
+}
+
+TEST(threads, the_room_that_a_request_makes_is_its_own)
+{
+    fragment(true);
+    rig_finish(A);
+    rig_during(RIG_GROWTH, require_no_room);
+    rig_alloc(B, 64 * MIB);
+    rig_close();
+}
