@@ -209,7 +209,7 @@ static const gpubuf_option options[] = {
         .type = GPUBUF_OPTION_BYTES,
         .default_value = "auto",
         .keywords = "auto",
-        .help = "The largest piece to map: larger grows faster, smaller fits a tighter limit.",
+        .help = "The size of one mapping: larger grows faster, but a live block keeps it whole.",
     },
     {
         .key = "context_cache",

@@ -36,7 +36,9 @@ static void choose_units(supply *self, size_t granularity, const pool_settings *
             settings->chunk ? settings->chunk : min_size(self->capacity / steps, MAX_STEP);
         self->granule = granularity;
         self->largest_step = max_size(granularity, round_down(step, granularity));
-        self->chunk = self->largest_step;
+        /* A live block keeps every chunk that it touches, and a free block may be split anywhere.
+           So only single granules are sure to leave no idle memory that cannot be given back. */
+        self->chunk = settings->chunk ? self->largest_step : granularity;
     }
 }
 

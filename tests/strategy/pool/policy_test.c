@@ -179,6 +179,35 @@ TEST(pool, scattered_free_memory_is_traded_for_one_block_and_no_more)
     }
 }
 
+TEST(pool, a_live_block_keeps_only_the_granules_that_it_touches)
+{
+    gpubuf_block blocks[640];
+    rig_open((rig_settings){0});
+    rig_free(rig_alloc(A, 8 * GIB), ON(A)); /* half of them are cut from one large mapping */
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        blocks[i] = rig_alloc(A, 24 * MIB);
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2) {
+        rig_free(blocks[i], ON(A));
+    }
+    const size_t live = COUNT_OF(blocks) / 2 * 24 * MIB;
+    rig_free(rig_alloc(A, 16 * GIB - live), ON(A));
+    rig_trim();
+    cr_assert_eq(rig.taken, live);
+    rig_close();
+}
+
+TEST(pool, a_trim_gives_back_addresses_that_have_nothing_mapped)
+{
+    rig_open((rig_settings){0});
+    for (size_t round = 1; round <= 2; round++) {
+        rig_free(rig_alloc(A, 8 * MIB), ON(A));
+        rig_trim();
+        cr_assert_eq(rig.reserves, round);
+    }
+    rig_close();
+}
+
 TEST(pool, idle_memory_is_traded_before_busy_memory)
 {
     gpubuf_block blocks[16];
