@@ -34,8 +34,8 @@ CALLS = words("""
     timeline_mark timeline_mark_vouched timeline_begin_collective timeline_begin_capture
     timeline_end_capture timeline_set_fast_path_key context_refresh
 
-    fences_add add_fence block_add_fences block_inherit_fences block_export_fences
-    block_poll_fences take_over_fences wait_for
+    fences_add add_fence block_add_fences block_export_fences
+    take_over_fences answers_wait_for wait_for_gpu wait_for
 
     waits_apply await_writers hazards_gather hazards_record hazards_append hazards_supersede
     record_transfer mark_stream fixes_mark_streams fixes_assume_used fixes_write_through
