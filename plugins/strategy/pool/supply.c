@@ -82,7 +82,7 @@ size_t supply_upstream_room(const supply *self)
             GPUBUF_OK) {
         return SIZE_MAX;
     }
-    return info.free_bytes;
+    return excess_over(info.free_bytes, self->services->headroom(self->services, self->place));
 }
 
 bool supply_is_ample(const supply *self, size_t bytes)

@@ -58,7 +58,10 @@ static inline size_t supply_room(const supply *self)
 /* Promises `bytes` of the limit to the caller, if it has so many left. */
 bool supply_commit(supply *self, size_t bytes);
 
-/* What the upstream has left, which is less than the limit allows if others use the device. */
+/*
+ * What the device has free beyond the flow's headroom, which is less than the limit allows if
+ * others use the device too. SIZE_MAX if that is not known.
+ */
 size_t supply_upstream_room(const supply *self);
 
 /* Whether the device would still be far from full after `bytes` more were taken. */

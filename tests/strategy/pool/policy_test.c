@@ -252,6 +252,22 @@ TEST(pool, memory_that_another_program_took_is_made_up_for)
     rig_close();
 }
 
+TEST(pool, cached_memory_is_remapped_rather_than_take_the_headroom)
+{
+    for (int slabs = 0; slabs < 2; slabs++) {
+        gpubuf_block refused;
+        rig_open((rig_settings){.slabs = slabs, .device_bytes = GIB, .headroom = 256 * MIB});
+        const gpubuf_block first = rig_alloc(A, 300 * MIB);
+        rig_alloc(A, 300 * MIB);
+        rig_free(first, ON(A));
+        cr_assert_eq(rig_try_alloc(A, 500 * MIB, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
+        cr_assert_eq(rig.releases + rig.host_waits, 0);
+        rig_alloc(A, 400 * MIB);
+        cr_assert_leq(rig.peak, 768 * MIB);
+        rig_close();
+    }
+}
+
 TEST(pool, a_full_device_is_not_asked_again_and_again)
 {
     gpubuf_block refused;

@@ -71,7 +71,7 @@ static gpubuf_status add_chunks(char *address, size_t bytes, size_t chunk_bytes)
     rig_interrupt(RIG_GROWTH);
     REQUIRE(!chosen.limit || rig.taken + bytes <= chosen.limit,
             "the pool asked for more than its limit");
-    if (rig.taken + others_bytes + bytes > chosen.device_bytes) {
+    if (rig.taken + others_bytes + chosen.headroom + bytes > chosen.device_bytes) {
         rig.refusals++;
         return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
@@ -210,6 +210,12 @@ static size_t limit_of(const gpubuf_services *asking, int place)
     return chosen.limit ? chosen.limit : SIZE_MAX;
 }
 
+static size_t headroom_of(const gpubuf_services *asking, int place)
+{
+    (void)asking, (void)place;
+    return chosen.headroom;
+}
+
 void rig_open(rig_settings settings)
 {
     static void *const owners[sizeof(gpubuf_strategy) / sizeof(void *)];
@@ -229,8 +235,11 @@ void rig_open(rig_settings settings)
     rig = (rig_counts){0};
     others_bytes = 0;
     next_address = GRANULE;
-    services = (gpubuf_services){
-        .strategy = &upstream, .fail = fail_quietly, .option = chosen_option, .limit = limit_of};
+    services = (gpubuf_services){.strategy = &upstream,
+                                 .fail = fail_quietly,
+                                 .option = chosen_option,
+                                 .limit = limit_of,
+                                 .headroom = headroom_of};
     model_core_reset(&services);
     void *made = NULL;
     REQUIRE(gpubuf_strategy_entry()->plugin.init(&services, &made) == GPUBUF_OK, "init failed");

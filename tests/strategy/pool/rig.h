@@ -22,11 +22,12 @@ enum {
 
 typedef struct rig_settings {
     bool slabs;
-    bool no_gpu;          /* ordinary memory, of which none is ever said to be free */
-    bool one_heap;        /* pool.context_cache = 0 */
-    size_t chunk;         /* pool.chunk; zero: auto */
-    size_t limit;         /* zero: none */
-    size_t device_bytes;  /* zero: 16 GiB */
+    bool no_gpu;         /* ordinary memory, of which none is ever said to be free */
+    bool one_heap;       /* pool.context_cache = 0 */
+    size_t chunk;        /* pool.chunk; zero: auto */
+    size_t limit;        /* zero: none */
+    size_t device_bytes; /* zero: 16 GiB */
+    size_t headroom;
     size_t address_bytes; /* the most that can be reserved in all; zero: any */
 } rig_settings;
 
