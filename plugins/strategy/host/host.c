@@ -1,5 +1,6 @@
 /* The `host` strategy: ordinary memory, which the CPU uses both as the host and as the device. */
 #include "common/compiler.h"
+#include "common/size_text.h"
 
 #include <gpubuf/strategy.h>
 
@@ -17,8 +18,8 @@ enum {
 
 static gpubuf_status refuse(const gpubuf_services *services, const char *verb, size_t bytes)
 {
-    return services->fail(GPUBUF_ERROR_OUT_OF_MEMORY, "the system would not %s %zu bytes of memory",
-                          verb, bytes);
+    return services->fail(GPUBUF_ERROR_OUT_OF_MEMORY, "the system would not %s %s of memory", verb,
+                          size_text(bytes).text);
 }
 
 static gpubuf_block block_at(void *pointer, size_t bytes, int place)

@@ -1,6 +1,7 @@
 /* The `pool` strategy: its table, and the fast paths of alloc and free. */
 #include "plugins/strategy/pool/pool.h"
 
+#include "common/size_text.h"
 #include "common/try.h"
 #include "plugins/strategy/pool/deferred.h"
 #include "plugins/strategy/pool/pressure.h"
@@ -48,8 +49,8 @@ static NOT_INLINED gpubuf_status alloc_slowly(pool *self, const gpubuf_request *
 {
     if (request->bytes > MAX_BLOCK_BYTES) {
         return self->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                                    "%zu bytes is more than any one block can hold",
-                                    request->bytes);
+                                    "%s is more than any one block can hold",
+                                    size_text(request->bytes).text);
     }
     arena *place = NULL;
     TRY(arena_for(self, request->place, &place));

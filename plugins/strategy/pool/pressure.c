@@ -4,6 +4,7 @@
  */
 #include "plugins/strategy/pool/pressure.h"
 
+#include "common/size_text.h"
 #include "plugins/strategy/pool/deferred.h"
 #include "plugins/strategy/pool/growth.h"
 #include "plugins/strategy/pool/release.h"
@@ -18,7 +19,8 @@ enum {
      * thread's next launch, and that thread may need these very blocks, which its stream can wait
      * for. But other threads could take them for ever, so after so many waits they are claimed.
      */
-    MOST_UNCLAIMED_WAITS = 4
+    MOST_UNCLAIMED_WAITS = 4,
+    ERROR_BYTES = 256, /* room for a sentence or two */
 };
 
 typedef enum step {
@@ -39,11 +41,13 @@ typedef struct demand {
     bool needs_slab; /* reservations cannot serve it */
     /* The upstream had less than it said. It is asked again once all free memory is given back. */
     bool site_was_refused, slab_was_refused;
+    char upstream_error[ERROR_BYTES];
     unsigned waits;
 
     /* Of the present round. */
     uint64_t transits_seen;
     size_t upstream_room;
+    size_t used_bytes;
     gpubuf_fence_set awaited; /* for STEP_WAIT_FOR_GPU */
     release release;          /* for STEP_GROW, with `growth` */
     growth growth;
@@ -154,6 +158,7 @@ static step choose_step(demand *asked)
     }
     const size_t missing = excess_over(size, room_left(asked));
     const size_t unused = arena_unused_bytes(asked->arena);
+    asked->used_bytes = atomic_load(&from->taken) - unused;
     step chosen = STEP_REFUSE;
     if (missing <= unused && !asked->needs_slab) {
         chosen = choose_site(asked);
@@ -188,34 +193,40 @@ static void wait_for_gpu(supply *from, driver_answers *answers, gpubuf_fence_set
     from->services->fences_clear(awaited);
 }
 
-static gpubuf_status refuse(arena *self, const allocation *wanted)
+/* What the user can do about it, or else the upstream's own reason. */
+static void word_cause(const demand *asked, char *text, size_t capacity)
 {
-    const supply *from = &self->supply;
-    if (wanted->answers.device_faulted) {
+    const supply *from = &asked->arena->supply;
+    if (asked->wanted->answers.unwaitable.count) {
+        (void)snprintf(text, capacity, "Free memory is behind work that cannot be waited for now.");
+    } else if (asked->upstream_error[0]) {
+        (void)snprintf(text, capacity, "Cause: %s", asked->upstream_error);
+    } else if (asked->wanted->size > supply_room(from)) {
+        (void)snprintf(text, capacity, "Free something, or raise %s from %s.",
+                       from->place == GPUBUF_HOST ? "host_limit" : "device_limit",
+                       size_text(from->limit).text);
+    } else {
+        (void)snprintf(text, capacity, "The device has only %s to spare.",
+                       size_text(asked->upstream_room).text);
+    }
+}
+
+static gpubuf_status refuse(const demand *asked)
+{
+    const supply *from = &asked->arena->supply;
+    if (asked->wanted->answers.device_faulted) {
         return from->services->fail(GPUBUF_ERROR_DEVICE_FAULT,
                                     "the pool's free memory is behind work on a faulted device");
     }
-    arena_lock_all(self);
-    const size_t taken = atomic_load(&from->taken);
-    const size_t free_bytes = arena_unused_bytes(self);
-    arena_unlock_all(self);
-    const size_t bytes = wanted->size;
     char place[sizeof "device -2147483648"] = "the host";
     if (from->place != GPUBUF_HOST) {
         (void)snprintf(place, sizeof place, "device %d", from->place);
     }
-    if (bytes <= supply_room(from)) {
-        return from->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                                    "%s has no room for %zu bytes: the pool has %zu in use and "
-                                    "%zu free, and its upstream will give no more",
-                                    place, bytes, taken - free_bytes, free_bytes);
-    }
-    return from->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                                "%s has no room for %zu bytes: the pool has %zu in use and %zu "
-                                "free, and %s is %zu; raise it or free something",
-                                place, bytes, taken - free_bytes, free_bytes,
-                                from->place == GPUBUF_HOST ? "host_limit" : "device_limit",
-                                from->limit);
+    char cause[sizeof asked->upstream_error + sizeof "Cause: "];
+    word_cause(asked, cause, sizeof cause);
+    return from->services->fail(
+        GPUBUF_ERROR_OUT_OF_MEMORY, "%s has no room for %s, with %s in use. %s", place,
+        size_text(asked->wanted->size).text, size_text(asked->used_bytes).text, cause);
 }
 
 /* Each of the next two returns true if the request has ended, with `*status`. */
@@ -239,13 +250,15 @@ static bool release_and_grow(demand *asked, gpubuf_status *status)
     if (*status != GPUBUF_ERROR_OUT_OF_MEMORY) {
         return true;
     }
+    (void)snprintf(asked->upstream_error, sizeof asked->upstream_error, "%s",
+                   asked->arena->supply.services->last_error());
     if (grown->site.first) {
         asked->needs_slab = asked->site_was_refused;
         asked->site_was_refused = true;
         return false;
     }
     if (asked->slab_was_refused) {
-        *status = refuse(asked->arena, asked->wanted);
+        *status = refuse(asked);
         return true;
     }
     asked->needs_slab = asked->slab_was_refused = true;
@@ -277,7 +290,7 @@ gpubuf_status pressure_alloc(arena *self, heap *target, allocation *wanted)
             has_ended = release_and_grow(&asked, &status);
             break;
         case STEP_REFUSE:
-            return refuse(self, wanted);
+            return refuse(&asked);
         case STEP_MALLOC_FAILED:
             return fail_malloc(from->services);
         }

@@ -113,3 +113,15 @@ TEST_ON(ALL_STACKS, footprint, alignments_hold_after_an_odd_block)
     check_alignments(here.host);
     close_fixture(&here);
 }
+
+TEST_ON(DEFAULT_STACK, footprint, a_refusal_gives_readable_sizes_and_the_remedy)
+{
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.host_limit=32MiB"));
+    void *kept = new_block(here.host, 20 * MIB);
+    void *refused = NULL;
+    ASSERT_ERROR(gpubuf_malloc(here.host, 24 * MIB + MIB / 2, &refused), GPUBUF_ERROR_OUT_OF_MEMORY,
+                 "the host has no room for 24.5 MiB, with 20 MiB in use. Free something, or raise "
+                 "host_limit from 32 MiB.");
+    ASSERT_OK(gpubuf_free(here.host, kept));
+    close_fixture(&here);
+}

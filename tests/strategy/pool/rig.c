@@ -190,6 +190,11 @@ static gpubuf_status fail_quietly(gpubuf_status status, const char *format, ...)
     return status;
 }
 
+static const char *no_error(void)
+{
+    return "";
+}
+
 static const gpubuf_value *chosen_option(const gpubuf_services *asking, const char *key)
 {
     static const gpubuf_value on = {.number = 1, .keyword = -1};
@@ -237,6 +242,7 @@ void rig_open(rig_settings settings)
     next_address = GRANULE;
     services = (gpubuf_services){.strategy = &upstream,
                                  .fail = fail_quietly,
+                                 .last_error = no_error,
                                  .option = chosen_option,
                                  .limit = limit_of,
                                  .headroom = headroom_of};
