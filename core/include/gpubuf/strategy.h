@@ -179,6 +179,13 @@ typedef struct gpubuf_strategy {
     gpubuf_status (*event_query)(void *self, int device, gpubuf_event event, bool *done);
     /** Blocks until it has. */
     gpubuf_status (*event_synchronize)(void *self, int device, gpubuf_event event);
+
+    /**
+     * Optional. Page-locking takes a device's context, so a strategy may put it off until some
+     * device is used. After this call it must not: the program is about to get host memory that it
+     * may pass to the driver itself.
+     */
+    gpubuf_status (*start_page_locking)(void *self);
 } gpubuf_strategy;
 
 /** Stacked strategies, flattened: each operation with the instance that defines it. */

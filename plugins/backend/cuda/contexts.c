@@ -2,6 +2,7 @@
 #include "plugins/backend/cuda/contexts.h"
 
 #include "common/try.h"
+#include "plugins/backend/cuda/operations.h"
 #include "plugins/backend/cuda/page_locked.h"
 
 /*
@@ -136,6 +137,12 @@ static gpubuf_status choose_host_memory_device(cuda_instance *cuda, int *out)
     }
     *out = cuda->host_memory_device;
     return GPUBUF_OK;
+}
+
+gpubuf_status cuda_start_page_locking(void *self)
+{
+    int device = NO_DEVICE;
+    return choose_host_memory_device(self, &device);
 }
 
 gpubuf_status cuda_enter(cuda_instance *cuda, int place, cuda_scope *scope)

@@ -25,6 +25,7 @@ gpubuf_status cuda_copy_device(void *self, gpubuf_queue queue, int from_device,
 gpubuf_status cuda_fill(void *self, gpubuf_queue queue, const gpubuf_move *moves, size_t count,
                         const void *pattern, size_t pattern_bytes);
 
+gpubuf_status cuda_start_page_locking(void *self);
 void cuda_trim(void *self, int place);
 void cuda_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user);
 

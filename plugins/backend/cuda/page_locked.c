@@ -7,6 +7,7 @@
  *
  * Page-locking needs a context, and a context takes hundreds of MiB of its GPU. So while there are
  * several GPUs and the program has used none, blocks wait. No transfer can involve them until then.
+ * gpubuf_malloc of host memory ends the wait too, by cuda_start_page_locking().
  */
 #include "plugins/backend/cuda/page_locked.h"
 

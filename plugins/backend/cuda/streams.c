@@ -5,6 +5,9 @@
 
 #include <search.h>
 
+/* The driver counts its ids up from zero, so it never gives this one. */
+#define LEGACY_STREAM_ID (GPUBUF_STREAM_ID_PER_THREAD - 1)
+
 /* Only the built-in handles depend on the current context: any other stream knows its own. */
 static bool is_built_in(CUstream stream)
 {
@@ -48,20 +51,19 @@ void cuda_stream_destroy(void *self, gpubuf_queue queue)
 
 static gpubuf_status identify(const cuda_instance *cuda, gpubuf_queue queue, uint64_t *out)
 {
-    if (queue.stream == CU_STREAM_PER_THREAD) {
-        *out = GPUBUF_STREAM_ID_PER_THREAD;
+    /* Asking for the legacy stream's id might end a blocking stream's capture. */
+    if (is_built_in(queue.stream)) {
+        *out = cuda_is_legacy_stream(queue.stream) ? LEGACY_STREAM_ID : GPUBUF_STREAM_ID_PER_THREAD;
         return GPUBUF_OK;
     }
-    if (!cuda_is_legacy_stream(queue.stream)) {
-        TRY(cuda_refuse_capture(cuda, queue.stream));
-        CUcontext context = NULL;
-        TRY(CUDA_CALL(cuda, StreamGetCtx, queue.stream, &context));
-        if (context != cuda->devices[queue.device].context) {
-            return cuda->services->fail(GPUBUF_ERROR_INVALID,
-                                        "the stream is not of device %d's primary context; give "
-                                        "the device that it was created on",
-                                        queue.device);
-        }
+    TRY(cuda_refuse_capture(cuda, queue.stream));
+    CUcontext context = NULL;
+    TRY(CUDA_CALL(cuda, StreamGetCtx, queue.stream, &context));
+    if (context != cuda->devices[queue.device].context) {
+        return cuda->services->fail(GPUBUF_ERROR_INVALID,
+                                    "the stream is not of device %d's primary context; give the "
+                                    "device that it was created on",
+                                    queue.device);
     }
     unsigned long long id = 0;
     TRY(CUDA_CALL(cuda, StreamGetId, queue.stream, &id));

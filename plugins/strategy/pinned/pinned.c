@@ -171,6 +171,7 @@ const gpubuf_strategy *gpubuf_strategy_entry(void)
         .map = pinned_map,
         .unmap = pinned_unmap,
         .can_peer = pinned_can_peer,
+        .start_page_locking = cuda_start_page_locking,
         CUDA_SHARED_OPERATIONS,
     };
     return &table;

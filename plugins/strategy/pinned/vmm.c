@@ -246,7 +246,9 @@ void vmm_unreserve(vmm *memory, const gpubuf_block *block)
 static bool is_refusal_to_share(CUresult result)
 {
     return result == CUDA_ERROR_NOT_PERMITTED || result == CUDA_ERROR_NOT_SUPPORTED ||
-           result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_INVALID_DEVICE;
+           result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_INVALID_DEVICE ||
+           result == CUDA_ERROR_SYSTEM_NOT_READY || result == CUDA_ERROR_OPERATING_SYSTEM ||
+           result == CUDA_ERROR_ILLEGAL_STATE;
 }
 
 /* Asks for each subset of the device's ways to share, the fullest first, and keeps what works. */

@@ -95,6 +95,7 @@ static void refuse_during_capture(rig_settings settings)
     require_all_work_refused((gpubuf_queue){NULL, 0}, event, device);
     uint64_t id = 0;
     cr_assert_eq(RIG(stream_identify, (gpubuf_queue){blocking, 0}, &id), GPUBUF_ERROR_CAPTURING);
+    RIG_OK(stream_identify, (gpubuf_queue){NULL, 0}, &id);
     RIG(stream_destroy, (gpubuf_queue){blocking, 0});
     RIG_OK(event_synchronize, 0, event);
     require_capture_intact(blocking);

@@ -103,6 +103,25 @@ TEST(memory, host_blocks_wait_to_be_locked_until_one_of_several_devices_is_used)
     rig_close();
 }
 
+TEST_ON(GPU_POOL_STACKS, memory, gpubuf_malloc_never_gives_a_block_that_still_waits)
+{
+    need_devices(2);
+    gpubuf_runtime *runtime = open_stack(stack, SETTINGS("gpubuf.device=1"));
+    gpubuf_context *host = new_context(runtime, GPUBUF_HOST);
+    gpubuf_buffer *early = new_words(runtime, KIB);
+    action_fill(host, early, 1);
+    ASSERT_OK(gpubuf_buffer_release(early));
+    cr_assert_eq(active_contexts(), 0);
+    void *block = NULL;
+    ASSERT_OK(gpubuf_malloc(host, KIB, &block));
+    cr_assert_eq(active_contexts(), 1U << 1);
+    program_uses(0);
+    cr_assert(is_page_locked(block));
+    ASSERT_OK(gpubuf_free(host, block));
+    ASSERT_OK(gpubuf_context_release(host));
+    close_without_leaks(runtime);
+}
+
 TEST(memory, a_waiting_block_that_cannot_be_locked_still_moves)
 {
     const standin_controls *driver = standin_or_skip();
@@ -125,9 +144,10 @@ static size_t free_bytes(void)
     return info.free_bytes;
 }
 
-/* Managed memory that nobody touches costs nothing, so these may be as large as the device. */
+/* These two take most of the device, or more, which could hang a real GPU that others share. */
 TEST(memory, unified_stays_within_free_memory_though_nothing_is_touched)
 {
+    standin_or_skip();
     rig_open((rig_settings){.plugin = "unified"});
     const size_t most = free_bytes() / 5 * 3;
     gpubuf_block first;
@@ -147,6 +167,7 @@ TEST(memory, unified_stays_within_free_memory_though_nothing_is_touched)
 
 TEST(memory, unified_uses_memory_that_someone_else_has_given_back)
 {
+    standin_or_skip();
     rig_open((rig_settings){.plugin = "unified"});
     RIG_OK(make_current, 0);
     const size_t fifth = free_bytes() / 5;

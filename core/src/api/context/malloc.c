@@ -18,6 +18,11 @@ static gpubuf_status check_and_allocate(gpubuf_context *context, size_t bytes, s
         *out = NULL;
         return GPUBUF_OK;
     }
+    const gpubuf_strategy_stack *const strategy = context->allocator.strategy;
+    if (context->lane.place == GPUBUF_HOST && strategy->ops.start_page_locking) {
+        TRY(strategy->ops.start_page_locking(
+            strategy->owners[GPUBUF_SLOT(gpubuf_strategy, start_page_locking)]));
+    }
     return allocator_allocate(&context->allocator, context->lane.place, bytes, alignment, out);
 }
 
