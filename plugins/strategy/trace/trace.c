@@ -16,6 +16,10 @@
 #include <time.h>
 #include <unistd.h>
 
+enum {
+    SECONDS_PER_DAY = 24 * 3600
+};
+
 typedef struct trace_row {
     const char *action;
     const void *pointer;
@@ -31,17 +35,17 @@ static size_t write_header(const void *nothing, char out[RECORD_MAX_BYTES])
                             "Thread,Time,Action,Pointer,Size,Stream,Device\n");
 }
 
+/* The time is UTC. gmtime_r takes a lock of libc's, which a forked child could find taken. */
 static size_t write_row(const void *item, char out[RECORD_MAX_BYTES])
 {
     const trace_row *const row = item;
     struct timespec now;
-    struct tm clock;
     clock_gettime(CLOCK_REALTIME, &now);
-    gmtime_r(&now.tv_sec, &clock);
+    const int seconds = (int)(now.tv_sec % SECONDS_PER_DAY);
     return (size_t)snprintf(
         out, RECORD_MAX_BYTES, "%d,%02d:%02d:%02d.%06ld,%s,0x%" PRIxPTR ",%zu,0x%" PRIx32 ",%d\n",
-        (int)gettid(), clock.tm_hour, clock.tm_min, clock.tm_sec, now.tv_nsec / 1000, row->action,
-        (uintptr_t)row->pointer, row->bytes, row->stream, row->device);
+        (int)gettid(), seconds / 3600, seconds / 60 % 60, seconds % 60, now.tv_nsec / 1000,
+        row->action, (uintptr_t)row->pointer, row->bytes, row->stream, row->device);
 }
 
 static const record_format trace_format = {

@@ -96,15 +96,40 @@ static bool write_record(record_file *self, record_writer *writer, const void *i
     return true;
 }
 
+/* Names such as /dev/stdout and /dev/fd/63. They stand for what the program has open already. */
+static bool is_system_name(const char *path)
+{
+    return strncmp(path, "/dev/", strlen("/dev/")) == 0 &&
+           strncmp(path, "/dev/shm/", strlen("/dev/shm/")) != 0;
+}
+
+/* Behind /dev/stdout is the program's own output, which the rows are added to. */
+static bool has_old_contents(const record_file *self)
+{
+    return self->opened.st_size > 0 && (has_tail(self) || !is_system_name(self->path->text));
+}
+
 static bool write_head(record_file *self)
 {
     self->lacks_head = false;
     self->tail_position = 0;
-    if (self->opened.st_size > 0 && ftruncate(self->descriptor, 0) != 0) {
+    if (has_old_contents(self) && ftruncate(self->descriptor, 0) != 0) {
         stop_recording(self, errno, true);
         return false;
     }
     return write_record(self, self->format->head, NULL);
+}
+
+/* If the program has closed a standard stream, what it still prints must not land in the file. */
+static int open_above_standard_streams(const char *name, int flags)
+{
+    const int first = open(name, flags, FILE_MODE);
+    if (first < 0 || first > STDERR_FILENO) {
+        return first;
+    }
+    const int moved = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(first);
+    return moved;
 }
 
 /* Returns 0 or an errno: EEXIST if the name is another's, and EINVAL for a wrong kind of file. */
@@ -114,7 +139,7 @@ static int claim_name(record_file *self, const char *name, bool must_be_new)
     flags |= has_tail(self) ? O_NOFOLLOW | O_NONBLOCK : O_APPEND;
     /* Nobody chose the default name, so a link that lies there must not aim it at another file. */
     flags |= strcmp(self->path->origin, "default") == 0 ? O_NOFOLLOW : 0;
-    const int descriptor = open(name, flags, FILE_MODE);
+    const int descriptor = open_above_standard_streams(name, flags);
     if (descriptor < 0) {
         return errno;
     }
@@ -132,13 +157,6 @@ static int claim_name(record_file *self, const char *name, bool must_be_new)
         self->descriptor = descriptor;
     }
     return cause;
-}
-
-/* Names such as /dev/stdout and /dev/fd/63, beside which no file should be made. */
-static bool is_system_name(const char *path)
-{
-    return strncmp(path, "/dev/", strlen("/dev/")) == 0 &&
-           strncmp(path, "/dev/shm/", strlen("/dev/shm/")) != 0;
 }
 
 /* Opens a file for this process alone. Returns 0, or why it cannot write `*name`. */
@@ -174,7 +192,7 @@ static int start_recording(record_file *self, bool is_child, record_name *name)
         self->services->log(self->services, GPUBUF_LOG_INFO, "recording %s in %s", format->contents,
                             name->text);
     }
-    self->lacks_head = format->keeps_old_file && self->opened.st_size > 0;
+    self->lacks_head = format->keeps_old_file && has_old_contents(self);
     /* A tail without its head would not open. */
     if (!self->lacks_head && !write_head(self) && has_tail(self)) {
         (void)unlink(name->text);
@@ -230,6 +248,9 @@ void record_file_add(record_file *self, record_writer *writer, const void *item)
     if (!self->format) {
         return;
     }
+    /* A thread that was cancelled in write() would keep the lock, and stop all the others. */
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     mutex_take(&self->lock);
     if (self->owner != getpid()) {
         restart_in_child(self);
@@ -242,6 +263,7 @@ void record_file_add(record_file *self, record_writer *writer, const void *item)
         write_signals_restore(&blocked, !written);
     }
     mutex_drop(&self->lock);
+    pthread_setcancelstate(cancel_state, NULL);
 }
 
 void record_file_close(record_file *self)

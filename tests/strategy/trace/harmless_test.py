@@ -72,6 +72,21 @@ class Recorder:
         self.assertIn("another runtime is writing", errors)
         self.assertEqual(self.all_rounds(), [1, 2])
 
+    def test_a_cancelled_thread_holds_up_no_other(self):
+        self.run_steps("open cancelled work 1 close")
+        self.assertEqual(self.all_rounds(), [2])
+
+    @unittest.skipIf(
+        os.environ["SANITIZER"], "a sanitizer's own locks do not survive it"
+    )
+    def test_a_child_that_was_forked_while_a_thread_held_libcs_clock_lock(self):
+        self.run_steps("clock" + 20 * " fork open work 1 exit")
+        self.assertEqual(self.all_rounds(), 20 * [1])
+
+    def test_a_closed_standard_stream_does_not_become_the_file(self):
+        self.run_steps("mute open work 1 print work 1 close")
+        self.assertEqual(self.all_rounds(), [2])
+
 
 class Timeline(Recorder, unittest.TestCase):
     def settings(self, file):
@@ -130,6 +145,17 @@ class Trace(Recorder, unittest.TestCase):
             "open pause block work 1 unblock close": 0,
         }.items():
             self.assertEqual(self.close_the_pipe_at_the_pause(steps)[0], status, steps)
+
+    def test_the_programs_output_is_not_erased(self):
+        log = self.folder / "log"
+        with log.open("a") as stdout:
+            program = self.start(
+                "print open work 1 close", "/dev/stdout", stdout=stdout
+            )
+            program.communicate(timeout=60)
+        self.assertRegex(
+            log.read_text(), "^the program's own line\nThread,.*\n.*allocate"
+        )
 
     def test_a_device_that_is_always_full(self):
         self.assertIn("No space left", self.run_steps("open work 1 close", "/dev/full"))

@@ -8,7 +8,12 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
+
+enum {
+    CHILD_SECONDS = 30 /* after which a child that hangs is ended */
+};
 
 /* Each round is one allocation, one free and one action. */
 static void work(gpubuf_runtime *runtime, uint64_t rounds)
@@ -23,11 +28,27 @@ static void work(gpubuf_runtime *runtime, uint64_t rounds)
     REQUIRE_OK(gpubuf_context_release(context));
 }
 
+static void *work_though_cancelled(void *runtime)
+{
+    pthread_cancel(pthread_self()); /* It ends at its next cancellation point, if it meets one. */
+    work(runtime, 1);
+    return NULL;
+}
+
+static void *read_the_clock_for_ever(void *unused)
+{
+    for (;;) {
+        gmtime_r(&(time_t){time(NULL)}, &(struct tm){0});
+    }
+    return unused;
+}
+
 /* True in the child. The parent waits for it to end. */
 static bool fork_and_wait(void)
 {
     const pid_t child = fork();
     int status = 0;
+    alarm(child == 0 ? CHILD_SECONDS : 0);
     REQUIRE(child == 0 || (waitpid(child, &status, 0) == child && status == 0), "the child failed");
     return child == 0;
 }
@@ -59,6 +80,14 @@ int main(int argc, char **argv)
             REQUIRE_OK(gpubuf_close(runtime));
         } else if (strcmp(*step, "work") == 0) {
             work(runtime, parse_number(*++step));
+        } else if (strcmp(*step, "cancelled") == 0) {
+            pthread_join(start_thread(work_though_cancelled, runtime), NULL);
+        } else if (strcmp(*step, "clock") == 0) {
+            pthread_detach(start_thread(read_the_clock_for_ever, NULL));
+        } else if (strcmp(*step, "mute") == 0) {
+            close(STDOUT_FILENO);
+        } else if (strcmp(*step, "print") == 0) {
+            (void)dprintf(STDOUT_FILENO, "the program's own line\n");
         } else if (strcmp(*step, "limit") == 0) {
             limit_files(parse_number(*++step));
         } else if (strcmp(*step, "fork") == 0) {
