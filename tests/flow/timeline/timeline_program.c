@@ -1,5 +1,6 @@
 /* A program for timeline_test.py to record: `timeline_program close|exit|kill`. */
 #include "tests/support/fixture.h"
+#include "tests/support/opencl.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -12,6 +13,10 @@ enum {
 int main(int argc, char **argv)
 {
     REQUIRE(argc == 2, "say how to end");
+    const char *const strategy = getenv("GPUBUF_STRATEGY");
+    if (strategy && strcmp(strategy, "opencl") == 0) {
+        REQUIRE(opencl_start(OPENCL_PLAIN), "OpenCL cannot start");
+    }
     fixture here = {0};
     REQUIRE_OK(gpubuf_open(NULL, SETTINGS("gpubuf.flow=timeline"), &here.runtime));
     here.device = new_context(here.runtime, 0);

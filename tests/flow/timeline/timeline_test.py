@@ -5,9 +5,14 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
+
+sys.path.append(f"{os.environ['abs_top_srcdir']}/tests/support")
+
+from opencl import opencl_or_skip
 
 HERE = Path(os.environ["abs_top_builddir"]) / "tests/flow/timeline"
 LISTENER = HERE / ".libs/nvtx_listener.so"
@@ -59,16 +64,25 @@ class Timeline(unittest.TestCase):
             next(self.folder.iterdir()).unlink()
 
     @unittest.skipUnless(os.environ["HAVE_CUDA"] == "yes", "needs the CUDA plugins")
-    def test_copies_waits_spills_and_memory(self):
-        result = self.record(GPUBUF_STRATEGY="pinned", GPUBUF_DEVICE_LIMIT="5MiB")
+    def test_copies_waits_spills_and_memory_on_cuda(self):
+        self.check_copies_waits_spills_and_memory("pinned")
+
+    def test_copies_waits_spills_and_memory_on_opencl(self):
+        opencl_or_skip()
+        self.check_copies_waits_spills_and_memory("opencl")
+
+    def check_copies_waits_spills_and_memory(self, strategy):
+        result = self.record(GPUBUF_STRATEGY=strategy, GPUBUF_DEVICE_LIMIT="5MiB")
         self.assertEqual(result.returncode, 0, result.stderr)
         instants = [(e["name"], e["args"]) for e in self.events("i")]
         moved = {"bytes": EACH, "buffer": LABEL}
         self.assertEqual(instants.count(("copy host to device 0", moved)), 3)
         self.assertEqual(instants.count(("copy device 0 to host", moved)), 2)
         self.assertEqual(instants.count(("spill from device 0", moved)), 1)
-        self.assertIn(("stream of device 0 waits for device 0", {}), instants)
-        self.assertIn("host waits", [e["name"] for e in self.events("B")])
+        # A real driver may have finished already, and then there is no wait to record.
+        if strategy == "pinned" and os.environ["GPU"] == "standin":
+            self.assertIn(("stream of device 0 waits for device 0", {}), instants)
+            self.assertIn("host waits", [e["name"] for e in self.events("B")])
         self.assertEqual(len(self.events("B")), len(self.events("E")))
         for name in "device 0 reserved", "device 0 resident":
             levels = [e["args"]["bytes"] for e in self.events("C") if e["name"] == name]
