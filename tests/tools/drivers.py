@@ -2,9 +2,13 @@
 
 import json
 import os
+import sys
 import unittest
 
+sys.path.append(f"{os.environ['abs_top_srcdir']}/tests/support")
+
 from harness import BUILD, ON_STANDIN, CommandTest
+from opencl import opencl_or_skip
 
 ON_OPENCL = ("--set", "pool.upstream=opencl", "--set", "fallback=none")
 PROBE = BUILD / "tests/tools/.libs/context_probe.so"
@@ -19,8 +23,7 @@ class DriversTest(CommandTest):
         return json.loads(self.gpubuf(*words, "--json", **environment).stdout)
 
     def test_opencl_is_taken_neither_for_cuda_nor_for_the_cpu(self):
-        if not self.report("info", "--set", "strategy=opencl")["has_device"]:
-            self.skipTest("needs an OpenCL driver")
+        opencl_or_skip()
         self.assertRegex(self.gpubuf("info", *ON_OPENCL).stdout, r"Driver +OpenCL \d")
         for words in ["info"], ["replay", "t.csv"], ["tune", "t.csv"]:
             report = self.report(*words, *ON_OPENCL)
