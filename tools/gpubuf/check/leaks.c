@@ -91,25 +91,31 @@ static void *use_and_close(void *unused)
     return unused;
 }
 
-/* Libraries keep what they set up once, so only growth in every round is a leak. */
+/*
+ * Libraries keep what they set up once, so only growth in every round is a leak. Other processes
+ * take device memory too, so the rounds go on for as long as anything has grown in each.
+ */
 static void check_leaks(const struct subject *subject)
 {
     enum {
-        ROUNDS = 6
+        MOST_ROUNDS = 24
     };
     size_t last[COUNT_OF(gauges)] = {0};
     size_t least_growth[COUNT_OF(gauges)] = {0};
-    for (int round = 0; round < ROUNDS; round++) {
+    bool keeps_growing = true;
+    for (int round = 0; keeps_growing && round < MOST_ROUNDS; round++) {
         /* What a thread frees counts as in use while it sits in that thread's cache. */
         pthread_t thread;
         EXPECT(pthread_create(&thread, NULL, use_and_close, NULL) == 0,
                "a thread could not be started");
         pthread_join(thread, NULL);
+        keeps_growing = false;
         for (size_t i = 0; i < COUNT_OF(gauges); i++) {
             const size_t now = gauges[i].read(subject);
             const size_t growth = now > last[i] ? now - last[i] : 0;
             least_growth[i] = round ? min_size(least_growth[i], growth) : SIZE_MAX;
             last[i] = now;
+            keeps_growing |= least_growth[i] > gauges[i].noise;
         }
     }
     for (size_t i = 0; i < COUNT_OF(gauges); i++) {
