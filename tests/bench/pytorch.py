@@ -4,13 +4,14 @@
 Usage: tests/bench/pytorch.py GPUBUF [--json] [TRACE]...
 
 It runs `GPUBUF bench --only traces` twice: beside the stock allocator, then beside expandable
-segments. With no PyTorch or no GPU it says so, and exits with 77.
+segments. With no PyTorch, GPU, CUDA Toolkit or C++ compiler it says so, and exits with 77.
 """
 
 from __future__ import annotations
 
 import importlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,14 +22,12 @@ SKIPPED = 77
 SOURCE = Path(__file__).resolve().with_suffix(".cpp")
 ROOT = SOURCE.parents[2]
 SETTING = "PYTORCH_CUDA_ALLOC_CONF"
+COMPILER = os.environ.get("CXX", "c++")
 
 
-def build_peer(torch: ModuleType, library: Path) -> None:
-    extension = importlib.import_module("torch.utils.cpp_extension")
-    if not extension.CUDA_HOME:
-        sys.exit("pytorch.py: PyTorch finds no CUDA Toolkit; set CUDA_HOME")
-    own, toolkit = Path(torch.__path__[0]), Path(extension.CUDA_HOME)
-    command = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", "-shared", "-fPIC"]
+def build_peer(torch: ModuleType, toolkit: Path, library: Path) -> None:
+    own = Path(torch.__path__[0])
+    command = [COMPILER, "-std=c++20", "-O2", "-shared", "-fPIC"]
     command += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
     command += [f"-I{folder}" for folder in (ROOT, ROOT / "core/include")]
     command += [f"-isystem{folder / 'include'}" for folder in (own, toolkit)]
@@ -55,12 +54,18 @@ def main(arguments: list[str]) -> int:
     if not torch.cuda.is_available():
         print("pytorch.py: PyTorch sees no GPU", file=sys.stderr)
         return SKIPPED
+    toolkit = importlib.import_module("torch.utils.cpp_extension").CUDA_HOME
+    if not toolkit or not shutil.which(COMPILER):
+        print(
+            f"pytorch.py: needs {COMPILER} and a toolkit in CUDA_HOME", file=sys.stderr
+        )
+        return SKIPPED
     stock = {
         k: v for k, v in os.environ.items() if k not in (SETTING, "PYTORCH_ALLOC_CONF")
     }
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "pytorch.so")
-        build_peer(torch, library)
+        build_peer(torch, Path(toolkit), library)
         command = [arguments[0], "bench", "--only", "traces", "--peer", str(library)]
         for environment in (stock, {**stock, SETTING: "expandable_segments:True"}):
             status = subprocess.call(command + arguments[1:], env=environment)
