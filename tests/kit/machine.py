@@ -14,8 +14,8 @@ from typing import Any
 
 from steps import Runner, last_line
 
-SECONDS_TO_START_THE_DRIVER = 30
-SECONDS_TO_LOAD_A_LIBRARY = 10
+SECONDS_TO_START_THE_DRIVER = 60
+SECONDS_TO_LOAD_A_LIBRARY = 30
 # Every job has a driver context, of about half a GiB.
 MOST_JOBS = 8
 STANDIN_NAME = "gpubuf stand-in"
@@ -61,8 +61,8 @@ class Machine:
             if not self.can_load(folder.name)
         )
         self.info = self.describe_gpu()
-        self.runner.environment["GPU"] = os.environ.get("GPU") or (
-            "real" if self.is_hardware else "standin"
+        self.runner.environment["GPU"] = (
+            "real" if self.is_hardware else os.environ.get("GPU") or "standin"
         )
 
     def test_environment(self) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import resource
 import signal
 import sys
 import time
@@ -65,8 +66,12 @@ def run_parts(
 def main(kit: Path, arguments: list[str]) -> int:
     options, parts = parse(arguments)
     end = time.monotonic() + options.seconds
-    # A cluster's scheduler ends a job with SIGTERM; the steps must not outlive it.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The steps must not outlive a job that a scheduler ends, or whose connection drops.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
+    # Some tests abort on purpose, and the core of a process with a GPU context is large.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         options.out.mkdir(parents=True, exist_ok=True)
         machine = Machine(kit)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -31,20 +32,34 @@ EXPERIMENTS = (
     "strided",
     "unified",
 )
+# For a test that is a whole program, while other jobs take turns with it on the GPU.
+SECONDS_FOR_A_PROGRAM = 100
 
 
 def test_steps(machine: Machine, name: str) -> list[Step]:
-    """The steps of one entry of `make check`."""
+    """The steps of one entry of `make check`, with the queues that tests/harness gives it.
+
+    By default streams share 8 hardware queues, where a test's stall would hold up its other
+    streams. Probes and benchmarks keep that default, which is what programs get.
+    """
+    queues = os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+    steps = steps_of_program(machine, name)
+    for step in steps:
+        step.command = ["env", f"CUDA_DEVICE_MAX_CONNECTIONS={queues}", *step.command]
+    return steps
+
+
+def steps_of_program(machine: Machine, name: str) -> list[Step]:
+    seconds = SECONDS_FOR_A_PROGRAM
     if name.endswith(".py"):
-        return [Step(name, [sys.executable, str(machine.source / name)], 90)]
+        return [Step(name, [sys.executable, str(machine.source / name)], seconds)]
     if name.endswith(".sh"):
-        return [Step(name, ["bash", str(machine.source / name)], 90)]
+        return [Step(name, ["bash", str(machine.source / name)], seconds)]
     program = machine.build / name
     if criterion.is_criterion(program):
         return criterion.steps_of(name, program, machine.runner)
-    return [
-        Step(name, [str(program)], 60, lacks=", ".join(machine.missing_libraries(name)))
-    ]
+    lacks = ", ".join(machine.missing_libraries(name))
+    return [Step(name, [str(program)], seconds, lacks=lacks)]
 
 
 def read_probe(name: str, output: Output) -> list[Result]:
@@ -79,17 +94,22 @@ def conformance(machine: Machine) -> Iterator[Step]:
 
 
 def tests(machine: Machine) -> Iterator[Step]:
-    for plugin in ("pool", "pinned", "unified", "async"):
-        yield Step(f"gpubuf check {plugin}", [machine.gpubuf, "check", plugin], 90)
     steps = [
         step
         for name in machine.manifest["tests"]
         if not name.startswith(CONFORMANCE)
         for step in test_steps(machine, name)
     ]
-    # If time runs out, every suite has had its share. Whole programs are slow, so they go first.
+    # If time runs out, every suite has had its share.
     random.Random(0).shuffle(steps)
-    yield from sorted(steps, key=lambda step: bool(step.tests))
+    # A step that runs alone waits for all those before it, so such steps go first.
+    yield from (step for step in steps if step.alone)
+    for plugin in ("pool", "pinned", "unified", "async"):
+        command = [machine.gpubuf, "check", plugin]
+        yield Step(f"gpubuf check {plugin}", command, SECONDS_FOR_A_PROGRAM)
+    # Whole programs are slow, so they go next.
+    shared = (step for step in steps if not step.alone)
+    yield from sorted(shared, key=lambda step: bool(step.tests))
 
 
 def read_example(name: str, output: Output) -> list[Result]:
@@ -211,6 +231,8 @@ def frameworks(machine: Machine) -> Iterator[Step]:
     )
     python = [
         "env",
+        # Where the installer left no bytecode, each import of PyTorch would compile it again.
+        "--unset=PYTHONDONTWRITEBYTECODE",
         f"LD_LIBRARY_PATH={machine.framework_library_path}",
         f"PYTHONPATH={machine.source / 'python'}:{':'.join(filter(None, sys.path[1:]))}",
         f"GPUBUF_LIBRARY_PATH={':'.join(map(str, libraries))}",
@@ -224,8 +246,9 @@ def frameworks(machine: Machine) -> Iterator[Step]:
         step.lacks = lacks if machine.is_hardware else "a GPU"
         return step
 
-    yield script("cupy_arrays.py", "cupy", 30)
-    training = script("transformer.py", "torch", 50, "--repeats=1", "--steps=30")
+    # On a new machine, imports come from a cold disk and CuPy compiles each kernel.
+    yield script("cupy_arrays.py", "cupy", 60)
+    training = script("transformer.py", "torch", 100, "--repeats=1", "--steps=30")
     training.read = read_training
     yield training
     peer = script(

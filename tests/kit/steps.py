@@ -68,7 +68,8 @@ class Step:
     read: Callable[[str, Output], list[Result]] = by_status
     alone: bool = False  # it measures, or fills the GPU, so nothing may run beside it
     lacks: str = ""  # what this machine lacks for it, if anything
-    tests: list[str] = field(default_factory=list)  # their names, if it runs several
+    # Their names, if it runs several. `read` then also gets what the deadline has cut off.
+    tests: list[str] = field(default_factory=list)
 
 
 class Runner:
@@ -118,9 +119,12 @@ class Runner:
         ):
             return [Result(name, OUT_OF_TIME) for name in names]
         output = self.run(step.command, seconds)
-        if output.status is None and seconds < step.seconds:
-            return [Result(name, OUT_OF_TIME) for name in names]
-        results = read_output(step, output)
+        if output.status is not None or seconds == step.seconds:
+            results = read_output(step, output)
+        elif step.tests:
+            results = step.read(step.name, output)
+        else:
+            results = [Result(step.name, OUT_OF_TIME, f"stopped after {seconds:.0f} s")]
         for result in results:
             if result.outcome == FAILED:
                 result.log = (

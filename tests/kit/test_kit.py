@@ -9,6 +9,7 @@ import tempfile
 import time
 import unittest
 from pathlib import Path
+from types import SimpleNamespace
 
 import criterion
 import parts
@@ -32,6 +33,7 @@ ROW = {
         {"measure": "times the driver's rate", "value": 0.5, "outcome": "missed"}
     ],
 }
+REPORT = "[PASS] s::ab: (0.1s)\n[RUN ] s::a\n[FAIL] s::b: CRASH!\n[SKIP] s::c: why\n"
 PROBE = {"probe": "p", "question": "Does it?", "answer": "a | b", "status": "differs"}
 
 
@@ -95,14 +97,30 @@ class Steps(WithFolder):
         self.assertEqual(outcomes([step]), [SKIPPED])
 
     def test_a_criterion_test_passes_only_if_the_report_says_so(self):
-        report = "ok - s::ab (0.1s)\nnot ok - s::b (0.1s)\nok - s::c # SKIP why\n"
         tests = ["s::ab", "s::a", "s::b", "s::c"]
-        results = criterion.read_report(tests, "step", Output(1, report, ""))
+        results = criterion.read_report(tests, "step", Output(1, "", REPORT))
         self.assertEqual(
             [r.outcome for r in results], [PASSED, FAILED, FAILED, SKIPPED]
         )
-        results = criterion.read_report(tests[:1], "step", Output(1, report, ""))
+        self.assertEqual(results[-1].reason, "why")
+        results = criterion.read_report(tests[:1], "step", Output(1, "", REPORT))
         self.assertEqual([r.outcome for r in results], [PASSED, FAILED])
+
+    def test_the_deadline_does_not_hide_a_test_that_had_failed(self):
+        step = criterion.step_of("p", Path("p"), "s", ["ab", "b", "d"])
+        step.command = ["sh", "-c", f"echo '{REPORT}' >&2; sleep 1000"]
+        self.assertEqual(outcomes([step], seconds=3), [PASSED, FAILED, OUT_OF_TIME])
+
+    def test_a_test_that_fills_the_device_runs_alone(self):
+        groups = criterion.groups_of(["a", "b_up_to_a_full_device", "c"])
+        self.assertEqual(groups, [["a", "c"], ["b_up_to_a_full_device"]])
+        steps = [criterion.step_of("p", Path("p"), "s", group) for group in groups]
+        self.assertEqual([step.alone for step in steps], [False, True])
+
+    def test_tests_get_more_hardware_queues_than_the_default(self):
+        (self.folder / "t.sh").write_text('test "$CUDA_DEVICE_MAX_CONNECTIONS"')
+        steps = parts.test_steps(SimpleNamespace(source=self.folder), "t.sh")
+        self.assertEqual(outcomes(steps), [PASSED])
 
 
 class Publishing(WithFolder):
@@ -143,6 +161,12 @@ class Publishing(WithFolder):
         ):
             verdict = self.verdict("tests", [Result("t", outcome) for outcome in found])
             self.assertEqual(verdict.passes(), passes, found)
+
+    def test_the_verdict_tells_of_what_showed_nothing(self):
+        skipped = self.verdict("examples", [Result("t", SKIPPED)])
+        self.assertIn("skipped in: examples.\nPASSED, but incomplete", skipped.text())
+        results = [Result("a", PASSED), Result("b", OUT_OF_TIME, "stopped after 9 s")]
+        self.assertIn("b: stopped after 9 s", self.verdict("tests", results).text())
 
     def test_a_rehearsal_is_marked_and_never_published(self):
         self.verdict("tests", [Result("t", PASSED)], hardware=False)

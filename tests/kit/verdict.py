@@ -68,6 +68,12 @@ class Verdict:
         lines += listed(
             "Speed targets missed:", list(missed_targets(self.results(PASSED)))
         )
+        stopped = [
+            f"{r.name}: {r.reason}" for r in self.results(OUT_OF_TIME) if r.reason
+        ]
+        lines += listed(
+            "Still running when the time ran out, so slow or hung:", stopped
+        )
         reasons = Counter(result.reason for result in self.results(SKIPPED))
         lines += listed(
             "Skipped:", [f"{n} x {reason}" for reason, n in reasons.most_common()]
@@ -81,13 +87,15 @@ class Verdict:
             lines.append(
                 f"Time ran out in: {', '.join(cut)}. Name a part to give it all the time."
             )
-        word = (
-            "FAILED"
-            if not self.passes()
-            else "PASSED, but incomplete"
-            if cut
-            else "PASSED"
-        )
+        idle = [
+            name
+            for name, part in self.parts.items()
+            if all(result.outcome == SKIPPED for result in part)
+        ]
+        if idle:
+            lines.append(f"Everything was skipped in: {', '.join(idle)}.")
+        passed = "PASSED, but incomplete" if cut or idle else "PASSED"
+        word = passed if self.passes() else "FAILED"
         return "\n".join([*lines, word]) + "\n"
 
     def add(self, part: str, results: list[Result]) -> None:

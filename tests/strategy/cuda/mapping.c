@@ -73,7 +73,8 @@ static void require_mapped(char *base, size_t granule, const char *picture)
     }
 }
 
-TEST(mapping, pieces_of_mixed_sizes_map_and_unmap)
+/* The GPU kit runs a test with this ending alone, since it leaves other processes no memory. */
+TEST(mapping, pieces_of_mixed_sizes_map_and_unmap_up_to_a_full_device)
 {
     const size_t granule = rig_open_for_mapping();
     RIG_OK(make_current, 0);
