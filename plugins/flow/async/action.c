@@ -52,7 +52,9 @@ static gpubuf_status serve(struct flow *flow, struct lane *lane, struct hold *ho
     const bool prefetches = task->flags & GPUBUF_TASK_PREFETCH;
     if (!hold->nested) {
         struct mover mover = {.flow = flow, .lane = lane, .task = task, .ahead = prefetches};
-        TRY(make_current(&mover, hold));
+        const gpubuf_status status = make_current(&mover, hold);
+        /* A prefetch leaves alone the bytes whose writer is on a stream that is being captured. */
+        TRY(prefetches && status == GPUBUF_ERROR_CAPTURING ? GPUBUF_OK : status);
         hold->record_at_once = mover.moved || !copy_is_whole(hold->copy);
     }
     if (!hold->nested && !prefetches) {
@@ -186,7 +188,7 @@ static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bo
         word_lock_drop(&buffer->lock);
     }
     if (UNLIKELY(record_at_once) && publishes) {
-        (void)flow->services->fence_record(fence); /* whoever needs it tries again */
+        (void)flow->services->fence_record(fence); /* if not now, it is recorded when needed */
     }
     return GPUBUF_OK;
 }

@@ -137,9 +137,7 @@ static gpubuf_status wait_for(const struct flow *flow, struct tracked *buffer,
         hazards_gather(flow, copy, region, reads_too, NULL, &waits);
     }
     for (size_t writes = !reads_too; writes < COUNT_OF(buffer->departed); writes++) {
-        for (uint32_t i = 0; i < buffer->departed[writes].count; i++) {
-            flow->services->fences_add(&waits, gpubuf_fences(&buffer->departed[writes])[i]);
-        }
+        fences_add_all(flow, &waits, &buffer->departed[writes]);
     }
     word_lock_drop(&buffer->lock);
     const gpubuf_status status = waits_apply(flow, &waits, NULL);

@@ -3,6 +3,7 @@
 
 #include "hazards.h"
 #include "lru.h"
+#include "unfreed.h"
 
 #include <stdlib.h>
 
@@ -121,8 +122,9 @@ static struct copy *new_copy(struct tracked *buffer, int place, const gpubuf_reg
     return copy;
 }
 
-static void delete_copy(struct copy *copy)
+void copy_delete(const struct flow *flow, struct copy *copy)
 {
+    flow->services->fences_clear(&copy->hazards.unlisted);
     ranges_clear(&copy->stale);
     free(copy->hazards.items);
     free(copy);
@@ -140,7 +142,7 @@ gpubuf_status copy_allocate(struct flow *flow, struct lane *lane, struct tracked
     const gpubuf_status status = place == GPUBUF_HOST ? take_host_memory(flow, lane, copy)
                                                       : take_device_memory(flow, lane, copy);
     if (status != GPUBUF_OK) {
-        delete_copy(copy);
+        copy_delete(flow, copy);
         return status;
     }
     *out = copy;
@@ -217,32 +219,42 @@ static void disown(const struct flow *flow, struct copy *copy)
     }
 }
 
-void copy_free(struct flow *flow, uint32_t lane_index, struct copy *copy)
+static void free_block(struct flow *flow, uint32_t lane_index, struct copy *copy)
 {
-    const bool is_device_block = copy->origin == FROM_STRATEGY && copy->place != GPUBUF_HOST;
-    disown(flow, copy);
-    if (is_device_block) {
+    if (copy->place != GPUBUF_HOST) {
         lru_remove(flow, copy);
     }
     gpubuf_fence_set pending = {0};
-    for (uint32_t i = 0; i < copy->hazards.count; i++) {
-        flow->services->fences_add(&pending, copy->hazards.items[i].fence);
-    }
-    if (copy->origin == FROM_STRATEGY) {
-        GPUBUF_STRATEGY_CALL(flow->strategy, free, &copy->block, lane_index,
-                             gpubuf_fences(&pending), pending.count);
-    } else {
-        (void)waits_apply(flow, &pending, NULL); /* fails only if the work will never run */
-    }
+    hazards_collect(flow, &copy->hazards, &pending);
+    GPUBUF_STRATEGY_CALL(flow->strategy, free, &copy->block, lane_index, gpubuf_fences(&pending),
+                         pending.count);
     flow->services->fences_clear(&pending);
-    if (is_device_block) {
+    if (copy->place != GPUBUF_HOST) {
         add_resident(flow, copy, 0, copy->block.bytes);
         flow->devices[copy->place].in_transit--;
     }
-    if (copy->origin == FROM_HEAP) {
+}
+
+void copy_free(struct flow *flow, uint32_t lane_index, struct copy *copy)
+{
+    disown(flow, copy);
+    switch (copy->origin) {
+    case FROM_STRATEGY:
+        free_block(flow, lane_index, copy);
+        break;
+    case FROM_HEAP:
+        if (hazards_finish(flow, &copy->hazards) != GPUBUF_OK) {
+            unfreed_add(flow, copy);
+            return;
+        }
         free(copy->base);
+        break;
+    case FROM_CALLER:
+        /* The core has waited already, and keeps the buffer if it cannot. */
+        (void)hazards_finish(flow, &copy->hazards);
+        break;
     }
-    delete_copy(copy);
+    copy_delete(flow, copy);
 }
 
 gpubuf_status copy_on_host(struct flow *flow, struct lane *lane, struct tracked *buffer,

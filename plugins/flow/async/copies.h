@@ -12,12 +12,16 @@ gpubuf_status copy_allocate(struct flow *flow, struct lane *lane, struct tracked
 gpubuf_status copy_of_wrapped(struct flow *flow, struct tracked *buffer,
                               const gpubuf_wrapped *wrapped, struct copy **out);
 
+/* Frees the record of a copy, and not its memory. */
+void copy_delete(const struct flow *flow, struct copy *copy);
+
 /* The rest need the buffer's lock. */
 
 /* Puts an allocated copy in its buffer. If that fails, the copy is freed. */
 gpubuf_status copy_adopt(struct flow *flow, struct lane *lane, struct copy *copy);
 
-/* Frees a copy, adopted or not, behind its pending work. Blocks for that on the caller's memory. */
+/* Frees a copy, adopted or not, behind its pending work. Blocks for that unless the memory is the
+ * strategy's. */
 void copy_free(struct flow *flow, uint32_t lane_index, struct copy *copy);
 
 /* The host side, allocated if there is none. */

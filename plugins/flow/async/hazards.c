@@ -70,7 +70,8 @@ void hazards_append(const struct flow *flow, struct hazards *list, const struct 
     if (list->count < list->capacity || grow(list)) {
         list->items[list->count++] = *added;
     } else {
-        (void)flow->services->fence_wait(added->fence); /* fails only if it will never run */
+        flow->services->fences_add(&list->unlisted, added->fence);
+        list->calm_modes = 0;
     }
 }
 
@@ -117,6 +118,11 @@ static bool conflicts(const struct hazard *hazard, const gpubuf_region *region, 
 bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
                   gpubuf_mode mode, const gpubuf_timeline *timeline)
 {
+    for (uint32_t i = 0; i < list->unlisted.count; i++) {
+        if (!flow->services->timeline_follows(timeline, gpubuf_fences(&list->unlisted)[i])) {
+            return false;
+        }
+    }
     gpubuf_mode calm_modes = GPUBUF_READ_WRITE;
     for (uint32_t i = 0; i < list->count; i++) {
         const struct hazard *const hazard = &list->items[i];
@@ -136,6 +142,7 @@ bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_re
 void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
                     bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits)
 {
+    fences_add_all(flow, waits, &copy->hazards.unlisted);
     for (uint32_t i = 0; i < copy->hazards.count; i++) {
         const struct hazard *const hazard = &copy->hazards.items[i];
         if (conflicts(hazard, region, writes) &&
@@ -146,6 +153,27 @@ void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_reg
             }
         }
     }
+}
+
+void hazards_collect(const struct flow *flow, const struct hazards *list, gpubuf_fence_set *fences)
+{
+    fences_add_all(flow, fences, &list->unlisted);
+    for (uint32_t i = 0; i < list->count; i++) {
+        flow->services->fences_add(fences, list->items[i].fence);
+    }
+}
+
+gpubuf_status hazards_finish(const struct flow *flow, const struct hazards *list)
+{
+    gpubuf_fence_set pending = {0};
+    hazards_collect(flow, list, &pending);
+    gpubuf_status status = GPUBUF_OK;
+    for (uint32_t i = 0; i < pending.count && status == GPUBUF_OK; i++) {
+        status = flow->services->fence_wait(gpubuf_fences(&pending)[i]);
+        status = status == GPUBUF_ERROR_DEVICE_FAULT ? GPUBUF_OK : status;
+    }
+    flow->services->fences_clear(&pending);
+    return status;
 }
 
 gpubuf_status waits_apply(const struct flow *flow, gpubuf_fence_set *waits,

@@ -13,12 +13,18 @@ enum {
     HAZARDS_BEFORE_MERGING = 16
 };
 
-/* Adds work that has not been ordered after the rest. Blocks for it if the heap is full. */
+/* Adds work that has not been ordered after the rest. */
 void hazards_append(const struct flow *flow, struct hazards *list, const struct hazard *added);
 
 /* Adds to `waits` what an access on `timeline` must follow and does not yet. */
 void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
                     bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits);
+
+/* Adds the fence of all the work to `fences`. */
+void hazards_collect(const struct flow *flow, const struct hazards *list, gpubuf_fence_set *fences);
+
+/* Blocks until none of the work can touch the copy again: it is done, or its device has faulted. */
+gpubuf_status hazards_finish(const struct flow *flow, const struct hazards *list);
 
 /* Has the timeline, or the host for NULL, follow every fence. Empties the set either way. */
 gpubuf_status waits_apply(const struct flow *flow, gpubuf_fence_set *waits,

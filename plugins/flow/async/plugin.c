@@ -5,6 +5,7 @@
 #include "holds.h"
 #include "spill.h"
 #include "streams.h"
+#include "unfreed.h"
 
 #include <stdlib.h>
 
@@ -25,7 +26,8 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
                           .info = info,
                           .devices = devices,
                           .ended_lock = PTHREAD_MUTEX_INITIALIZER,
-                          .ended = PTHREAD_COND_INITIALIZER};
+                          .ended = PTHREAD_COND_INITIALIZER,
+                          .unfreed_lock = MUTEX_INITIALIZER(-1)};
     for (int device = 0; device < info.device_count; device++) {
         devices[device] = (struct device){.placing = PTHREAD_MUTEX_INITIALIZER,
                                           .lru_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -38,6 +40,7 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
 static void fini(void *self)
 {
     struct flow *const flow = self;
+    unfreed_destroy(flow);
     for (int device = 0; device < flow->info.device_count; device++) {
         streams_destroy(flow, &flow->devices[device]);
         free(flow->devices[device].lru);

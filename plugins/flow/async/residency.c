@@ -220,7 +220,7 @@ static gpubuf_status place_by_spilling(struct placing *placing, bool *worth_wait
     room -= min_size(room, services->allocated(services, device));
     const size_t needed = bytes_needed(placing);
     if (needed > room) {
-        return spill_refuse(flow, device, needed);
+        return spill_refuse(flow, device, needed, &placing->shortage);
     }
 
     gpubuf_status status = GPUBUF_OK;
@@ -239,7 +239,7 @@ static gpubuf_status place_by_spilling(struct placing *placing, bool *worth_wait
                      placing->shortage.fixed_bytes <= room - needed &&
                      !(placing->task->flags & (GPUBUF_ACTION_TRY | GPUBUF_TASK_PREFETCH)) &&
                      !services->thread_holds_action(services);
-    return *worth_waiting ? status : spill_refuse(flow, device, needed);
+    return *worth_waiting ? status : spill_refuse(flow, device, needed, &placing->shortage);
 }
 
 static gpubuf_status check_aliasing(const struct flow *flow, const gpubuf_task *task)

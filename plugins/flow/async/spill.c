@@ -2,6 +2,7 @@
 #include "spill.h"
 
 #include "copies.h"
+#include "hazards.h"
 #include "holds.h"
 #include "lru.h"
 #include "publish.h"
@@ -45,7 +46,13 @@ static bool tally(void *user, const struct copy *copy)
 
 static bool accept_or_tally(void *user, const struct copy *copy)
 {
-    return may_go(copy) || tally(user, copy);
+    struct shortage *const shortage = user;
+    if (!may_go(copy)) {
+        return tally(shortage, copy);
+    }
+    const bool captured = copy->captured_at >= shortage->search;
+    shortage->captured_bytes += captured ? copy->block.bytes : 0;
+    return !captured;
 }
 
 static gpubuf_status write_back(struct flow *flow, struct lane *lane, struct copy *copy,
@@ -74,6 +81,7 @@ static gpubuf_status spill(struct flow *flow, struct lane *lane, struct copy *co
         count_up(flow, copy->place, BYTES_SPILLED, pieces_size(&dirty));
         tell(flow, (gpubuf_note){GPUBUF_NOTE_SPILL, copy->place, GPUBUF_HOST, copy->block.bytes,
                                  copy->buffer->storage->label});
+        fences_add_all(flow, &copy->buffer->departed[true], &copy->hazards.unlisted);
         for (uint32_t i = 0; i < copy->hazards.count; i++) {
             const struct hazard *const hazard = &copy->hazards.items[i];
             flow->services->fences_add(&copy->buffer->departed[hazard->writes], hazard->fence);
@@ -84,19 +92,55 @@ static gpubuf_status spill(struct flow *flow, struct lane *lane, struct copy *co
     return status;
 }
 
+/* Whoever gets the copy's memory next must be able to wait for the work that is pending on it. */
+static gpubuf_status record_pending(const struct flow *flow, const struct lane *lane,
+                                    const struct copy *copy)
+{
+    gpubuf_fence_set pending = {0};
+    hazards_collect(flow, &copy->hazards, &pending);
+    gpubuf_status status = GPUBUF_OK;
+    for (uint32_t i = 0; i < pending.count && status == GPUBUF_OK; i++) {
+        const gpubuf_fence fence = gpubuf_fences(&pending)[i];
+        if (fence.timeline != lane->shown->timeline) {
+            status = flow->services->fence_record(fence);
+        }
+    }
+    flow->services->fences_clear(&pending);
+    return status;
+}
+
+/* With the buffer's lock held: spills a copy that the flow chose, and so can do without. */
+static gpubuf_status spill_victim(struct flow *flow, struct lane *lane, struct copy *victim)
+{
+    gpubuf_status status = record_pending(flow, lane, victim);
+    if (status == GPUBUF_OK) {
+        status = spill(flow, lane, victim);
+    }
+    if (status == GPUBUF_ERROR_CAPTURING) {
+        victim->captured_at = flow->devices[victim->place].searches;
+    }
+    return status;
+}
+
 gpubuf_status spill_one(struct flow *flow, struct lane *lane, int device, struct shortage *shortage)
 {
     struct device *const books = &flow->devices[device];
+    const uint64_t search = ++books->searches;
     bool contended = false;
-    *shortage = (struct shortage){.task = shortage->task};
-    struct copy *const victim =
-        lru_choose(books, lru_tick(flow, lane), accept_or_tally, shortage, &contended);
-    if (victim) {
+    for (;;) {
+        *shortage = (struct shortage){.task = shortage->task, .search = search};
+        struct copy *const victim =
+            lru_choose(books, lru_tick(flow, lane), accept_or_tally, shortage, &contended);
+        if (!victim) {
+            break;
+        }
         struct tracked *const buffer = victim->buffer;
-        const gpubuf_status status = spill(flow, lane, victim);
+        const gpubuf_status status = spill_victim(flow, lane, victim);
         word_lock_drop(&buffer->lock);
-        lane->fruitless_rounds = 0;
-        return status;
+        if (status != GPUBUF_ERROR_CAPTURING) {
+            lane->fruitless_rounds = 0;
+            return status;
+        }
     }
     /* Memory that another thread was just freeing, or has taken but not listed, may yet serve. */
     const bool in_transit = books->in_transit != 0;
@@ -122,7 +166,8 @@ gpubuf_status spill_excess_window(struct flow *flow, struct lane *lane, struct t
             oldest = copy;
         }
     }
-    return oldest ? spill(flow, lane, oldest) : GPUBUF_OK;
+    const gpubuf_status status = oldest ? spill_victim(flow, lane, oldest) : GPUBUF_OK;
+    return status == GPUBUF_ERROR_CAPTURING ? GPUBUF_OK : status;
 }
 
 gpubuf_status spill_capacity(struct flow *flow, int device, size_t *out)
@@ -139,9 +184,16 @@ gpubuf_status spill_capacity(struct flow *flow, int device, size_t *out)
     return GPUBUF_OK;
 }
 
-gpubuf_status spill_refuse(struct flow *flow, int device, size_t needed)
+gpubuf_status spill_refuse(struct flow *flow, int device, size_t needed,
+                           const struct shortage *shortage)
 {
     const gpubuf_services *const services = flow->services;
+    if (shortage->captured_bytes) {
+        return services->fail(GPUBUF_ERROR_CAPTURING,
+                              "device %d has no room until a graph capture ends: the buffers that "
+                              "could be spilled were last used on the capturing stream",
+                              device);
+    }
     struct shortage obstacles = {0};
     bool contended = false; /* the figures then fall short, which does a message little harm */
     (void)lru_choose(&flow->devices[device], 0, tally, &obstacles, &contended);
@@ -168,13 +220,13 @@ gpubuf_status async_make_room(void *self, gpubuf_lane *shown, size_t bytes)
     const int device = shown->place;
     size_t capacity = 0;
     TRY(spill_capacity(flow, device, &capacity));
+    struct shortage shortage = {0};
     /* Nothing is spilled for a request that could never be met. */
     if (bytes > capacity || flow->services->allocated(flow->services, device) > capacity - bytes) {
-        return spill_refuse(flow, device, bytes);
+        return spill_refuse(flow, device, bytes, &shortage);
     }
-    struct shortage shortage = {0};
     const gpubuf_status status = spill_one(flow, shown->state[flow->layer], device, &shortage);
-    return shortage.exhausted ? spill_refuse(flow, device, bytes) : status;
+    return shortage.exhausted ? spill_refuse(flow, device, bytes, &shortage) : status;
 }
 
 static bool is_named(const struct copy *copy, int device, const gpubuf_region *region)

@@ -9,6 +9,8 @@ struct shortage {
     const gpubuf_task *task; /* in: whose own holds do not count; may be NULL */
     bool exhausted;
     size_t fixed_bytes, held_bytes;
+    size_t captured_bytes; /* whose work is on a stream that is being captured */
+    uint64_t search;       /* the device's `searches` when this one began */
 };
 
 /*
@@ -26,7 +28,8 @@ gpubuf_status spill_excess_window(struct flow *flow, struct lane *lane, struct t
 gpubuf_status spill_capacity(struct flow *flow, int device, size_t *out);
 
 /* Words why `needed` bytes do not fit. */
-gpubuf_status spill_refuse(struct flow *flow, int device, size_t needed);
+gpubuf_status spill_refuse(struct flow *flow, int device, size_t needed,
+                           const struct shortage *shortage);
 
 /* The operations of gpubuf_flow. */
 gpubuf_status async_make_room(void *self, gpubuf_lane *shown, size_t bytes);

@@ -25,6 +25,7 @@ struct hazard {
 struct hazards {
     struct hazard *items; /* oldest first */
     uint32_t count, capacity;
+    gpubuf_fence_set unlisted; /* work that `items` had no room for; it counts as writing all */
     /* One timeline that is known to need no wait, anywhere in the copy, for these modes. */
     const gpubuf_timeline *calm_timeline;
     gpubuf_mode calm_modes; /* none, GPUBUF_READ or GPUBUF_READ_WRITE */
@@ -54,6 +55,8 @@ struct copy {
     size_t lru_index;
     uint64_t lru_key; /* last_use when it was last looked at */
     struct copy *next_passed_over;
+
+    uint64_t captured_at; /* its device's `searches` when a graph capture last kept it there */
 };
 
 /* One access of an open task. */
@@ -147,6 +150,7 @@ struct device {
     atomic_size_t resident;
     atomic_uint in_transit;         /* blocks being allocated or freed, which the heap lacks */
     atomic_uint_least64_t turnover; /* copies made and freed */
+    atomic_uint_least64_t searches; /* for a victim */
     pthread_mutex_t placing;        /* one task spills at a time, or two could undo each other */
     pthread_mutex_t lru_lock;       /* protects the rest */
     struct copy **lru;              /* a heap, least lru_key first */
@@ -166,6 +170,8 @@ struct flow {
     pthread_mutex_t ended_lock;  /* protects `ended_count` */
     pthread_cond_t ended;
     uint64_t ended_count; /* of holds that ended on awaited buffers */
+    mutex unfreed_lock;
+    struct copy *unfreed; /* see unfreed.h */
 };
 
 static inline size_t place_index(int place)
@@ -213,6 +219,14 @@ static inline void count_up(struct flow *flow, int device, enum counter counter,
 static inline void tell(const struct flow *flow, gpubuf_note note)
 {
     flow->services->note(flow->services, &note);
+}
+
+static inline void fences_add_all(const struct flow *flow, gpubuf_fence_set *set,
+                                  const gpubuf_fence_set *added)
+{
+    for (uint32_t i = 0; i < added->count; i++) {
+        flow->services->fences_add(set, gpubuf_fences(added)[i]);
+    }
 }
 
 static inline gpubuf_status fail_heap(const struct flow *flow)

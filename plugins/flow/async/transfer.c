@@ -81,10 +81,14 @@ static void account(struct flow *flow, const struct copy *source, const struct c
                              target->buffer->storage->label});
 }
 
-/* Pageable memory is touched only inside the strategy's call, so nothing stays pending on it. */
-static void record_transfer(const struct flow *flow, struct copy *copy, const struct hazard *hazard)
+/*
+ * Pageable memory is touched only inside the strategy's call, so nothing stays pending on it. A
+ * call that fails may have failed to wait, though.
+ */
+static void record_transfer(const struct flow *flow, struct copy *copy, const struct hazard *hazard,
+                            gpubuf_status queued)
 {
-    if (!copy->pageable || copy->place != GPUBUF_HOST) {
+    if (!copy->pageable || copy->place != GPUBUF_HOST || queued != GPUBUF_OK) {
         hazards_supersede(flow, &copy->hazards, hazard);
     }
 }
@@ -119,8 +123,8 @@ gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct c
     status = queue_moves(flow, timeline, source, target, pieces);
     const gpubuf_fence fence = stream_end(flow, stream);
     for (size_t i = 0; i < ordered_count; i++) {
-        record_transfer(flow, source, &(struct hazard){ordered[i], fence, false, true});
-        record_transfer(flow, target, &(struct hazard){ordered[i], fence, true, true});
+        record_transfer(flow, source, &(struct hazard){ordered[i], fence, false, true}, status);
+        record_transfer(flow, target, &(struct hazard){ordered[i], fence, true, true}, status);
     }
     TRY(status);
     mover->moved = true;
