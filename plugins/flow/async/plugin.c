@@ -24,6 +24,7 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
                           .strategy = services->strategy,
                           .layer = services->layer,
                           .info = info,
+                          .headroom_setting = services->option(services, "headroom"),
                           .devices = devices,
                           .ended_lock = PTHREAD_MUTEX_INITIALIZER,
                           .ended = PTHREAD_COND_INITIALIZER,
@@ -104,6 +105,22 @@ static gpubuf_events *events_provider(void *self, gpubuf_events *core_events)
     return core_events;
 }
 
+static bool trim(void *self, int place)
+{
+    return place == GPUBUF_HOST && unfreed_recover(self);
+}
+
+static const gpubuf_option options[] = {
+    {
+        .key = "headroom",
+        .type = GPUBUF_OPTION_LIMIT,
+        .default_value = "auto",
+        .keywords = "auto|none",
+        .help = "Device memory to leave free for kernels and libraries, by spilling buffers.",
+    },
+    {0},
+};
+
 const gpubuf_flow *gpubuf_flow_entry(void)
 {
     static const gpubuf_flow table = {
@@ -111,6 +128,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
                    .size = sizeof(gpubuf_flow),
                    .name = "async",
                    .help = "Moves only stale bytes, orders streams by events, and spills.",
+                   .options = options,
                    .init = init,
                    .fini = fini,
                    .stats = stats},
@@ -136,6 +154,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .free_device = async_free_device,
         .peek_host = async_peek_host,
         .replace_host = async_replace_host,
+        .trim = trim,
     };
     return &table;
 }

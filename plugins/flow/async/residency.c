@@ -5,6 +5,7 @@
 #include "residency.h"
 
 #include "copies.h"
+#include "headroom.h"
 #include "holds.h"
 #include "spill.h"
 #include "windows.h"
@@ -28,6 +29,7 @@ struct placing {
     enum effort effort;
     int device; /* that was out of memory */
     struct shortage shortage;
+    bool may_take_headroom;
     size_t buffer_bytes;  /* of all its buffers together; zero until needed */
     bool leans_on_others; /* it shares a copy larger than it needs, which another action keeps */
 };
@@ -103,13 +105,20 @@ static gpubuf_status choose_new(struct placing *placing, const struct hold *hold
 static gpubuf_status allocate(struct placing *placing, struct tracked *buffer, int place,
                               const gpubuf_region *extent, struct copy **out)
 {
+    headroom_before_allocating(placing->flow, place, region_size(extent));
     for (;;) {
         const gpubuf_status status =
             copy_allocate(placing->flow, placing->lane, buffer, place, extent, out);
-        if (status != GPUBUF_ERROR_OUT_OF_MEMORY || place == GPUBUF_HOST) {
+        if (status == GPUBUF_OK) {
+            headroom_after_allocating(placing->flow, place);
+        }
+        if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
             return status;
         }
         placing->device = place;
+        if (placing->may_take_headroom && headroom_give_up(placing->flow, place)) {
+            continue;
+        }
         if (placing->effort == WITHOUT_SPILLING) {
             placing->shortage.exhausted = true;
             return status;
@@ -209,15 +218,31 @@ static size_t bytes_needed(const struct placing *placing)
     return total;
 }
 
+/* Whether some operand would get a window for the sole reason that room has to be made. */
+static bool spilling_would_cause_a_window(struct placing *placing, size_t capacity)
+{
+    bool found = false;
+    for (const struct hold *hold = holds_of(placing->flow, placing->task); hold && !found;
+         hold = hold->sibling) {
+        struct tracked *const buffer = hold->buffer;
+        word_lock_take(&buffer->lock);
+        found = !buffer->whole[place_index(placing->device)] && !buffer->prefers_windows &&
+                region_size(&hold->region) < buffer->storage->bytes &&
+                buffer->storage->bytes > capacity / SMALL_BUFFER_SHARE;
+        word_lock_drop(&buffer->lock);
+    }
+    return found && size_of_buffers(placing) <= capacity;
+}
+
 /* Sets `worth_waiting` if only other threads' actions were in the way. */
 static gpubuf_status place_by_spilling(struct placing *placing, bool *worth_waiting)
 {
     struct flow *const flow = placing->flow;
     const gpubuf_services *const services = flow->services;
     const int device = placing->device;
-    size_t room = 0;
-    TRY(spill_capacity(flow, device, &room));
-    room -= min_size(room, services->allocated(services, device));
+    size_t capacity = 0;
+    TRY(spill_capacity(flow, device, &capacity));
+    const size_t room = capacity - min_size(capacity, services->allocated(services, device));
     const size_t needed = bytes_needed(placing);
     if (needed > room) {
         return spill_refuse(flow, device, needed, &placing->shortage);
@@ -225,6 +250,14 @@ static gpubuf_status place_by_spilling(struct placing *placing, bool *worth_wait
 
     gpubuf_status status = GPUBUF_OK;
     pthread_mutex_lock(&flow->devices[device].placing);
+    if (spilling_would_cause_a_window(placing, capacity)) {
+        /* Headroom must not be that reason: the buffer takes it, and others then give it back. */
+        placing->may_take_headroom = true;
+        placing->shortage.exhausted = false;
+        status = place_all(placing);
+        placing->may_take_headroom = false;
+    }
+    (void)spill_for_headroom(flow, placing->lane, device);
     for (enum effort effort = SPILLING; effort <= TIGHTLY && placing->shortage.exhausted;
          effort++) {
         placing->effort = effort;

@@ -3,6 +3,7 @@
 
 #include "copies.h"
 #include "hazards.h"
+#include "headroom.h"
 #include "holds.h"
 #include "lru.h"
 #include "publish.h"
@@ -122,26 +123,65 @@ static gpubuf_status spill_victim(struct flow *flow, struct lane *lane, struct c
     return status;
 }
 
+/* Sets `freed` to the size of the copy that it spilled, or to zero if none can go. */
+static gpubuf_status spill_oldest(struct flow *flow, struct lane *lane, int device,
+                                  struct shortage *shortage, bool *contended, size_t *freed)
+{
+    const uint64_t search = ++flow->devices[device].searches;
+    gpubuf_status status = GPUBUF_ERROR_CAPTURING;
+    size_t bytes = 0;
+    while (status == GPUBUF_ERROR_CAPTURING) {
+        *shortage = (struct shortage){.task = shortage->task, .search = search};
+        struct copy *const victim = lru_choose(&flow->devices[device], lru_tick(flow, lane),
+                                               accept_or_tally, shortage, contended);
+        if (!victim) {
+            *freed = 0;
+            return GPUBUF_OK;
+        }
+        struct tracked *const buffer = victim->buffer;
+        bytes = victim->block.bytes;
+        status = spill_victim(flow, lane, victim);
+        word_lock_drop(&buffer->lock);
+    }
+    TRY(status);
+    *freed = bytes;
+    return GPUBUF_OK;
+}
+
+bool spill_for_headroom(struct flow *flow, struct lane *lane, int device)
+{
+    const size_t missing = headroom_measure(flow, device);
+    size_t total = 0;
+    struct shortage shortage = {0};
+    bool contended = false;
+    for (size_t freed = 0; total < missing; total += freed) {
+        if (spill_oldest(flow, lane, device, &shortage, &contended, &freed) != GPUBUF_OK ||
+            !freed) {
+            break;
+        }
+    }
+    if (total) {
+        headroom_trim(flow, device);
+        headroom_keep(flow, device);
+    }
+    return total != 0;
+}
+
 gpubuf_status spill_one(struct flow *flow, struct lane *lane, int device, struct shortage *shortage)
 {
     struct device *const books = &flow->devices[device];
-    const uint64_t search = ++books->searches;
     bool contended = false;
-    for (;;) {
-        *shortage = (struct shortage){.task = shortage->task, .search = search};
-        struct copy *const victim =
-            lru_choose(books, lru_tick(flow, lane), accept_or_tally, shortage, &contended);
-        if (!victim) {
-            break;
-        }
-        struct tracked *const buffer = victim->buffer;
-        const gpubuf_status status = spill_victim(flow, lane, victim);
-        word_lock_drop(&buffer->lock);
-        if (status != GPUBUF_ERROR_CAPTURING) {
-            lane->fruitless_rounds = 0;
-            return status;
-        }
+    size_t freed = 0;
+    const gpubuf_status status = spill_oldest(flow, lane, device, shortage, &contended, &freed);
+    if (freed) {
+        lane->fruitless_rounds = 0;
+        headroom_keep(flow, device);
+        return GPUBUF_OK;
     }
+    if (status != GPUBUF_ERROR_DEVICE_FAULT && !contended && headroom_give_up(flow, device)) {
+        return GPUBUF_OK;
+    }
+    TRY(status);
     /* Memory that another thread was just freeing, or has taken but not listed, may yet serve. */
     const bool in_transit = books->in_transit != 0;
     const uint64_t turnover = books->turnover;
@@ -225,7 +265,11 @@ gpubuf_status async_make_room(void *self, gpubuf_lane *shown, size_t bytes)
     if (bytes > capacity || flow->services->allocated(flow->services, device) > capacity - bytes) {
         return spill_refuse(flow, device, bytes, &shortage);
     }
-    const gpubuf_status status = spill_one(flow, shown->state[flow->layer], device, &shortage);
+    struct lane *const lane = shown->state[flow->layer];
+    if (spill_for_headroom(flow, lane, device)) {
+        return GPUBUF_OK;
+    }
+    const gpubuf_status status = spill_one(flow, lane, device, &shortage);
     return shortage.exhausted ? spill_refuse(flow, device, bytes, &shortage) : status;
 }
 

@@ -21,6 +21,12 @@ struct shortage {
 gpubuf_status spill_one(struct flow *flow, struct lane *lane, int device,
                         struct shortage *shortage);
 
+/*
+ * With no buffer locked: if less than the headroom is free, because something else has taken it,
+ * spills until it is free again. Whether it spilled anything.
+ */
+bool spill_for_headroom(struct flow *flow, struct lane *lane, int device);
+
 /* With the buffer's lock held: keeps the number of its windows bounded. */
 gpubuf_status spill_excess_window(struct flow *flow, struct lane *lane, struct tracked *buffer);
 

@@ -144,7 +144,15 @@ enum counter {
     COUNTERS
 };
 
+/* See headroom.h. Threads may race on these, which at worst costs a spill or a driver call. */
+struct headroom {
+    atomic_size_t wanted;              /* bytes to leave free; zero until measured */
+    atomic_size_t measure_above;       /* resident bytes past which `wanted` may be out of date */
+    atomic_size_t resident_when_taken; /* after a copy was made without headroom; or zero */
+};
+
 struct device {
+    struct headroom headroom;
     atomic_uint_least64_t counters[COUNTERS];
     atomic_size_t capacity; /* the lesser of its limit and its size; zero until needed */
     atomic_size_t resident;
@@ -165,6 +173,7 @@ struct flow {
     const gpubuf_strategy_stack *strategy;
     uint32_t layer;
     gpubuf_strategy_info info;
+    const gpubuf_value *headroom_setting;
     struct device *devices;
     atomic_uint_least64_t epoch; /* keeps the lanes' clocks in step; moves only off the fast path */
     pthread_mutex_t ended_lock;  /* protects `ended_count` */
