@@ -1,6 +1,6 @@
 /* The operations of gpubuf_flow that take a task. */
-#ifndef ASYNC_ACTION_H
-#define ASYNC_ACTION_H
+#ifndef PLUGINS_FLOW_ASYNC_ACTION_H
+#define PLUGINS_FLOW_ASYNC_ACTION_H
 
 #include <gpubuf/flow.h>
 

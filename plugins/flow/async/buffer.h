@@ -1,6 +1,6 @@
 /* The operations of gpubuf_flow on a buffer as a whole. */
-#ifndef ASYNC_BUFFER_H
-#define ASYNC_BUFFER_H
+#ifndef PLUGINS_FLOW_ASYNC_BUFFER_H
+#define PLUGINS_FLOW_ASYNC_BUFFER_H
 
 #include <gpubuf/flow.h>
 

@@ -1,9 +1,9 @@
 /* Making and freeing copies. */
-#include "copies.h"
+#include "plugins/flow/async/copies.h"
 
-#include "hazards.h"
-#include "lru.h"
-#include "unfreed.h"
+#include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/lru.h"
+#include "plugins/flow/async/unfreed.h"
 
 #include <stdlib.h>
 
@@ -27,6 +27,7 @@ bool copy_serves(const struct copy *copy, const gpubuf_region *region)
 
 bool copy_is_fixed(const struct copy *copy)
 {
+    assert_locked(&copy->buffer->lock);
     const struct fix *fix = copy->buffer->fixes;
     while (fix && (fix->copy != copy || fix->undone)) { /* a spill first retires what is undone */
         fix = fix->next;
@@ -36,6 +37,7 @@ bool copy_is_fixed(const struct copy *copy)
 
 bool copy_is_held(const struct copy *copy, const gpubuf_task *except)
 {
+    assert_locked(&copy->buffer->lock);
     const struct hold *hold = copy->buffer->holds;
     while (hold && (hold->copy != copy || hold->task == except)) {
         hold = hold->next;
@@ -48,20 +50,20 @@ static void add_resident(struct flow *flow, const struct copy *copy, size_t adde
     struct device *const device = &flow->devices[copy->place];
     const size_t change = added - removed;
     const size_t resident = atomic_fetch_add(&device->resident, change) + change;
-    device->turnover++;
-    tell(flow,
-         (gpubuf_note){.kind = GPUBUF_NOTE_RESIDENT, .place = copy->place, .bytes = resident});
+    device->memory_changes++;
+    send_note(flow,
+              (gpubuf_note){.kind = GPUBUF_NOTE_RESIDENT, .place = copy->place, .bytes = resident});
 }
 
-static gpubuf_status take_block(struct flow *flow, const struct lane *lane, struct copy *copy)
+static gpubuf_status take_block(struct flow *flow, const struct context *context, struct copy *copy)
 {
     /* A window keeps its offset's alignment, so that kernels see the same either way. */
     const size_t skew = copy->extent.rows == 1 ? copy->extent.offset % GPUBUF_ALIGNMENT : 0;
     const gpubuf_request request = {
         .bytes = region_size(&copy->extent) + skew,
         .place = copy->place,
-        .lane = lane->shown->index,
-        .timeline = copy->place == lane->shown->place ? lane->shown->timeline : NULL};
+        .lane = context->lane->index,
+        .timeline = copy->place == context->lane->place ? context->lane->timeline : NULL};
     gpubuf_fence_set pending = {0};
     const gpubuf_status status =
         GPUBUF_STRATEGY_CALL(flow->strategy, alloc, &request, &copy->block, &pending);
@@ -77,9 +79,10 @@ static gpubuf_status take_block(struct flow *flow, const struct lane *lane, stru
     return status;
 }
 
-static gpubuf_status take_host_memory(struct flow *flow, const struct lane *lane, struct copy *copy)
+static gpubuf_status take_host_memory(struct flow *flow, const struct context *context,
+                                      struct copy *copy)
 {
-    const gpubuf_status status = take_block(flow, lane, copy);
+    const gpubuf_status status = take_block(flow, context, copy);
     if (status == GPUBUF_OK || status == GPUBUF_ERROR_DEVICE_FAULT || copy->buffer->shared) {
         return status;
     }
@@ -92,17 +95,17 @@ static gpubuf_status take_host_memory(struct flow *flow, const struct lane *lane
     flow->services->log(flow->services, GPUBUF_LOG_INFO, "buffer \"%s\" is pageable: %s",
                         copy->buffer->storage->label, flow->services->last_error());
     copy->base = memory;
-    copy->origin = FROM_HEAP;
+    copy->origin = FROM_MALLOC;
     copy->pageable = true;
     return GPUBUF_OK;
 }
 
-static gpubuf_status take_device_memory(struct flow *flow, const struct lane *lane,
+static gpubuf_status take_device_memory(struct flow *flow, const struct context *context,
                                         struct copy *copy)
 {
     struct device *const device = &flow->devices[copy->place];
     device->in_transit++;
-    const gpubuf_status status = take_block(flow, lane, copy);
+    const gpubuf_status status = take_block(flow, context, copy);
     if (status == GPUBUF_OK) {
         copy->lru_index = IN_TRANSIT;
         add_resident(flow, copy, copy->block.bytes, 0);
@@ -112,7 +115,7 @@ static gpubuf_status take_device_memory(struct flow *flow, const struct lane *la
     return status;
 }
 
-static struct copy *new_copy(struct tracked *buffer, int place, const gpubuf_region *extent)
+static struct copy *new_copy(struct buffer *buffer, int place, const gpubuf_region *extent)
 {
     struct copy *const copy = malloc(sizeof *copy);
     if (copy) {
@@ -130,17 +133,17 @@ void copy_delete(const struct flow *flow, struct copy *copy)
     free(copy);
 }
 
-gpubuf_status copy_allocate(struct flow *flow, struct lane *lane, struct tracked *buffer, int place,
-                            const gpubuf_region *extent, struct copy **out)
+gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
+                            int place, const gpubuf_region *extent, struct copy **out)
 {
     const gpubuf_region all = all_of(buffer);
     struct copy *const copy = new_copy(buffer, place, extent);
     if (!copy || !ranges_add(&copy->stale, &all)) {
         free(copy);
-        return fail_heap(flow);
+        return fail_malloc(flow);
     }
-    const gpubuf_status status = place == GPUBUF_HOST ? take_host_memory(flow, lane, copy)
-                                                      : take_device_memory(flow, lane, copy);
+    const gpubuf_status status = place == GPUBUF_HOST ? take_host_memory(flow, context, copy)
+                                                      : take_device_memory(flow, context, copy);
     if (status != GPUBUF_OK) {
         copy_delete(flow, copy);
         return status;
@@ -149,13 +152,13 @@ gpubuf_status copy_allocate(struct flow *flow, struct lane *lane, struct tracked
     return GPUBUF_OK;
 }
 
-gpubuf_status copy_of_wrapped(struct flow *flow, struct tracked *buffer,
+gpubuf_status copy_of_wrapped(struct flow *flow, struct buffer *buffer,
                               const gpubuf_wrapped *wrapped, struct copy **out)
 {
     const gpubuf_region all = all_of(buffer);
     struct copy *const copy = new_copy(buffer, wrapped->place, &all);
     if (!copy) {
-        return fail_heap(flow);
+        return fail_malloc(flow);
     }
     copy->base = wrapped->data;
     copy->origin = FROM_CALLER;
@@ -165,24 +168,25 @@ gpubuf_status copy_of_wrapped(struct flow *flow, struct tracked *buffer,
     return GPUBUF_OK;
 }
 
-gpubuf_status copy_adopt(struct flow *flow, struct lane *lane, struct copy *copy)
+gpubuf_status copy_add_to_buffer(struct flow *flow, struct context *context, struct copy *copy)
 {
+    assert_locked(&copy->buffer->lock);
     const uint32_t both_sides = GPUBUF_BLOCK_HOST | GPUBUF_BLOCK_DEVICE;
-    struct tracked *const buffer = copy->buffer;
+    struct buffer *const buffer = copy->buffer;
     const bool whole = copy_is_whole(copy);
     if (!buffer->copies && whole && (copy->block.access & both_sides) == both_sides) {
         buffer->shared = true;
     }
     if (copy_is_spillable(copy)) {
-        if (!lru_insert(flow, lane, copy)) {
-            copy_free(flow, lane->shown->index, copy);
-            return fail_heap(flow);
+        if (!lru_insert(flow, context, copy)) {
+            copy_free(flow, context->lane->index, copy);
+            return fail_malloc(flow);
         }
     } else if (copy->lru_index == IN_TRANSIT) {
         copy->lru_index = NOT_IN_LRU;
         flow->devices[copy->place].in_transit--;
     }
-    buffer->last_lane = lane ? lane->shown->index : 0;
+    buffer->last_context_index = context ? context->lane->index : 0;
     copy->next = buffer->copies;
     buffer->copies = copy;
     if (buffer->shared) {
@@ -195,20 +199,20 @@ gpubuf_status copy_adopt(struct flow *flow, struct lane *lane, struct copy *copy
     } else {
         buffer->window_count++;
         buffer->prefers_windows = true;
-        refresh_irregular(buffer);
+        choose_path(buffer);
     }
     return GPUBUF_OK;
 }
 
-static void disown(const struct flow *flow, struct copy *copy)
+static void remove_from_buffer(const struct flow *flow, struct copy *copy)
 {
-    struct tracked *const buffer = copy->buffer;
-    buffer->sole = NULL;
+    struct buffer *const buffer = copy->buffer;
+    buffer->only_current_copy = NULL;
     for (struct copy **link = &buffer->copies; *link; link = &(*link)->next) {
         if (*link == copy) {
             *link = copy->next;
             buffer->window_count -= !copy_is_whole(copy);
-            refresh_irregular(buffer);
+            choose_path(buffer);
             break;
         }
     }
@@ -219,14 +223,14 @@ static void disown(const struct flow *flow, struct copy *copy)
     }
 }
 
-static void free_block(struct flow *flow, uint32_t lane_index, struct copy *copy)
+static void free_block(struct flow *flow, uint32_t context_index, struct copy *copy)
 {
     if (copy->place != GPUBUF_HOST) {
         lru_remove(flow, copy);
     }
     gpubuf_fence_set pending = {0};
     hazards_collect(flow, &copy->hazards, &pending);
-    GPUBUF_STRATEGY_CALL(flow->strategy, free, &copy->block, lane_index, gpubuf_fences(&pending),
+    GPUBUF_STRATEGY_CALL(flow->strategy, free, &copy->block, context_index, gpubuf_fences(&pending),
                          pending.count);
     flow->services->fences_clear(&pending);
     if (copy->place != GPUBUF_HOST) {
@@ -235,14 +239,15 @@ static void free_block(struct flow *flow, uint32_t lane_index, struct copy *copy
     }
 }
 
-void copy_free(struct flow *flow, uint32_t lane_index, struct copy *copy)
+void copy_free(struct flow *flow, uint32_t context_index, struct copy *copy)
 {
-    disown(flow, copy);
+    assert_locked(&copy->buffer->lock);
+    remove_from_buffer(flow, copy);
     switch (copy->origin) {
     case FROM_STRATEGY:
-        free_block(flow, lane_index, copy);
+        free_block(flow, context_index, copy);
         break;
-    case FROM_HEAP:
+    case FROM_MALLOC:
         if (hazards_finish(flow, &copy->hazards) != GPUBUF_OK) {
             unfreed_add(flow, copy);
             return;
@@ -257,14 +262,15 @@ void copy_free(struct flow *flow, uint32_t lane_index, struct copy *copy)
     copy_delete(flow, copy);
 }
 
-gpubuf_status copy_on_host(struct flow *flow, struct lane *lane, struct tracked *buffer,
+gpubuf_status copy_on_host(struct flow *flow, struct context *context, struct buffer *buffer,
                            struct copy **out)
 {
+    assert_locked(&buffer->lock);
     if (!buffer->whole[place_index(GPUBUF_HOST)]) {
         const gpubuf_region all = all_of(buffer);
         struct copy *copy = NULL;
-        TRY(copy_allocate(flow, lane, buffer, GPUBUF_HOST, &all, &copy));
-        TRY(copy_adopt(flow, lane, copy));
+        TRY(copy_allocate(flow, context, buffer, GPUBUF_HOST, &all, &copy));
+        TRY(copy_add_to_buffer(flow, context, copy));
     }
     *out = buffer->whole[place_index(GPUBUF_HOST)];
     return GPUBUF_OK;

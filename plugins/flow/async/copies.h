@@ -1,31 +1,29 @@
 /* Copies: making and freeing them, and finding a byte in one. */
-#ifndef ASYNC_COPIES_H
-#define ASYNC_COPIES_H
+#ifndef PLUGINS_FLOW_ASYNC_COPIES_H
+#define PLUGINS_FLOW_ASYNC_COPIES_H
 
-#include "state.h"
+#include "plugins/flow/async/async.h"
 
 /* Allocates a copy that belongs to no buffer's list yet. Needs no lock, and never spills. */
-gpubuf_status copy_allocate(struct flow *flow, struct lane *lane, struct tracked *buffer, int place,
-                            const gpubuf_region *extent, struct copy **out);
+gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
+                            int place, const gpubuf_region *extent, struct copy **out);
 
 /* Likewise for the caller's memory, all of which is current. */
-gpubuf_status copy_of_wrapped(struct flow *flow, struct tracked *buffer,
+gpubuf_status copy_of_wrapped(struct flow *flow, struct buffer *buffer,
                               const gpubuf_wrapped *wrapped, struct copy **out);
 
 /* Frees the record of a copy, and not its memory. */
 void copy_delete(const struct flow *flow, struct copy *copy);
 
-/* The rest need the buffer's lock. */
-
 /* Puts an allocated copy in its buffer. If that fails, the copy is freed. */
-gpubuf_status copy_adopt(struct flow *flow, struct lane *lane, struct copy *copy);
+gpubuf_status copy_add_to_buffer(struct flow *flow, struct context *context, struct copy *copy);
 
 /* Frees a copy, adopted or not, behind its pending work. Blocks for that unless the memory is the
  * strategy's. */
-void copy_free(struct flow *flow, uint32_t lane_index, struct copy *copy);
+void copy_free(struct flow *flow, uint32_t context_index, struct copy *copy);
 
 /* The host side, allocated if there is none. */
-gpubuf_status copy_on_host(struct flow *flow, struct lane *lane, struct tracked *buffer,
+gpubuf_status copy_on_host(struct flow *flow, struct context *context, struct buffer *buffer,
                            struct copy **out);
 
 bool copy_is_fixed(const struct copy *copy);
@@ -60,7 +58,7 @@ static inline bool copy_is_spillable(const struct copy *copy)
 }
 
 /* Whether it takes more room than the window would, and could be spilled once it is not held. */
-static inline bool copy_is_surplus(const struct copy *copy, const gpubuf_region *window)
+static inline bool copy_is_oversized(const struct copy *copy, const gpubuf_region *window)
 {
     return region_size(&copy->extent) > region_size(window) && copy_is_spillable(copy) &&
            !copy_is_fixed(copy);

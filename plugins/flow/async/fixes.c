@@ -1,8 +1,8 @@
 /* Raw addresses. */
-#include "fixes.h"
+#include "plugins/flow/async/fixes.h"
 
-#include "hazards.h"
-#include "publish.h"
+#include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/publish.h"
 
 #include <stdlib.h>
 
@@ -15,9 +15,10 @@ static void mark_stream(const struct flow *flow, const struct fix *fix)
     }
 }
 
-void fixes_mark_streams(const struct flow *flow, struct tracked *buffer,
-                        const gpubuf_region *region, const gpubuf_timeline *except)
+void fixes_mark_streams(const struct flow *flow, struct buffer *buffer, const gpubuf_region *region,
+                        const gpubuf_timeline *except)
 {
+    assert_locked(&buffer->lock);
     for (const struct fix *fix = buffer->fixes; fix; fix = fix->next) {
         if (fix->timeline != except && region_overlaps(&fix->region, region)) {
             mark_stream(flow, fix);
@@ -39,7 +40,7 @@ static bool leave_out_open(const struct copy *copy, struct pieces *pieces)
 }
 
 /* Bytes that are stale behind the address are left out: they would undo a later write. */
-static bool publish_again(const struct fix *fix)
+static bool publish_address_writes(const struct fix *fix)
 {
     struct pieces pieces = {0};
     bool ok = pieces_add_from(&pieces, &fix->copy->stale, &fix->region, false) &&
@@ -59,21 +60,23 @@ static bool writes_elsewhere(const struct fix *fix, const struct hold *hold)
 
 gpubuf_status fixes_assume_used(struct flow *flow, const struct hold *hold)
 {
+    assert_locked(&hold->buffer->lock);
     const gpubuf_timeline *const own = hold->task->lane->timeline;
     for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
         if ((fix->copy != hold->copy || fix->timeline != own) &&
             region_overlaps(&fix->region, &hold->region)) {
             mark_stream(flow, fix);
         }
-        if (writes_elsewhere(fix, hold) && !publish_again(fix)) {
-            return fail_heap(flow);
+        if (writes_elsewhere(fix, hold) && !publish_address_writes(fix)) {
+            return fail_malloc(flow);
         }
     }
     return GPUBUF_OK;
 }
 
-bool fixes_let_lane_write(const struct hold *hold)
+bool fixes_let_stream_write(const struct hold *hold)
 {
+    assert_locked(&hold->buffer->lock);
     for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
         if ((fix->mode & GPUBUF_WRITE) && fix->copy == hold->copy &&
             fix->timeline == hold->task->lane->timeline &&
@@ -96,23 +99,25 @@ static bool is_still_being_written(const struct fix *fix)
     return false;
 }
 
-gpubuf_status fixes_write_through(struct mover *mover, const struct hold *hold)
+gpubuf_status fixes_write_through(struct requester *requester, const struct hold *hold)
 {
+    assert_locked(&hold->buffer->lock);
     for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
         if (writes_elsewhere(fix, hold) && !is_still_being_written(fix)) {
-            TRY(transfer_fetch(mover, fix->copy, &fix->region));
+            TRY(transfer_fetch(requester, fix->copy, &fix->region));
         }
     }
     return GPUBUF_OK;
 }
 
-bool fixes_retire(struct tracked *buffer)
+bool fixes_retire(struct buffer *buffer)
 {
+    assert_locked(&buffer->lock);
     for (struct fix **link = &buffer->fixes; *link;) {
         struct fix *const fix = *link;
         if (!fix->undone) {
             link = &fix->next;
-        } else if (!(fix->mode & GPUBUF_WRITE) || publish_again(fix)) {
+        } else if (!(fix->mode & GPUBUF_WRITE) || publish_address_writes(fix)) {
             *link = fix->next;
             free(fix);
         } else {
@@ -126,25 +131,25 @@ gpubuf_status async_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void **
 {
     const struct flow *const flow = self;
     const struct hold *const hold = holds_of(flow, task);
-    struct tracked *const buffer = hold->buffer;
+    struct buffer *const buffer = hold->buffer;
     struct fix *const fix = malloc(sizeof *fix);
     if (!fix) {
-        return fail_heap(flow);
+        return fail_malloc(flow);
     }
     word_lock_take(&buffer->lock);
-    bool rivalled = false;
+    bool conflicts = false;
     for (const struct fix *other = buffer->fixes; other; other = other->next) {
-        rivalled = rivalled || ((mode & GPUBUF_WRITE) && writes_elsewhere(other, hold));
+        conflicts = conflicts || ((mode & GPUBUF_WRITE) && writes_elsewhere(other, hold));
     }
-    if (!rivalled) {
+    if (!conflicts) {
         *fix = (struct fix){buffer->fixes, hold->copy,           hold->region,
                             mode,          task->lane->timeline, false};
         buffer->fixes = fix;
-        refresh_irregular(buffer);
+        choose_path(buffer);
         *token = fix;
     }
     word_lock_drop(&buffer->lock);
-    if (rivalled) {
+    if (conflicts) {
         free(fix);
         return flow->services->fail(GPUBUF_ERROR_BUSY,
                                     "buffer \"%s\" has a writable address out on another side, and "
@@ -157,11 +162,11 @@ gpubuf_status async_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void **
 void async_unfix(void *self, gpubuf_storage *storage, void *token)
 {
     struct flow *const flow = self;
-    struct tracked *const buffer = tracked_of(flow, storage);
+    struct buffer *const buffer = buffer_of(flow, storage);
     struct fix *const fix = token;
     word_lock_take(&buffer->lock);
     mark_stream(flow, fix);
     fix->undone = true;
-    (void)publish_backlog(flow, buffer); /* if the heap is full, the next use does it */
+    (void)publish_postponed(flow, buffer); /* if malloc fails, the next use does it */
     word_lock_drop(&buffer->lock);
 }

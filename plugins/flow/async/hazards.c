@@ -1,5 +1,5 @@
 /* The work pending on a copy. */
-#include "hazards.h"
+#include "plugins/flow/async/hazards.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +15,8 @@ static void drop_done(const struct flow *flow, struct hazards *list)
     list->count = kept;
 }
 
-/* Once the timeline has too many entries, merges its oldest two reads or writes. */
-static void limit_entries(struct hazards *list, const gpubuf_timeline *timeline)
+/* Once the timeline has too many hazards, merges its oldest two reads or writes. */
+static void merge_oldest(struct hazards *list, const gpubuf_timeline *timeline)
 {
     uint32_t count = 0;
     for (uint32_t i = 0; i < list->count; i++) {
@@ -58,20 +58,20 @@ void hazards_append(const struct flow *flow, struct hazards *list, const struct 
     if (!added->fence.timeline) {
         return;
     }
-    if (added->fence.timeline != list->calm_timeline) {
-        list->calm_modes &= added->writes ? 0 : GPUBUF_READ;
+    if (added->fence.timeline != list->no_wait_timeline) {
+        list->no_wait_modes &= added->writes ? 0 : GPUBUF_READ;
     }
     if (list->count == list->capacity) {
         drop_done(flow, list);
     }
     if (list->count >= HAZARDS_BEFORE_MERGING) {
-        limit_entries(list, added->fence.timeline);
+        merge_oldest(list, added->fence.timeline);
     }
     if (list->count < list->capacity || grow(list)) {
         list->items[list->count++] = *added;
     } else {
         flow->services->fences_add(&list->unlisted, added->fence);
-        list->calm_modes = 0;
+        list->no_wait_modes = 0;
     }
 }
 
@@ -91,23 +91,25 @@ void hazards_supersede(const struct flow *flow, struct hazards *list, const stru
     hazards_append(flow, list, added);
 }
 
-bool handoff_take(struct tracked *buffer, const gpubuf_timeline *timeline)
+bool hazards_forget_awaited(struct buffer *buffer, const gpubuf_timeline *timeline)
 {
-    for (unsigned i = 0; i < buffer->handoff_count; i++) {
-        if (buffer->handoffs[i] == timeline) {
-            buffer->handoffs[i] = buffer->handoffs[--buffer->handoff_count];
+    assert_locked(&buffer->lock);
+    for (unsigned i = 0; i < buffer->awaited_stream_count; i++) {
+        if (buffer->awaited_streams[i] == timeline) {
+            buffer->awaited_streams[i] = buffer->awaited_streams[--buffer->awaited_stream_count];
             return true;
         }
     }
     return false;
 }
 
-static void handoff_note(struct tracked *buffer, gpubuf_timeline *timeline)
+static void remember_awaited(struct buffer *buffer, gpubuf_timeline *timeline)
 {
-    if (!handoff_take(buffer, timeline) && buffer->handoff_count == HANDOFFS) {
-        (void)handoff_take(buffer, buffer->handoffs[0]);
+    if (!hazards_forget_awaited(buffer, timeline) &&
+        buffer->awaited_stream_count == MOST_AWAITED_STREAMS) {
+        (void)hazards_forget_awaited(buffer, buffer->awaited_streams[0]);
     }
-    buffer->handoffs[buffer->handoff_count++] = timeline;
+    buffer->awaited_streams[buffer->awaited_stream_count++] = timeline;
 }
 
 static bool conflicts(const struct hazard *hazard, const gpubuf_region *region, bool writes)
@@ -123,7 +125,7 @@ bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_re
             return false;
         }
     }
-    gpubuf_mode calm_modes = GPUBUF_READ_WRITE;
+    gpubuf_mode no_wait_modes = GPUBUF_READ_WRITE;
     for (uint32_t i = 0; i < list->count; i++) {
         const struct hazard *const hazard = &list->items[i];
         if (hazard->fence.timeline != timeline &&
@@ -131,17 +133,18 @@ bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_re
             if (conflicts(hazard, region, mode & GPUBUF_WRITE)) {
                 return false;
             }
-            calm_modes &= hazard->writes ? 0 : GPUBUF_READ;
+            no_wait_modes &= hazard->writes ? 0 : GPUBUF_READ;
         }
     }
-    list->calm_timeline = timeline;
-    list->calm_modes = calm_modes;
+    list->no_wait_timeline = timeline;
+    list->no_wait_modes = no_wait_modes;
     return true;
 }
 
 void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
                     bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits)
 {
+    assert_locked(&copy->buffer->lock);
     fences_add_all(flow, waits, &copy->hazards.unlisted);
     for (uint32_t i = 0; i < copy->hazards.count; i++) {
         const struct hazard *const hazard = &copy->hazards.items[i];
@@ -149,7 +152,7 @@ void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_reg
             !flow->services->timeline_follows(timeline, hazard->fence)) {
             flow->services->fences_add(waits, hazard->fence);
             if (!hazard->is_transfer) {
-                handoff_note(copy->buffer, hazard->fence.timeline);
+                remember_awaited(copy->buffer, hazard->fence.timeline);
             }
         }
     }
@@ -176,8 +179,8 @@ gpubuf_status hazards_finish(const struct flow *flow, const struct hazards *list
     return status;
 }
 
-gpubuf_status waits_apply(const struct flow *flow, gpubuf_fence_set *waits,
-                          gpubuf_timeline *timeline)
+gpubuf_status wait_for_fences(const struct flow *flow, gpubuf_fence_set *waits,
+                              gpubuf_timeline *timeline)
 {
     const uint32_t count = waits->count;
     waits->count = 0;

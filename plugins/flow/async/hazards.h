@@ -2,12 +2,12 @@
  * The work pending on a copy, and so who must wait for whom.
  *
  * The list is short: work that was ordered after other work replaces it, and past a bound the
- * oldest entries merge, which can add a wait but never lose one.
+ * oldest hazards merge, which can add a wait but never lose one.
  */
-#ifndef ASYNC_HAZARDS_H
-#define ASYNC_HAZARDS_H
+#ifndef PLUGINS_FLOW_ASYNC_HAZARDS_H
+#define PLUGINS_FLOW_ASYNC_HAZARDS_H
 
-#include "state.h"
+#include "plugins/flow/async/async.h"
 
 enum {
     HAZARDS_BEFORE_MERGING = 16
@@ -27,10 +27,10 @@ void hazards_collect(const struct flow *flow, const struct hazards *list, gpubuf
 gpubuf_status hazards_finish(const struct flow *flow, const struct hazards *list);
 
 /* Has the timeline, or the host for NULL, follow every fence. Empties the set either way. */
-gpubuf_status waits_apply(const struct flow *flow, gpubuf_fence_set *waits,
-                          gpubuf_timeline *timeline);
+gpubuf_status wait_for_fences(const struct flow *flow, gpubuf_fence_set *waits,
+                              gpubuf_timeline *timeline);
 
-/* hazards_allow by looking at each entry. Remembers what it learns. */
+/* hazards_allow by looking at each hazard. Remembers what it learns. */
 bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
                   gpubuf_mode mode, const gpubuf_timeline *timeline);
 
@@ -39,20 +39,20 @@ static FAST_PATH bool hazards_allow(const struct flow *flow, struct hazards *lis
                                     const gpubuf_region *region, gpubuf_mode mode,
                                     const gpubuf_timeline *timeline)
 {
-    return LIKELY(list->calm_timeline == timeline && list->calm_modes >= mode) ||
+    return LIKELY(list->no_wait_timeline == timeline && list->no_wait_modes >= mode) ||
            hazards_scan(flow, list, region, mode, timeline);
 }
 
 /* Adds work that follows all that it conflicts with, in place of what it therefore stands for. */
 void hazards_supersede(const struct flow *flow, struct hazards *list, const struct hazard *added);
 
-/* hazards_supersede for an action, which most often repeats the latest entry. */
+/* hazards_supersede for an action, which most often repeats the latest hazard. */
 static FAST_PATH void hazards_record(const struct flow *flow, struct hazards *list,
                                      const gpubuf_region *region, gpubuf_fence fence, bool writes)
 {
     if (LIKELY(list->count)) {
         struct hazard *const latest = &list->items[list->count - 1];
-        if (latest->fence.timeline == fence.timeline && list->calm_timeline == fence.timeline &&
+        if (latest->fence.timeline == fence.timeline && list->no_wait_timeline == fence.timeline &&
             latest->writes == writes && region_equals(&latest->region, region)) {
             latest->fence.ticket = fence.ticket;
             return;
@@ -64,6 +64,6 @@ static FAST_PATH void hazards_record(const struct flow *flow, struct hazards *li
 }
 
 /* Whether the timeline handed the buffer over last time. Forgets that it did. */
-bool handoff_take(struct tracked *buffer, const gpubuf_timeline *timeline);
+bool hazards_forget_awaited(struct buffer *buffer, const gpubuf_timeline *timeline);
 
 #endif

@@ -1,5 +1,5 @@
 /* How much device memory is left free, and when the flow insists on it. */
-#include "headroom.h"
+#include "plugins/flow/async/headroom.h"
 
 /* Meant to cover a few libraries' handles and workspaces, and their lazily loaded kernels. */
 #define MOST_AUTO_HEADROOM ((size_t)512 << 20)
@@ -109,7 +109,7 @@ bool headroom_give_up(struct flow *flow, int device)
     if (!is_kept(flow, device)) {
         return false;
     }
-    flow->devices[device].turnover++; /* other threads that were refused must try again too */
+    flow->devices[device].memory_changes++; /* other threads that were refused must try again too */
     flow->services->set_headroom(flow->services, device, 0);
     return true;
 }

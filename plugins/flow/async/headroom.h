@@ -12,7 +12,7 @@
 #ifndef PLUGINS_FLOW_ASYNC_HEADROOM_H
 #define PLUGINS_FLOW_ASYNC_HEADROOM_H
 
-#include "state.h"
+#include "plugins/flow/async/async.h"
 
 /* Before a new copy of `bytes` is allocated. Blocks if it has the pool give memory back. */
 void headroom_before_allocating(struct flow *flow, int device, size_t bytes);

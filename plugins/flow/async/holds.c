@@ -1,7 +1,7 @@
 /* Taking holds all at once, and waiting for those of others. */
-#include "holds.h"
+#include "plugins/flow/async/holds.h"
 
-#include "copies.h"
+#include "plugins/flow/async/copies.h"
 
 #include <stdlib.h>
 
@@ -11,15 +11,16 @@ enum outcome {
     NOT_NESTED
 };
 
-void holds_announce(struct flow *flow, struct tracked *buffer, gpubuf_task *task)
+void holds_announce(struct flow *flow, struct buffer *buffer, gpubuf_task *task)
 {
+    assert_locked(&buffer->lock);
     task->held_abandoned = task->held_abandoned || buffer->abandoned;
     if (buffer->awaited) {
         buffer->awaited = false;
-        pthread_mutex_lock(&flow->ended_lock);
+        mutex_take(&flow->ended_lock);
         flow->ended_count++;
         pthread_cond_broadcast(&flow->ended);
-        pthread_mutex_unlock(&flow->ended_lock);
+        mutex_drop(&flow->ended_lock);
     }
 }
 
@@ -30,27 +31,27 @@ void holds_drop(struct flow *flow, gpubuf_task *task)
         word_lock_take(&hold->buffer->lock);
         hold_unlink(flow, hold, task);
         word_lock_drop(&hold->buffer->lock);
-        hold_keep_spare(lane_of(flow, task), hold);
+        hold_keep_spare(context_of(flow, task), hold);
     }
 }
 
-void holds_free_spare(struct lane *lane)
+void holds_free_spare(struct context *context)
 {
-    while (lane->spare_holds) {
-        struct hold *const hold = lane->spare_holds;
-        lane->spare_holds = hold->sibling;
+    while (context->spare_holds) {
+        struct hold *const hold = context->spare_holds;
+        context->spare_holds = hold->sibling;
         free(hold);
     }
 }
 
 /* A task with many operands on one buffer must not scan its own for each. */
-static const struct hold *holds_unless_all_own(const struct tracked *buffer,
-                                               const gpubuf_task *task)
+static const struct hold *holds_unless_all_own(const struct buffer *buffer, const gpubuf_task *task)
 {
     return buffer->only_holder == task ? NULL : buffer->holds;
 }
 
-static bool lends_to(const struct hold *hold, const gpubuf_task *task, const gpubuf_access *access)
+static bool can_nest_in(const struct hold *hold, const gpubuf_task *task,
+                        const gpubuf_access *access)
 {
     /* Fixing touches no byte, so an output can be fixed inside the action that writes it. */
     const gpubuf_mode needed =
@@ -67,7 +68,7 @@ static bool contain_together(const struct hold *first, const gpubuf_task *task,
     ranges held = {0};
     bool ok = true;
     for (const struct hold *hold = first; ok && hold; hold = hold->next) {
-        if (lends_to(hold, task, access) && hold->copy == first->copy) {
+        if (can_nest_in(hold, task, access) && hold->copy == first->copy) {
             ok = ranges_add(&held, &hold->region);
         }
     }
@@ -76,12 +77,12 @@ static bool contain_together(const struct hold *first, const gpubuf_task *task,
     return ok;
 }
 
-static const struct hold *find_outer(const struct tracked *buffer, const gpubuf_task *task,
+static const struct hold *find_outer(const struct buffer *buffer, const gpubuf_task *task,
                                      const gpubuf_access *access)
 {
     const struct hold *partial = NULL;
     for (const struct hold *hold = holds_unless_all_own(buffer, task); hold; hold = hold->next) {
-        if (lends_to(hold, task, access)) {
+        if (can_nest_in(hold, task, access)) {
             if (region_contains(&hold->region, &access->region)) {
                 return hold;
             }
@@ -91,9 +92,10 @@ static const struct hold *find_outer(const struct tracked *buffer, const gpubuf_
     return partial && contain_together(partial, task, access) ? partial : NULL;
 }
 
-bool is_held_against(const struct tracked *buffer, const gpubuf_task *task,
+bool is_held_against(const struct buffer *buffer, const gpubuf_task *task,
                      const gpubuf_access *access)
 {
+    assert_locked(&buffer->lock);
     const bool writes = (access->mode & GPUBUF_WRITE) && !(task->flags & GPUBUF_TASK_PREFETCH);
     for (const struct hold *hold = holds_unless_all_own(buffer, task); hold; hold = hold->next) {
         if (hold->task != task && (writes || hold_writes(hold)) &&
@@ -105,9 +107,10 @@ bool is_held_against(const struct tracked *buffer, const gpubuf_task *task,
 }
 
 static enum outcome try_hold(const struct flow *flow, gpubuf_task *task, gpubuf_access *access,
-                             struct tracked *buffer)
+                             struct buffer *buffer)
 {
-    /* The outer hold has kept out every other lane that could conflict. */
+    assert_locked(&buffer->lock);
+    /* The outer hold has kept out every other context that could conflict. */
     const struct hold *const outer = find_outer(buffer, task, access);
     if (!outer && (task->flags & GPUBUF_TASK_CAPTURED)) {
         return NOT_NESTED;
@@ -115,7 +118,7 @@ static enum outcome try_hold(const struct flow *flow, gpubuf_task *task, gpubuf_
     if (!outer && is_held_against(buffer, task, access)) {
         return CONFLICT;
     }
-    struct hold *const hold = hold_link(flow, lane_of(flow, task), task, access, buffer);
+    struct hold *const hold = hold_link(flow, context_of(flow, task), task, access, buffer);
     hold->window.bytes = 0;
     hold->nested = outer != NULL;
     hold->copy = outer ? outer->copy : NULL;
@@ -134,17 +137,17 @@ static gpubuf_status await_end(struct flow *flow, const gpubuf_task *task,
                   : ", and this thread may not wait while it has one open itself; end that first, "
                     "or nest in it with the same context and no stronger mode");
     }
-    struct tracked *const buffer = tracked_of(flow, access->storage);
+    struct buffer *const buffer = buffer_of(flow, access->storage);
     word_lock_take(&buffer->lock);
     const bool still_held = is_held_against(buffer, task, access);
     buffer->awaited = buffer->awaited || still_held;
     /* Taken before the buffer is let go, so that no hold can end unheard in between. */
-    pthread_mutex_lock(&flow->ended_lock);
+    mutex_take(&flow->ended_lock);
     word_lock_drop(&buffer->lock);
     for (const uint64_t count = flow->ended_count; still_held && flow->ended_count == count;) {
-        pthread_cond_wait(&flow->ended, &flow->ended_lock);
+        mutex_drop_and_wait(&flow->ended_lock, &flow->ended);
     }
-    pthread_mutex_unlock(&flow->ended_lock);
+    mutex_drop(&flow->ended_lock);
     return GPUBUF_OK;
 }
 
@@ -158,16 +161,16 @@ static gpubuf_status refuse_capture(const struct flow *flow, const gpubuf_access
 
 gpubuf_status holds_acquire(struct flow *flow, gpubuf_task *task)
 {
-    struct lane *const lane = lane_of(flow, task);
+    struct context *const context = context_of(flow, task);
     task->state[flow->layer] = NULL;
     unsigned round = 0;
     for (size_t i = 0; i < task->count;) {
-        if (!lane->spare_holds && !(lane->spare_holds = calloc(1, sizeof(struct hold)))) {
+        if (!context->spare_holds && !(context->spare_holds = calloc(1, sizeof(struct hold)))) {
             holds_drop(flow, task);
-            return fail_heap(flow);
+            return fail_malloc(flow);
         }
         gpubuf_access *const access = &task->accesses[i];
-        struct tracked *const buffer = tracked_of(flow, access->storage);
+        struct buffer *const buffer = buffer_of(flow, access->storage);
         word_lock_take(&buffer->lock);
         const enum outcome outcome = try_hold(flow, task, access, buffer);
         word_lock_drop(&buffer->lock);

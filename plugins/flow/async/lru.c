@@ -1,9 +1,9 @@
-/* The heap that orders a device's copies by use. */
-#include "lru.h"
+/* The priority queue that orders a device's copies by use. */
+#include "plugins/flow/async/lru.h"
 
 #include <stdlib.h>
 
-/* More uses than a lane is likely to count between two allocations. */
+/* More uses than a context is likely to count between two allocations. */
 #define EPOCH_STEP (UINT64_C(1) << 20)
 
 static void put(struct device *device, size_t index, struct copy *copy)
@@ -15,17 +15,17 @@ static void put(struct device *device, size_t index, struct copy *copy)
 /* Puts the copy in the hole at `index`, or wherever its key belongs. */
 static void sift(struct device *device, size_t index, struct copy *copy)
 {
-    struct copy *const *const heap = device->lru;
-    while (index > 0 && heap[(index - 1) / 2]->lru_key > copy->lru_key) {
-        put(device, index, heap[(index - 1) / 2]);
+    struct copy *const *const queue = device->lru;
+    while (index > 0 && queue[(index - 1) / 2]->lru_key > copy->lru_key) {
+        put(device, index, queue[(index - 1) / 2]);
         index = (index - 1) / 2;
     }
     for (size_t child; (child = 2 * index + 1) < device->lru_count; index = child) {
-        child += child + 1 < device->lru_count && heap[child + 1]->lru_key < heap[child]->lru_key;
-        if (heap[child]->lru_key >= copy->lru_key) {
+        child += child + 1 < device->lru_count && queue[child + 1]->lru_key < queue[child]->lru_key;
+        if (queue[child]->lru_key >= copy->lru_key) {
             break;
         }
-        put(device, index, heap[child]);
+        put(device, index, queue[child]);
     }
     put(device, index, copy);
 }
@@ -44,42 +44,42 @@ static bool make_room(struct device *device)
         return true;
     }
     const size_t capacity = 2 * device->lru_capacity + 64;
-    struct copy **const heap = realloc(device->lru, capacity * sizeof(struct copy *));
-    if (heap) {
-        device->lru = heap;
+    struct copy **const queue = realloc(device->lru, capacity * sizeof(struct copy *));
+    if (queue) {
+        device->lru = queue;
         device->lru_capacity = capacity;
     }
-    return heap != NULL;
+    return queue != NULL;
 }
 
-bool lru_insert(struct flow *flow, struct lane *lane, struct copy *copy)
+bool lru_insert(struct flow *flow, struct context *context, struct copy *copy)
 {
     struct device *const device = &flow->devices[copy->place];
-    pthread_mutex_lock(&device->lru_lock);
+    mutex_take(&device->lru_lock);
     const bool has_room = make_room(device);
     if (has_room) {
-        atomic_store_explicit(&flow->epoch, lru_tick(flow, lane) + EPOCH_STEP,
+        atomic_store_explicit(&flow->epoch, lru_tick(flow, context) + EPOCH_STEP,
                               memory_order_relaxed);
-        copy->lru_key = lru_tick(flow, lane);
+        copy->lru_key = lru_tick(flow, context);
         lru_touch(copy, copy->lru_key);
         sift(device, device->lru_count++, copy);
         device->in_transit--;
     }
-    pthread_mutex_unlock(&device->lru_lock);
+    mutex_drop(&device->lru_lock);
     return has_room;
 }
 
 void lru_remove(struct flow *flow, struct copy *copy)
 {
     struct device *const device = &flow->devices[copy->place];
-    pthread_mutex_lock(&device->lru_lock);
+    mutex_take(&device->lru_lock);
     if (copy->lru_index != IN_TRANSIT) {
         device->in_transit++;
         if (copy->lru_index != NOT_IN_LRU) {
             take_out(device, copy);
         }
     }
-    pthread_mutex_unlock(&device->lru_lock);
+    mutex_drop(&device->lru_lock);
 }
 
 struct copy *lru_choose(struct device *device, uint64_t now, lru_filter *accepts, void *user,
@@ -87,8 +87,8 @@ struct copy *lru_choose(struct device *device, uint64_t now, lru_filter *accepts
 {
     struct copy *chosen = NULL;
     struct copy *passed_over = NULL;
-    pthread_mutex_lock(&device->lru_lock);
-    /* Other threads go on using copies, so putting the heap right must have an end. */
+    mutex_take(&device->lru_lock);
+    /* Other threads go on using copies, so putting the queue right must have an end. */
     for (size_t corrections = device->lru_count; !chosen && device->lru_count;) {
         struct copy *const oldest = device->lru[0];
         const uint64_t last_use = atomic_load_explicit(&oldest->last_use, memory_order_relaxed);
@@ -114,6 +114,6 @@ struct copy *lru_choose(struct device *device, uint64_t now, lru_filter *accepts
     for (; passed_over; passed_over = passed_over->next_passed_over) {
         sift(device, device->lru_count++, passed_over);
     }
-    pthread_mutex_unlock(&device->lru_lock);
+    mutex_drop(&device->lru_lock);
     return chosen;
 }

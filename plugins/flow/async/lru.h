@@ -1,24 +1,24 @@
 /*
  * Each device's copies in order of use.
  *
- * Using a copy only stamps it. The heap is put right lazily, when a victim is wanted, so the fast
+ * Using a copy only stamps it. The queue is put right lazily, when a victim is wanted, so the fast
  * path shares no lock between buffers.
  */
-#ifndef ASYNC_LRU_H
-#define ASYNC_LRU_H
+#ifndef PLUGINS_FLOW_ASYNC_LRU_H
+#define PLUGINS_FLOW_ASYNC_LRU_H
 
-#include "state.h"
+#include "plugins/flow/async/async.h"
 
 /* Values of lru_index. A copy IN_TRANSIT is counted in its device's `in_transit`. */
 #define NOT_IN_LRU SIZE_MAX
 #define IN_TRANSIT (SIZE_MAX - 1)
 
-/* Exact among one lane's uses; between lanes, exact to the last time that a copy was made. */
-static inline uint64_t lru_tick(const struct flow *flow, struct lane *lane)
+/* Exact among one context's uses; between contexts, exact to the last time that a copy was made. */
+static inline uint64_t lru_tick(const struct flow *flow, struct context *context)
 {
     const uint64_t epoch = atomic_load_explicit(&flow->epoch, memory_order_relaxed);
-    lane->now = (lane->now > epoch ? lane->now : epoch) + 1;
-    return lane->now;
+    context->now = (context->now > epoch ? context->now : epoch) + 1;
+    return context->now;
 }
 
 static inline void lru_touch(struct copy *copy, uint64_t now)
@@ -26,8 +26,8 @@ static inline void lru_touch(struct copy *copy, uint64_t now)
     atomic_store_explicit(&copy->last_use, now, memory_order_relaxed);
 }
 
-/* Ends the copy's transit. False if the heap is full. */
-bool lru_insert(struct flow *flow, struct lane *lane, struct copy *copy);
+/* Ends the copy's transit. False if malloc fails. */
+bool lru_insert(struct flow *flow, struct context *context, struct copy *copy);
 
 /* Leaves the copy in transit, whatever it was before. */
 void lru_remove(struct flow *flow, struct copy *copy);

@@ -1,28 +1,28 @@
 /* Prefetching managed pages. Nothing here decides which bytes a kernel sees, only how soon. */
-#include "migrate.h"
+#include "plugins/flow/async/migrate.h"
 
-#include "copies.h"
-#include "hazards.h"
-#include "streams.h"
+#include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/streams.h"
 
 #include <stdlib.h>
 
 /* Queues one call of the strategy for all the pieces, which may then join them by pages. */
-static gpubuf_status queue_prefetch(const struct mover *mover, const struct hold *hold,
+static gpubuf_status queue_prefetch(const struct requester *requester, const struct hold *hold,
                                     gpubuf_timeline *timeline, const struct pieces *pieces)
 {
-    struct flow *const flow = mover->flow;
+    struct flow *const flow = requester->flow;
 
     /* Pages taken from under a running kernel would only fault back. */
     gpubuf_fence_set waits = {0};
     hazards_gather(flow, hold->copy, &hold->region, false, timeline, &waits);
-    gpubuf_status status = waits_apply(flow, &waits, timeline);
+    gpubuf_status status = wait_for_fences(flow, &waits, timeline);
     flow->services->fences_clear(&waits);
     TRY(status);
 
     gpubuf_move *const moves = malloc(pieces->count * sizeof *moves);
     if (!moves) {
-        return fail_heap(flow);
+        return fail_malloc(flow);
     }
     for (size_t i = 0; i < pieces->count; i++) {
         const gpubuf_region *const piece = &pieces->items[i];
@@ -32,70 +32,73 @@ static gpubuf_status queue_prefetch(const struct mover *mover, const struct hold
     }
     status =
         GPUBUF_STRATEGY_CALL(flow->strategy, prefetch, flow->services->timeline_queue(timeline),
-                             mover->lane->shown->place, moves, pieces->count);
+                             requester->context->lane->place, moves, pieces->count);
     free(moves);
     return status;
 }
 
-static gpubuf_status prefetch(struct mover *mover, const struct hold *hold, int device,
+static gpubuf_status prefetch(struct requester *requester, const struct hold *hold, int device,
                               const struct pieces *pieces)
 {
-    struct flow *const flow = mover->flow;
-    const int place = mover->lane->shown->place;
-    const enum route download = mover->ahead ? DOWNLOAD_AHEAD : DOWNLOAD_NOW;
+    struct flow *const flow = requester->flow;
+    const int place = requester->context->lane->place;
+    const enum route download = requester->in_background ? DOWNLOAD_IN_BACKGROUND : DOWNLOAD_NOW;
     struct transfer_stream *stream = NULL;
-    TRY(stream_begin(flow, mover->lane, device, place == GPUBUF_HOST ? download : UPLOAD, &stream));
-    const gpubuf_status status = queue_prefetch(mover, hold, stream->timeline, pieces);
+    TRY(stream_begin(flow, requester->context, device, place == GPUBUF_HOST ? download : UPLOAD,
+                     &stream));
+    const gpubuf_status status = queue_prefetch(requester, hold, stream->timeline, pieces);
     const gpubuf_fence fence = stream_end(flow, stream);
     /* As a write, so that the access waits for its pages instead of faulting on them. */
     hazards_append(flow, &hold->copy->hazards, &(struct hazard){hold->region, fence, true, true});
     TRY(status);
 
     const size_t bytes = pieces_size(pieces);
-    mover->moved = true;
+    requester->queued_any = true;
     count_up(flow, device, BYTES_PREFETCHED, bytes);
     if (hold->mode & GPUBUF_READ) {
         count_up(flow, device, place == GPUBUF_HOST ? BYTES_TO_HOST : BYTES_TO_DEVICE, bytes);
     }
-    tell(flow, (gpubuf_note){GPUBUF_NOTE_COPY, place, place == GPUBUF_HOST ? device : GPUBUF_HOST,
-                             bytes, hold->buffer->storage->label});
+    send_note(flow,
+              (gpubuf_note){GPUBUF_NOTE_COPY, place, place == GPUBUF_HOST ? device : GPUBUF_HOST,
+                            bytes, hold->buffer->storage->label});
     return flow->services->fence_record(fence);
 }
 
 /* Prefetches, on a stream of `device`, the part of the hold that is or is not on that device. */
-static gpubuf_status prefetch_part(struct mover *mover, const struct hold *hold, int device,
+static gpubuf_status prefetch_part(struct requester *requester, const struct hold *hold, int device,
                                    bool is_there)
 {
     struct pieces pieces = {0};
     gpubuf_status status = GPUBUF_OK;
     if (!pieces_add_from(&pieces, &hold->buffer->migrated[place_index(device)], &hold->region,
                          is_there)) {
-        status = fail_heap(mover->flow);
+        status = fail_malloc(requester->flow);
     } else if (pieces.count) {
-        status = prefetch(mover, hold, device, &pieces);
+        status = prefetch(requester, hold, device, &pieces);
     }
     pieces_free(&pieces);
     return status;
 }
 
-gpubuf_status migrate(struct mover *mover, const struct hold *hold)
+gpubuf_status migrate(struct requester *requester, const struct hold *hold)
 {
-    const struct flow *const flow = mover->flow;
-    const int place = mover->lane->shown->place;
+    assert_locked(&hold->buffer->lock);
+    const struct flow *const flow = requester->flow;
+    const int place = requester->context->lane->place;
     ranges *const migrated = hold->buffer->migrated;
     if (ranges_cover(&migrated[place_index(place)], &hold->region)) {
         return GPUBUF_OK;
     }
     if (place != GPUBUF_HOST) {
-        TRY(prefetch_part(mover, hold, place, false));
+        TRY(prefetch_part(requester, hold, place, false));
     }
     for (int device = 0; place == GPUBUF_HOST && device < flow->info.device_count; device++) {
-        TRY(prefetch_part(mover, hold, device, true));
+        TRY(prefetch_part(requester, hold, device, true));
     }
     for (size_t index = 0; index < place_count(flow); index++) {
         if (!(index == place_index(place) ? ranges_add(&migrated[index], &hold->region)
                                           : ranges_remove(&migrated[index], &hold->region))) {
-            return fail_heap(flow);
+            return fail_malloc(flow);
         }
     }
     return GPUBUF_OK;

@@ -1,10 +1,10 @@
 /* Managed memory has one copy, so a move is a prefetch of the pages that were last elsewhere. */
-#ifndef ASYNC_MIGRATE_H
-#define ASYNC_MIGRATE_H
+#ifndef PLUGINS_FLOW_ASYNC_MIGRATE_H
+#define PLUGINS_FLOW_ASYNC_MIGRATE_H
 
-#include "transfer.h"
+#include "plugins/flow/async/transfer.h"
 
-/* With the buffer's lock held: brings a hold's pages to its lane's place. */
-gpubuf_status migrate(struct mover *mover, const struct hold *hold);
+/* Brings a hold's pages to its context's place. */
+gpubuf_status migrate(struct requester *requester, const struct hold *hold);
 
 #endif

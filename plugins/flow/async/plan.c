@@ -1,5 +1,5 @@
 /* Which bytes must move. */
-#include "plan.h"
+#include "plugins/flow/async/plan.h"
 
 #include <stdlib.h>
 
@@ -93,6 +93,7 @@ bool pieces_keep(struct pieces *pieces, const ranges *set, bool member)
 
 bool plan_missing(const struct copy *copy, const gpubuf_region *region, struct pieces *out)
 {
+    assert_locked(&copy->buffer->lock);
     const ranges *const written = &copy->buffer->written;
     return pieces_add_from(out, &copy->stale, region, true) &&
            (ranges_cover(written, region) || pieces_keep(out, written, true));
@@ -106,6 +107,7 @@ bool plan_take(const struct copy *source, struct pieces *missing, struct pieces 
 
 bool plan_only_here(const struct copy *copy, struct pieces *out)
 {
+    assert_locked(&copy->buffer->lock);
     bool ok = pieces_add_from(out, &copy->stale, &copy->extent, false) &&
               pieces_keep(out, &copy->buffer->written, true);
     for (const struct copy *other = copy->buffer->copies; ok && out->count && other;
@@ -117,7 +119,7 @@ bool plan_only_here(const struct copy *copy, struct pieces *out)
     return ok;
 }
 
-static bool others_hold(const struct tracked *buffer, const gpubuf_task *task,
+static bool others_hold(const struct buffer *buffer, const gpubuf_task *task,
                         const gpubuf_region *region)
 {
     for (const struct hold *hold = buffer->holds; hold; hold = hold->next) {
@@ -131,7 +133,8 @@ static bool others_hold(const struct tracked *buffer, const gpubuf_task *task,
 void plan_widen(const struct copy *source, const struct copy *target, const gpubuf_task *task,
                 struct pieces *pieces)
 {
-    const struct tracked *const buffer = target->buffer;
+    assert_locked(&target->buffer->lock);
+    const struct buffer *const buffer = target->buffer;
     if (pieces->count != 1 || buffer->fixes) {
         return;
     }

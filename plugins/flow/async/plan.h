@@ -1,10 +1,10 @@
 /* Which bytes must move. Pure: it reads a buffer's state, and queues and changes nothing. */
-#ifndef ASYNC_PLAN_H
-#define ASYNC_PLAN_H
+#ifndef PLUGINS_FLOW_ASYNC_PLAN_H
+#define PLUGINS_FLOW_ASYNC_PLAN_H
 
-#include "state.h"
+#include "plugins/flow/async/async.h"
 
-/* Disjoint regions. All zero is empty. A function that returns false found the heap full. */
+/* Disjoint regions. All zero is empty. A function that returns false found no host memory. */
 struct pieces {
     gpubuf_region *items;
     size_t count, capacity;

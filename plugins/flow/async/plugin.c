@@ -1,11 +1,11 @@
 /* The async flow's table, and its state for the runtime and for each context. */
-#include "action.h"
-#include "buffer.h"
-#include "fixes.h"
-#include "holds.h"
-#include "spill.h"
-#include "streams.h"
-#include "unfreed.h"
+#include "plugins/flow/async/action.h"
+#include "plugins/flow/async/buffer.h"
+#include "plugins/flow/async/fixes.h"
+#include "plugins/flow/async/holds.h"
+#include "plugins/flow/async/spill.h"
+#include "plugins/flow/async/streams.h"
+#include "plugins/flow/async/unfreed.h"
 
 #include <stdlib.h>
 
@@ -18,7 +18,7 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
     if (!flow || !devices) {
         free(flow);
         free(devices);
-        return services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for the async flow");
+        return services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for the async flow");
     }
     *flow = (struct flow){.services = services,
                           .strategy = services->strategy,
@@ -26,13 +26,13 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
                           .info = info,
                           .headroom_setting = services->option(services, "headroom"),
                           .devices = devices,
-                          .ended_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .ended_lock = MUTEX_INITIALIZER(RANK_LAST),
                           .ended = PTHREAD_COND_INITIALIZER,
-                          .unfreed_lock = MUTEX_INITIALIZER(-1)};
+                          .unfreed_lock = MUTEX_INITIALIZER(RANK_LAST)};
     for (int device = 0; device < info.device_count; device++) {
-        devices[device] = (struct device){.placing = PTHREAD_MUTEX_INITIALIZER,
-                                          .lru_lock = PTHREAD_MUTEX_INITIALIZER,
-                                          .streams_lock = MUTEX_INITIALIZER(-1)};
+        devices[device] = (struct device){.placing = MUTEX_INITIALIZER(RANK_PLACING),
+                                          .lru_lock = MUTEX_INITIALIZER(RANK_LAST),
+                                          .streams_lock = MUTEX_INITIALIZER(RANK_LAST)};
     }
     *self = flow;
     return GPUBUF_OK;
@@ -70,33 +70,33 @@ static void stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
     visit(user, "device_resident", flow->devices[place].resident);
 }
 
-static gpubuf_status attach_context(void *self, gpubuf_lane *shown)
+static gpubuf_status attach_context(void *self, gpubuf_lane *lane)
 {
     const struct flow *const flow = self;
     const size_t slots = (size_t)flow->info.device_count * ROUTES;
-    struct lane *const lane = calloc(1, sizeof *lane + slots * sizeof lane->streams[0]);
-    if (!lane) {
-        return flow->services->fail(GPUBUF_ERROR_SYSTEM, "out of heap memory for a context");
+    struct context *const context = calloc(1, sizeof *context + slots * sizeof context->streams[0]);
+    if (!context) {
+        return flow->services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for a context");
     }
-    lane->shown = shown;
-    shown->state[flow->layer] = lane;
+    context->lane = lane;
+    lane->state[flow->layer] = context;
     return GPUBUF_OK;
 }
 
-static void detach_context(void *self, gpubuf_lane *shown)
+static void detach_context(void *self, gpubuf_lane *lane)
 {
     struct flow *const flow = self;
-    struct lane *const lane = shown->state[flow->layer];
-    streams_forget_lane(flow, lane);
-    flow->services->fences_clear(&lane->waits);
-    holds_free_spare(lane);
-    free(lane);
+    struct context *const context = lane->state[flow->layer];
+    streams_forget_context(flow, context);
+    flow->services->fences_clear(&context->waits);
+    holds_free_spare(context);
+    free(context);
 }
 
-static gpubuf_status commit_transfer(void *self, gpubuf_lane *shown, gpubuf_timeline *transfers)
+static gpubuf_status commit_transfer(void *self, gpubuf_lane *lane, gpubuf_timeline *transfers)
 {
     const gpubuf_services *const services = ((const struct flow *)self)->services;
-    return services->timeline_wait(shown->timeline, services->timeline_advance(transfers));
+    return services->timeline_wait(lane->timeline, services->timeline_advance(transfers));
 }
 
 static gpubuf_events *events_provider(void *self, gpubuf_events *core_events)

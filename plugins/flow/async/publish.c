@@ -1,15 +1,16 @@
-/* Publishing writes, those too that had to wait for heap memory. */
-#include "publish.h"
+/* Publishing writes, those too that had to wait for host memory. */
+#include "plugins/flow/async/publish.h"
 
-#include "fixes.h"
+#include "plugins/flow/async/fixes.h"
 
 #include <stdlib.h>
 
-bool publish_anew(struct copy *copy, const gpubuf_region *region)
+bool publish_slowly(struct copy *copy, const gpubuf_region *region)
 {
-    struct tracked *const buffer = copy->buffer;
+    assert_locked(&copy->buffer->lock);
+    struct buffer *const buffer = copy->buffer;
     if (buffer->shared) {
-        buffer->sole = copy;
+        buffer->only_current_copy = copy;
         return true;
     }
     if (!ranges_add(&buffer->written, region) || !publish_replica(copy, region)) {
@@ -21,38 +22,41 @@ bool publish_anew(struct copy *copy, const gpubuf_region *region)
             return false;
         }
     }
-    buffer->sole = region->bytes == buffer->storage->bytes ? copy : NULL;
+    buffer->only_current_copy = region->bytes == buffer->storage->bytes ? copy : NULL;
     return true;
 }
 
 bool publish_replica(struct copy *copy, const gpubuf_region *region)
 {
-    copy->buffer->sole = NULL;
+    assert_locked(&copy->buffer->lock);
+    copy->buffer->only_current_copy = NULL;
     return ranges_remove(&copy->stale, region);
 }
 
 void publish_later(struct hold *hold)
 {
+    assert_locked(&hold->buffer->lock);
     struct hold **link = &hold->buffer->unpublished;
     while (*link) {
         link = &(*link)->next;
     }
     hold->next = NULL;
     *link = hold;
-    refresh_irregular(hold->buffer);
+    choose_path(hold->buffer);
 }
 
-gpubuf_status publish_backlog(struct flow *flow, struct tracked *buffer)
+gpubuf_status publish_postponed(struct flow *flow, struct buffer *buffer)
 {
+    assert_locked(&buffer->lock);
     while (buffer->unpublished) {
         struct hold *const hold = buffer->unpublished;
         if (!publish(hold->copy, &hold->region)) {
-            return fail_heap(flow);
+            return fail_malloc(flow);
         }
         buffer->unpublished = hold->next;
         free(hold);
     }
     const bool retired = fixes_retire(buffer);
-    refresh_irregular(buffer);
-    return retired ? GPUBUF_OK : fail_heap(flow);
+    choose_path(buffer);
+    return retired ? GPUBUF_OK : fail_malloc(flow);
 }

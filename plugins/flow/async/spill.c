@@ -1,13 +1,12 @@
-/* Spilling. */
-#include "spill.h"
+/* Freeing device copies without losing a byte. victim.c chooses them. */
+#include "plugins/flow/async/spill.h"
 
-#include "copies.h"
-#include "hazards.h"
-#include "headroom.h"
-#include "holds.h"
-#include "lru.h"
-#include "publish.h"
-#include "transfer.h"
+#include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/headroom.h"
+#include "plugins/flow/async/holds.h"
+#include "plugins/flow/async/publish.h"
+#include "plugins/flow/async/transfer.h"
 
 #include <stdio.h>
 
@@ -16,85 +15,46 @@ enum {
     MOST_FRUITLESS_ROUNDS = 2048, /* of back_off: about a tenth of a second */
 };
 
-/* A write-back must not land on host bytes that the CPU is overwriting. */
-static bool host_is_overwriting(const struct copy *copy)
-{
-    for (const struct hold *hold = copy->buffer->holds; hold; hold = hold->next) {
-        if (hold->started && hold_writes(hold) && hold->copy->place == GPUBUF_HOST &&
-            region_overlaps(&hold->region, &copy->extent) &&
-            ranges_intersect(&hold->copy->stale, &hold->region)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool may_go(const struct copy *copy)
-{
-    return !copy_is_fixed(copy) && !copy_is_held(copy, NULL) && !host_is_overwriting(copy);
-}
-
-static bool tally(void *user, const struct copy *copy)
-{
-    struct shortage *const shortage = user;
-    if (copy_is_fixed(copy)) {
-        shortage->fixed_bytes += copy->block.bytes;
-    } else if (copy_is_held(copy, shortage->task) || host_is_overwriting(copy)) {
-        shortage->held_bytes += copy->block.bytes;
-    }
-    return false;
-}
-
-static bool accept_or_tally(void *user, const struct copy *copy)
-{
-    struct shortage *const shortage = user;
-    if (!may_go(copy)) {
-        return tally(shortage, copy);
-    }
-    const bool captured = copy->captured_at >= shortage->search;
-    shortage->captured_bytes += captured ? copy->block.bytes : 0;
-    return !captured;
-}
-
-static gpubuf_status write_back(struct flow *flow, struct lane *lane, struct copy *copy,
+static gpubuf_status write_back(struct flow *flow, struct context *context, struct copy *copy,
                                 struct pieces *dirty)
 {
-    TRY(publish_backlog(flow, copy->buffer));
+    TRY(publish_postponed(flow, copy->buffer));
     if (!plan_only_here(copy, dirty)) {
-        return fail_heap(flow);
+        return fail_malloc(flow);
     }
     if (!dirty->count) {
         return GPUBUF_OK;
     }
-    struct mover mover = {.flow = flow, .lane = lane, .ahead = true};
+    struct requester requester = {.flow = flow, .context = context, .in_background = true};
     struct copy *host = NULL;
-    TRY(copy_on_host(flow, lane, copy->buffer, &host));
-    return transfer_pieces(&mover, copy, host, dirty, &copy->extent);
+    TRY(copy_on_host(flow, context, copy->buffer, &host));
+    return transfer_pieces(&requester, copy, host, dirty, &copy->extent);
 }
 
-/* With the buffer's lock held. */
-static gpubuf_status spill(struct flow *flow, struct lane *lane, struct copy *copy)
+static gpubuf_status spill(struct flow *flow, struct context *context, struct copy *copy)
 {
+    assert_locked(&copy->buffer->lock);
     struct pieces dirty = {0};
-    const gpubuf_status status = write_back(flow, lane, copy, &dirty);
+    const gpubuf_status status = write_back(flow, context, copy, &dirty);
     if (status == GPUBUF_OK) {
         count_up(flow, copy->place, SPILLS, 1);
         count_up(flow, copy->place, BYTES_SPILLED, pieces_size(&dirty));
-        tell(flow, (gpubuf_note){GPUBUF_NOTE_SPILL, copy->place, GPUBUF_HOST, copy->block.bytes,
-                                 copy->buffer->storage->label});
-        fences_add_all(flow, &copy->buffer->departed[true], &copy->hazards.unlisted);
+        send_note(flow, (gpubuf_note){GPUBUF_NOTE_SPILL, copy->place, GPUBUF_HOST,
+                                      copy->block.bytes, copy->buffer->storage->label});
+        fences_add_all(flow, &copy->buffer->work_on_freed_copies[true], &copy->hazards.unlisted);
         for (uint32_t i = 0; i < copy->hazards.count; i++) {
             const struct hazard *const hazard = &copy->hazards.items[i];
-            flow->services->fences_add(&copy->buffer->departed[hazard->writes], hazard->fence);
+            flow->services->fences_add(&copy->buffer->work_on_freed_copies[hazard->writes],
+                                       hazard->fence);
         }
-        copy_free(flow, lane->shown->index, copy);
+        copy_free(flow, context->lane->index, copy);
     }
     pieces_free(&dirty);
     return status;
 }
 
 /* Whoever gets the copy's memory next must be able to wait for the work that is pending on it. */
-static gpubuf_status record_pending(const struct flow *flow, const struct lane *lane,
+static gpubuf_status record_pending(const struct flow *flow, const struct context *context,
                                     const struct copy *copy)
 {
     gpubuf_fence_set pending = {0};
@@ -102,7 +62,7 @@ static gpubuf_status record_pending(const struct flow *flow, const struct lane *
     gpubuf_status status = GPUBUF_OK;
     for (uint32_t i = 0; i < pending.count && status == GPUBUF_OK; i++) {
         const gpubuf_fence fence = gpubuf_fences(&pending)[i];
-        if (fence.timeline != lane->shown->timeline) {
+        if (fence.timeline != context->lane->timeline) {
             status = flow->services->fence_record(fence);
         }
     }
@@ -110,12 +70,13 @@ static gpubuf_status record_pending(const struct flow *flow, const struct lane *
     return status;
 }
 
-/* With the buffer's lock held: spills a copy that the flow chose, and so can do without. */
-static gpubuf_status spill_victim(struct flow *flow, struct lane *lane, struct copy *victim)
+/* Spills a copy that the flow chose, and so can do without. */
+static gpubuf_status spill_victim(struct flow *flow, struct context *context, struct copy *victim)
 {
-    gpubuf_status status = record_pending(flow, lane, victim);
+    assert_locked(&victim->buffer->lock);
+    gpubuf_status status = record_pending(flow, context, victim);
     if (status == GPUBUF_OK) {
-        status = spill(flow, lane, victim);
+        status = spill(flow, context, victim);
     }
     if (status == GPUBUF_ERROR_CAPTURING) {
         victim->captured_at = flow->devices[victim->place].searches;
@@ -124,7 +85,7 @@ static gpubuf_status spill_victim(struct flow *flow, struct lane *lane, struct c
 }
 
 /* Sets `freed` to the size of the copy that it spilled, or to zero if none can go. */
-static gpubuf_status spill_oldest(struct flow *flow, struct lane *lane, int device,
+static gpubuf_status spill_oldest(struct flow *flow, struct context *context, int device,
                                   struct shortage *shortage, bool *contended, size_t *freed)
 {
     const uint64_t search = ++flow->devices[device].searches;
@@ -132,15 +93,14 @@ static gpubuf_status spill_oldest(struct flow *flow, struct lane *lane, int devi
     size_t bytes = 0;
     while (status == GPUBUF_ERROR_CAPTURING) {
         *shortage = (struct shortage){.task = shortage->task, .search = search};
-        struct copy *const victim = lru_choose(&flow->devices[device], lru_tick(flow, lane),
-                                               accept_or_tally, shortage, contended);
+        struct copy *const victim = victim_choose(flow, context, device, shortage, contended);
         if (!victim) {
             *freed = 0;
             return GPUBUF_OK;
         }
-        struct tracked *const buffer = victim->buffer;
+        struct buffer *const buffer = victim->buffer;
         bytes = victim->block.bytes;
-        status = spill_victim(flow, lane, victim);
+        status = spill_victim(flow, context, victim);
         word_lock_drop(&buffer->lock);
     }
     TRY(status);
@@ -148,14 +108,14 @@ static gpubuf_status spill_oldest(struct flow *flow, struct lane *lane, int devi
     return GPUBUF_OK;
 }
 
-bool spill_for_headroom(struct flow *flow, struct lane *lane, int device)
+bool spill_for_headroom(struct flow *flow, struct context *context, int device)
 {
     const size_t missing = headroom_measure(flow, device);
     size_t total = 0;
     struct shortage shortage = {0};
     bool contended = false;
     for (size_t freed = 0; total < missing; total += freed) {
-        if (spill_oldest(flow, lane, device, &shortage, &contended, &freed) != GPUBUF_OK ||
+        if (spill_oldest(flow, context, device, &shortage, &contended, &freed) != GPUBUF_OK ||
             !freed) {
             break;
         }
@@ -167,14 +127,15 @@ bool spill_for_headroom(struct flow *flow, struct lane *lane, int device)
     return total != 0;
 }
 
-gpubuf_status spill_one(struct flow *flow, struct lane *lane, int device, struct shortage *shortage)
+gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
+                        struct shortage *shortage)
 {
-    struct device *const books = &flow->devices[device];
+    struct device *const state = &flow->devices[device];
     bool contended = false;
     size_t freed = 0;
-    const gpubuf_status status = spill_oldest(flow, lane, device, shortage, &contended, &freed);
+    const gpubuf_status status = spill_oldest(flow, context, device, shortage, &contended, &freed);
     if (freed) {
-        lane->fruitless_rounds = 0;
+        context->fruitless_rounds = 0;
         headroom_keep(flow, device);
         return GPUBUF_OK;
     }
@@ -183,30 +144,31 @@ gpubuf_status spill_one(struct flow *flow, struct lane *lane, int device, struct
     }
     TRY(status);
     /* Memory that another thread was just freeing, or has taken but not listed, may yet serve. */
-    const bool in_transit = books->in_transit != 0;
-    const uint64_t turnover = books->turnover;
-    const bool unsettled = in_transit || turnover != lane->seen_turnover;
-    lane->seen_turnover = turnover;
-    if (contended || (unsettled && lane->fruitless_rounds < MOST_FRUITLESS_ROUNDS)) {
-        back_off(lane->fruitless_rounds++);
+    const bool in_transit = state->in_transit != 0;
+    const uint64_t memory_changes = state->memory_changes;
+    const bool unsettled = in_transit || memory_changes != context->seen_memory_changes;
+    context->seen_memory_changes = memory_changes;
+    if (contended || (unsettled && context->fruitless_rounds < MOST_FRUITLESS_ROUNDS)) {
+        back_off(context->fruitless_rounds++);
         return GPUBUF_OK;
     }
-    lane->fruitless_rounds = 0;
+    context->fruitless_rounds = 0;
     shortage->exhausted = true;
     return GPUBUF_ERROR_OUT_OF_MEMORY;
 }
 
-gpubuf_status spill_excess_window(struct flow *flow, struct lane *lane, struct tracked *buffer)
+gpubuf_status spill_excess_window(struct flow *flow, struct context *context, struct buffer *buffer)
 {
+    assert_locked(&buffer->lock);
     struct copy *oldest = NULL;
     for (struct copy *copy = buffer->window_count > MOST_WINDOWS ? buffer->copies : NULL; copy;
          copy = copy->next) {
         if (!copy_is_whole(copy) && (!oldest || copy->last_use < oldest->last_use) &&
-            may_go(copy)) {
+            victim_may_go(copy)) {
             oldest = copy;
         }
     }
-    const gpubuf_status status = oldest ? spill_victim(flow, lane, oldest) : GPUBUF_OK;
+    const gpubuf_status status = oldest ? spill_victim(flow, context, oldest) : GPUBUF_OK;
     return status == GPUBUF_ERROR_CAPTURING ? GPUBUF_OK : status;
 }
 
@@ -235,8 +197,7 @@ gpubuf_status spill_refuse(struct flow *flow, int device, size_t needed,
                               device);
     }
     struct shortage obstacles = {0};
-    bool contended = false; /* the figures then fall short, which does a message little harm */
-    (void)lru_choose(&flow->devices[device], 0, tally, &obstacles, &contended);
+    victim_count_obstacles(&flow->devices[device], &obstacles);
     const size_t limit = services->limit(services, device);
     char advice[128];
     if (limit == SIZE_MAX) {
@@ -254,10 +215,10 @@ gpubuf_status spill_refuse(struct flow *flow, int device, size_t needed,
         services->allocated(services, device), advice, services->last_error());
 }
 
-gpubuf_status async_make_room(void *self, gpubuf_lane *shown, size_t bytes)
+gpubuf_status async_make_room(void *self, gpubuf_lane *lane, size_t bytes)
 {
     struct flow *const flow = self;
-    const int device = shown->place;
+    const int device = lane->place;
     size_t capacity = 0;
     TRY(spill_capacity(flow, device, &capacity));
     struct shortage shortage = {0};
@@ -265,26 +226,28 @@ gpubuf_status async_make_room(void *self, gpubuf_lane *shown, size_t bytes)
     if (bytes > capacity || flow->services->allocated(flow->services, device) > capacity - bytes) {
         return spill_refuse(flow, device, bytes, &shortage);
     }
-    struct lane *const lane = shown->state[flow->layer];
-    if (spill_for_headroom(flow, lane, device)) {
+    struct context *const context = lane->state[flow->layer];
+    if (spill_for_headroom(flow, context, device)) {
         return GPUBUF_OK;
     }
-    const gpubuf_status status = spill_one(flow, lane, device, &shortage);
+    const gpubuf_status status = spill_one(flow, context, device, &shortage);
     return shortage.exhausted ? spill_refuse(flow, device, bytes, &shortage) : status;
 }
 
-static bool is_named(const struct copy *copy, int device, const gpubuf_region *region)
+static bool is_to_be_freed(const struct copy *copy, int device, const gpubuf_region *region)
 {
     return copy->place == device && copy_is_spillable(copy) &&
            region_overlaps(&copy->extent, region);
 }
 
-static gpubuf_status free_overlapping(struct flow *flow, struct lane *lane, struct tracked *buffer,
-                                      const gpubuf_region *region, bool *freed)
+static gpubuf_status free_overlapping(struct flow *flow, struct context *context,
+                                      struct buffer *buffer, const gpubuf_region *region,
+                                      bool *freed)
 {
-    const int device = lane->shown->place;
+    assert_locked(&buffer->lock);
+    const int device = context->lane->place;
     for (const struct copy *copy = buffer->copies; copy; copy = copy->next) {
-        if (is_named(copy, device, region) && !may_go(copy)) {
+        if (is_to_be_freed(copy, device, region) && !victim_may_go(copy)) {
             return flow->services->fail(GPUBUF_ERROR_BUSY,
                                         "cannot free buffer \"%s\" on device %d: it is %s",
                                         buffer->storage->label, device,
@@ -293,23 +256,23 @@ static gpubuf_status free_overlapping(struct flow *flow, struct lane *lane, stru
     }
     for (struct copy *copy = buffer->copies, *next; copy; copy = next) {
         next = copy->next;
-        if (is_named(copy, device, region)) {
-            TRY(spill(flow, lane, copy));
+        if (is_to_be_freed(copy, device, region)) {
+            TRY(spill(flow, context, copy));
             *freed = true;
         }
     }
     return GPUBUF_OK;
 }
 
-gpubuf_status async_free_device(void *self, gpubuf_lane *shown, gpubuf_storage *storage,
+gpubuf_status async_free_device(void *self, gpubuf_lane *lane, gpubuf_storage *storage,
                                 const gpubuf_region *region, bool *freed)
 {
     struct flow *const flow = self;
-    struct tracked *const buffer = tracked_of(flow, storage);
+    struct buffer *const buffer = buffer_of(flow, storage);
     *freed = false;
     word_lock_take(&buffer->lock);
     const gpubuf_status status =
-        free_overlapping(flow, shown->state[flow->layer], buffer, region, freed);
+        free_overlapping(flow, lane->state[flow->layer], buffer, region, freed);
     word_lock_drop(&buffer->lock);
     return status;
 }

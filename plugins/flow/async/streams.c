@@ -1,5 +1,5 @@
 /* Sharing each device's transfer streams among the contexts. */
-#include "streams.h"
+#include "plugins/flow/async/streams.h"
 
 #include <stdlib.h>
 
@@ -44,7 +44,7 @@ static gpubuf_status add_stream(struct flow *flow, int number, struct transfer_s
 {
     struct transfer_stream *const stream = calloc(1, sizeof *stream);
     if (!stream) {
-        return fail_heap(flow);
+        return fail_malloc(flow);
     }
     const gpubuf_status status =
         flow->services->timeline_create(flow->services, number, &stream->timeline);
@@ -66,10 +66,10 @@ static gpubuf_status add_stream(struct flow *flow, int number, struct transfer_s
     return GPUBUF_OK;
 }
 
-gpubuf_status stream_begin(struct flow *flow, struct lane *lane, int device, enum route route,
+gpubuf_status stream_begin(struct flow *flow, struct context *context, int device, enum route route,
                            struct transfer_stream **out)
 {
-    struct transfer_stream **const slot = &lane->streams[(size_t)device * ROUTES + route];
+    struct transfer_stream **const slot = &context->streams[(size_t)device * ROUTES + route];
     mutex_take(&flow->devices[device].streams_lock);
     struct transfer_stream *const stream = *slot ? *slot : find_idle(flow, &flow->devices[device]);
     if (stream) {
@@ -94,13 +94,13 @@ gpubuf_fence stream_end(struct flow *flow, struct transfer_stream *stream)
     return fence;
 }
 
-void streams_forget_lane(struct flow *flow, struct lane *lane)
+void streams_forget_context(struct flow *flow, struct context *context)
 {
     for (size_t slot = 0; slot < (size_t)flow->info.device_count * ROUTES; slot++) {
         struct device *const device = &flow->devices[slot / ROUTES];
         mutex_take(&device->streams_lock);
-        if (lane->streams[slot]) {
-            lane->streams[slot]->owner = NULL;
+        if (context->streams[slot]) {
+            context->streams[slot]->owner = NULL;
         }
         mutex_drop(&device->streams_lock);
     }

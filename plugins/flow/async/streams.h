@@ -9,7 +9,7 @@
 #ifndef PLUGINS_FLOW_ASYNC_STREAMS_H
 #define PLUGINS_FLOW_ASYNC_STREAMS_H
 
-#include "state.h"
+#include "plugins/flow/async/async.h"
 
 /* Protected by its device's `streams_lock`. */
 struct transfer_stream {
@@ -17,19 +17,19 @@ struct transfer_stream {
     int device;
     bool in_use;                    /* between stream_begin and stream_end */
     gpubuf_fence last_work;         /* the stream is idle once this is done */
-    struct transfer_stream **owner; /* the lane's slot that points here, or NULL */
+    struct transfer_stream **owner; /* the context's slot that points here, or NULL */
     struct transfer_stream *next;   /* in the device's ring */
 };
 
-/* A stream on which the lane alone may queue work, until stream_end. */
-gpubuf_status stream_begin(struct flow *flow, struct lane *lane, int device, enum route route,
+/* A stream on which the context alone may queue work, until stream_end. */
+gpubuf_status stream_begin(struct flow *flow, struct context *context, int device, enum route route,
                            struct transfer_stream **out);
 
 /* Returns a fence for all that is queued on the stream. */
 gpubuf_fence stream_end(struct flow *flow, struct transfer_stream *stream);
 
-/* Leaves the streams of an ending lane to whoever finds them idle. */
-void streams_forget_lane(struct flow *flow, struct lane *lane);
+/* Leaves the streams of an ending context to whoever finds them idle. */
+void streams_forget_context(struct flow *flow, struct context *context);
 
 void streams_destroy(struct flow *flow, struct device *device);
 

@@ -1,10 +1,10 @@
 /* Queueing transfers: each reads its source and writes its target, like any other work. */
-#include "transfer.h"
+#include "plugins/flow/async/transfer.h"
 
-#include "copies.h"
-#include "hazards.h"
-#include "publish.h"
-#include "streams.h"
+#include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/publish.h"
+#include "plugins/flow/async/streams.h"
 
 #include <stdlib.h>
 
@@ -45,7 +45,7 @@ static gpubuf_status queue_moves(const struct flow *flow, gpubuf_timeline *timel
     const size_t count = list_moves(source, target, pieces, NULL);
     gpubuf_move *const moves = count > 1 ? malloc(count * sizeof *moves) : &one;
     if (!moves) {
-        return fail_heap(flow);
+        return fail_malloc(flow);
     }
     list_moves(source, target, pieces, moves);
     const gpubuf_queue queue = flow->services->timeline_queue(timeline);
@@ -77,8 +77,8 @@ static void account(struct flow *flow, const struct copy *source, const struct c
     } else if (source->place != target->place) {
         count_up(flow, target->place, BYTES_BETWEEN_DEVICES, bytes);
     }
-    tell(flow, (gpubuf_note){GPUBUF_NOTE_COPY, target->place, source->place, bytes,
-                             target->buffer->storage->label});
+    send_note(flow, (gpubuf_note){GPUBUF_NOTE_COPY, target->place, source->place, bytes,
+                                  target->buffer->storage->label});
 }
 
 /*
@@ -93,15 +93,16 @@ static void record_transfer(const struct flow *flow, struct copy *copy, const st
     }
 }
 
-gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct copy *target,
+gpubuf_status transfer_pieces(struct requester *requester, struct copy *source, struct copy *target,
                               const struct pieces *pieces, const gpubuf_region *bounds)
 {
-    struct flow *const flow = mover->flow;
-    const enum route download = mover->ahead ? DOWNLOAD_AHEAD : DOWNLOAD_NOW;
+    assert_locked(&target->buffer->lock);
+    struct flow *const flow = requester->flow;
+    const enum route download = requester->in_background ? DOWNLOAD_IN_BACKGROUND : DOWNLOAD_NOW;
     struct transfer_stream *stream = NULL;
     TRY(target->place == GPUBUF_HOST
-            ? stream_begin(flow, mover->lane, source->place, download, &stream)
-            : stream_begin(flow, mover->lane, target->place, UPLOAD, &stream));
+            ? stream_begin(flow, requester->context, source->place, download, &stream)
+            : stream_begin(flow, requester->context, target->place, UPLOAD, &stream));
     gpubuf_timeline *const timeline = stream->timeline;
 
     const bool apart = pieces->count <= MOST_ORDERED_APART;
@@ -112,7 +113,7 @@ gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct c
         hazards_gather(flow, source, &ordered[i], false, timeline, &waits);
         hazards_gather(flow, target, &ordered[i], true, timeline, &waits);
     }
-    gpubuf_status status = waits_apply(flow, &waits, timeline);
+    gpubuf_status status = wait_for_fences(flow, &waits, timeline);
     flow->services->fences_clear(&waits);
     if (status != GPUBUF_OK) {
         (void)stream_end(flow, stream);
@@ -127,11 +128,11 @@ gpubuf_status transfer_pieces(struct mover *mover, struct copy *source, struct c
         record_transfer(flow, target, &(struct hazard){ordered[i], fence, true, true}, status);
     }
     TRY(status);
-    mover->moved = true;
+    requester->queued_any = true;
     account(flow, source, target, pieces);
     for (size_t i = 0; i < pieces->count; i++) {
         if (!publish_replica(target, &pieces->items[i])) {
-            return fail_heap(flow);
+            return fail_malloc(flow);
         }
     }
     /* Recorded now, or whoever waits for it would wait for later transfers too. */
@@ -161,22 +162,22 @@ static bool is_reached(const struct flow *flow, int from, int to, enum nearness 
             GPUBUF_STRATEGY_CALL(flow->strategy, can_peer, to, from));
 }
 
-static gpubuf_status fetch_from(struct mover *mover, struct copy *source, struct copy *target,
-                                enum nearness nearness, const gpubuf_region *region,
-                                struct pieces *taken)
+static gpubuf_status fetch_from(struct requester *requester, struct copy *source,
+                                struct copy *target, enum nearness nearness,
+                                const gpubuf_region *region, struct pieces *taken)
 {
     if (nearness == THROUGH_THE_HOST) {
         struct copy *host = NULL;
-        TRY(copy_on_host(mover->flow, mover->lane, target->buffer, &host));
-        TRY(transfer_pieces(mover, source, host, taken, region));
+        TRY(copy_on_host(requester->flow, requester->context, target->buffer, &host));
+        TRY(transfer_pieces(requester, source, host, taken, region));
         source = host;
     } else if (nearness == OVER_THE_LINK) {
-        plan_widen(source, target, mover->task, taken);
+        plan_widen(source, target, requester->task, taken);
     }
-    return transfer_pieces(mover, source, target, taken, region);
+    return transfer_pieces(requester, source, target, taken, region);
 }
 
-static gpubuf_status fetch_missing(struct mover *mover, struct copy *target,
+static gpubuf_status fetch_missing(struct requester *requester, struct copy *target,
                                    const gpubuf_region *region, struct pieces *missing)
 {
     struct pieces taken = {0};
@@ -185,14 +186,14 @@ static gpubuf_status fetch_missing(struct mover *mover, struct copy *target,
         for (struct copy *source = target->buffer->copies;
              source && missing->count && status == GPUBUF_OK; source = source->next) {
             if (source == target || !region_spans_overlap(&source->extent, region) ||
-                !is_reached(mover->flow, source->place, target->place, nearness)) {
+                !is_reached(requester->flow, source->place, target->place, nearness)) {
                 continue;
             }
             taken.count = 0;
             if (!plan_take(source, missing, &taken)) {
-                status = fail_heap(mover->flow);
+                status = fail_malloc(requester->flow);
             } else if (taken.count) {
-                status = fetch_from(mover, source, target, nearness, region, &taken);
+                status = fetch_from(requester, source, target, nearness, region, &taken);
             }
         }
     }
@@ -200,17 +201,19 @@ static gpubuf_status fetch_missing(struct mover *mover, struct copy *target,
     return status;
 }
 
-gpubuf_status transfer_fetch(struct mover *mover, struct copy *target, const gpubuf_region *region)
+gpubuf_status transfer_fetch(struct requester *requester, struct copy *target,
+                             const gpubuf_region *region)
 {
+    assert_locked(&target->buffer->lock);
     if (!ranges_intersect(&target->stale, region)) {
         return GPUBUF_OK;
     }
     struct pieces missing = {0};
     const gpubuf_status status = plan_missing(target, region, &missing)
-                                     ? fetch_missing(mover, target, region, &missing)
-                                     : fail_heap(mover->flow);
+                                     ? fetch_missing(requester, target, region, &missing)
+                                     : fail_malloc(requester->flow);
     pieces_free(&missing);
     TRY(status);
     /* What is left was never written, and any bytes will do for it. */
-    return publish_replica(target, region) ? GPUBUF_OK : fail_heap(mover->flow);
+    return publish_replica(target, region) ? GPUBUF_OK : fail_malloc(requester->flow);
 }

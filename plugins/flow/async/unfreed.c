@@ -1,14 +1,14 @@
 /* Keeping host memory out of use while its work cannot be waited for. */
-#include "unfreed.h"
+#include "plugins/flow/async/unfreed.h"
 
-#include "copies.h"
-#include "hazards.h"
+#include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/hazards.h"
 
 #include <stdlib.h>
 
 void unfreed_add(struct flow *flow, struct copy *copy)
 {
-    assert(copy->origin == FROM_HEAP);
+    assert(copy->origin == FROM_MALLOC);
     copy->buffer = NULL;
     mutex_take(&flow->unfreed_lock);
     copy->next = flow->unfreed;

@@ -5,7 +5,7 @@
 #ifndef PLUGINS_FLOW_ASYNC_UNFREED_H
 #define PLUGINS_FLOW_ASYNC_UNFREED_H
 
-#include "state.h"
+#include "plugins/flow/async/async.h"
 
 /* Takes a copy that belongs to no buffer any more. */
 void unfreed_add(struct flow *flow, struct copy *copy);

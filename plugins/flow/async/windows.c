@@ -1,7 +1,7 @@
 /* Choosing among a buffer's copies. */
-#include "windows.h"
+#include "plugins/flow/async/windows.h"
 
-#include "copies.h"
+#include "plugins/flow/async/copies.h"
 
 /* Whether a copy of just `window` would give the region a constant pitch. */
 static bool window_serves(const gpubuf_region *window, const gpubuf_region *region)
@@ -14,7 +14,7 @@ static bool in_group(const struct hold *hold, const gpubuf_task *task, const gpu
     return hold->task == task && region_equals(&hold->window, window);
 }
 
-static void merge(struct tracked *buffer, const gpubuf_task *task, gpubuf_region a, gpubuf_region b)
+static void merge(struct buffer *buffer, const gpubuf_task *task, gpubuf_region a, gpubuf_region b)
 {
     gpubuf_region both = region_around(&a, &b, buffer->storage->bytes);
     for (const struct hold *hold = buffer->holds; hold; hold = hold->next) {
@@ -30,8 +30,9 @@ static void merge(struct tracked *buffer, const gpubuf_task *task, gpubuf_region
     }
 }
 
-void windows_group(struct tracked *buffer, const gpubuf_task *task)
+void windows_group(struct buffer *buffer, const gpubuf_task *task)
 {
+    assert_locked(&buffer->lock);
     for (struct hold *hold = buffer->holds; hold; hold = hold->next) {
         if (hold->task == task) {
             hold->window = hold->region;
@@ -62,7 +63,7 @@ static bool serves_group(const struct copy *copy, const gpubuf_task *task,
 }
 
 /* Higher is better. A fixed copy comes first, so that its address is the one that actions get. */
-static int merit(const struct copy *copy, const gpubuf_task *task, const gpubuf_region *window)
+static int preference(const struct copy *copy, const gpubuf_task *task, const gpubuf_region *window)
 {
     for (const struct hold *hold = copy->buffer->holds; hold; hold = hold->next) {
         if (in_group(hold, task, window) && hold->copy == copy) {
@@ -72,28 +73,30 @@ static int merit(const struct copy *copy, const gpubuf_task *task, const gpubuf_
     return copy_is_fixed(copy) ? 3 : copy_is_whole(copy) ? 2 : 1;
 }
 
-struct copy *windows_find(const struct tracked *buffer, const gpubuf_task *task, int place,
+struct copy *windows_find(const struct buffer *buffer, const gpubuf_task *task, int place,
                           const gpubuf_region *window, bool tight)
 {
+    assert_locked(&buffer->lock);
     struct copy *best = NULL;
-    int best_merit = 0;
+    int best_preference = 0;
     for (struct copy *copy = buffer->copies; copy; copy = copy->next) {
         if (copy->place != place || !serves_group(copy, task, window) ||
-            (tight && copy_is_surplus(copy, window) && !copy_is_held(copy, NULL))) {
+            (tight && copy_is_oversized(copy, window) && !copy_is_held(copy, NULL))) {
             continue;
         }
-        const int copy_merit = merit(copy, task, window);
-        if (copy_merit > best_merit) {
+        const int copy_preference = preference(copy, task, window);
+        if (copy_preference > best_preference) {
             best = copy;
-            best_merit = copy_merit;
+            best_preference = copy_preference;
         }
     }
     return best;
 }
 
-void windows_pin(struct tracked *buffer, const gpubuf_task *task, const gpubuf_region *window,
-                 struct copy *copy)
+void windows_assign(struct buffer *buffer, const gpubuf_task *task, const gpubuf_region *window,
+                    struct copy *copy)
 {
+    assert_locked(&buffer->lock);
     for (struct hold *hold = buffer->holds; hold; hold = hold->next) {
         if (hold->task == task && !hold->copy && (!window || in_group(hold, task, window))) {
             hold->copy = copy;
@@ -101,8 +104,9 @@ void windows_pin(struct tracked *buffer, const gpubuf_task *task, const gpubuf_r
     }
 }
 
-bool windows_split_alias(const struct tracked *buffer, const gpubuf_task *task)
+bool windows_split_alias(const struct buffer *buffer, const gpubuf_task *task)
 {
+    assert_locked(&buffer->lock);
     for (const struct hold *a = buffer->holds; a; a = a->next) {
         for (const struct hold *b = a->task == task && a->nested ? buffer->holds : NULL; b;
              b = b->next) {
