@@ -7,6 +7,11 @@
 
 #include <stdlib.h>
 
+/* Pages move whole, and the driver moves this many bytes of them at a time. */
+enum {
+    LONGEST_GAP_TAKEN_ALONG = 64 << 10
+};
+
 /* Queues one call of the strategy for all the pieces, which may then join them by pages. */
 static gpubuf_status queue_prefetch(const struct requester *requester, const struct hold *hold,
                                     gpubuf_timeline *timeline, const struct pieces *pieces)
@@ -95,9 +100,11 @@ gpubuf_status migrate(struct requester *requester, const struct hold *hold)
     for (int device = 0; place == GPUBUF_HOST && device < flow->info.device_count; device++) {
         TRY(prefetch_part(requester, hold, device, true));
     }
+    const bool takes_gaps = hold->region.stride - hold->region.bytes <= LONGEST_GAP_TAKEN_ALONG;
+    const gpubuf_region gone = takes_gaps ? region_span(&hold->region) : hold->region;
     for (size_t index = 0; index < place_count(flow); index++) {
         if (!(index == place_index(place) ? ranges_add(&migrated[index], &hold->region)
-                                          : ranges_remove(&migrated[index], &hold->region))) {
+                                          : ranges_remove(&migrated[index], &gone))) {
             return fail_malloc(flow);
         }
     }

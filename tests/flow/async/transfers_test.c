@@ -72,6 +72,22 @@ TEST_ON(SHARED_STACKS, transfers, managed_pages_are_fetched_again_after_each_vis
     close_fixture(&here);
 }
 
+TEST(transfers, managed_pages_that_left_with_one_column_are_fetched_for_the_next)
+{
+    const test_stack unified = stack_of(STACK_unified, FLOW_async);
+    const standin_controls *driver = standin_or_skip();
+    const fixture here = open_fixture(&unified, NULL);
+    gpubuf_buffer *matrix = new_words(here.runtime, (size_t)WORDS * WORDS);
+    action_touch(here.device, gpubuf_writes(matrix));
+    driver->reset_counters();
+    action_touch(here.host, gpubuf_tile(matrix, GPUBUF_READ, 0, 1, WORDS, WORDS));
+    action_touch(here.host, gpubuf_tile(matrix, GPUBUF_READ, 1, 1, WORDS, WORDS));
+    cr_assert_eq(driver->calls("cuMemPrefetchAsync"), 1);
+    action_touch(here.device, gpubuf_tile(matrix, GPUBUF_READ, 2, 1, WORDS, WORDS));
+    cr_assert_eq(driver->calls("cuMemPrefetchAsync"), 2);
+    CLOSE_FIXTURE(&here, matrix);
+}
+
 enum {
     FINE_ROWS = 2048
 };
