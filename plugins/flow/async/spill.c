@@ -108,9 +108,9 @@ static gpubuf_status spill_oldest(struct flow *flow, struct context *context, in
     return GPUBUF_OK;
 }
 
-bool spill_for_headroom(struct flow *flow, struct context *context, int device)
+/* Spills that many bytes if it can. Whether it spilled any. */
+static bool spill_bytes(struct flow *flow, struct context *context, int device, size_t missing)
 {
-    const size_t missing = headroom_measure(flow, device);
     size_t total = 0;
     struct shortage shortage = {0};
     bool contended = false;
@@ -120,11 +120,19 @@ bool spill_for_headroom(struct flow *flow, struct context *context, int device)
             break;
         }
     }
-    if (total) {
+    return total != 0;
+}
+
+bool spill_for_headroom(struct flow *flow, struct context *context, int device)
+{
+    /* A pool cannot give back memory that a live neighbour shares, so one round may not do. */
+    bool spilled = false;
+    while (spill_bytes(flow, context, device, headroom_measure(flow, device))) {
         headroom_trim(flow, device);
         headroom_keep(flow, device);
+        spilled = true;
     }
-    return total != 0;
+    return spilled;
 }
 
 gpubuf_status spill_one(struct flow *flow, struct context *context, int device,

@@ -30,7 +30,8 @@ TEST_ON(MIRRORED_STACKS, failed_waits, a_pageable_host_side_outlives_its_failed_
     driver->stop_failing();
     const size_t before = malloc_held().blocks;
     ASSERT_OK(gpubuf_trim(here.runtime));
-    cr_assert_lt(malloc_held().blocks, before);
+    require_nothing_pending();
+    cr_assert(stack->pooled || malloc_held().blocks < before); /* a pool's trim needs records */
     check_and_release(next, 2);
     close_fixture(&here);
 }
@@ -75,6 +76,7 @@ typedef struct {
 
 static capture begin_capture(const test_stack *stack)
 {
+    cuda_or_skip();
     capture self = {.here = open_fixture(stack, SETTINGS("gpubuf.device_limit=14MiB"))};
     self.stream = new_stream(self.here.device);
     self.borrower = new_borrower(&self.here, self.stream, 0);

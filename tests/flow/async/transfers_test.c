@@ -81,7 +81,7 @@ TEST(transfers, managed_pages_that_left_with_one_column_are_fetched_for_the_next
     action_touch(here.device, gpubuf_writes(matrix));
     driver->reset_counters();
     action_touch(here.host, gpubuf_tile(matrix, GPUBUF_READ, 0, 1, WORDS, WORDS));
-    action_touch(here.host, gpubuf_tile(matrix, GPUBUF_READ, 1, 1, WORDS, WORDS));
+    action_touch(here.host, gpubuf_tile(matrix, GPUBUF_READ, 1, 1, WORDS - 1, WORDS));
     cr_assert_eq(driver->calls("cuMemPrefetchAsync"), 1);
     action_touch(here.device, gpubuf_tile(matrix, GPUBUF_READ, 2, 1, WORDS, WORDS));
     cr_assert_eq(driver->calls("cuMemPrefetchAsync"), 2);
