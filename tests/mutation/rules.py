@@ -37,10 +37,10 @@ CALLS = words("""
     fences_add add_fence block_add_fences block_export_fences
     take_over_fences answers_wait_for wait_for_gpu wait_for
 
-    waits_apply await_writers hazards_gather hazards_record hazards_append hazards_supersede
+    wait_for_fences drop_lock_and_await_writers hazards_gather hazards_record hazards_append hazards_supersede
     record_transfer mark_stream fixes_mark_streams fixes_assume_used fixes_write_through
-    publish publish_backlog publish_anew publish_replica publish_again publish_later
-    refresh_irregular
+    publish publish_postponed publish_slowly publish_replica publish_address_writes publish_later
+    choose_path hazards_collect hazards_finish fences_add_all record_pending
 """)
 
 # Macros whose second argument names the operation that they call.
@@ -53,5 +53,5 @@ SET_UPDATES = ("ranges_add", "ranges_remove", "ranges_clear")
 # An assignment to one of these is left out. It stores a fence, or changes a cached conclusion.
 STORES = words("""
     fence ticket one fences many fast_path_key
-    written sole calm_modes calm_timeline only_holder
+    written only_current_copy no_wait_modes no_wait_timeline only_holder
 """)
