@@ -112,10 +112,13 @@ typedef struct descent {
     const piece_sink *sink;
 } descent;
 
+static bool walk_down(const struct layer *top, const gpubuf_region *region, bool member,
+                      const piece_sink *sink);
+
 static bool descend(void *user, const gpubuf_region *piece)
 {
     const descent *const rest = user;
-    return layers_walk(rest->layer, piece, rest->member, rest->sink);
+    return walk_down(rest->layer, piece, rest->member, rest->sink);
 }
 
 bool layers_with(const struct layer *top, const gpubuf_region *region, bool member, size_t start,
@@ -156,8 +159,8 @@ static bool has_none(const gpubuf_region *region, const struct layer *layer, boo
 }
 
 /* The recursion is as deep as the list is long, which ranges.c bounds. */
-bool layers_walk(const struct layer *top, const gpubuf_region *region, bool member,
-                 const piece_sink *sink)
+static bool walk_down(const struct layer *top, const gpubuf_region *region, bool member,
+                      const piece_sink *sink)
 {
     /* A layer that misses the region, or has all of it, must not cut it into pieces. */
     while (top && has_none(region, top, true)) {
@@ -174,6 +177,19 @@ bool layers_walk(const struct layer *top, const gpubuf_region *region, bool memb
     }
     descent rest = {top->below, member, sink};
     return split_by_pattern(region, &top->columns, false, &(piece_sink){descend, &rest});
+}
+
+bool layers_walk(const struct layer *top, const gpubuf_region *region, bool member,
+                 const piece_sink *sink)
+{
+    /* The usual question is about an operand that is itself a layer, perhaps under others. */
+    for (const struct layer *layer = top; layer && layer->member == top->member;
+         layer = layer->below) {
+        if (has_none(region, layer, false)) {
+            return member != top->member || sink->visit(sink->user, region);
+        }
+    }
+    return walk_down(top, region, member, sink);
 }
 
 bool layers_walk_roughly(const struct layer *top, const gpubuf_region *region, bool member,
