@@ -6,11 +6,10 @@
 #include "interop/common/error.h"
 #include "plugins/backend/cuda/driver.h"
 
-#include <stdlib.h>
-
+/* The sizes of the memory that is allocated only for the wait that comes with freeing it. */
 enum {
-    /* Of the memory that is freed only for the wait that comes with it. Any size would do. */
-    TOKEN_BYTES = 256
+    DEVICE_TOKEN_BYTES = 256,  /* Small enough to fit in a block that the driver already has. */
+    HOST_TOKEN_BYTES = 4 << 20 /* Large enough that the driver must really unmap it. */
 };
 
 static cuda_driver driver;
@@ -55,25 +54,6 @@ static void leave_device(CUdevice device, const driver_scope *scope)
     (void)driver.DevicePrimaryCtxRelease(device);
 }
 
-/* Needs no device memory, but may wait for the process's other GPUs too. */
-static gpubuf_status wait_by_unregistering(void)
-{
-    void *const token = malloc(TOKEN_BYTES);
-    if (!token) {
-        return fail(GPUBUF_ERROR_SYSTEM, "no host memory with which to wait for the device");
-    }
-    gpubuf_status status = CALL(MemHostRegister, token, TOKEN_BYTES, 0);
-    if (status != GPUBUF_OK) {
-        free(token);
-        return status;
-    }
-    status = CALL(MemHostUnregister, token);
-    if (status == GPUBUF_OK) { /* Otherwise the driver may still have it, so it is never reused. */
-        free(token);
-    }
-    return status; // NOLINT(clang-analyzer-unix.Malloc)
-}
-
 /*
  * cuCtxSynchronize would end a graph capture on any stream of the device, whatever the capture
  * mode. Giving memory back to the driver waits for the same work, and in relaxed mode leaves
@@ -81,11 +61,14 @@ static gpubuf_status wait_by_unregistering(void)
  */
 static gpubuf_status wait_for_current_device(void)
 {
-    CUdeviceptr token = 0;
-    if (driver.device_count > 1 && driver.MemAlloc(&token, TOKEN_BYTES) == CUDA_SUCCESS) {
-        return CALL(MemFree, token);
+    CUdeviceptr on_device = 0;
+    if (driver.MemAlloc(&on_device, DEVICE_TOKEN_BYTES) == CUDA_SUCCESS) {
+        return CALL(MemFree, on_device);
     }
-    return wait_by_unregistering();
+    /* The device is full. This way is slower, and may wait for the process's other GPUs too. */
+    void *page_locked = NULL;
+    TRY(CALL(MemHostAlloc, &page_locked, HOST_TOKEN_BYTES, 0));
+    return CALL(MemFreeHost, page_locked);
 }
 
 gpubuf_status cuda_wait_for_device(int device)

@@ -184,7 +184,8 @@ TEST_ON(DEFAULT_STACK, export, keeps_its_memory_out_of_use_if_the_deleter_cannot
         exported(context, as_words(GPUBUF_DLPACK_CONSUMER_STREAM, (intptr_t)own));
     stream_fill(own, tensor->dl_tensor.data, 1, WORDS);
     ASSERT_OK(gpubuf_buffer_release(buffer));
-    driver->keep_failing("cuMemHostRegister", 1, 0);
+    driver->set_hardware(&(standin_hardware){.left_over_errors = true});
+    driver->keep_failing("cuMemFree", 1, 0);
     tensor->deleter(tensor);
     cr_assert_eq(driver->failed_calls(), 1);
     driver->stop_failing();

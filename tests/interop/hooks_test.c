@@ -428,7 +428,7 @@ static void *run_short_of_memory(void *streams)
     return NULL;
 }
 
-static void run_short_of_memory_during_captures(void)
+TEST(hooks, running_short_spoils_no_capture)
 {
     start();
     gpubuf_stream streams[] = {new_stream(framework), new_stream(framework)};
@@ -445,21 +445,9 @@ static void run_short_of_memory_during_captures(void)
     }
 }
 
-TEST(hooks, running_short_spoils_no_capture)
-{
-    run_short_of_memory_during_captures();
-}
-
-TEST(hooks, running_short_spoils_no_capture_with_several_gpus)
-{
-    skip_unless(use_devices(2, true), "needs two GPUs");
-    run_short_of_memory_during_captures();
-}
-
 TEST(hooks, a_full_device_can_still_be_waited_for)
 {
     const standin_controls *driver = standin_or_skip();
-    cr_assert(use_devices(2, true));
     start();
     gpubuf_stream side = new_stream(framework);
     void *block = filled_block(0xA, side);

@@ -72,7 +72,7 @@ static CUresult fill_2d(CUdeviceptr to, CUdeviceptr from, CUstream stream)
     return cu.MemsetD2D32Async(to, PITCH, ROW_BYTE * 0x01010101U, WIDTH / 4, ROWS, stream);
 }
 
-/* gpubuf goes row by row after a refused 2D, 3D or batched copy. It has no way round the others. */
+/* gpubuf goes row by row after a refusal. It has no way round a refused plain copy. */
 static const struct method {
     const char *name;
     row_writer *write;
@@ -83,7 +83,7 @@ static const struct method {
     {"Does a 2D copy", copy_2d, DIFFERS_HARMLESSLY, false},
     {"Does a 3D copy", copy_3d, DIFFERS_HARMLESSLY, false},
     {"Does a batched copy", copy_batched, DIFFERS_HARMLESSLY, false},
-    {"Does a 2D memset", fill_2d, CONTRADICTS, true},
+    {"Does a 2D memset", fill_2d, DIFFERS_HARMLESSLY, true},
 };
 
 static uint8_t source_byte(size_t at)

@@ -30,8 +30,8 @@ void probe_full_device(void)
     answer_whether(cu.StreamCreate(&stream, CU_STREAM_NON_BLOCKING), DIFFERS_HARMLESSLY);
     ask("Can an event be created with no device memory free?");
     answer_whether(cu.EventCreate(&event, CU_EVENT_DISABLE_TIMING), DIFFERS_HARMLESSLY);
-    ask("Can one page be registered with no device memory free?");
-    answer_whether(cu.MemHostRegister(pageable_memory(KIB), KIB, 0), DIFFERS_HARMLESSLY);
+    ask("Can 4 MiB be allocated page-locked with no device memory free?");
+    answer_whether(cu.MemHostAlloc(&locked, 4 * MIB, 0), DIFFERS_HARMLESSLY);
     ask("Can %zu MiB be allocated page-locked with no device memory free?", bytes / MIB);
     answer_whether(cu.MemHostAlloc(&locked, bytes, CU_MEMHOSTALLOC_PORTABLE), DIFFERS_HARMLESSLY);
     ask("Can %zu MiB be registered with no device memory free?", bytes / MIB);
@@ -105,9 +105,30 @@ void probe_first_use(void)
     answer_memory_taken(free_bytes);
 }
 
-/* After a reset gpubuf touches nothing that it made, so memory that outlives one is lost to it. */
+/* gpubuf notices a reset by the context's id, which it asks for with the handle from before. */
+static void answer_whether_id_changed(CUcontext context, unsigned long long before)
+{
+    unsigned long long id = before;
+    const CUresult result = FUNCTION(CtxGetId, 12000)(context, &id);
+    if (result == CUDA_SUCCESS)
+        answer(id != before ? AS_ASSUMED : CONTRADICTS, id != before ? "yes: a new id" : "no");
+    else
+        answer(AS_ASSUMED, "yes: %s", result_name(result));
+}
+
 void probe_reset(void)
 {
+    CUcontext context = make_current(0);
+    unsigned long long id = 0;
+    MUST(FUNCTION(CtxGetId, 12000)(context, &id));
+    MUST(FUNCTION(DevicePrimaryCtxReset, 11000)(0));
+    ask("Does cuCtxGetId of the old handle show a reset of the device?");
+    answer_whether_id_changed(context, id);
+    make_current(0);
+    ask("Does it still, once the device is in use again?");
+    answer_whether_id_changed(context, id);
+
+    /* After a reset gpubuf touches nothing that it made, so memory that outlives one is lost. */
     ask("Does a reset of the device give back memory that cuMemMap has mapped?");
     const size_t bytes = 64 * mapping_granule();
     const CUmemAllocationProp properties = memory_on(0);

@@ -1,6 +1,7 @@
 /* Which calls wait for other work, and which of them a graph capture survives. */
 #include "tests/standin/probes/probe.h"
 
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,19 +12,79 @@ enum {
     SMALL_BYTES = 256
 };
 
-static CUstream begin_capture(void)
+/* A global-mode capture, which forbids the most. */
+typedef struct {
+    const char *description;
+    unsigned stream_flags;
+    bool is_another_threads;
+} capture_kind;
+
+static const capture_kind capture_kinds[] = {
+    {"a non-blocking stream's capture", CU_STREAM_NON_BLOCKING, false},
+    {"a blocking stream's capture", CU_STREAM_DEFAULT, false},
+    {"another thread's capture", CU_STREAM_NON_BLOCKING, true},
+};
+
+/* The one capture that runs at a time. */
+static struct {
+    const capture_kind *kind;
+    CUcontext context;
+    CUstream stream;
+    CUdeviceptr target;
+    pthread_t thread;
+    pthread_barrier_t turn; /* with that thread: once when it has begun, and once to end it */
+    bool survived;
+} capture;
+
+static void begin_on_this_thread(void)
 {
-    const CUdeviceptr target = device_memory(SMALL_BYTES);
-    CUstream stream = new_stream();
-    MUST(FUNCTION(StreamBeginCapture, 10010)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    MUST(cu.MemsetD8Async(target, 0, SMALL_BYTES, stream));
-    return stream;
+    MUST(FUNCTION(StreamBeginCapture, 10010)(capture.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    MUST(cu.MemsetD8Async(capture.target, 0, SMALL_BYTES, capture.stream));
 }
 
-static bool capture_ends_well(CUstream stream)
+static void end_on_this_thread(void)
 {
     CUgraph graph = NULL;
-    return FUNCTION(StreamEndCapture, 10000)(stream, &graph) == CUDA_SUCCESS && graph;
+    capture.survived =
+        FUNCTION(StreamEndCapture, 10000)(capture.stream, &graph) == CUDA_SUCCESS && graph;
+}
+
+static void *capture_between_turns(void *unused)
+{
+    MUST(cu.CtxSetCurrent(capture.context));
+    begin_on_this_thread();
+    pthread_barrier_wait(&capture.turn);
+    pthread_barrier_wait(&capture.turn);
+    end_on_this_thread();
+    return unused;
+}
+
+static void begin_capture(const capture_kind *kind)
+{
+    capture.kind = kind;
+    capture.context = make_current(0);
+    capture.target = device_memory(SMALL_BYTES);
+    MUST(cu.StreamCreate(&capture.stream, kind->stream_flags));
+    if (!kind->is_another_threads) {
+        begin_on_this_thread();
+        return;
+    }
+    pthread_barrier_init(&capture.turn, NULL, 2);
+    if (pthread_create(&capture.thread, NULL, capture_between_turns, NULL) != 0)
+        stop(CONTRADICTS, "cannot start a thread");
+    pthread_barrier_wait(&capture.turn);
+}
+
+static bool capture_ends_well(void)
+{
+    if (capture.kind->is_another_threads) {
+        pthread_barrier_wait(&capture.turn);
+        pthread_join(capture.thread, NULL);
+        pthread_barrier_destroy(&capture.turn);
+    } else {
+        end_on_this_thread();
+    }
+    return capture.survived;
 }
 
 static void enter_relaxed_mode(void)
@@ -90,45 +151,78 @@ static CUresult batch(CUstream stream)
                       stream);
 }
 
-/* Gives the call another stream than the capturing one, unless `is_captured`. */
-static void try_during_capture(CUresult (*call)(CUstream), bool is_captured)
+static CUresult ask_for_id(CUstream stream)
 {
+    return cu.StreamGetId(stream, &(unsigned long long){0});
+}
+
+static CUresult ask_for_legacy_id(CUstream stream)
+{
+    (void)stream;
+    return ask_for_id(NULL);
+}
+
+static CUresult ask_for_context(CUstream stream)
+{
+    return FUNCTION(StreamGetCtx, 9020)(stream, &(CUcontext){NULL});
+}
+
+static CUresult ask_whether_capturing(CUstream stream)
+{
+    return driver_is_capturing(&cu, stream, &(bool){false});
+}
+
+static CUresult ask_whether_legacy_is_capturing(CUstream stream)
+{
+    (void)stream;
+    return ask_whether_capturing(NULL);
+}
+
+typedef struct {
+    const char *name;
+    CUresult (*make)(CUstream stream);
+    bool on_capturing_stream;
+    bool is_relied_on; /* otherwise gpubuf avoids the call during a capture */
+} call_in_capture;
+
+static void try_during_capture(const call_in_capture *call, const capture_kind *kind)
+{
+    ask("Does %s survive a relaxed-mode %s?", kind->description, call->name);
     CUstream other = new_stream();
-    CUstream capturing = begin_capture();
-    const CUresult result = call(is_captured ? capturing : other);
-    const bool survived = capture_ends_well(capturing);
+    begin_capture(kind);
+    const CUresult result = call->make(call->on_capturing_stream ? capture.stream : other);
+    const bool survived = capture_ends_well();
     if (result == CUDA_ERROR_NOT_SUPPORTED && survived) {
         answer(SKIPPED, "the call is not supported");
         return;
     }
     const outcome judged = survived && result == CUDA_SUCCESS ? AS_ASSUMED : CONTRADICTS;
-    /* gpubuf queues neither call on a capturing stream, so any answer will do there. */
-    answer(is_captured ? MEASURED : judged, "%s; the call gave %s", survived ? "yes" : "no",
+    answer(call->is_relied_on ? judged : MEASURED, "%s; the call gave %s", survived ? "yes" : "no",
            result_name(result));
 }
 
 void probe_capture_survival(void)
 {
-    static const struct {
-        const char *name;
-        CUresult (*call)(CUstream stream);
-        bool is_captured;
-    } calls[] = {
-        {"cuMemFree", free_device, false},
-        {"cuMemFreeHost", free_locked, false},
-        {"cuMemHostRegister", register_host, false},
-        {"cuMemHostUnregister", unregister_host, false},
-        {"cuMemUnmap", unmap, false},
-        {"prefetch on another stream", prefetch, false},
-        {"batched copy on another stream", batch, false},
-        {"prefetch on the capturing stream", prefetch, true},
-        {"batched copy on the capturing stream", batch, true},
+    static const call_in_capture calls[] = {
+        {"cuMemFree", free_device, false, true},
+        {"cuMemFreeHost", free_locked, false, true},
+        {"cuMemHostRegister", register_host, false, true},
+        {"cuMemHostUnregister", unregister_host, false, true},
+        {"cuMemUnmap", unmap, false, true},
+        {"prefetch on another stream", prefetch, false, true},
+        {"batched copy on another stream", batch, false, true},
+        {"cuStreamIsCapturing of its stream", ask_whether_capturing, true, true},
+        {"cuStreamIsCapturing of the legacy stream", ask_whether_legacy_is_capturing, false, true},
+        {"cuStreamGetCtx of its stream", ask_for_context, true, false},
+        {"cuStreamGetId of its stream", ask_for_id, true, false},
+        {"cuStreamGetId of the legacy stream", ask_for_legacy_id, false, false},
+        {"prefetch on its stream", prefetch, true, false},
+        {"batched copy on its stream", batch, true, false},
     };
     enter_relaxed_mode();
-    for (size_t i = 0; i < COUNT(calls); i++) {
-        ask("Does a capture survive a relaxed-mode %s?", calls[i].name);
-        try_during_capture(calls[i].call, calls[i].is_captured);
-    }
+    for (size_t i = 0; i < COUNT(calls); i++)
+        for (size_t kind = 0; kind < COUNT(capture_kinds); kind++)
+            try_during_capture(&calls[i], &capture_kinds[kind]);
 }
 
 static CUresult free_small_block(CUstream stream)
@@ -137,19 +231,22 @@ static CUresult free_small_block(CUstream stream)
     return cu.MemFree(device_memory(SMALL_BYTES));
 }
 
-static void check_that_it_waits(CUresult (*call)(CUstream), bool during_capture)
+/* `kind` is NULL for no capture. */
+static void check_that_it_waits(const char *name, CUresult (*call)(CUstream),
+                                const capture_kind *kind)
 {
+    ask("Does %s wait for a destroyed stream's work%s%s?", name, kind ? ", and spare " : "",
+        kind ? kind->description : "");
     CUstream busy = new_stream();
-    CUstream capturing = during_capture ? begin_capture() : NULL;
+    if (kind)
+        begin_capture(kind);
     stall(busy);
     MUST(cu.StreamDestroy(busy));
     resume_soon(STALL_SECONDS);
     const CUresult result = call(NULL);
     const bool waited = had_resumed();
-    const bool survived = !capturing || capture_ends_well(capturing);
-    if (result == CUDA_ERROR_NOT_SUPPORTED)
-        answer(SKIPPED, "the call is not supported");
-    else if (result != CUDA_SUCCESS || !survived)
+    const bool survived = !kind || capture_ends_well();
+    if (result != CUDA_SUCCESS || !survived)
         answer(CONTRADICTS, "it gave %s%s", result_name(result),
                survived ? "" : ", and the capture was lost");
     else
@@ -160,13 +257,11 @@ static void check_that_it_waits(CUresult (*call)(CUstream), bool during_capture)
 void probe_frees_wait(void)
 {
     enter_relaxed_mode();
-    for (int during_capture = 0; during_capture < 2; during_capture++) {
-        const char *when = during_capture ? ", while another stream captures" : "";
-        ask("Does cuMemHostUnregister of %d bytes wait for a destroyed stream's work%s?",
-            SMALL_BYTES, when);
-        check_that_it_waits(unregister_host, during_capture);
-        ask("Does cuMemFree of %d bytes wait for a destroyed stream's work%s?", SMALL_BYTES, when);
-        check_that_it_waits(free_small_block, during_capture);
+    device_memory(SMALL_BYTES); /* so that the driver keeps the block that the next one lies in */
+    for (size_t i = 0; i <= COUNT(capture_kinds); i++) {
+        const capture_kind *kind = i ? &capture_kinds[i - 1] : NULL;
+        check_that_it_waits("cuMemFree of 256 bytes", free_small_block, kind);
+        check_that_it_waits("cuMemFreeHost of 4 MiB", free_locked, kind);
     }
 }
 

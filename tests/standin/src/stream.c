@@ -185,6 +185,12 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long *out)
     ENTER(PLAIN);
     struct stream *stream = NULL;
     TRY(find_to_describe(handle, out, &stream));
+    /* Reported of real drivers for a capturing stream; the legacy stream is assumed no kinder. */
+    TRY(stream_find_uncaptured(handle, &stream));
+    struct capture *capture =
+        stream->kind == STREAM_LEGACY ? capture_in_context(stream->context, true) : NULL;
+    if (capture)
+        return capture_invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     *out = stream->id;
     return CUDA_SUCCESS;
 }
