@@ -37,10 +37,11 @@ CALLS = words("""
     fences_add add_fence block_add_fences block_export_fences
     take_over_fences answers_wait_for wait_for_gpu wait_for
 
-    wait_for_fences drop_lock_and_await_writers hazards_gather hazards_record hazards_append hazards_supersede
-    record_transfer mark_stream fixes_mark_streams fixes_assume_used fixes_write_through
-    publish publish_postponed publish_slowly publish_replica publish_address_writes publish_later
-    choose_path hazards_collect hazards_finish fences_add_all record_pending
+    wait_for_fences await_writers_unlocking hazards_gather hazards_record hazards_append
+    hazards_supersede hazards_collect hazards_finish fences_add_all record_pending record_transfer
+    append_to_index leave_unlisted add_wait mark_stream fixes_mark_streams fixes_assume_used
+    fixes_write_through_unlocking publish publish_postponed publish_slowly publish_replica
+    publish_address_writes publish_later transfers_overtake choose_path
 """)
 
 # Macros whose second argument names the operation that they call.
@@ -53,5 +54,5 @@ SET_UPDATES = ("ranges_add", "ranges_remove", "ranges_clear")
 # An assignment to one of these is left out. It stores a fence, or changes a cached conclusion.
 STORES = words("""
     fence ticket one fences many fast_path_key
-    written only_current_copy no_wait_modes no_wait_timeline only_holder
+    written only_current_copy no_wait_modes no_wait_timeline
 """)

@@ -1,87 +1,140 @@
-/* Actions. Prepare holds, places, plans, then queues; register publishes. */
+/*
+ * An action from prepare to register.
+ *
+ *     prepare   1. hold    keep conflicting actions off its regions          holds.c
+ *               2. place   find or make a copy for each, spilling if need be placement.c
+ *               3. fetch   queue the bytes that are stale in those copies    fetch.c
+ *               4. order   make its stream wait for conflicting work         hazards.c
+ *     register  5. record its work as hazards, and publish its writes        publish.c
+ *
+ * The fast path does steps 1 and 2 for operands that have nothing to fetch and nothing to wait
+ * for, under one lock word each. If any operand needs more, it starts over on the slow path.
+ */
 #include "plugins/flow/async/action.h"
 
+#include "plugins/flow/async/admission.h"
 #include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/fetch.h"
 #include "plugins/flow/async/fixes.h"
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/holds.h"
+#include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/lru.h"
 #include "plugins/flow/async/migrate.h"
-#include "plugins/flow/async/placement.h"
 #include "plugins/flow/async/publish.h"
+#include "plugins/flow/async/unlocking.h"
 
-/* A download to pageable memory blocks, so what it would wait for is awaited without the lock. */
-static gpubuf_status drop_lock_and_await_writers(const struct requester *requester,
-                                                 const struct hold *hold)
+static bool needs_fetching(const struct hold *hold)
 {
-    assert_locked(&hold->buffer->lock);
-    struct buffer *const buffer = hold->buffer;
+    return (hold->mode & GPUBUF_READ) && ranges_intersect(&hold->copy->stale, &hold->region);
+}
+
+/* A download to pageable memory keeps others off its bytes, so it waits for their writers first. */
+static gpubuf_status await_writers_unlocking(struct flow *flow, const struct hold *hold)
+{
     gpubuf_fence_set writers = {0};
-    for (struct copy *copy = buffer->copies; copy; copy = copy->next) {
-        hazards_gather(requester->flow, copy, &hold->region, false, NULL, &writers);
+    struct copy_search search = copies_overlapping(hold->buffer, &hold->region);
+    for (struct copy *copy; (copy = copies_next(&search));) {
+        hazards_gather(flow, copy, &hold->region, false, NULL, &writers);
     }
-    word_lock_drop(&buffer->lock);
-    const gpubuf_status status = wait_for_fences(requester->flow, &writers, NULL);
-    requester->flow->services->fences_clear(&writers);
-    word_lock_take(&buffer->lock);
-    return status == GPUBUF_OK ? publish_postponed(requester->flow, buffer) : status;
+    buffer_drop_lock(hold->buffer);
+    const gpubuf_status status = wait_for_fences(flow, &writers, NULL);
+    flow->services->fences_clear(&writers);
+    buffer_retake_lock(hold->buffer);
+    return status;
 }
 
-static gpubuf_status make_current(struct requester *requester, const struct hold *hold)
+/* Counts the addresses that are out as used. That would overtake a transfer, so none may be on. */
+static gpubuf_status follow_addresses_unlocking(struct flow *flow, const struct hold *hold)
 {
-    assert_locked(&hold->buffer->lock);
+    while (hold->buffer->transfers && fixes_write_elsewhere(hold)) {
+        buffer_sleep_unlocking(hold->buffer);
+    }
+    TRY(publish_postponed(flow, hold->buffer));
+    return fixes_assume_used(flow, hold);
+}
+
+/* Returns with the hold's bytes current, and no other thread's transfer in its way. */
+static gpubuf_status make_current_unlocking(struct requester *requester, const struct hold *hold)
+{
+    struct flow *const flow = requester->flow;
     struct buffer *const buffer = hold->buffer;
-    if (buffer->slow_path_only) {
-        TRY(publish_postponed(requester->flow, buffer));
-        TRY(fixes_assume_used(requester->flow, hold));
-    }
+    assert_locked(&buffer->lock);
+    TRY(buffer->fix_count ? follow_addresses_unlocking(flow, hold)
+                          : publish_postponed(flow, buffer));
     if (buffer->migrated) {
-        return migrate(requester, hold);
+        return migrate_unlocking(requester, hold);
     }
-    if (!(hold->mode & GPUBUF_READ)) {
-        return GPUBUF_OK;
+    if (hold->copy->pageable && needs_fetching(hold)) {
+        TRY(await_writers_unlocking(flow, hold));
     }
-    if (hold->copy->pageable && ranges_intersect(&hold->copy->stale, &hold->region)) {
-        TRY(drop_lock_and_await_writers(requester, hold));
+    for (;;) {
+        TRY(publish_postponed(flow, buffer));
+        TRY(needs_fetching(hold) ? fetch_unlocking(requester, hold->copy, &hold->region)
+                                 : GPUBUF_OK);
+        if (requester->is_prefetch || !buffer->transfers ||
+            !transfers_conflict(hold->copy, &hold->region,
+                                hold_writes(hold) || fixes_let_stream_write(hold))) {
+            return GPUBUF_OK;
+        }
+        buffer_sleep_unlocking(buffer);
     }
-    return transfer_fetch(requester, hold->copy, &hold->region);
 }
 
-/* Adds what the hold must follow to its context's waits. */
-static gpubuf_status make_ready(struct flow *flow, struct context *context, struct hold *hold)
+/* Lets the buffer back on the fast path once nobody waits for memory. */
+static void forget_past_waiters(const struct flow *flow, struct buffer *buffer)
 {
-    assert_locked(&hold->buffer->lock);
+    for (int device = 0; device < flow->info.device_count; device++) {
+        if (flow->devices[device].waiter_count) {
+            return;
+        }
+    }
+    buffer->kept_others_waiting = buffer->set_aside_count != 0;
+    choose_path(buffer);
+}
+
+/* Step 3 for one hold. It adds the waits of step 4 to its context's, and sets the outputs. */
+static gpubuf_status start_hold_unlocking(struct flow *flow, struct context *context,
+                                          struct hold *hold)
+{
     const gpubuf_task *const task = hold->task;
     const bool prefetches = task->flags & GPUBUF_TASK_PREFETCH;
     if (!hold->nested) {
-        struct requester requester = {
-            .flow = flow, .context = context, .task = task, .in_background = prefetches};
-        const gpubuf_status status = make_current(&requester, hold);
+        struct requester requester = {.flow = flow,
+                                      .context = context,
+                                      .task = task,
+                                      .in_background = prefetches,
+                                      .is_prefetch = prefetches};
+        const gpubuf_status status = make_current_unlocking(&requester, hold);
         /* A prefetch leaves alone the bytes whose writer is on a stream that is being captured. */
         TRY(prefetches && status == GPUBUF_ERROR_CAPTURING ? GPUBUF_OK : status);
         hold->record_at_once = requester.queued_any || !copy_is_whole(hold->copy);
     }
     if (!hold->nested && !prefetches) {
-        hazards_gather(flow, hold->copy, &hold->region,
-                       hold_writes(hold) || fixes_let_stream_write(hold), task->lane->timeline,
+        const bool writes =
+            hold_writes(hold) || (hold->buffer->fix_count && fixes_let_stream_write(hold));
+        hazards_gather(flow, hold->copy, &hold->region, writes, task->lane->timeline,
                        &context->waits);
     }
     hold->started = !prefetches;
     hold->access->pointer = copy_address(hold->copy, hold->region.offset);
     hold->access->pitch = copy_pitch(hold->copy, &hold->region);
     lru_touch(hold->copy, lru_tick(flow, context));
+    if (hold->buffer->kept_others_waiting) {
+        forget_past_waiters(flow, hold->buffer);
+    }
     return GPUBUF_OK;
 }
 
-static NOT_INLINED gpubuf_status prepare_any(struct flow *flow, gpubuf_task *task)
+static NOT_INLINED gpubuf_status prepare_slowly(struct flow *flow, gpubuf_task *task)
 {
     struct context *const context = context_of(flow, task);
-    TRY(placement_hold_and_place(flow, task));
+    TRY(admit(flow, task));
     gpubuf_status status = GPUBUF_OK;
     for (struct hold *hold = holds_of(flow, task); hold && status == GPUBUF_OK;
          hold = hold->sibling) {
         word_lock_take(&hold->buffer->lock);
-        status = make_ready(flow, context, hold);
+        status = start_hold_unlocking(flow, context, hold);
         word_lock_drop(&hold->buffer->lock);
     }
     if (status == GPUBUF_OK) {
@@ -99,7 +152,7 @@ static NOT_INLINED bool needs_work(const struct copy *copy, const gpubuf_task *t
 {
     const struct buffer *const buffer = copy->buffer;
     const gpubuf_region *const region = &access->region;
-    return is_held_against(buffer, task, access) ||
+    return (buffer->holds && !holds_list_admits(buffer, task, access)) ||
            ((access->mode & GPUBUF_READ) && ranges_intersect(&copy->stale, region)) ||
            (buffer->migrated &&
             !ranges_cover(&buffer->migrated[place_index(task->lane->place)], region));
@@ -127,7 +180,7 @@ gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
     struct flow *const flow = self;
     struct context *const context = context_of(flow, task);
     if (UNLIKELY(task->flags & GPUBUF_TASK_CAPTURED)) {
-        return prepare_any(flow, task);
+        return prepare_slowly(flow, task);
     }
     const uint64_t now = lru_tick(flow, context);
     task->state[flow->layer] = NULL;
@@ -139,11 +192,17 @@ gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
         if (UNLIKELY(!copy || !context->spare_holds)) {
             word_lock_drop(&buffer->lock);
             holds_drop(flow, task);
-            return prepare_any(flow, task);
+            return prepare_slowly(flow, task);
         }
-        struct hold *const hold = hold_link(flow, context, task, access, buffer);
-        hold->copy = copy;
+        struct hold *const hold = hold_from_spare(flow, context, task, access, buffer);
+        hold->state = HOLD_LISTED;
         hold->started = true;
+        hold->nested = false;
+        hold->record_at_once = false;
+        hold->next = buffer->holds;
+        buffer->holds = hold;
+        hold->copy = copy;
+        copy->hold_count++;
         lru_touch(copy, now);
         access->pointer = copy->base + access->region.offset;
         access->pitch = access->region.stride;
@@ -152,20 +211,24 @@ gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
     return GPUBUF_OK;
 }
 
-/* For a write that is not simply published. Takes the hold. */
-static NOT_INLINED void end_write_slowly(struct flow *flow, struct context *context,
-                                         struct hold *hold)
+/* Ends a hold that others may be waiting for, or whose write is not simply published. */
+static NOT_INLINED void end_hold_slowly_unlocking(struct flow *flow, gpubuf_task *task,
+                                                  struct hold *hold, bool wrote)
 {
-    assert_locked(&hold->buffer->lock);
-    if (hold->buffer->unpublished || !publish(hold->copy, &hold->region)) {
+    struct context *const context = context_of(flow, task);
+    struct buffer *const buffer = hold->buffer;
+    task->held_abandoned = task->held_abandoned || buffer->abandoned;
+    hold_release(flow, context, hold);
+    if (wrote && (buffer->unpublished || !publish(flow, hold->copy, &hold->region))) {
         publish_later(hold);
         return;
     }
-    struct requester requester = {
-        .flow = flow, .context = context, .task = hold->task, .in_background = true};
+    if (wrote && buffer->fix_count) {
+        struct requester requester = {.flow = flow, .context = context, .in_background = true};
+        /* If this fails, the wait that must precede the address's next use brings the bytes. */
+        (void)fixes_write_through_unlocking(&requester, hold);
+    }
     hold_keep_spare(context, hold);
-    /* If this fails, the wait that must precede the address's next use brings the bytes. */
-    (void)fixes_write_through(&requester, hold);
 }
 
 static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bool publishes)
@@ -179,18 +242,21 @@ static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bo
     bool record_at_once = false;
     for (struct hold *hold = holds_of(flow, task), *next; hold; hold = next) {
         struct buffer *const buffer = hold->buffer;
+        struct copy *const copy = hold->copy;
         const bool wrote = publishes && (hold->mode & GPUBUF_WRITE);
         next = hold->sibling;
         word_lock_take(&buffer->lock);
-        hazards_record(flow, &hold->copy->hazards, &hold->region, fence, wrote);
+        hazards_record(flow, &copy->hazards, &hold->region, fence, wrote);
         record_at_once |= hold->record_at_once;
         if (UNLIKELY(buffer->awaited_stream_count)) {
             record_at_once |= hazards_forget_awaited(buffer, fence.timeline);
         }
-        hold_unlink(flow, hold, task);
-        if (wrote && UNLIKELY(buffer->slow_path_only || !publish(hold->copy, &hold->region))) {
-            end_write_slowly(flow, context, hold);
+        if (UNLIKELY(buffer->slow_path_only || buffer->holds != hold ||
+                     (wrote && !publish(flow, copy, &hold->region)))) {
+            end_hold_slowly_unlocking(flow, task, hold, wrote);
         } else {
+            buffer->holds = hold->next;
+            copy->hold_count--;
             hold_keep_spare(context, hold);
         }
         word_lock_drop(&buffer->lock);
@@ -217,7 +283,7 @@ gpubuf_status async_wait_till_ready(void *self, gpubuf_task *task)
     struct context *const context = context_of(flow, task);
     for (const struct hold *hold = holds_of(flow, task); hold; hold = hold->sibling) {
         word_lock_take(&hold->buffer->lock);
-        fixes_mark_streams(flow, hold->buffer, &hold->region, NULL);
+        fixes_mark_streams(flow, hold->buffer, &hold->region, hold_writes(hold));
         hazards_gather(flow, hold->copy, &hold->region, hold_writes(hold), NULL, &context->waits);
         word_lock_drop(&hold->buffer->lock);
         if (hold->nested) { /* the outer action's work so far has no fence yet */
@@ -230,24 +296,35 @@ gpubuf_status async_wait_till_ready(void *self, gpubuf_task *task)
 
 gpubuf_status async_synchronize(void *self, gpubuf_task *task)
 {
-    TRY(prepare_any(self, task));
+    TRY(prepare_slowly(self, task));
     holds_drop(self, task);
+    return GPUBUF_OK;
+}
+
+static gpubuf_status forget_contents(struct flow *flow, const struct hold *hold)
+{
+    struct buffer *const buffer = hold->buffer;
+    TRY(publish_postponed(flow, buffer));
+    buffer->only_current_copy = NULL;
+    if (!ranges_remove(&buffer->written, &hold->region)) {
+        return fail_malloc(flow);
+    }
+    struct copy_search search = copies_overlapping(buffer, &hold->region);
+    for (struct copy *copy; (copy = copies_next(&search));) {
+        host_copy_may_be_stale(flow, copy);
+    }
     return GPUBUF_OK;
 }
 
 gpubuf_status async_discard(void *self, gpubuf_task *task)
 {
     struct flow *const flow = self;
-    TRY(holds_acquire(flow, task));
-    gpubuf_status status = GPUBUF_OK;
+    TRY(holds_create(flow, task));
+    gpubuf_status status = holds_take(flow, task);
     for (const struct hold *hold = holds_of(flow, task); hold && status == GPUBUF_OK;
          hold = hold->sibling) {
         word_lock_take(&hold->buffer->lock);
-        status = publish_postponed(flow, hold->buffer);
-        hold->buffer->only_current_copy = NULL;
-        if (status == GPUBUF_OK && !ranges_remove(&hold->buffer->written, &hold->region)) {
-            status = fail_malloc(flow);
-        }
+        status = forget_contents(flow, hold);
         word_lock_drop(&hold->buffer->lock);
     }
     holds_drop(flow, task);

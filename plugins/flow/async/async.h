@@ -3,18 +3,18 @@
  * which, and what is spilled when a device is full.
  *
  *     buffer --+-- copy on the host         each copy has: its stale bytes
- *              +-- copy on device 0                        its hazards
- *              +-- windows                                 a place in its device's LRU queue
+ *              +-- copy on each device                     its hazards
+ *              +-- windows                                 a position in its device's LRU queue
  *              +-- holds of open actions, each of which points to the copy that it uses
  *              +-- fixes, likewise
  *
  *     copy      memory at one place (the host or a device) for a buffer's bytes
- *     window    a copy of only one range or tile, for when the whole buffer does not fit
+ *     window    a copy of only one range or tile of a buffer
  *     current   a byte of a copy that has the buffer's latest value; otherwise it is stale
- *     hold      an open action's claim on a region, from prepare to register
+ *     hold      an action's claim on a region, from prepare to register
  *     hazard    queued work that may still be reading or writing a region of a copy
  *     fix       a raw address that the program has been given, whose uses the flow cannot see
- *     publish   to make a finished write the buffer's contents, and other copies stale
+ *     publish   to make a finished write the buffer's contents, and other copies stale there
  *     spill     to free a device copy, after saving to the host the bytes that only it has
  *
  * The plugin ABI says task for an action, access for an operand, lane for a context and storage
@@ -28,16 +28,22 @@
 
 #include "common/lock.h"
 #include "common/try.h"
+#include "plugins/flow/async/region_index.h"
+#include "plugins/flow/async/sleeper.h"
 #include "plugins/support/ranges/ranges.h"
 
 #include <gpubuf/flow.h>
-#include <pthread.h>
+#include <sys/queue.h>
 
-/* The order of locks: a thread waits for one only while all that it holds are listed above it. */
+/*
+ * The order of locks: a thread waits for one only while all that it holds are listed above it.
+ * None is held while memory is allocated or freed, bytes are moved, or the GPU is waited for. A
+ * function whose name ends in `_unlocking` is called with its buffer's lock and returns with it,
+ * but may drop it in between.
+ */
 enum lock_rank {
-    RANK_PLACING = 3, /* device.placing */
-    RANK_BUFFER = 2,  /* buffer.lock; one at a time. Under lru_lock it may only be tried. */
-    RANK_LAST = 1,    /* device.lru_lock, device.streams_lock, flow.ended_lock, flow.unfreed_lock */
+    RANK_BUFFER = 2, /* buffer.lock, one at a time. Under a lock below it may only be tried. */
+    RANK_LAST = 1,   /* device.lock, device.streams_lock, flow.host_lock; one at a time */
 };
 
 /* Work that may still be reading or writing part of a copy. */
@@ -45,16 +51,18 @@ struct hazard {
     gpubuf_region region;
     gpubuf_fence fence;
     bool writes;
-    bool is_transfer;
+    bool is_transfer; /* or other work that is no action, and whose event is recorded already */
 };
 
+/* A copy's hazards. While they are few they are in `items`; after that, all are in `indexed`. */
 struct hazards {
     struct hazard *items; /* oldest first */
     uint32_t count, capacity;
-    gpubuf_fence_set unlisted; /* work that `items` had no room for; it counts as writing all */
-    /* One timeline that is known to need no wait, anywhere in the copy, for these modes. */
+    /* A cache: this timeline needs no wait, anywhere in the copy, for these modes. */
     const gpubuf_timeline *no_wait_timeline;
     gpubuf_mode no_wait_modes; /* none, GPUBUF_READ or GPUBUF_READ_WRITE */
+    struct use_index indexed;  /* the owner of each is its timeline */
+    gpubuf_fence_set unlisted; /* work that malloc gave no room to list; it counts as writing all */
 };
 
 enum copy_origin {
@@ -63,52 +71,103 @@ enum copy_origin {
     FROM_CALLER
 };
 
+/* Why a device copy cannot be spilled at present. */
+enum obstacle {
+    OBSTACLE_NONE,
+    OBSTACLE_FIX,      /* its address is out */
+    OBSTACLE_ACTION,   /* an action holds it, or the host bytes that it would be saved to */
+    OBSTACLE_TRANSFER, /* another thread is moving its bytes, and will soon have finished */
+    OBSTACLES
+};
+
 /* A buffer's bytes, or a window on them, in one place. Protected by its buffer's lock. */
 struct copy {
     char *base;           /* where the extent's first byte is; the extent's rows are packed */
     gpubuf_region extent; /* which of the buffer's bytes it has room for */
     ranges stale;         /* all that is not known to be current here, outside the extent too */
-    struct hazards hazards;
     atomic_uint_least64_t last_use;
-    struct copy *next;
+    size_t hold_count, fix_count, transfer_count; /* it is not freed while any is above zero */
+    struct hazards hazards;
     struct buffer *buffer;
     int place;
     bool pageable;
+    bool address_given_out; /* at any time, by a fix or by peek_host */
     enum copy_origin origin;
     gpubuf_block block;
-
-    /* Protected by its device's lru_lock. */
-    size_t lru_index;
-    uint64_t lru_key; /* last_use when it was last looked at */
-    struct copy *next_passed_over;
-
+    uint32_t last_context_index; /* its buffer's, once it is out of that */
     uint64_t captured_at; /* its device's `searches` when a graph capture last kept it there */
+
+    struct region_node among_windows;
+    /*
+     * A device window: among its buffer's idle ones. A host copy: in the flow's `maybe_stale`.
+     * Once out of its buffer: in any list.
+     */
+    TAILQ_ENTRY(copy) link;
+    bool is_linked;
+
+    /* Changed under its device's lock. */
+    size_t lru_index;
+    uint64_t lru_key;            /* last_use when it was last looked at */
+    enum obstacle set_aside_for; /* what took it out of the queue; needs the buffer's lock too */
+    struct copy *next_skipped;
 };
 
-/* One access of an open task. */
+TAILQ_HEAD(copy_list, copy);
+
+enum hold_state {
+    HOLD_LISTED,  /* held, in its buffer's short list */
+    HOLD_INDEXED, /* held, in its buffer's index */
+    HOLD_QUEUED,  /* its prepare is waiting, and later ones that conflict wait behind it */
+    HOLD_ABSENT   /* its buffer does not know of it */
+};
+
+/* One operand of an action. Protected by its buffer's lock while the buffer knows of it. */
 struct hold {
-    struct hold *next;    /* on the same buffer */
+    struct hold *next;    /* in the buffer's short list, or among its unpublished writes */
     struct hold *sibling; /* of the same task, or among a context's spare holds */
     struct buffer *buffer;
     struct copy *copy; /* once set, that copy stays where it is */
     const gpubuf_task *task;
-    gpubuf_access *access;
     gpubuf_region region;
     gpubuf_mode mode;
-    bool started;         /* its pointer is out, so the bytes may be changing */
-    bool nested;          /* within another hold of its context, whose copy it uses */
-    bool record_at_once;  /* bytes were moved for it, so others are likely to wait for it too */
-    gpubuf_region window; /* while placement: what one copy must contain, for operands to alias */
+    uint8_t state;            /* an enum hold_state */
+    bool started;             /* its pointer is out, so the bytes may be changing */
+    bool nested;              /* within another hold of its context, whose copy it uses */
+    bool record_at_once;      /* bytes were moved for it, so others are likely to wait for it too */
+    struct sleeper *sleepers; /* prepares that wait for it */
+
+    /* The fast path leaves the rest unset. */
+    struct use use; /* in the buffer's index or queue; its owner is the lane */
+    gpubuf_access *access;
+    struct copy *outer_copy; /* if it is nested */
+    bool is_skipped;         /* by a prefetch, since another action is writing there */
+    bool is_first_on_buffer; /* of its task's holds there, which the next field links */
+    struct hold *next_on_buffer;
+    struct hold *group; /* see windows.h: the first of its group, or NULL before grouping */
+    struct hold *next_in_group, *last_in_group;
+    gpubuf_region window;       /* of the first of a group: what the group's copy must contain */
+    struct region_node scratch; /* for indexes that last one call */
 };
 
 /* An address that is out. */
 struct fix {
-    struct fix *next;
+    struct use use; /* in its buffer's `fixes` unless its mode is GPUBUF_FIX_ONLY */
     struct copy *copy;
     gpubuf_region region;
     gpubuf_mode mode;
-    gpubuf_timeline *timeline; /* where the address is used */
-    bool undone;               /* kept only until its last writes are published */
+    gpubuf_timeline *timeline; /* where the address is used; the owner of `use` */
+    size_t count;              /* of identical fixes that it stands for */
+    struct fix *next_undone;
+};
+
+/* A transfer that some thread is queueing, or carrying out, without the buffer's lock. */
+struct transfer {
+    struct transfer *next;
+    const struct copy *source, *target;
+    const struct pieces *pieces;
+    const gpubuf_region *regions; /* as which it is ordered; they contain the pieces */
+    size_t region_count;
+    bool overtaken; /* some of those bytes were written meanwhile, so what it brings is stale */
 };
 
 /* Enough for a pipeline of a few stages. Forgetting one only makes its next record late. */
@@ -116,32 +175,47 @@ enum {
     MOST_AWAITED_STREAMS = 4
 };
 
-/* A buffer's storage. */
+/* What the flow knows of a buffer and its views. */
 struct buffer {
-    word_lock lock;      /* protects the rest, with its copies, holds and fixes */
-    bool slow_path_only; /* it has windows, fixes or unpublished writes: not for the fast path */
+    word_lock lock;      /* protects the rest, with its copies, holds, fixes and transfers */
+    bool slow_path_only; /* see choose_path */
     bool shared;         /* every place addresses its one copy */
-    bool abandoned;
-    bool awaited; /* a prepare waits for one of its holds to end */
-    bool prefers_windows;
     uint8_t awaited_stream_count;
-    struct hold *holds;
-    const gpubuf_task *only_holder; /* unless NULL, every hold is this task's */
-    struct copy *copies;
-    const struct copy *only_current_copy; /* NULL, or the last write was to all of this copy */
-    ranges written;                       /* the only bytes worth moving */
+    struct hold *holds; /* a short list; those that do not fit are in `indexed_holds` */
+    /* A cache: NULL, or a copy that has every byte, while no other has any. */
+    const struct copy *only_current_copy;
+    ranges written;   /* the only bytes worth moving */
     ranges *migrated; /* for managed memory, by place: the pages that were last brought there */
-    struct hold *unpublished; /* ended writes that could not be published, since malloc failed */
-    struct fix *fixes;
-    gpubuf_fence_set
-        work_on_freed_copies[2]; /* the reads, and the writes, left pending on spilled copies */
-    size_t window_count;
-    uint32_t last_context_index; /* the index of the context that last made a copy, whose cache gets
-                                    it back */
     gpubuf_storage *storage;
-    gpubuf_timeline *awaited_streams[MOST_AWAITED_STREAMS]; /* whose last work on it another stream
-                                                               had to wait for */
-    struct copy *whole[];                                   /* by place */
+
+    struct use_index indexed_holds, queued_holds;
+    bool abandoned; /* its last handle has gone, and an action still holds it */
+
+    struct use_index fixes;
+    size_t fix_count;
+
+    /* Writes that have ended but could not be published, since malloc failed. Oldest first. */
+    struct hold *unpublished;
+    struct fix *undone_fixes;
+
+    struct transfer *transfers;
+    bool making_host_copy;
+    size_t unlocked_users;    /* threads that have dropped the lock and will take it again */
+    struct sleeper *sleepers; /* those that wait for one of the three above */
+
+    struct region_index windows;
+    struct copy_list idle_windows; /* on devices, neither held nor fixed; oldest first */
+    size_t copy_count, device_window_count, idle_window_count, host_window_bytes;
+    bool prefers_windows;     /* it once had to take a device window */
+    size_t set_aside_count;   /* of its copies */
+    bool kept_others_waiting; /* a copy was set aside, so its next users may have to queue */
+
+    gpubuf_fence_set reads_of_freed_copies, writes_of_freed_copies; /* that may still be pending */
+    /* Those whose last action here another stream had to wait for. */
+    gpubuf_timeline *awaited_streams[MOST_AWAITED_STREAMS];
+    uint32_t last_context_index; /* who last made a copy, and whose cache gets the memory back */
+    size_t place_count;
+    struct copy *whole[]; /* by place */
 };
 
 /* A small read must not queue behind a large prefetch, so downloads have two streams. */
@@ -152,16 +226,32 @@ enum route {
     ROUTES
 };
 
-/* A context. */
+#define NOT_WAITING UINT64_MAX
+
+/* How the call that a context is making may wait, and how far it has got. */
+struct waiter {
+    bool thread_holds_action; /* it then goes ahead of all that wait, and waits for no action */
+    bool may_wait;            /* for other actions to end */
+    uint64_t arrival;         /* its position among all that wait, or NOT_WAITING */
+
+    /* See memory_queue.h. Protected by the lock of the device in question. */
+    struct device *queued_on; /* or NULL */
+    struct waiter *next;
+    pthread_cond_t wake;
+    const struct device *watched;
+    uint64_t changes_seen; /* of `watched`: those before its last attempt, and its own since */
+    size_t block_bytes_seen;
+    unsigned retries;
+};
+
+/* What the flow knows of a context. Only its present user touches it. */
 struct context {
     gpubuf_lane *lane;
     struct hold *spare_holds;
-    uint64_t now;                 /* its clock for last_use */
-    gpubuf_fence_set waits;       /* what the task being prepared must follow */
-    uint64_t seen_memory_changes; /* see spill_one */
-    unsigned fruitless_rounds;    /* likewise */
-    /* By device, then route: the stream that it last used, unless another context has taken that.
-     */
+    uint64_t now;           /* its clock for last_use */
+    gpubuf_fence_set waits; /* what the task being prepared must follow */
+    struct waiter waiter;
+    /* By device, then route; see streams.h. Protected by that device's streams_lock. */
     struct transfer_stream *streams[];
 };
 
@@ -177,25 +267,31 @@ enum counter {
 
 /* See headroom.h. Threads may race on these, which at worst costs a spill or a driver call. */
 struct headroom {
-    atomic_size_t wanted;              /* bytes to leave free; zero until measured */
-    atomic_size_t measure_above;       /* resident bytes past which `wanted` may be out of date */
-    atomic_size_t resident_when_taken; /* after a copy was made without headroom; or zero */
+    atomic_size_t wanted;          /* bytes to leave free; zero until measured */
+    atomic_size_t measure_above;   /* resident bytes past which `wanted` may be out of date */
+    atomic_size_t used_when_taken; /* by copies and blocks, when a request last took it; or zero */
 };
 
 struct device {
-    struct headroom headroom;
     atomic_uint_least64_t counters[COUNTERS];
-    atomic_size_t capacity; /* the lesser of its limit and its size; zero until needed */
-    atomic_size_t resident;
-    atomic_uint in_transit;               /* blocks being allocated or freed, and so not in `lru` */
-    atomic_uint_least64_t memory_changes; /* copies made and freed */
-    atomic_uint_least64_t searches;       /* for a victim */
-    mutex placing;     /* one task spills at a time, or two could undo each other */
-    mutex lru_lock;    /* protects the rest */
+    atomic_size_t capacity;         /* the lesser of its limit and its size; zero until needed */
+    atomic_size_t resident;         /* bytes of copies */
+    atomic_uint_least64_t searches; /* for a victim, so far */
+    atomic_bool is_used;            /* a context has been made on it */
+    struct headroom headroom;
+
+    mutex lock;        /* protects the LRU queue, and the memory queue below it */
     struct copy **lru; /* a priority queue, least lru_key first */
     size_t lru_count, lru_capacity;
+    size_t spillable_count; /* in the queue or set aside; `lru` has room for all */
+    size_t set_aside_bytes[OBSTACLES];
 
-    mutex streams_lock; /* protects the ring, and every context's slots for the device */
+    struct waiter *waiters;
+    atomic_size_t waiter_count; /* may be read without the lock */
+    atomic_size_t busy_count;   /* see memory_work_begin */
+    uint64_t changes;
+
+    mutex streams_lock;              /* protects the ring, and every context's slots for it */
     struct transfer_stream *streams; /* a ring */
 };
 
@@ -206,23 +302,17 @@ struct flow {
     gpubuf_strategy_info info;
     const gpubuf_value *headroom_setting;
     struct device *devices;
-    atomic_uint_least64_t
-        epoch;        /* keeps the contexts' clocks in step; moves only off the fast path */
-    mutex ended_lock; /* protects `ended_count` */
-    pthread_cond_t ended;
-    uint64_t ended_count; /* of holds that ended on awaited buffers */
-    mutex unfreed_lock;
-    struct copy *unfreed; /* see unfreed.h */
+    atomic_uint_least64_t epoch; /* keeps the contexts' clocks in step; see lru_tick */
+    atomic_uint_least64_t arrivals;
+
+    mutex host_lock; /* protects these lists of host copies; see host_copies.h and unfreed.h */
+    struct copy_list maybe_stale, unfreed;
+    size_t maybe_stale_count;
 };
 
 static inline size_t place_index(int place)
 {
     return (size_t)(place - GPUBUF_HOST);
-}
-
-static inline size_t place_count(const struct flow *flow)
-{
-    return place_index(flow->info.device_count);
 }
 
 static inline struct buffer *buffer_of(const struct flow *flow, const gpubuf_storage *storage)
@@ -246,9 +336,23 @@ static inline gpubuf_region all_of(const struct buffer *buffer)
     return region_between(0, buffer->storage->bytes);
 }
 
+/* The fast path in action.c looks at none of these. Call this after changing any. */
 static inline void choose_path(struct buffer *buffer)
 {
-    buffer->slow_path_only = buffer->window_count || buffer->fixes || buffer->unpublished;
+    assert_locked(&buffer->lock);
+    buffer->slow_path_only = buffer->device_window_count || buffer->fix_count ||
+                             buffer->unpublished || buffer->undone_fixes || buffer->transfers ||
+                             !use_index_is_empty(&buffer->indexed_holds) ||
+                             !use_index_is_empty(&buffer->queued_holds) || buffer->abandoned ||
+                             buffer->set_aside_count || buffer->kept_others_waiting;
+}
+
+/* Gives the waiter its position, unless it has one. It keeps that until its call returns. */
+static inline void waiter_arrive(struct flow *flow, struct waiter *waiter)
+{
+    if (waiter->arrival == NOT_WAITING) {
+        waiter->arrival = flow->arrivals++;
+    }
 }
 
 static inline void count_up(struct flow *flow, int device, enum counter counter, uint64_t amount)

@@ -2,42 +2,65 @@
 #include "plugins/flow/async/buffer.h"
 
 #include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/fetch.h"
 #include "plugins/flow/async/fixes.h"
 #include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/publish.h"
+#include "plugins/flow/async/unlocking.h"
 
 #include <stdlib.h>
 
-/* Frees every copy, and all that is known of them. */
-static void free_contents(struct flow *flow, struct buffer *buffer)
+/* Another thread may be spilling one of its copies, without the lock. */
+static void await_unlocked_users_unlocking(struct buffer *buffer)
 {
+    while (buffer->unlocked_users) {
+        buffer_sleep_unlocking(buffer);
+    }
+}
+
+/* Forgets the contents, and moves every copy to `removed`, to be freed once the lock is dropped. */
+static void remove_contents(struct flow *flow, struct buffer *buffer, struct copy_list *removed)
+{
+    assert_locked(&buffer->lock);
+    assert(!buffer->unlocked_users && !buffer->fix_count);
     while (buffer->unpublished) {
         struct hold *const hold = buffer->unpublished;
         buffer->unpublished = hold->next;
         free(hold);
     }
-    while (buffer->fixes) {
-        struct fix *const fix = buffer->fixes;
-        buffer->fixes = fix->next;
+    while (buffer->undone_fixes) {
+        struct fix *const fix = buffer->undone_fixes;
+        buffer->undone_fixes = fix->next_undone;
         free(fix);
     }
-    while (buffer->copies) {
-        copy_free(flow, buffer->last_context_index, buffer->copies);
+    const gpubuf_region all = all_of(buffer);
+    struct copy_search search = copies_overlapping(buffer, &all);
+    for (struct copy *copy; (copy = copies_next(&search));) {
+        copy_remove_from_buffer(flow, copy);
+        TAILQ_INSERT_TAIL(removed, copy, link);
     }
-    for (size_t index = 0; buffer->migrated && index < place_count(flow); index++) {
+    for (size_t index = 0; buffer->migrated && index < buffer->place_count; index++) {
         ranges_clear(&buffer->migrated[index]);
     }
     free(buffer->migrated);
     buffer->migrated = NULL;
     ranges_clear(&buffer->written);
-    for (size_t writes = 0; writes < COUNT_OF(buffer->work_on_freed_copies); writes++) {
-        flow->services->fences_clear(&buffer->work_on_freed_copies[writes]);
+    flow->services->fences_clear(&buffer->reads_of_freed_copies);
+    flow->services->fences_clear(&buffer->writes_of_freed_copies);
+}
+
+static void free_copies(struct flow *flow, const struct copy_list *removed)
+{
+    for (struct copy *copy = TAILQ_FIRST(removed), *next; copy; copy = next) {
+        next = TAILQ_NEXT(copy, link);
+        copy_free(flow, NULL, copy);
     }
 }
 
 /* All or nothing. */
 static gpubuf_status start_from_wrapped(struct flow *flow, struct buffer *buffer,
-                                        const gpubuf_wrapped *wrapped)
+                                        const gpubuf_wrapped *wrapped, struct copy_list *removed)
 {
     const gpubuf_region all = all_of(buffer);
     ranges written = {0};
@@ -49,31 +72,34 @@ static gpubuf_status start_from_wrapped(struct flow *flow, struct buffer *buffer
         ranges_clear(&written);
         return status;
     }
-    free_contents(flow, buffer);
+    remove_contents(flow, buffer, removed);
     buffer->written = written;
     buffer->shared = flow->info.kind == GPUBUF_MEMORY_HOST;
-    return copy_add_to_buffer(flow, NULL,
-                              copy); /* the caller's memory needs no context, and cannot fail */
+    (void)copy_add_to_buffer(flow, NULL, copy); /* cannot fail for the caller's memory */
+    return GPUBUF_OK;
 }
 
 gpubuf_status async_attach_buffer(void *self, gpubuf_storage *storage)
 {
     struct flow *const flow = self;
-    struct buffer *const buffer =
-        calloc(1, sizeof *buffer + place_count(flow) * sizeof(struct copy *));
+    const size_t place_count = place_index(flow->info.device_count);
+    struct buffer *const buffer = calloc(1, sizeof *buffer + place_count * sizeof(struct copy *));
     if (!buffer) {
         return fail_malloc(flow);
     }
     buffer->lock = (word_lock)WORD_LOCK_INITIALIZER(RANK_BUFFER);
     buffer->storage = storage;
+    buffer->place_count = place_count;
     buffer->shared = flow->info.kind != GPUBUF_MEMORY_MIRRORED;
+    TAILQ_INIT(&buffer->idle_windows);
     gpubuf_status status = GPUBUF_OK;
     if (storage->wrapped.data) {
+        struct copy_list none = TAILQ_HEAD_INITIALIZER(none);
         word_lock_take(&buffer->lock);
-        status = start_from_wrapped(flow, buffer, &storage->wrapped);
+        status = start_from_wrapped(flow, buffer, &storage->wrapped, &none);
         word_lock_drop(&buffer->lock);
     } else if (flow->info.kind == GPUBUF_MEMORY_MANAGED && flow->strategy->ops.prefetch) {
-        buffer->migrated = calloc(place_count(flow), sizeof *buffer->migrated);
+        buffer->migrated = calloc(place_count, sizeof *buffer->migrated);
         status = buffer->migrated ? GPUBUF_OK : fail_malloc(flow);
     }
     if (status != GPUBUF_OK) {
@@ -84,12 +110,20 @@ gpubuf_status async_attach_buffer(void *self, gpubuf_storage *storage)
     return GPUBUF_OK;
 }
 
+static bool is_held(const struct buffer *buffer)
+{
+    assert_locked(&buffer->lock);
+    return buffer->holds || !use_index_is_empty(&buffer->indexed_holds) ||
+           !use_index_is_empty(&buffer->queued_holds);
+}
+
 bool async_abandon_buffer(void *self, gpubuf_storage *storage)
 {
     struct buffer *const buffer = buffer_of(self, storage);
     word_lock_take(&buffer->lock);
-    const bool held = buffer->holds != NULL;
+    const bool held = is_held(buffer);
     buffer->abandoned = held;
+    choose_path(buffer);
     word_lock_drop(&buffer->lock);
     return !held;
 }
@@ -97,9 +131,12 @@ bool async_abandon_buffer(void *self, gpubuf_storage *storage)
 void async_detach_buffer(void *self, gpubuf_storage *storage)
 {
     struct buffer *const buffer = buffer_of(self, storage);
-    word_lock_take(&buffer->lock); /* another thread may be spilling it */
-    free_contents(self, buffer);
+    struct copy_list removed = TAILQ_HEAD_INITIALIZER(removed);
+    word_lock_take(&buffer->lock);
+    await_unlocked_users_unlocking(buffer);
+    remove_contents(self, buffer, &removed);
     word_lock_drop(&buffer->lock);
+    free_copies(self, &removed);
     free(buffer);
 }
 
@@ -107,25 +144,37 @@ gpubuf_status async_replace_host(void *self, gpubuf_storage *storage, const gpub
 {
     struct flow *const flow = self;
     struct buffer *const buffer = buffer_of(flow, storage);
+    struct copy_list removed = TAILQ_HEAD_INITIALIZER(removed);
     word_lock_take(&buffer->lock);
-    gpubuf_status status = publish_postponed(flow, buffer);
-    if (status == GPUBUF_OK && (buffer->holds || buffer->fixes)) {
-        status = flow->services->fail(
-            GPUBUF_ERROR_BUSY, "cannot replace the host side of buffer \"%s\": it is %s",
-            storage->label, buffer->holds ? "in an open action" : "fixed");
-    }
-    if (status == GPUBUF_OK) {
-        status = start_from_wrapped(flow, buffer, wrapped);
-    }
+    await_unlocked_users_unlocking(buffer);
+    const gpubuf_status status =
+        is_held(buffer) || buffer->fix_count
+            ? flow->services->fail(GPUBUF_ERROR_BUSY,
+                                   "cannot replace the host side of buffer \"%s\": it is %s",
+                                   storage->label, is_held(buffer) ? "in an open action" : "fixed")
+            : start_from_wrapped(flow, buffer, wrapped, &removed);
     word_lock_drop(&buffer->lock);
+    free_copies(flow, &removed);
     return status;
 }
 
 void *async_peek_host(void *self, gpubuf_storage *storage)
 {
-    struct buffer *const buffer = buffer_of(self, storage);
+    struct flow *const flow = self;
+    struct buffer *const buffer = buffer_of(flow, storage);
     word_lock_take(&buffer->lock);
-    const struct copy *const host = buffer->whole[place_index(GPUBUF_HOST)];
+    struct copy *host = buffer->whole[place_index(GPUBUF_HOST)];
+    /* The program knows of one host side, so what is in host windows must be found there. */
+    const gpubuf_region all = all_of(buffer);
+    if (!host && buffer->host_window_bytes) {
+        (void)host_copy_make_unlocking(flow, NULL, buffer, &all, &host);
+    }
+    if (host) {
+        host->address_given_out = true;
+    }
+    if (host && buffer->host_window_bytes) {
+        (void)fetch_within_host_unlocking(flow, host); /* or else those bytes stay stale */
+    }
     void *const base = host ? host->base : NULL;
     word_lock_drop(&buffer->lock);
     return base;
@@ -136,12 +185,14 @@ static gpubuf_status wait_for(const struct flow *flow, struct buffer *buffer,
 {
     gpubuf_fence_set waits = {0};
     word_lock_take(&buffer->lock);
-    fixes_mark_streams(flow, buffer, region, NULL);
-    for (struct copy *copy = buffer->copies; copy; copy = copy->next) {
+    fixes_mark_streams(flow, buffer, region, reads_too);
+    struct copy_search search = copies_overlapping(buffer, region);
+    for (struct copy *copy; (copy = copies_next(&search));) {
         hazards_gather(flow, copy, region, reads_too, NULL, &waits);
     }
-    for (size_t writes = !reads_too; writes < COUNT_OF(buffer->work_on_freed_copies); writes++) {
-        fences_add_all(flow, &waits, &buffer->work_on_freed_copies[writes]);
+    fences_add_all(flow, &waits, &buffer->writes_of_freed_copies);
+    if (reads_too) {
+        fences_add_all(flow, &waits, &buffer->reads_of_freed_copies);
     }
     word_lock_drop(&buffer->lock);
     const gpubuf_status status = wait_for_fences(flow, &waits, NULL);

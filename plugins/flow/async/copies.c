@@ -1,9 +1,13 @@
-/* Making and freeing copies. */
+/* The life of a copy. */
 #include "plugins/flow/async/copies.h"
 
+#include "common/size_text.h"
 #include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/lru.h"
+#include "plugins/flow/async/memory_queue.h"
 #include "plugins/flow/async/unfreed.h"
+#include "plugins/flow/async/victim.h"
 
 #include <stdlib.h>
 
@@ -25,45 +29,53 @@ bool copy_serves(const struct copy *copy, const gpubuf_region *region)
     return region_contains(&copy->extent, region) && copy_pitch(copy, region) != 0;
 }
 
-bool copy_is_fixed(const struct copy *copy)
+/* Every byte is stale, unless the memory is the caller's. NULL if malloc fails. */
+static struct copy *new_copy(struct buffer *buffer, int place, const gpubuf_region *extent,
+                             enum copy_origin origin)
 {
-    assert_locked(&copy->buffer->lock);
-    const struct fix *fix = copy->buffer->fixes;
-    while (fix && (fix->copy != copy || fix->undone)) { /* a spill first retires what is undone */
-        fix = fix->next;
+    struct copy *const copy = malloc(sizeof *copy);
+    if (!copy) {
+        return NULL;
     }
-    return fix != NULL;
+    *copy = (struct copy){.extent = *extent, .buffer = buffer, .place = place, .origin = origin};
+    const gpubuf_region all = all_of(buffer);
+    if (origin != FROM_CALLER && !ranges_add(&copy->stale, &all)) {
+        free(copy);
+        return NULL;
+    }
+    return copy;
 }
 
-bool copy_is_held(const struct copy *copy, const gpubuf_task *except)
+void copy_delete(const struct flow *flow, struct copy *copy)
 {
-    assert_locked(&copy->buffer->lock);
-    const struct hold *hold = copy->buffer->holds;
-    while (hold && (hold->copy != copy || hold->task == except)) {
-        hold = hold->next;
-    }
-    return hold != NULL;
+    hazards_clear(flow, &copy->hazards);
+    ranges_clear(&copy->stale);
+    free(copy);
 }
 
-static void add_resident(struct flow *flow, const struct copy *copy, size_t added, size_t removed)
+static void change_resident(struct flow *flow, const struct copy *copy, size_t added,
+                            size_t removed)
 {
-    struct device *const device = &flow->devices[copy->place];
     const size_t change = added - removed;
-    const size_t resident = atomic_fetch_add(&device->resident, change) + change;
-    device->memory_changes++;
+    const size_t resident = atomic_fetch_add(&flow->devices[copy->place].resident, change) + change;
     send_note(flow,
               (gpubuf_note){.kind = GPUBUF_NOTE_RESIDENT, .place = copy->place, .bytes = resident});
 }
 
+/* A window keeps its offset's alignment, so that kernels see the same either way. */
+static size_t bytes_before_base(const gpubuf_region *extent)
+{
+    return extent->rows == 1 ? extent->offset % GPUBUF_ALIGNMENT : 0;
+}
+
 static gpubuf_status take_block(struct flow *flow, const struct context *context, struct copy *copy)
 {
-    /* A window keeps its offset's alignment, so that kernels see the same either way. */
-    const size_t skew = copy->extent.rows == 1 ? copy->extent.offset % GPUBUF_ALIGNMENT : 0;
+    const gpubuf_lane *const lane = context ? context->lane : NULL;
     const gpubuf_request request = {
-        .bytes = region_size(&copy->extent) + skew,
+        .bytes = bytes_before_base(&copy->extent) + region_size(&copy->extent),
         .place = copy->place,
-        .lane = context->lane->index,
-        .timeline = copy->place == context->lane->place ? context->lane->timeline : NULL};
+        .lane = lane ? lane->index : 0,
+        .timeline = lane && lane->place == copy->place ? lane->timeline : NULL};
     gpubuf_fence_set pending = {0};
     const gpubuf_status status =
         GPUBUF_STRATEGY_CALL(flow->strategy, alloc, &request, &copy->block, &pending);
@@ -72,78 +84,37 @@ static gpubuf_status take_block(struct flow *flow, const struct context *context
                        &(struct hazard){copy->extent, gpubuf_fences(&pending)[i], true, true});
     }
     flow->services->fences_clear(&pending);
-    if (status == GPUBUF_OK) {
-        copy->base = (char *)copy->block.pointer + skew;
-        copy->pageable = copy->block.access & GPUBUF_BLOCK_PAGEABLE;
-    }
-    return status;
-}
-
-static gpubuf_status take_host_memory(struct flow *flow, const struct context *context,
-                                      struct copy *copy)
-{
-    const gpubuf_status status = take_block(flow, context, copy);
-    if (status == GPUBUF_OK || status == GPUBUF_ERROR_DEVICE_FAULT || copy->buffer->shared) {
-        return status;
-    }
-    void *memory = NULL;
-    if (posix_memalign(&memory, GPUBUF_ALIGNMENT, copy->extent.bytes) != 0) {
-        return flow->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                                    "out of host memory for the %zu bytes of buffer \"%s\"",
-                                    copy->extent.bytes, copy->buffer->storage->label);
-    }
-    flow->services->log(flow->services, GPUBUF_LOG_INFO, "buffer \"%s\" is pageable: %s",
-                        copy->buffer->storage->label, flow->services->last_error());
-    copy->base = memory;
-    copy->origin = FROM_MALLOC;
-    copy->pageable = true;
+    TRY(status);
+    copy->base = (char *)copy->block.pointer + bytes_before_base(&copy->extent);
+    copy->pageable = copy->block.access & GPUBUF_BLOCK_PAGEABLE;
     return GPUBUF_OK;
 }
 
-static gpubuf_status take_device_memory(struct flow *flow, const struct context *context,
-                                        struct copy *copy)
+/* The work that it begins on the device ends when the copy is added to its buffer, or freed. */
+static gpubuf_status take_device_block(struct flow *flow, struct context *context,
+                                       struct copy *copy)
 {
     struct device *const device = &flow->devices[copy->place];
-    device->in_transit++;
+    memory_work_begin(device);
     const gpubuf_status status = take_block(flow, context, copy);
     if (status == GPUBUF_OK) {
-        copy->lru_index = IN_TRANSIT;
-        add_resident(flow, copy, copy->block.bytes, 0);
+        change_resident(flow, copy, copy->block.bytes, 0);
     } else {
-        device->in_transit--;
+        memory_work_end(device, context);
     }
     return status;
-}
-
-static struct copy *new_copy(struct buffer *buffer, int place, const gpubuf_region *extent)
-{
-    struct copy *const copy = malloc(sizeof *copy);
-    if (copy) {
-        *copy = (struct copy){
-            .extent = *extent, .buffer = buffer, .place = place, .lru_index = NOT_IN_LRU};
-    }
-    return copy;
-}
-
-void copy_delete(const struct flow *flow, struct copy *copy)
-{
-    flow->services->fences_clear(&copy->hazards.unlisted);
-    ranges_clear(&copy->stale);
-    free(copy->hazards.items);
-    free(copy);
 }
 
 gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
                             int place, const gpubuf_region *extent, struct copy **out)
 {
-    const gpubuf_region all = all_of(buffer);
-    struct copy *const copy = new_copy(buffer, place, extent);
-    if (!copy || !ranges_add(&copy->stale, &all)) {
-        free(copy);
+    assert_no_locks_held();
+    struct copy *const copy = new_copy(buffer, place, extent, FROM_STRATEGY);
+    if (!copy) {
         return fail_malloc(flow);
     }
-    const gpubuf_status status = place == GPUBUF_HOST ? take_host_memory(flow, context, copy)
-                                                      : take_device_memory(flow, context, copy);
+    const gpubuf_status status = place == GPUBUF_HOST ? take_block(flow, context, copy)
+                                                      : take_device_block(flow, context, copy);
     if (status != GPUBUF_OK) {
         copy_delete(flow, copy);
         return status;
@@ -152,100 +123,168 @@ gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct b
     return GPUBUF_OK;
 }
 
+gpubuf_status copy_allocate_pageable(struct flow *flow, struct buffer *buffer,
+                                     const gpubuf_region *extent, struct copy **out)
+{
+    assert(bytes_before_base(extent) == 0);
+    struct copy *const copy = new_copy(buffer, GPUBUF_HOST, extent, FROM_MALLOC);
+    if (!copy) {
+        return fail_malloc(flow);
+    }
+    void *memory = NULL;
+    if (posix_memalign(&memory, GPUBUF_ALIGNMENT, region_size(extent)) != 0) {
+        copy_delete(flow, copy);
+        return flow->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
+                                    "out of host memory for the %s of buffer \"%s\"",
+                                    size_text(region_size(extent)).text, buffer->storage->label);
+    }
+    copy->base = memory;
+    copy->pageable = true;
+    *out = copy;
+    return GPUBUF_OK;
+}
+
 gpubuf_status copy_of_wrapped(struct flow *flow, struct buffer *buffer,
                               const gpubuf_wrapped *wrapped, struct copy **out)
 {
     const gpubuf_region all = all_of(buffer);
-    struct copy *const copy = new_copy(buffer, wrapped->place, &all);
+    struct copy *const copy = new_copy(buffer, wrapped->place, &all, FROM_CALLER);
     if (!copy) {
         return fail_malloc(flow);
     }
     copy->base = wrapped->data;
-    copy->origin = FROM_CALLER;
     copy->pageable = wrapped->place == GPUBUF_HOST && !(wrapped->flags & GPUBUF_WRAP_PAGE_LOCKED);
     hazards_append(flow, &copy->hazards, &(struct hazard){all, wrapped->fence, true, true});
     *out = copy;
     return GPUBUF_OK;
 }
 
-gpubuf_status copy_add_to_buffer(struct flow *flow, struct context *context, struct copy *copy)
+static bool is_device_block(const struct copy *copy)
 {
-    assert_locked(&copy->buffer->lock);
+    return copy->place != GPUBUF_HOST && copy->origin == FROM_STRATEGY;
+}
+
+static bool is_device_window(const struct copy *copy)
+{
+    return copy->place != GPUBUF_HOST && !copy_is_whole(copy);
+}
+
+static void set_idle(struct copy *window, bool idle)
+{
+    struct buffer *const buffer = window->buffer;
+    if (idle && !window->is_linked) {
+        TAILQ_INSERT_TAIL(&buffer->idle_windows, window, link);
+        buffer->idle_window_count++;
+    } else if (!idle && window->is_linked) {
+        TAILQ_REMOVE(&buffer->idle_windows, window, link);
+        buffer->idle_window_count--;
+    }
+    window->is_linked = idle;
+}
+
+bool copy_add_to_buffer(struct flow *flow, struct context *context, struct copy *copy)
+{
     const uint32_t both_sides = GPUBUF_BLOCK_HOST | GPUBUF_BLOCK_DEVICE;
     struct buffer *const buffer = copy->buffer;
+    assert_locked(&buffer->lock);
     const bool whole = copy_is_whole(copy);
-    if (!buffer->copies && whole && (copy->block.access & both_sides) == both_sides) {
+    if (!buffer->copy_count && whole && (copy->block.access & both_sides) == both_sides) {
         buffer->shared = true;
     }
     if (copy_is_spillable(copy)) {
-        if (!lru_insert(flow, context, copy)) {
-            copy_free(flow, context->lane->index, copy);
-            return fail_malloc(flow);
+        if (!lru_add(flow, context, copy)) {
+            return false;
         }
-    } else if (copy->lru_index == IN_TRANSIT) {
-        copy->lru_index = NOT_IN_LRU;
-        flow->devices[copy->place].in_transit--;
+    } else if (is_device_block(copy)) {
+        memory_work_end(&flow->devices[copy->place], context);
     }
     buffer->last_context_index = context ? context->lane->index : 0;
-    copy->next = buffer->copies;
-    buffer->copies = copy;
+    buffer->copy_count++;
     if (buffer->shared) {
         ranges_clear(&copy->stale);
-        for (size_t index = 0; index < place_count(flow); index++) {
+        for (size_t index = 0; index < buffer->place_count; index++) {
             buffer->whole[index] = copy;
         }
     } else if (whole) {
+        assert(!buffer->whole[place_index(copy->place)]);
         buffer->whole[place_index(copy->place)] = copy;
     } else {
-        buffer->window_count++;
-        buffer->prefers_windows = true;
-        choose_path(buffer);
-    }
-    return GPUBUF_OK;
-}
-
-static void remove_from_buffer(const struct flow *flow, struct copy *copy)
-{
-    struct buffer *const buffer = copy->buffer;
-    buffer->only_current_copy = NULL;
-    for (struct copy **link = &buffer->copies; *link; link = &(*link)->next) {
-        if (*link == copy) {
-            *link = copy->next;
-            buffer->window_count -= !copy_is_whole(copy);
+        region_index_add(&buffer->windows, &copy->among_windows, 0, &copy->extent);
+        if (copy->place == GPUBUF_HOST) {
+            buffer->host_window_bytes += region_size(&copy->extent);
+        } else {
+            buffer->device_window_count++;
+            buffer->prefers_windows = true;
             choose_path(buffer);
-            break;
         }
     }
-    for (size_t index = 0; index < place_count(flow); index++) {
+    host_copy_may_be_stale(flow, copy);
+    return true;
+}
+
+void copy_remove_from_buffer(struct flow *flow, struct copy *copy)
+{
+    struct buffer *const buffer = copy->buffer;
+    assert_locked(&buffer->lock);
+    assert(!copy->hold_count && !copy->fix_count && !copy->transfer_count);
+    if (is_device_block(copy)) {
+        memory_work_begin(&flow->devices[copy->place]);
+    }
+    if (copy_is_spillable(copy)) {
+        lru_remove(flow, copy);
+    }
+    if (copy->place == GPUBUF_HOST) {
+        host_copy_forget(flow, copy);
+    }
+    if (is_device_window(copy)) {
+        set_idle(copy, false);
+        buffer->device_window_count--;
+    } else if (!copy_is_whole(copy)) {
+        buffer->host_window_bytes -= region_size(&copy->extent);
+    }
+    if (!copy_is_whole(copy)) {
+        region_index_remove(&buffer->windows, &copy->among_windows);
+    }
+    for (size_t index = 0; index < buffer->place_count; index++) {
         if (buffer->whole[index] == copy) {
             buffer->whole[index] = NULL;
         }
     }
+    buffer->copy_count--;
+    buffer->only_current_copy = NULL;
+    choose_path(buffer);
+    copy->last_context_index = buffer->last_context_index;
+    copy->buffer = NULL; /* which may now be freed first */
 }
 
-static void free_block(struct flow *flow, uint32_t context_index, struct copy *copy)
+void copy_remove_keeping_work(struct flow *flow, struct copy *copy)
 {
-    if (copy->place != GPUBUF_HOST) {
-        lru_remove(flow, copy);
-    }
+    struct buffer *const buffer = copy->buffer;
+    hazards_collect(flow, &copy->hazards, &buffer->reads_of_freed_copies,
+                    &buffer->writes_of_freed_copies);
+    copy_remove_from_buffer(flow, copy);
+}
+
+static void free_block(struct flow *flow, struct context *context, struct copy *copy)
+{
     gpubuf_fence_set pending = {0};
-    hazards_collect(flow, &copy->hazards, &pending);
-    GPUBUF_STRATEGY_CALL(flow->strategy, free, &copy->block, context_index, gpubuf_fences(&pending),
-                         pending.count);
+    hazards_collect(flow, &copy->hazards, &pending, &pending);
+    GPUBUF_STRATEGY_CALL(flow->strategy, free, &copy->block,
+                         context ? context->lane->index : copy->last_context_index,
+                         gpubuf_fences(&pending), pending.count);
     flow->services->fences_clear(&pending);
     if (copy->place != GPUBUF_HOST) {
-        add_resident(flow, copy, 0, copy->block.bytes);
-        flow->devices[copy->place].in_transit--;
+        change_resident(flow, copy, 0, copy->block.bytes);
+        memory_work_end(&flow->devices[copy->place], context);
     }
 }
 
-void copy_free(struct flow *flow, uint32_t context_index, struct copy *copy)
+void copy_free(struct flow *flow, struct context *context, struct copy *copy)
 {
-    assert_locked(&copy->buffer->lock);
-    remove_from_buffer(flow, copy);
+    assert_no_locks_held();
     switch (copy->origin) {
     case FROM_STRATEGY:
-        free_block(flow, context_index, copy);
+        free_block(flow, context, copy);
         break;
     case FROM_MALLOC:
         if (hazards_finish(flow, &copy->hazards) != GPUBUF_OK) {
@@ -262,16 +301,25 @@ void copy_free(struct flow *flow, uint32_t context_index, struct copy *copy)
     copy_delete(flow, copy);
 }
 
-gpubuf_status copy_on_host(struct flow *flow, struct context *context, struct buffer *buffer,
-                           struct copy **out)
+void copy_users_changed(struct flow *flow, struct context *context, struct copy *copy)
 {
-    assert_locked(&buffer->lock);
-    if (!buffer->whole[place_index(GPUBUF_HOST)]) {
-        const gpubuf_region all = all_of(buffer);
-        struct copy *copy = NULL;
-        TRY(copy_allocate(flow, context, buffer, GPUBUF_HOST, &all, &copy));
-        TRY(copy_add_to_buffer(flow, context, copy));
+    assert_locked(&copy->buffer->lock);
+    if (is_device_window(copy)) {
+        set_idle(copy, !copy->hold_count && !copy->fix_count);
     }
-    *out = buffer->whole[place_index(GPUBUF_HOST)];
-    return GPUBUF_OK;
+    if (copy->set_aside_for != OBSTACLE_NONE) {
+        victim_reconsider(flow, context, copy);
+    }
+}
+
+void copy_begin_transfer(struct copy *copy)
+{
+    assert_locked(&copy->buffer->lock);
+    copy->transfer_count++;
+}
+
+void copy_end_transfer(struct flow *flow, struct context *context, struct copy *copy)
+{
+    copy->transfer_count--;
+    copy_users_changed(flow, context, copy);
 }

@@ -1,35 +1,76 @@
-/* Copies: making and freeing them, and finding a byte in one. */
+/* Copies: making and freeing them, finding a buffer's, and finding a byte in one. */
 #ifndef PLUGINS_FLOW_ASYNC_COPIES_H
 #define PLUGINS_FLOW_ASYNC_COPIES_H
 
 #include "plugins/flow/async/async.h"
 
-/* Allocates a copy that belongs to no buffer's list yet. Needs no lock, and never spills. */
+/*
+ * A copy is allocated and freed with no lock held, and is added to its buffer and removed from it
+ * under the buffer's lock. Here and elsewhere, `context` is NULL for a call that has none.
+ */
+
+/* Takes its memory from the strategy. Never spills. */
 gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
                             int place, const gpubuf_region *extent, struct copy **out);
 
-/* Likewise for the caller's memory, all of which is current. */
+/* Takes pageable host memory from malloc. */
+gpubuf_status copy_allocate_pageable(struct flow *flow, struct buffer *buffer,
+                                     const gpubuf_region *extent, struct copy **out);
+
+/* For the caller's memory, all of which is current. */
 gpubuf_status copy_of_wrapped(struct flow *flow, struct buffer *buffer,
                               const gpubuf_wrapped *wrapped, struct copy **out);
 
-/* Frees the record of a copy, and not its memory. */
+/* False if malloc fails, which only a device copy needs; the copy must then be freed. */
+bool copy_add_to_buffer(struct flow *flow, struct context *context, struct copy *copy);
+
+/* The copy must be freed next. */
+void copy_remove_from_buffer(struct flow *flow, struct copy *copy);
+
+/* The same for a buffer that lives on: waits for it still cover the work pending on the copy. */
+void copy_remove_keeping_work(struct flow *flow, struct copy *copy);
+
+/* Frees it behind its pending work. Blocks for that, unless the strategy is a pool. */
+void copy_free(struct flow *flow, struct context *context, struct copy *copy);
+
+/* Frees only the record of a copy, and not its memory. */
 void copy_delete(const struct flow *flow, struct copy *copy);
 
-/* Puts an allocated copy in its buffer. If that fails, the copy is freed. */
-gpubuf_status copy_add_to_buffer(struct flow *flow, struct context *context, struct copy *copy);
+/* Call after changing its hold_count, fix_count or transfer_count. */
+void copy_users_changed(struct flow *flow, struct context *context, struct copy *copy);
 
-/* Frees a copy, adopted or not, behind its pending work. Blocks for that unless the memory is the
- * strategy's. */
-void copy_free(struct flow *flow, uint32_t context_index, struct copy *copy);
+/* Keeps a copy in its buffer while the buffer's lock is dropped to move its bytes. */
+void copy_begin_transfer(struct copy *copy);
+void copy_end_transfer(struct flow *flow, struct context *context, struct copy *copy);
 
-/* The host side, allocated if there is none. */
-gpubuf_status copy_on_host(struct flow *flow, struct context *context, struct buffer *buffer,
-                           struct copy **out);
+/* Goes through the whole copies, then the windows. It may outlast the buffer's lock. */
+struct copy_search {
+    const struct buffer *buffer;
+    size_t next_place;
+    struct region_search windows;
+};
 
-bool copy_is_fixed(const struct copy *copy);
+static inline struct copy_search copies_overlapping(const struct buffer *buffer,
+                                                    const gpubuf_region *region)
+{
+    return (struct copy_search){buffer, 0, region_search_of(region, 0, 0)};
+}
 
-/* By any task but `except`, which may be NULL. */
-bool copy_is_held(const struct copy *copy, const gpubuf_task *except);
+static inline struct copy *copies_next(struct copy_search *search)
+{
+    const struct buffer *const buffer = search->buffer;
+    assert_locked(&buffer->lock);
+    /* A shared copy is listed for every place. */
+    while (search->next_place < (buffer->shared ? 1 : buffer->place_count)) {
+        struct copy *const whole = buffer->whole[search->next_place++];
+        if (whole) {
+            return whole;
+        }
+    }
+    struct region_node *const window =
+        buffer->windows.root ? region_index_next(&buffer->windows, &search->windows) : NULL;
+    return window ? CONTAINER_OF(window, struct copy, among_windows) : NULL;
+}
 
 /* Whether it contains the region, with rows a constant pitch apart. */
 bool copy_serves(const struct copy *copy, const gpubuf_region *region);
@@ -51,7 +92,7 @@ static inline bool copy_is_whole(const struct copy *copy)
     return copy->extent.bytes == copy->buffer->storage->bytes;
 }
 
-/* Whether it may be spilled, and so is in its device's order of use. */
+/* Whether it is of a kind that may be spilled, and so is in its device's order of use. */
 static inline bool copy_is_spillable(const struct copy *copy)
 {
     return copy->place != GPUBUF_HOST && copy->origin == FROM_STRATEGY && !copy->buffer->shared;
@@ -61,7 +102,7 @@ static inline bool copy_is_spillable(const struct copy *copy)
 static inline bool copy_is_oversized(const struct copy *copy, const gpubuf_region *window)
 {
     return region_size(&copy->extent) > region_size(window) && copy_is_spillable(copy) &&
-           !copy_is_fixed(copy);
+           !copy->fix_count;
 }
 
 #endif

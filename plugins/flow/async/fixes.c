@@ -1,14 +1,42 @@
-/* Raw addresses. */
+/* Keeping the bytes behind raw addresses coherent with other copies. */
 #include "plugins/flow/async/fixes.h"
 
+#include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/fetch.h"
 #include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/publish.h"
 
 #include <stdlib.h>
 
+static struct fix *next_fix(const struct buffer *buffer, struct use_search *search)
+{
+    assert_locked(&buffer->lock);
+    struct use *const use = use_index_next(&buffer->fixes, search);
+    return use ? CONTAINER_OF(use, struct fix, use) : NULL;
+}
+
+/* The next writable address of the hold's bytes in another copy. */
+static const struct fix *next_writing_elsewhere(const struct buffer *buffer,
+                                                const struct copy *here, struct use_search *writes)
+{
+    const struct fix *fix = next_fix(buffer, writes);
+    while (fix && fix->copy == here) {
+        fix = next_fix(buffer, writes);
+    }
+    return fix;
+}
+
+bool fixes_write_elsewhere(const struct hold *hold)
+{
+    struct use_search writes = uses_conflicting(&hold->region, false);
+    return next_writing_elsewhere(hold->buffer, hold->copy, &writes) != NULL;
+}
+
+/* Counts all that is queued on the address's stream as using it. */
 static void mark_stream(const struct flow *flow, const struct fix *fix)
 {
-    if (fix->timeline && fix->mode != GPUBUF_FIX_ONLY && !fix->undone) {
+    if (fix->timeline && fix->mode != GPUBUF_FIX_ONLY) {
         const gpubuf_fence fence = flow->services->timeline_mark(fix->timeline);
         hazards_append(flow, &fix->copy->hazards,
                        &(struct hazard){fix->region, fence, fix->mode & GPUBUF_WRITE, true});
@@ -16,23 +44,22 @@ static void mark_stream(const struct flow *flow, const struct fix *fix)
 }
 
 void fixes_mark_streams(const struct flow *flow, struct buffer *buffer, const gpubuf_region *region,
-                        const gpubuf_timeline *except)
+                        bool writes)
 {
-    assert_locked(&buffer->lock);
-    for (const struct fix *fix = buffer->fixes; fix; fix = fix->next) {
-        if (fix->timeline != except && region_overlaps(&fix->region, region)) {
-            mark_stream(flow, fix);
-        }
+    struct use_search search = uses_conflicting(region, writes);
+    for (const struct fix *fix; (fix = next_fix(buffer, &search));) {
+        mark_stream(flow, fix);
     }
 }
 
 /* What is open in other copies must not turn stale under its action. */
-static bool leave_out_open(const struct copy *copy, struct pieces *pieces)
+static bool leave_out_open(const struct fix *fix, struct pieces *pieces)
 {
     ranges open = {0};
     bool ok = true;
-    for (const struct hold *hold = copy->buffer->holds; ok && hold; hold = hold->next) {
-        ok = !hold->started || hold->copy == copy || ranges_add(&open, &hold->region);
+    struct hold_search search = holds_conflicting(fix->copy->buffer, &fix->region, true);
+    for (const struct hold *hold; ok && (hold = holds_next(&search));) {
+        ok = !hold->started || hold->copy == fix->copy || ranges_add(&open, &hold->region);
     }
     ok = ok && (!open.root || pieces_keep(pieces, &open, false));
     ranges_clear(&open);
@@ -40,35 +67,34 @@ static bool leave_out_open(const struct copy *copy, struct pieces *pieces)
 }
 
 /* Bytes that are stale behind the address are left out: they would undo a later write. */
-static bool publish_address_writes(const struct fix *fix)
+static bool publish_address_writes(struct flow *flow, const struct fix *fix)
 {
     struct pieces pieces = {0};
     bool ok = pieces_add_from(&pieces, &fix->copy->stale, &fix->region, false) &&
-              leave_out_open(fix->copy, &pieces);
+              leave_out_open(fix, &pieces);
     for (size_t i = 0; ok && i < pieces.count; i++) {
-        ok = publish(fix->copy, &pieces.items[i]);
+        ok = publish(flow, fix->copy, &pieces.items[i]);
     }
     pieces_free(&pieces);
     return ok;
 }
 
-static bool writes_elsewhere(const struct fix *fix, const struct hold *hold)
-{
-    return (fix->mode & GPUBUF_WRITE) && !fix->undone && fix->copy != hold->copy &&
-           region_overlaps(&fix->region, &hold->region);
-}
-
 gpubuf_status fixes_assume_used(struct flow *flow, const struct hold *hold)
 {
-    assert_locked(&hold->buffer->lock);
-    const gpubuf_timeline *const own = hold->task->lane->timeline;
-    for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
-        if ((fix->copy != hold->copy || fix->timeline != own) &&
-            region_overlaps(&fix->region, &hold->region)) {
-            mark_stream(flow, fix);
-        }
-        if (writes_elsewhere(fix, hold) && !publish_address_writes(fix)) {
+    struct use_search writes = uses_conflicting(&hold->region, false);
+    for (const struct fix *fix;
+         (fix = next_writing_elsewhere(hold->buffer, hold->copy, &writes));) {
+        if (!publish_address_writes(flow, fix)) {
             return fail_malloc(flow);
+        }
+    }
+    /* A read that needs a transfer writes to its copy too. */
+    const bool may_write = (hold->mode & GPUBUF_WRITE) || fixes_let_stream_write(hold) ||
+                           ranges_intersect(&hold->copy->stale, &hold->region);
+    struct use_search search = uses_conflicting(&hold->region, may_write);
+    for (const struct fix *fix; (fix = next_fix(hold->buffer, &search));) {
+        if (fix->copy != hold->copy || fix->timeline != hold->task->lane->timeline) {
+            mark_stream(flow, fix);
         }
     }
     return GPUBUF_OK;
@@ -76,87 +102,105 @@ gpubuf_status fixes_assume_used(struct flow *flow, const struct hold *hold)
 
 bool fixes_let_stream_write(const struct hold *hold)
 {
-    assert_locked(&hold->buffer->lock);
-    for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
-        if ((fix->mode & GPUBUF_WRITE) && fix->copy == hold->copy &&
-            fix->timeline == hold->task->lane->timeline &&
-            region_overlaps(&fix->region, &hold->region)) {
-            return true;
-        }
+    struct use_search writes = uses_conflicting(&hold->region, false);
+    const struct fix *fix = next_fix(hold->buffer, &writes);
+    while (fix && (fix->copy != hold->copy || fix->timeline != hold->task->lane->timeline)) {
+        fix = next_fix(hold->buffer, &writes);
     }
-    return false;
+    return fix != NULL;
 }
 
 /* A transfer would race with such a write, be it to the source or to the fixed copy itself. */
 static bool is_still_being_written(const struct fix *fix)
 {
-    for (const struct hold *hold = fix->copy->buffer->holds; hold; hold = hold->next) {
-        if (hold->started && (hold->mode & GPUBUF_WRITE) &&
-            region_overlaps(&fix->region, &hold->region)) {
-            return true;
-        }
+    struct hold_search writes = holds_conflicting(fix->copy->buffer, &fix->region, false);
+    const struct hold *hold = holds_next(&writes);
+    while (hold && !hold->started) {
+        hold = holds_next(&writes);
     }
-    return false;
+    return hold != NULL;
 }
 
-gpubuf_status fixes_write_through(struct requester *requester, const struct hold *hold)
+gpubuf_status fixes_write_through_unlocking(struct requester *requester, const struct hold *hold)
 {
-    assert_locked(&hold->buffer->lock);
-    for (const struct fix *fix = hold->buffer->fixes; fix; fix = fix->next) {
-        if (writes_elsewhere(fix, hold) && !is_still_being_written(fix)) {
-            TRY(transfer_fetch(requester, fix->copy, &fix->region));
+    struct use_search writes = uses_conflicting(&hold->region, false);
+    for (const struct fix *fix;
+         (fix = next_writing_elsewhere(hold->buffer, hold->copy, &writes));) {
+        const gpubuf_region region = fix->region; /* the fix may be undone meanwhile */
+        if (!is_still_being_written(fix)) {
+            TRY(fetch_unlocking(requester, fix->copy, &region));
         }
     }
     return GPUBUF_OK;
 }
 
-bool fixes_retire(struct buffer *buffer)
+bool fixes_publish_undone(struct flow *flow, struct buffer *buffer)
 {
-    assert_locked(&buffer->lock);
-    for (struct fix **link = &buffer->fixes; *link;) {
-        struct fix *const fix = *link;
-        if (!fix->undone) {
-            link = &fix->next;
-        } else if (!(fix->mode & GPUBUF_WRITE) || publish_address_writes(fix)) {
-            *link = fix->next;
-            free(fix);
-        } else {
+    while (buffer->undone_fixes) {
+        struct fix *const fix = buffer->undone_fixes;
+        if ((fix->mode & GPUBUF_WRITE) && !publish_address_writes(flow, fix)) {
             return false;
         }
+        buffer->undone_fixes = fix->next_undone;
+        free(fix);
     }
     return true;
+}
+
+/* Many views may ask for the same address, and one fix then stands for all. */
+static struct fix *find_identical(const struct hold *hold, gpubuf_mode mode)
+{
+    struct use_search search = uses_owned_by(&hold->region, hold->task->lane->timeline);
+    struct fix *fix = next_fix(hold->buffer, &search);
+    while (fix && (fix->copy != hold->copy || fix->mode != mode ||
+                   !region_equals(&fix->region, &hold->region))) {
+        fix = next_fix(hold->buffer, &search);
+    }
+    return fix;
+}
+
+static gpubuf_status add_fix(const struct flow *flow, const struct hold *hold, gpubuf_mode mode,
+                             void **token)
+{
+    struct buffer *const buffer = hold->buffer;
+    if ((mode & GPUBUF_WRITE) && fixes_write_elsewhere(hold)) {
+        return flow->services->fail(GPUBUF_ERROR_BUSY,
+                                    "buffer \"%s\" has a writable address out on another side, and "
+                                    "two could not be kept coherent; unfix that one first",
+                                    buffer->storage->label);
+    }
+    struct fix *fix = mode == GPUBUF_FIX_ONLY ? NULL : find_identical(hold, mode);
+    if (!fix) {
+        fix = malloc(sizeof *fix);
+        if (!fix) {
+            return fail_malloc(flow);
+        }
+        *fix = (struct fix){.copy = hold->copy,
+                            .region = hold->region,
+                            .mode = mode,
+                            .timeline = hold->task->lane->timeline};
+        if (mode != GPUBUF_FIX_ONLY) {
+            use_index_add(&buffer->fixes, &fix->use, &fix->region, mode & GPUBUF_WRITE,
+                          fix->timeline);
+        }
+    }
+    fix->count++;
+    fix->copy->fix_count++; /* the end of the hold follows, and deals with this change too */
+    fix->copy->address_given_out = true;
+    buffer->fix_count++;
+    choose_path(buffer);
+    *token = fix;
+    return GPUBUF_OK;
 }
 
 gpubuf_status async_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void **token)
 {
     const struct flow *const flow = self;
     const struct hold *const hold = holds_of(flow, task);
-    struct buffer *const buffer = hold->buffer;
-    struct fix *const fix = malloc(sizeof *fix);
-    if (!fix) {
-        return fail_malloc(flow);
-    }
-    word_lock_take(&buffer->lock);
-    bool conflicts = false;
-    for (const struct fix *other = buffer->fixes; other; other = other->next) {
-        conflicts = conflicts || ((mode & GPUBUF_WRITE) && writes_elsewhere(other, hold));
-    }
-    if (!conflicts) {
-        *fix = (struct fix){buffer->fixes, hold->copy,           hold->region,
-                            mode,          task->lane->timeline, false};
-        buffer->fixes = fix;
-        choose_path(buffer);
-        *token = fix;
-    }
-    word_lock_drop(&buffer->lock);
-    if (conflicts) {
-        free(fix);
-        return flow->services->fail(GPUBUF_ERROR_BUSY,
-                                    "buffer \"%s\" has a writable address out on another side, and "
-                                    "two could not be kept coherent; unfix that one first",
-                                    buffer->storage->label);
-    }
-    return GPUBUF_OK;
+    word_lock_take(&hold->buffer->lock);
+    const gpubuf_status status = add_fix(flow, hold, mode, token);
+    word_lock_drop(&hold->buffer->lock);
+    return status;
 }
 
 void async_unfix(void *self, gpubuf_storage *storage, void *token)
@@ -165,8 +209,18 @@ void async_unfix(void *self, gpubuf_storage *storage, void *token)
     struct buffer *const buffer = buffer_of(flow, storage);
     struct fix *const fix = token;
     word_lock_take(&buffer->lock);
-    mark_stream(flow, fix);
-    fix->undone = true;
-    (void)publish_postponed(flow, buffer); /* if malloc fails, the next use does it */
+    buffer->fix_count--;
+    fix->copy->fix_count--;
+    copy_users_changed(flow, NULL, fix->copy);
+    if (--fix->count == 0) {
+        mark_stream(flow, fix);
+        if (fix->mode != GPUBUF_FIX_ONLY) {
+            use_index_remove(&buffer->fixes, &fix->use);
+        }
+        fix->next_undone = buffer->undone_fixes;
+        buffer->undone_fixes = fix;
+        (void)publish_postponed(flow, buffer); /* if malloc fails, the next use does it */
+    }
+    choose_path(buffer);
     word_lock_drop(&buffer->lock);
 }

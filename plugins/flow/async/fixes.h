@@ -1,4 +1,7 @@
-/* Raw addresses, whose uses the flow cannot see and so must assume. */
+/*
+ * Raw addresses. The flow cannot see their uses, so whenever the same bytes are used from
+ * elsewhere, it assumes that each address has just been used as its mode allows.
+ */
 #ifndef PLUGINS_FLOW_ASYNC_FIXES_H
 #define PLUGINS_FLOW_ASYNC_FIXES_H
 
@@ -8,20 +11,23 @@
 gpubuf_status async_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void **token);
 void async_unfix(void *self, gpubuf_storage *storage, void *token);
 
-/* Before a hold is served: counts every address that is out elsewhere as used just now. */
+/* Whether a writable address of the hold's bytes is out in another copy. */
+bool fixes_write_elsewhere(const struct hold *hold);
+
+/* Before a hold starts: counts every address that is out elsewhere as used just now. */
 gpubuf_status fixes_assume_used(struct flow *flow, const struct hold *hold);
 
-/* Before the host waits for a region: counts its addresses on streams as used just now. */
+/* Before the host waits to read or write a region: counts its addresses as used just now. */
 void fixes_mark_streams(const struct flow *flow, struct buffer *buffer, const gpubuf_region *region,
-                        const gpubuf_timeline *except);
+                        bool writes);
 
-/* Whether the hold's context has a writable address of the hold's bytes. */
+/* Whether the hold's own stream has a writable address of the hold's bytes. */
 bool fixes_let_stream_write(const struct hold *hold);
 
 /* After a write: brings it to other copies' writable addresses, unless another write is open. */
-gpubuf_status fixes_write_through(struct requester *requester, const struct hold *hold);
+gpubuf_status fixes_write_through_unlocking(struct requester *requester, const struct hold *hold);
 
 /* Publishes the last writes of undone fixes, and frees them. False if malloc fails. */
-bool fixes_retire(struct buffer *buffer);
+bool fixes_publish_undone(struct flow *flow, struct buffer *buffer);
 
 #endif

@@ -1,8 +1,20 @@
 /* The work pending on a copy. */
 #include "plugins/flow/async/hazards.h"
 
+#include "plugins/flow/async/hazard_index.h"
+
 #include <stdlib.h>
 #include <string.h>
+
+/* One stream's hazards and a few of others. Past that, scanning costs more than the index. */
+enum {
+    MOST_LISTED_HAZARDS = MOST_HAZARDS_OF_A_STREAM + 8
+};
+
+static bool is_indexed(const struct hazards *list)
+{
+    return !use_index_is_empty(&list->indexed);
+}
 
 static void drop_done(const struct flow *flow, struct hazards *list)
 {
@@ -23,34 +35,49 @@ static void merge_oldest(struct hazards *list, const gpubuf_timeline *timeline)
         count += list->items[i].fence.timeline == timeline;
     }
     struct hazard *oldest[2] = {NULL, NULL}; /* read, write */
-    for (uint32_t i = 0; count >= HAZARDS_BEFORE_MERGING && i < list->count; i++) {
+    for (uint32_t i = 0; count >= MOST_HAZARDS_OF_A_STREAM && i < list->count; i++) {
         struct hazard *const later = &list->items[i];
-        struct hazard *const earlier = oldest[later->writes];
         if (later->fence.timeline != timeline) {
             continue;
         }
-        if (!earlier) {
-            oldest[later->writes] = later;
-            continue;
+        if (oldest[later->writes]) {
+            hazard_merge(oldest[later->writes], later);
+            memmove(later, later + 1, (--list->count - i) * sizeof *later);
+            return;
         }
-        earlier->region = region_span_of_both(&earlier->region, &later->region);
-        if (earlier->fence.ticket < later->fence.ticket) {
-            earlier->fence.ticket = later->fence.ticket;
-        }
-        memmove(later, later + 1, (--list->count - i) * sizeof *later);
-        return;
+        oldest[later->writes] = later;
     }
 }
 
 static bool grow(struct hazards *list)
 {
-    const uint32_t capacity = list->capacity ? 2 * list->capacity : 2;
+    const uint32_t capacity =
+        (uint32_t)min_size(list->capacity ? 2 * list->capacity : 2, MOST_LISTED_HAZARDS);
     struct hazard *const items = realloc(list->items, capacity * sizeof *items);
     if (items) {
         list->items = items;
         list->capacity = capacity;
     }
     return items != NULL;
+}
+
+static SLOW_PATH void leave_unlisted(const struct flow *flow, struct hazards *list,
+                                     gpubuf_fence fence)
+{
+    flow->services->fences_add(&list->unlisted, fence);
+    list->no_wait_modes = 0;
+}
+
+static NOT_INLINED void append_to_index(const struct flow *flow, struct hazards *list,
+                                        const struct hazard *added)
+{
+    for (uint32_t i = 0; i <= list->count; i++) {
+        const struct hazard *const hazard = i < list->count ? &list->items[i] : added;
+        if (!hazard_index_add(&list->indexed, hazard)) {
+            leave_unlisted(flow, list, hazard->fence);
+        }
+    }
+    list->count = 0;
 }
 
 void hazards_append(const struct flow *flow, struct hazards *list, const struct hazard *added)
@@ -64,27 +91,30 @@ void hazards_append(const struct flow *flow, struct hazards *list, const struct 
     if (list->count == list->capacity) {
         drop_done(flow, list);
     }
-    if (list->count >= HAZARDS_BEFORE_MERGING) {
+    if (list->count >= MOST_HAZARDS_OF_A_STREAM) {
         merge_oldest(list, added->fence.timeline);
     }
-    if (list->count < list->capacity || grow(list)) {
+    if (is_indexed(list) || list->count == MOST_LISTED_HAZARDS) {
+        append_to_index(flow, list, added);
+    } else if (list->count < list->capacity || grow(list)) {
         list->items[list->count++] = *added;
     } else {
-        flow->services->fences_add(&list->unlisted, added->fence);
-        list->no_wait_modes = 0;
+        leave_unlisted(flow, list, added->fence);
     }
 }
 
 void hazards_supersede(const struct flow *flow, struct hazards *list, const struct hazard *added)
 {
+    if (UNLIKELY(is_indexed(list)) && hazard_index_supersede(flow, &list->indexed, added)) {
+        if (added->fence.timeline != list->no_wait_timeline) {
+            list->no_wait_modes = 0;
+        }
+        return;
+    }
     uint32_t kept = 0;
     for (uint32_t i = 0; i < list->count; i++) {
-        const struct hazard *const old = &list->items[i];
-        /* Reads do not wait for each other, so one stands only for its own stream's. */
-        const bool followed =
-            added->writes || (!old->writes && old->fence.timeline == added->fence.timeline);
-        if (!followed || !region_contains(&added->region, &old->region)) {
-            list->items[kept++] = *old;
+        if (!hazard_supersedes(flow, added, &list->items[i])) {
+            list->items[kept++] = list->items[i];
         }
     }
     list->count = kept;
@@ -117,15 +147,45 @@ static bool conflicts(const struct hazard *hazard, const gpubuf_region *region, 
     return (writes || hazard->writes) && region_overlaps(&hazard->region, region);
 }
 
-bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
-                  gpubuf_mode mode, const gpubuf_timeline *timeline)
+/* The next indexed hazard that the timeline does not follow. It drops those that are done. */
+static const struct hazard *next_to_follow(const struct flow *flow, struct hazards *list,
+                                           struct use_search *search,
+                                           const gpubuf_timeline *timeline)
+{
+    for (struct hazard *hazard; (hazard = hazard_index_next(&list->indexed, search));) {
+        if (flow->services->fence_is_done(hazard->fence)) {
+            hazard_index_remove(&list->indexed, hazard);
+        } else if (!flow->services->timeline_follows(timeline, hazard->fence)) {
+            return hazard;
+        }
+    }
+    return NULL;
+}
+
+/* Whether the timeline follows what it must of the hazards outside `items`. */
+static NOT_INLINED bool others_allow(const struct flow *flow, struct hazards *list,
+                                     const gpubuf_region *region, bool writes,
+                                     const gpubuf_timeline *timeline)
 {
     for (uint32_t i = 0; i < list->unlisted.count; i++) {
         if (!flow->services->timeline_follows(timeline, gpubuf_fences(&list->unlisted)[i])) {
             return false;
         }
     }
+    struct use_search search = uses_conflicting(region, writes);
+    return !next_to_follow(flow, list, &search, timeline);
+}
+
+bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
+                  gpubuf_mode mode, const gpubuf_timeline *timeline)
+{
     gpubuf_mode no_wait_modes = GPUBUF_READ_WRITE;
+    if (UNLIKELY(is_indexed(list) || list->unlisted.count)) {
+        if (!others_allow(flow, list, region, mode & GPUBUF_WRITE, timeline)) {
+            return false;
+        }
+        no_wait_modes = is_indexed(list) ? 0 : no_wait_modes; /* it saw only part of the index */
+    }
     for (uint32_t i = 0; i < list->count; i++) {
         const struct hazard *const hazard = &list->items[i];
         if (hazard->fence.timeline != timeline &&
@@ -141,35 +201,55 @@ bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_re
     return true;
 }
 
+static void add_wait(const struct flow *flow, struct buffer *buffer, const struct hazard *hazard,
+                     gpubuf_fence_set *waits)
+{
+    flow->services->fences_add(waits, hazard->fence);
+    if (!hazard->is_transfer) {
+        remember_awaited(buffer, hazard->fence.timeline);
+    }
+}
+
 void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
                     bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits)
 {
     assert_locked(&copy->buffer->lock);
-    fences_add_all(flow, waits, &copy->hazards.unlisted);
-    for (uint32_t i = 0; i < copy->hazards.count; i++) {
-        const struct hazard *const hazard = &copy->hazards.items[i];
+    struct hazards *const list = &copy->hazards;
+    for (uint32_t i = 0; i < list->count; i++) {
+        const struct hazard *const hazard = &list->items[i];
         if (conflicts(hazard, region, writes) &&
             !flow->services->timeline_follows(timeline, hazard->fence)) {
-            flow->services->fences_add(waits, hazard->fence);
-            if (!hazard->is_transfer) {
-                remember_awaited(copy->buffer, hazard->fence.timeline);
-            }
+            add_wait(flow, copy->buffer, hazard, waits);
         }
     }
+    if (is_indexed(list)) {
+        struct use_search search = uses_conflicting(region, writes);
+        for (const struct hazard *hazard;
+             (hazard = next_to_follow(flow, list, &search, timeline));) {
+            add_wait(flow, copy->buffer, hazard, waits);
+        }
+    }
+    fences_add_all(flow, waits, &list->unlisted);
 }
 
-void hazards_collect(const struct flow *flow, const struct hazards *list, gpubuf_fence_set *fences)
+void hazards_collect(const struct flow *flow, const struct hazards *list, gpubuf_fence_set *reads,
+                     gpubuf_fence_set *writes)
 {
-    fences_add_all(flow, fences, &list->unlisted);
     for (uint32_t i = 0; i < list->count; i++) {
-        flow->services->fences_add(fences, list->items[i].fence);
+        flow->services->fences_add(list->items[i].writes ? writes : reads, list->items[i].fence);
     }
+    struct use_search search = hazard_index_search_all();
+    for (const struct hazard *hazard; (hazard = hazard_index_next(&list->indexed, &search));) {
+        flow->services->fences_add(hazard->writes ? writes : reads, hazard->fence);
+    }
+    fences_add_all(flow, writes, &list->unlisted);
 }
 
 gpubuf_status hazards_finish(const struct flow *flow, const struct hazards *list)
 {
+    assert_no_locks_held();
     gpubuf_fence_set pending = {0};
-    hazards_collect(flow, list, &pending);
+    hazards_collect(flow, list, &pending, &pending);
     gpubuf_status status = GPUBUF_OK;
     for (uint32_t i = 0; i < pending.count && status == GPUBUF_OK; i++) {
         status = flow->services->fence_wait(gpubuf_fences(&pending)[i]);
@@ -179,9 +259,21 @@ gpubuf_status hazards_finish(const struct flow *flow, const struct hazards *list
     return status;
 }
 
+void hazards_clear(const struct flow *flow, struct hazards *list)
+{
+    struct use_search search = hazard_index_search_all();
+    for (struct hazard *hazard; (hazard = hazard_index_next(&list->indexed, &search));) {
+        hazard_index_remove(&list->indexed, hazard);
+    }
+    flow->services->fences_clear(&list->unlisted);
+    free(list->items);
+    *list = (struct hazards){0};
+}
+
 gpubuf_status wait_for_fences(const struct flow *flow, gpubuf_fence_set *waits,
                               gpubuf_timeline *timeline)
 {
+    assert_no_locks_held();
     const uint32_t count = waits->count;
     waits->count = 0;
     for (uint32_t i = 0; i < count; i++) {

@@ -17,14 +17,14 @@
 /* Before a new copy of `bytes` is allocated. Blocks if it has the pool give memory back. */
 void headroom_before_allocating(struct flow *flow, int device, size_t bytes);
 
-/* After it has been. */
-void headroom_after_allocating(struct flow *flow, int device);
+/* After it has been, or before a block of `more_bytes` is: remembers if that takes the headroom. */
+void headroom_note_taken(struct flow *flow, int device, size_t more_bytes);
 
 /* Keeps headroom again, since there is something to spill for it. */
 void headroom_keep(struct flow *flow, int device);
 
 /* Whether headroom was being kept, so that an allocation that failed is worth another try. */
-bool headroom_give_up(struct flow *flow, int device);
+bool headroom_give_up(struct flow *flow, struct context *context, int device);
 
 /* Asks the driver what is free, adjusts the headroom to it, and returns how much is missing. */
 size_t headroom_measure(struct flow *flow, int device);

@@ -1,19 +1,19 @@
 /*
- * Each device's copies in order of use.
+ * Each device's spillable copies in order of use.
  *
- * Using a copy only stamps it. The queue is put right lazily, when a victim is wanted, so the fast
- * path shares no lock between buffers.
+ * Using a copy only stamps it with the time. The queue is put in order when a victim is wanted, so
+ * the fast path shares no lock between buffers.
  */
 #ifndef PLUGINS_FLOW_ASYNC_LRU_H
 #define PLUGINS_FLOW_ASYNC_LRU_H
 
 #include "plugins/flow/async/async.h"
 
-/* Values of lru_index. A copy IN_TRANSIT is counted in its device's `in_transit`. */
-#define NOT_IN_LRU SIZE_MAX
-#define IN_TRANSIT (SIZE_MAX - 1)
-
-/* Exact among one context's uses; between contexts, exact to the last time that a copy was made. */
+/*
+ * The time of a use. Each context counts by itself, and catches up with the flow's epoch, which
+ * moves when a copy is made. So the order is exact among one context's uses, and between contexts
+ * it is exact up to the last new copy.
+ */
 static inline uint64_t lru_tick(const struct flow *flow, struct context *context)
 {
     const uint64_t epoch = atomic_load_explicit(&flow->epoch, memory_order_relaxed);
@@ -26,20 +26,21 @@ static inline void lru_touch(struct copy *copy, uint64_t now)
     atomic_store_explicit(&copy->last_use, now, memory_order_relaxed);
 }
 
-/* Ends the copy's transit. False if malloc fails. */
-bool lru_insert(struct flow *flow, struct context *context, struct copy *copy);
+/* These two take the device's lock. */
 
-/* Leaves the copy in transit, whatever it was before. */
+/* Adds a new copy, and ends the work of allocating it. False if malloc fails. */
+bool lru_add(struct flow *flow, struct context *context, struct copy *copy);
 void lru_remove(struct flow *flow, struct copy *copy);
 
-/* Called with the copy's buffer locked. */
-typedef bool lru_filter(void *user, const struct copy *copy);
+/* The rest need the device's lock. */
 
-/*
- * The least recently used copy that the filter accepts, with its buffer locked; or NULL. Sets
- * `contended` if it passed over a buffer that was locked.
- */
-struct copy *lru_choose(struct device *device, uint64_t now, lru_filter *accepts, void *user,
-                        bool *contended);
+/* Takes the least recently used copy out of the queue; NULL if there is none. */
+struct copy *lru_pop_oldest(struct device *device);
+
+/* Puts one back. */
+void lru_push(struct device *device, struct copy *copy);
+
+/* Counts a copy that is out of the queue as set aside for an obstacle, or with none as not. */
+void lru_set_aside(struct device *device, struct copy *copy, enum obstacle obstacle);
 
 #endif

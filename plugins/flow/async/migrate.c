@@ -4,6 +4,7 @@
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/streams.h"
+#include "plugins/flow/async/unlocking.h"
 
 #include <stdlib.h>
 
@@ -14,17 +15,11 @@ enum {
 
 /* Queues one call of the strategy for all the pieces, which may then join them by pages. */
 static gpubuf_status queue_prefetch(const struct requester *requester, const struct hold *hold,
-                                    gpubuf_timeline *timeline, const struct pieces *pieces)
+                                    gpubuf_timeline *timeline, gpubuf_fence_set *waits,
+                                    const struct pieces *pieces)
 {
     struct flow *const flow = requester->flow;
-
-    /* Pages taken from under a running kernel would only fault back. */
-    gpubuf_fence_set waits = {0};
-    hazards_gather(flow, hold->copy, &hold->region, false, timeline, &waits);
-    gpubuf_status status = wait_for_fences(flow, &waits, timeline);
-    flow->services->fences_clear(&waits);
-    TRY(status);
-
+    TRY(wait_for_fences(flow, waits, timeline));
     gpubuf_move *const moves = malloc(pieces->count * sizeof *moves);
     if (!moves) {
         return fail_malloc(flow);
@@ -35,15 +30,15 @@ static gpubuf_status queue_prefetch(const struct requester *requester, const str
         moves[i] =
             (gpubuf_move){address, NULL, piece->bytes, piece->rows, piece->stride, piece->stride};
     }
-    status =
+    const gpubuf_status status =
         GPUBUF_STRATEGY_CALL(flow->strategy, prefetch, flow->services->timeline_queue(timeline),
                              requester->context->lane->place, moves, pieces->count);
     free(moves);
     return status;
 }
 
-static gpubuf_status prefetch(struct requester *requester, const struct hold *hold, int device,
-                              const struct pieces *pieces)
+static gpubuf_status prefetch_unlocking(struct requester *requester, const struct hold *hold,
+                                        int device, const struct pieces *pieces)
 {
     struct flow *const flow = requester->flow;
     const int place = requester->context->lane->place;
@@ -51,8 +46,17 @@ static gpubuf_status prefetch(struct requester *requester, const struct hold *ho
     struct transfer_stream *stream = NULL;
     TRY(stream_begin(flow, requester->context, device, place == GPUBUF_HOST ? download : UPLOAD,
                      &stream));
-    const gpubuf_status status = queue_prefetch(requester, hold, stream->timeline, pieces);
-    const gpubuf_fence fence = stream_end(flow, stream);
+
+    /* Pages taken from under a running kernel would only fault back. */
+    gpubuf_fence_set waits = {0};
+    hazards_gather(flow, hold->copy, &hold->region, false, stream->timeline, &waits);
+    buffer_drop_lock(hold->buffer);
+    const gpubuf_status status = queue_prefetch(requester, hold, stream->timeline, &waits, pieces);
+    const gpubuf_fence fence = flow->services->timeline_advance(stream->timeline);
+    flow->services->fences_clear(&waits);
+    stream_end(flow, stream, fence);
+    buffer_retake_lock(hold->buffer);
+
     /* As a write, so that the access waits for its pages instead of faulting on them. */
     hazards_append(flow, &hold->copy->hazards, &(struct hazard){hold->region, fence, true, true});
     TRY(status);
@@ -70,8 +74,8 @@ static gpubuf_status prefetch(struct requester *requester, const struct hold *ho
 }
 
 /* Prefetches, on a stream of `device`, the part of the hold that is or is not on that device. */
-static gpubuf_status prefetch_part(struct requester *requester, const struct hold *hold, int device,
-                                   bool is_there)
+static gpubuf_status prefetch_part_unlocking(struct requester *requester, const struct hold *hold,
+                                             int device, bool is_there)
 {
     struct pieces pieces = {0};
     gpubuf_status status = GPUBUF_OK;
@@ -79,13 +83,13 @@ static gpubuf_status prefetch_part(struct requester *requester, const struct hol
                          is_there)) {
         status = fail_malloc(requester->flow);
     } else if (pieces.count) {
-        status = prefetch(requester, hold, device, &pieces);
+        status = prefetch_unlocking(requester, hold, device, &pieces);
     }
     pieces_free(&pieces);
     return status;
 }
 
-gpubuf_status migrate(struct requester *requester, const struct hold *hold)
+gpubuf_status migrate_unlocking(struct requester *requester, const struct hold *hold)
 {
     assert_locked(&hold->buffer->lock);
     const struct flow *const flow = requester->flow;
@@ -95,14 +99,14 @@ gpubuf_status migrate(struct requester *requester, const struct hold *hold)
         return GPUBUF_OK;
     }
     if (place != GPUBUF_HOST) {
-        TRY(prefetch_part(requester, hold, place, false));
+        TRY(prefetch_part_unlocking(requester, hold, place, false));
     }
     for (int device = 0; place == GPUBUF_HOST && device < flow->info.device_count; device++) {
-        TRY(prefetch_part(requester, hold, device, true));
+        TRY(prefetch_part_unlocking(requester, hold, device, true));
     }
     const bool takes_gaps = hold->region.stride - hold->region.bytes <= LONGEST_GAP_TAKEN_ALONG;
     const gpubuf_region gone = takes_gaps ? region_span(&hold->region) : hold->region;
-    for (size_t index = 0; index < place_count(flow); index++) {
+    for (size_t index = 0; index < hold->buffer->place_count; index++) {
         if (!(index == place_index(place) ? ranges_add(&migrated[index], &hold->region)
                                           : ranges_remove(&migrated[index], &gone))) {
             return fail_malloc(flow);

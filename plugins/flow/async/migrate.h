@@ -5,6 +5,6 @@
 #include "plugins/flow/async/transfer.h"
 
 /* Brings a hold's pages to its context's place. */
-gpubuf_status migrate(struct requester *requester, const struct hold *hold);
+gpubuf_status migrate_unlocking(struct requester *requester, const struct hold *hold);
 
 #endif

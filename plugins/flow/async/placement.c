@@ -1,38 +1,21 @@
-/*
- * Placing a task. It tries three times, each harder: with the memory that is free; spilling; and
- * spilling with only the declared bytes resident, which succeeds if anything can.
- */
+/* Finding or making the copies for one task's holds. */
 #include "plugins/flow/async/placement.h"
 
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/headroom.h"
 #include "plugins/flow/async/holds.h"
+#include "plugins/flow/async/host_copies.h"
+#include "plugins/flow/async/room.h"
 #include "plugins/flow/async/spill.h"
+#include "plugins/flow/async/unlocking.h"
 #include "plugins/flow/async/windows.h"
 
-enum effort {
-    WITHOUT_SPILLING,
-    SPILLING,
-    TIGHTLY
-};
-
-/* Part of a buffer that is at most this share of the device brings all of it, even by spilling. */
+/*
+ * Part of a buffer that is at most this share of the device brings all of it, even by spilling:
+ * that costs little room, and keeps the buffer on the fast path.
+ */
 enum {
-    SMALL_BUFFER_SHARE = 8,
-    FIRST_SLEEPING_ROUND = 256
-};
-
-struct placement {
-    struct flow *flow;
-    struct context *context;
-    gpubuf_task *task;
-    enum effort effort;
-    int device; /* that was out of memory */
-    struct shortage shortage;
-    bool may_take_headroom;
-    size_t buffer_bytes;        /* of all its buffers together; zero until needed */
-    bool shares_oversized_copy; /* it shares a copy larger than it needs, which another action keeps
-                                 */
+    SMALL_BUFFER_DIVISOR = 8
 };
 
 static size_t add_saturating(size_t a, size_t b)
@@ -40,287 +23,310 @@ static size_t add_saturating(size_t a, size_t b)
     return a > SIZE_MAX - b ? SIZE_MAX : a + b;
 }
 
-/* Gives the hold's group a copy that exists, if one will do. */
-static void use_existing_copy(struct placement *placement, struct hold *hold)
+static bool is_group_without_copy(const struct hold *hold)
 {
-    assert_locked(&hold->buffer->lock);
-    struct buffer *const buffer = hold->buffer;
-    const int place = placement->task->lane->place;
-    struct copy *const whole = buffer->whole[place_index(place)];
-    const bool tight = placement->effort == TIGHTLY;
-    if (whole && (buffer->shared || place == GPUBUF_HOST || (!buffer->window_count && !tight))) {
-        windows_assign(buffer, placement->task, NULL, whole);
-    } else if (!buffer->shared && place != GPUBUF_HOST) {
-        if (!hold->window.bytes) {
-            windows_group(buffer, placement->task);
-        }
-        struct copy *const copy =
-            windows_find(buffer, placement->task, place, &hold->window, tight);
-        if (copy) {
-            placement->shares_oversized_copy |= tight && copy_is_oversized(copy, &hold->window);
-            windows_assign(buffer, placement->task, &hold->window, copy);
+    return hold->group == hold && windows_group_lacks_copy(hold);
+}
+
+static void give_to_group(const struct placement *placement, struct hold *group, struct copy *copy)
+{
+    for (struct hold *hold = group; hold; hold = hold->next_in_group) {
+        if (!hold->copy) {
+            hold_set_copy(placement->flow, placement->context, hold, copy);
         }
     }
+}
+
+/* The whole copy, if there is one and no other could be better. */
+static struct copy *obvious_copy(const struct placement *placement, const struct buffer *buffer)
+{
+    const int place = placement->task->lane->place;
+    const bool has_rival = place == GPUBUF_HOST
+                               ? buffer->host_window_bytes != 0
+                               : buffer->device_window_count || placement->effort == TIGHTLY;
+    return buffer->shared || !has_rival ? buffer->whole[place_index(place)] : NULL;
+}
+
+/* Whether there was a copy for the group. */
+static bool use_existing_copy(struct placement *placement, struct hold *group)
+{
+    const bool tight = placement->effort == TIGHTLY;
+    struct copy *copy = obvious_copy(placement, group->buffer);
+    if (!copy) {
+        copy = windows_find(group, placement->task->lane->place, tight);
+    }
+    if (copy) {
+        placement->shared_oversized_copy |= tight && copy_is_oversized(copy, &group->window);
+        give_to_group(placement, group, copy);
+    }
+    return copy != NULL;
+}
+
+/* Whether every hold on the buffer now has a copy. If not, they have been grouped. */
+static bool use_existing_copies(struct placement *placement, struct hold *first)
+{
+    assert_locked(&first->buffer->lock);
+    struct copy *const obvious = obvious_copy(placement, first->buffer);
+    if (!obvious) {
+        windows_group(first);
+    }
+    bool all = true;
+    for (struct hold *hold = first; hold; hold = hold->next_on_buffer) {
+        if (obvious && !hold->copy) {
+            hold_set_copy(placement->flow, placement->context, hold, obvious);
+        } else if (!obvious && is_group_without_copy(hold)) {
+            all = use_existing_copy(placement, hold) && all;
+        }
+    }
+    return all;
 }
 
 static size_t size_of_buffers(struct placement *placement)
 {
-    if (placement->buffer_bytes) {
-        return placement->buffer_bytes;
-    }
-    const gpubuf_task *const task = placement->task;
-    size_t total = 0;
-    for (size_t i = 0; i < task->count; i++) {
-        size_t first = 0;
-        while (task->accesses[first].storage != task->accesses[i].storage) {
-            first++;
+    if (!placement->buffer_bytes) {
+        for (struct hold *first = holds_first_on_buffer(holds_of(placement->flow, placement->task));
+             first; first = holds_first_on_buffer(first->sibling)) {
+            placement->buffer_bytes =
+                add_saturating(placement->buffer_bytes, first->buffer->storage->bytes);
         }
-        total = add_saturating(total, first == i ? task->accesses[i].storage->bytes : 0);
     }
-    placement->buffer_bytes = total;
-    return total;
+    return placement->buffer_bytes;
 }
 
-/* Where a new copy for the hold goes, and of which bytes. */
-static gpubuf_status choose_new(struct placement *placement, const struct hold *hold, int *place,
-                                gpubuf_region *extent)
+/* The default device, unless the program uses only others: allocating there would start it. */
+static int some_used_device(const struct flow *flow)
 {
-    assert_locked(&hold->buffer->lock);
-    struct flow *const flow = placement->flow;
-    const struct buffer *const buffer = hold->buffer;
-    *place = placement->task->lane->place;
-    *extent = all_of(buffer);
-    if (buffer->shared && flow->info.kind != GPUBUF_MEMORY_MANAGED) {
-        *place = GPUBUF_HOST;
-    } else if (buffer->shared && *place == GPUBUF_HOST) {
-        *place = flow->services->default_device(flow->services);
-    } else if (!buffer->shared && *place != GPUBUF_HOST && hold->window.bytes != extent->bytes) {
-        size_t capacity = 0;
-        TRY(spill_capacity(flow, *place, &capacity));
-        if (placement->effort == TIGHTLY || buffer->prefers_windows ||
-            size_of_buffers(placement) > capacity ||
-            (placement->effort == SPILLING && extent->bytes > capacity / SMALL_BUFFER_SHARE)) {
-            *extent = hold->window;
+    const int preferred = flow->services->default_device(flow->services);
+    for (int i = 0; i < flow->info.device_count; i++) {
+        const int device = (preferred + i) % flow->info.device_count;
+        if (flow->devices[device].is_used) {
+            return device;
         }
     }
+    return preferred;
+}
+
+/* Where a new copy for the buffer goes. Memory that both sides share has a place of its own. */
+static int choose_place(const struct placement *placement, const struct buffer *buffer)
+{
+    const struct flow *const flow = placement->flow;
+    const int place = placement->task->lane->place;
+    if (!buffer->shared) {
+        return place;
+    }
+    if (flow->info.kind != GPUBUF_MEMORY_MANAGED) {
+        return GPUBUF_HOST;
+    }
+    return place == GPUBUF_HOST ? some_used_device(flow) : place;
+}
+
+/* Whether a new device copy for the group is of the whole buffer, or a window. */
+static gpubuf_status choose_extent_unlocking(struct placement *placement, const struct hold *group,
+                                             int device, gpubuf_region *out)
+{
+    struct buffer *const buffer = group->buffer;
+    const size_t bytes = buffer->storage->bytes;
+    size_t capacity = placement->flow->devices[device].capacity;
+    const bool has_choice = !buffer->shared && group->window.bytes != bytes;
+    if (has_choice && !capacity) {
+        buffer_drop_lock(buffer);
+        const gpubuf_status status = room_capacity(placement->flow, device, &capacity);
+        buffer_retake_lock(buffer);
+        TRY(status);
+    }
+    const bool is_window =
+        has_choice &&
+        (placement->effort == TIGHTLY || buffer->prefers_windows ||
+         size_of_buffers(placement) > capacity ||
+         (placement->effort == BY_SPILLING && bytes > capacity / SMALL_BUFFER_DIVISOR));
+    *out = is_window ? group->window : all_of(buffer);
     return GPUBUF_OK;
 }
 
-static gpubuf_status allocate(struct placement *placement, struct buffer *buffer, int place,
-                              const gpubuf_region *extent, struct copy **out)
-{
-    headroom_before_allocating(placement->flow, place, region_size(extent));
-    for (;;) {
-        const gpubuf_status status =
-            copy_allocate(placement->flow, placement->context, buffer, place, extent, out);
-        if (status == GPUBUF_OK) {
-            headroom_after_allocating(placement->flow, place);
-        }
-        if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
-            return status;
-        }
-        placement->device = place;
-        if (placement->may_take_headroom && headroom_give_up(placement->flow, place)) {
-            continue;
-        }
-        if (placement->effort == WITHOUT_SPILLING) {
-            placement->shortage.exhausted = true;
-            return status;
-        }
-        TRY(spill_one(placement->flow, placement->context, place, &placement->shortage));
-    }
-}
-
-/* Which it lets go meanwhile: spilling may need this very buffer. */
-static gpubuf_status drop_lock_and_make_copy(struct placement *placement, struct hold *hold)
-{
-    assert_locked(&hold->buffer->lock);
-    struct buffer *const buffer = hold->buffer;
-    int place;
-    gpubuf_region extent;
-    struct copy *copy = NULL;
-    TRY(choose_new(placement, hold, &place, &extent));
-    if (place == GPUBUF_HOST) {
-        TRY(copy_on_host(placement->flow, placement->context, buffer, &copy));
-        windows_assign(buffer, placement->task, NULL, copy);
-        return GPUBUF_OK;
-    }
-    word_lock_drop(&buffer->lock);
-    const gpubuf_status status = allocate(placement, buffer, place, &extent, &copy);
-    word_lock_take(&buffer->lock);
-    TRY(status);
-    use_existing_copy(placement, hold);
-    if (hold->copy || (copy_is_whole(copy) && buffer->whole[place_index(place)])) {
-        /* Another thread made one first. */
-        copy_free(placement->flow, placement->task->lane->index, copy);
-        return GPUBUF_OK;
-    }
-    TRY(copy_add_to_buffer(placement->flow, placement->context, copy));
-    windows_assign(buffer, placement->task, buffer->shared ? NULL : &hold->window, copy);
-    return spill_excess_window(placement->flow, placement->context, buffer);
-}
-
-static void unassign_copies(const struct placement *placement)
-{
-    for (struct hold *hold = holds_of(placement->flow, placement->task); hold;
-         hold = hold->sibling) {
-        word_lock_take(&hold->buffer->lock);
-        hold->copy = hold->nested ? hold->copy : NULL;
-        word_lock_drop(&hold->buffer->lock);
-    }
-}
-
-static gpubuf_status place_all(struct placement *placement)
-{
-    /* What is resident is claimed first, so that making room for one operand spills no other. */
-    struct hold *const holds = holds_of(placement->flow, placement->task);
-    for (struct hold *hold = holds; hold; hold = hold->sibling) {
-        if (!hold->copy) {
-            word_lock_take(&hold->buffer->lock);
-            use_existing_copy(placement, hold);
-            word_lock_drop(&hold->buffer->lock);
-        }
-    }
-    gpubuf_status status = GPUBUF_OK;
-    for (struct hold *hold = holds; hold && status == GPUBUF_OK; hold = hold->sibling) {
-        while (!hold->copy && status == GPUBUF_OK) {
-            word_lock_take(&hold->buffer->lock);
-            use_existing_copy(placement, hold);
-            status = hold->copy ? GPUBUF_OK : drop_lock_and_make_copy(placement, hold);
-            word_lock_drop(&hold->buffer->lock);
-        }
-    }
-    if (status != GPUBUF_OK) {
-        unassign_copies(placement);
-    }
-    return status;
-}
-
-/* The least that the task could do with. */
-static size_t bytes_needed(const struct placement *placement)
-{
-    size_t total = 0;
-    const struct hold *const holds = holds_of(placement->flow, placement->task);
-    for (const struct hold *hold = holds; hold; hold = hold->sibling) {
-        struct buffer *const buffer = hold->buffer;
-        word_lock_take(&buffer->lock);
-        if (!hold->window.bytes) {
-            windows_group(buffer, placement->task);
-        }
-        const struct copy *const copy =
-            windows_find(buffer, placement->task, placement->device, &hold->window, true);
-        bool counted = hold->nested || (copy && (!copy_is_spillable(copy) || copy_is_fixed(copy)));
-        for (const struct hold *earlier = holds; earlier != hold && !counted;
-             earlier = earlier->sibling) {
-            counted = earlier->buffer == buffer &&
-                      (buffer->shared || region_equals(&earlier->window, &hold->window));
-        }
-        if (!counted) {
-            total = add_saturating(total, buffer->shared ? buffer->storage->bytes
-                                                         : region_size(&hold->window));
-        }
-        word_lock_drop(&buffer->lock);
-    }
-    return total;
-}
-
-/* Whether some operand would get a window for the only_current_copy reason that room has to be
- * made. */
-static bool spilling_would_cause_a_window(struct placement *placement, size_t capacity)
+bool placement_spilling_causes_window(struct placement *placement, size_t capacity)
 {
     bool found = false;
     for (const struct hold *hold = holds_of(placement->flow, placement->task); hold && !found;
          hold = hold->sibling) {
         struct buffer *const buffer = hold->buffer;
-        word_lock_take(&buffer->lock);
-        found = !buffer->whole[place_index(placement->device)] && !buffer->prefers_windows &&
-                region_size(&hold->region) < buffer->storage->bytes &&
-                buffer->storage->bytes > capacity / SMALL_BUFFER_SHARE;
-        word_lock_drop(&buffer->lock);
+        const size_t bytes = buffer->storage->bytes;
+        if (region_size(&hold->region) < bytes && bytes > capacity / SMALL_BUFFER_DIVISOR) {
+            word_lock_take(&buffer->lock);
+            found = !buffer->whole[place_index(placement->device)] && !buffer->prefers_windows;
+            word_lock_drop(&buffer->lock);
+        }
     }
     return found && size_of_buffers(placement) <= capacity;
 }
 
-/* Sets `worth_waiting` if only other threads' actions were in the way. */
-static gpubuf_status place_by_spilling(struct placement *placement, bool *worth_waiting)
+/* Allocates a device copy, spilling for it if the effort allows. */
+static gpubuf_status allocate(struct placement *placement, struct buffer *buffer, int device,
+                              const gpubuf_region *extent, struct copy **out)
 {
     struct flow *const flow = placement->flow;
-    const gpubuf_services *const services = flow->services;
-    const int device = placement->device;
-    size_t capacity = 0;
-    TRY(spill_capacity(flow, device, &capacity));
-    const size_t room = capacity - min_size(capacity, services->allocated(services, device));
-    const size_t needed = bytes_needed(placement);
-    if (needed > room) {
-        return spill_refuse(flow, device, needed, &placement->shortage);
+    struct context *const context = placement->context;
+    headroom_before_allocating(flow, device, region_size(extent));
+    for (size_t spilled = 0;;) {
+        const gpubuf_status status = copy_allocate(flow, context, buffer, device, extent, out);
+        if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
+            if (status == GPUBUF_OK) {
+                headroom_note_taken(flow, device, 0);
+            }
+            return status;
+        }
+        /* Later requests could take what it spills for ever, unless they queue behind it. */
+        if (spilled >= region_size(extent) &&
+            memory_was_disturbed(&flow->devices[device], &context->waiter)) {
+            memory_queue_join(flow, &flow->devices[device], &context->waiter);
+        }
+        struct spill_result result = {0};
+        if (placement->effort >= BY_SPILLING) {
+            TRY(spill_one(flow, context, device, &result));
+        } else if (placement->effort == WITH_HEADROOM) {
+            result.try_again = headroom_give_up(flow, context, device);
+        }
+        if (!result.try_again) {
+            placement->is_short = true;
+            placement->device = device;
+            placement->met_capture = result.met_capture;
+            return GPUBUF_ERROR_OUT_OF_MEMORY;
+        }
+        spilled += result.bytes;
     }
-
-    gpubuf_status status = GPUBUF_OK;
-    mutex_take(&flow->devices[device].placing);
-    if (spilling_would_cause_a_window(placement, capacity)) {
-        /* Headroom must not be that reason: the buffer takes it, and others then give it back. */
-        placement->may_take_headroom = true;
-        placement->shortage.exhausted = false;
-        status = place_all(placement);
-        placement->may_take_headroom = false;
-    }
-    (void)spill_for_headroom(flow, placement->context, device);
-    for (enum effort effort = SPILLING; effort <= TIGHTLY && placement->shortage.exhausted;
-         effort++) {
-        placement->effort = effort;
-        placement->shortage = (struct shortage){.task = placement->task};
-        status = place_all(placement);
-    }
-    mutex_drop(&flow->devices[device].placing);
-    if (!placement->shortage.exhausted) {
-        return status;
-    }
-    *worth_waiting = (placement->shortage.held_bytes || placement->shares_oversized_copy) &&
-                     placement->shortage.fixed_bytes <= room - needed &&
-                     !(placement->task->flags & (GPUBUF_ACTION_TRY | GPUBUF_TASK_PREFETCH)) &&
-                     !services->thread_holds_action(services);
-    return *worth_waiting ? status : spill_refuse(flow, device, needed, &placement->shortage);
 }
 
-static gpubuf_status check_aliasing(const struct flow *flow, const gpubuf_task *task)
+/* Another thread may make a copy meanwhile, and the caller then looks again. */
+static gpubuf_status make_device_copy_unlocking(struct placement *placement, struct hold *group,
+                                                int device)
 {
-    for (const struct hold *hold = holds_of(flow, task); hold; hold = hold->sibling) {
-        if (!hold->nested) {
+    struct flow *const flow = placement->flow;
+    struct buffer *const buffer = group->buffer;
+    gpubuf_region extent;
+    struct copy *copy = NULL;
+    TRY(choose_extent_unlocking(placement, group, device, &extent));
+    buffer_drop_lock(buffer);
+    const gpubuf_status status = allocate(placement, buffer, device, &extent, &copy);
+    buffer_retake_lock(buffer);
+    TRY(status);
+    const bool is_needless = use_existing_copy(placement, group) ||
+                             (copy_is_whole(copy) && buffer->whole[place_index(device)]);
+    if (!is_needless && copy_add_to_buffer(flow, placement->context, copy)) {
+        give_to_group(placement, group, copy);
+        return copy_is_whole(copy)
+                   ? GPUBUF_OK
+                   : spill_excess_window_unlocking(flow, placement->context, buffer);
+    }
+    buffer_drop_lock(buffer);
+    copy_free(flow, placement->context, copy);
+    buffer_retake_lock(buffer);
+    return is_needless ? GPUBUF_OK : fail_malloc(flow);
+}
+
+static gpubuf_status place_group_unlocking(struct placement *placement, struct hold *group)
+{
+    struct buffer *const buffer = group->buffer;
+    while (windows_group_lacks_copy(group) && !use_existing_copy(placement, group)) {
+        const int place = choose_place(placement, buffer);
+        if (place != GPUBUF_HOST) {
+            TRY(make_device_copy_unlocking(placement, group, place));
             continue;
         }
-        word_lock_take(&hold->buffer->lock);
-        const bool split = windows_split_alias(hold->buffer, task);
-        word_lock_drop(&hold->buffer->lock);
-        if (split) {
-            return flow->services->fail(GPUBUF_ERROR_BUSY,
-                                        "overlapping operands of buffer \"%s\" reach beyond the "
-                                        "window that an open action holds; end that action first",
-                                        hold->buffer->storage->label);
+        const gpubuf_region region =
+            placement->task->flags & GPUBUF_TASK_FIXES ? all_of(buffer) : group->window;
+        struct copy *copy = NULL;
+        TRY(host_copy_make_unlocking(placement->flow, placement->context, buffer, &region, &copy));
+        give_to_group(placement, group, copy);
+    }
+    return GPUBUF_OK;
+}
+
+static gpubuf_status make_missing_copies(struct placement *placement)
+{
+    for (struct hold *hold = holds_of(placement->flow, placement->task); hold;
+         hold = hold->sibling) {
+        if (is_group_without_copy(hold)) {
+            word_lock_take(&hold->buffer->lock);
+            const gpubuf_status status = place_group_unlocking(placement, hold);
+            word_lock_drop(&hold->buffer->lock);
+            TRY(status);
         }
     }
     return GPUBUF_OK;
 }
 
-gpubuf_status placement_hold_and_place(struct flow *flow, gpubuf_task *task)
+static void take_copies_back(const struct placement *placement)
 {
-    for (;;) {
-        TRY(holds_acquire(flow, task));
-        struct placement placement = {
-            .flow = flow, .context = context_of(flow, task), .task = task};
-        bool worth_waiting = false;
-        gpubuf_status status = place_all(&placement);
-        if (placement.shortage.exhausted) {
-            status = place_by_spilling(&placement, &worth_waiting);
+    for (struct hold *hold = holds_of(placement->flow, placement->task); hold;
+         hold = hold->sibling) {
+        if (hold->copy && !hold->nested) {
+            word_lock_take(&hold->buffer->lock);
+            hold_set_copy(placement->flow, placement->context, hold, NULL);
+            word_lock_drop(&hold->buffer->lock);
         }
-        if (status == GPUBUF_OK) {
-            status = check_aliasing(flow, task);
-        }
-        if (status != GPUBUF_OK) {
-            holds_drop(flow, task);
-        }
-        if (!worth_waiting) {
-            return status;
-        }
-        back_off(FIRST_SLEEPING_ROUND);
     }
+}
+
+gpubuf_status placement_attempt(struct placement *placement, enum effort effort)
+{
+    placement->effort = effort;
+    placement->is_short = false;
+    /* What is resident is claimed first, so that making room for one operand spills no other. */
+    bool all = true;
+    for (struct hold *first = holds_first_on_buffer(holds_of(placement->flow, placement->task));
+         first; first = holds_first_on_buffer(first->sibling)) {
+        word_lock_take(&first->buffer->lock);
+        all = use_existing_copies(placement, first) && all;
+        word_lock_drop(&first->buffer->lock);
+    }
+    const gpubuf_status status = all ? GPUBUF_OK : make_missing_copies(placement);
+    if (status != GPUBUF_OK) {
+        take_copies_back(placement);
+    }
+    return status;
+}
+
+static size_t bytes_needed_on_buffer(const struct placement *placement, struct hold *first)
+{
+    const struct buffer *const buffer = first->buffer;
+    if (buffer->shared) {
+        return buffer->copy_count ? 0 : buffer->storage->bytes;
+    }
+    size_t total = 0;
+    windows_group(first);
+    for (const struct hold *hold = first; hold; hold = hold->next_on_buffer) {
+        if (is_group_without_copy(hold)) {
+            const struct copy *const copy = windows_find(hold, placement->device, true);
+            const bool is_there_anyway = copy && (!copy_is_spillable(copy) || copy->fix_count);
+            total = add_saturating(total, is_there_anyway ? 0 : region_size(&hold->window));
+        }
+    }
+    return total;
+}
+
+size_t placement_bytes_needed(const struct placement *placement)
+{
+    size_t total = 0;
+    for (struct hold *first = holds_first_on_buffer(holds_of(placement->flow, placement->task));
+         first; first = holds_first_on_buffer(first->sibling)) {
+        word_lock_take(&first->buffer->lock);
+        total = add_saturating(total, bytes_needed_on_buffer(placement, first));
+        word_lock_drop(&first->buffer->lock);
+    }
+    return total;
+}
+
+/* Holds that were never grouped need no check: their buffer has only one copy there. */
+gpubuf_status placement_check_aliasing(const struct placement *placement)
+{
+    for (const struct hold *hold = holds_of(placement->flow, placement->task); hold;
+         hold = hold->sibling) {
+        if (hold->group == hold && windows_group_is_split(hold)) {
+            return placement->flow->services->fail(
+                GPUBUF_ERROR_BUSY,
+                "overlapping operands of buffer \"%s\" reach beyond the window that an open action "
+                "holds; end that action first",
+                hold->buffer->storage->label);
+        }
+    }
+    return GPUBUF_OK;
 }

@@ -1,6 +1,9 @@
 /* Which bytes must move. */
 #include "plugins/flow/async/plan.h"
 
+#include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/holds.h"
+
 #include <stdlib.h>
 
 /* A copy engine spends as long on each row as on this many more bytes, once the rows are many. */
@@ -105,14 +108,19 @@ bool plan_take(const struct copy *source, struct pieces *missing, struct pieces 
            (taken->count == 0 || pieces_keep(missing, &source->stale, true));
 }
 
-bool plan_only_here(const struct copy *copy, struct pieces *out)
+bool plan_current(const struct copy *copy, struct pieces *out)
 {
     assert_locked(&copy->buffer->lock);
-    bool ok = pieces_add_from(out, &copy->stale, &copy->extent, false) &&
-              pieces_keep(out, &copy->buffer->written, true);
-    for (const struct copy *other = copy->buffer->copies; ok && out->count && other;
-         other = other->next) {
-        if (other != copy && region_spans_overlap(&other->extent, &copy->extent)) {
+    return pieces_add_from(out, &copy->stale, &copy->extent, false) &&
+           pieces_keep(out, &copy->buffer->written, true);
+}
+
+bool plan_only_here(const struct copy *copy, struct pieces *out)
+{
+    bool ok = plan_current(copy, out);
+    struct copy_search search = copies_overlapping(copy->buffer, &copy->extent);
+    for (const struct copy *other; ok && out->count && (other = copies_next(&search));) {
+        if (other != copy) {
             ok = pieces_keep(out, &other->stale, true);
         }
     }
@@ -122,12 +130,12 @@ bool plan_only_here(const struct copy *copy, struct pieces *out)
 static bool others_hold(const struct buffer *buffer, const gpubuf_task *task,
                         const gpubuf_region *region)
 {
-    for (const struct hold *hold = buffer->holds; hold; hold = hold->next) {
-        if (hold->task != task && region_overlaps(&hold->region, region)) {
-            return true;
-        }
+    struct hold_search search = holds_conflicting(buffer, region, true);
+    const struct hold *hold = holds_next(&search);
+    while (hold && hold->task == task) {
+        hold = holds_next(&search);
     }
-    return false;
+    return hold != NULL;
 }
 
 void plan_widen(const struct copy *source, const struct copy *target, const gpubuf_task *task,
@@ -135,7 +143,7 @@ void plan_widen(const struct copy *source, const struct copy *target, const gpub
 {
     assert_locked(&target->buffer->lock);
     const struct buffer *const buffer = target->buffer;
-    if (pieces->count != 1 || buffer->fixes) {
+    if (pieces->count != 1 || buffer->fix_count || buffer->transfers) {
         return;
     }
     gpubuf_region *const piece = pieces->items;

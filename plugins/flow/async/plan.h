@@ -28,6 +28,9 @@ bool plan_missing(const struct copy *copy, const gpubuf_region *region, struct p
 /* Moves to `taken` those of the missing pieces that `source` has. */
 bool plan_take(const struct copy *source, struct pieces *missing, struct pieces *taken);
 
+/* The written bytes that are current in the copy. */
+bool plan_current(const struct copy *copy, struct pieces *out);
+
 /* The bytes that no other copy has. */
 bool plan_only_here(const struct copy *copy, struct pieces *out);
 

@@ -3,6 +3,8 @@
 #include "plugins/flow/async/buffer.h"
 #include "plugins/flow/async/fixes.h"
 #include "plugins/flow/async/holds.h"
+#include "plugins/flow/async/host_copies.h"
+#include "plugins/flow/async/room.h"
 #include "plugins/flow/async/spill.h"
 #include "plugins/flow/async/streams.h"
 #include "plugins/flow/async/unfreed.h"
@@ -26,12 +28,11 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
                           .info = info,
                           .headroom_setting = services->option(services, "headroom"),
                           .devices = devices,
-                          .ended_lock = MUTEX_INITIALIZER(RANK_LAST),
-                          .ended = PTHREAD_COND_INITIALIZER,
-                          .unfreed_lock = MUTEX_INITIALIZER(RANK_LAST)};
+                          .host_lock = MUTEX_INITIALIZER(RANK_LAST)};
+    TAILQ_INIT(&flow->maybe_stale);
+    TAILQ_INIT(&flow->unfreed);
     for (int device = 0; device < info.device_count; device++) {
-        devices[device] = (struct device){.placing = MUTEX_INITIALIZER(RANK_PLACING),
-                                          .lru_lock = MUTEX_INITIALIZER(RANK_LAST),
+        devices[device] = (struct device){.lock = MUTEX_INITIALIZER(RANK_LAST),
                                           .streams_lock = MUTEX_INITIALIZER(RANK_LAST)};
     }
     *self = flow;
@@ -78,7 +79,11 @@ static gpubuf_status attach_context(void *self, gpubuf_lane *lane)
     if (!context) {
         return flow->services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for a context");
     }
+    if (lane->place != GPUBUF_HOST) {
+        flow->devices[lane->place].is_used = true;
+    }
     context->lane = lane;
+    context->waiter.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     lane->state[flow->layer] = context;
     return GPUBUF_OK;
 }
@@ -90,6 +95,7 @@ static void detach_context(void *self, gpubuf_lane *lane)
     streams_forget_context(flow, context);
     flow->services->fences_clear(&context->waits);
     holds_free_spare(context);
+    pthread_cond_destroy(&context->waiter.wake);
     free(context);
 }
 
@@ -107,7 +113,11 @@ static gpubuf_events *events_provider(void *self, gpubuf_events *core_events)
 
 static bool trim(void *self, int place)
 {
-    return place == GPUBUF_HOST && unfreed_recover(self);
+    if (place != GPUBUF_HOST) {
+        return false;
+    }
+    const bool recovered = unfreed_recover(self);
+    return host_copies_free_stale(self, NULL, SIZE_MAX) || recovered;
 }
 
 static const gpubuf_option options[] = {

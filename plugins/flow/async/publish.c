@@ -1,25 +1,34 @@
 /* Publishing writes, those too that had to wait for host memory. */
 #include "plugins/flow/async/publish.h"
 
+#include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/fixes.h"
+#include "plugins/flow/async/host_copies.h"
+#include "plugins/flow/async/transfer.h"
 
 #include <stdlib.h>
 
-bool publish_slowly(struct copy *copy, const gpubuf_region *region)
+bool publish_slowly(struct flow *flow, struct copy *copy, const gpubuf_region *region)
 {
-    assert_locked(&copy->buffer->lock);
     struct buffer *const buffer = copy->buffer;
+    assert_locked(&buffer->lock);
     if (buffer->shared) {
         buffer->only_current_copy = copy;
         return true;
     }
+    if (buffer->transfers) {
+        transfers_overtake(buffer, region);
+    }
     if (!ranges_add(&buffer->written, region) || !publish_replica(copy, region)) {
         return false;
     }
-    for (struct copy *other = buffer->copies; other; other = other->next) {
-        if (other != copy && region_spans_overlap(&other->extent, region) &&
-            !ranges_add(&other->stale, region)) {
-            return false;
+    struct copy_search search = copies_overlapping(buffer, region);
+    for (struct copy *other; buffer->copy_count > 1 && (other = copies_next(&search));) {
+        if (other != copy) {
+            if (!ranges_add(&other->stale, region)) {
+                return false;
+            }
+            host_copy_may_be_stale(flow, other);
         }
     }
     buffer->only_current_copy = region->bytes == buffer->storage->bytes ? copy : NULL;
@@ -35,7 +44,6 @@ bool publish_replica(struct copy *copy, const gpubuf_region *region)
 
 void publish_later(struct hold *hold)
 {
-    assert_locked(&hold->buffer->lock);
     struct hold **link = &hold->buffer->unpublished;
     while (*link) {
         link = &(*link)->next;
@@ -48,15 +56,18 @@ void publish_later(struct hold *hold)
 gpubuf_status publish_postponed(struct flow *flow, struct buffer *buffer)
 {
     assert_locked(&buffer->lock);
+    if (LIKELY(!buffer->unpublished && !buffer->undone_fixes)) {
+        return GPUBUF_OK;
+    }
     while (buffer->unpublished) {
         struct hold *const hold = buffer->unpublished;
-        if (!publish(hold->copy, &hold->region)) {
+        if (!publish(flow, hold->copy, &hold->region)) {
             return fail_malloc(flow);
         }
         buffer->unpublished = hold->next;
         free(hold);
     }
-    const bool retired = fixes_retire(buffer);
+    const bool published = fixes_publish_undone(flow, buffer);
     choose_path(buffer);
-    return retired ? GPUBUF_OK : fail_malloc(flow);
+    return published ? GPUBUF_OK : fail_malloc(flow);
 }

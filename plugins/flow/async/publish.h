@@ -1,25 +1,30 @@
-/* Making a write the buffer's contents. */
+/*
+ * Making a write the buffer's contents.
+ *
+ * That can need malloc, and registering an action must not fail. So a write that cannot be
+ * published is kept, and whoever next needs the buffer's state publishes it first.
+ */
 #ifndef PLUGINS_FLOW_ASYNC_PUBLISH_H
 #define PLUGINS_FLOW_ASYNC_PUBLISH_H
 
 #include "plugins/flow/async/async.h"
 
 /* publish, when it is not known to be done already. */
-bool publish_slowly(struct copy *copy, const gpubuf_region *region);
+bool publish_slowly(struct flow *flow, struct copy *copy, const gpubuf_region *region);
 
-/* Leaves `region` current in this copy alone. False if malloc fails; it may be redone. */
-static FAST_PATH bool publish(struct copy *copy, const gpubuf_region *region)
+/* Leaves `region` current in this copy alone. False if malloc fails; it may then be redone. */
+static FAST_PATH bool publish(struct flow *flow, struct copy *copy, const gpubuf_region *region)
 {
-    return copy->buffer->only_current_copy == copy || publish_slowly(copy, region);
+    return copy->buffer->only_current_copy == copy || publish_slowly(flow, copy, region);
 }
 
 /* Marks `region` current in one more copy. Likewise. */
 bool publish_replica(struct copy *copy, const gpubuf_region *region);
 
-/* Takes an ended hold that could not be published, so that registering need never fail. */
+/* Takes an ended hold whose write could not be published. */
 void publish_later(struct hold *hold);
 
-/* Publishes what was put off. Comes before anything reads the buffer's state. */
+/* Publishes what was put off. Comes first whenever the lock is taken to read what is current. */
 gpubuf_status publish_postponed(struct flow *flow, struct buffer *buffer);
 
 #endif

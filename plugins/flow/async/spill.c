@@ -1,56 +1,76 @@
-/* Freeing device copies without losing a byte. victim.c chooses them. */
+/* Saving a device copy's bytes to the host, and freeing it. */
 #include "plugins/flow/async/spill.h"
 
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/headroom.h"
-#include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/publish.h"
 #include "plugins/flow/async/transfer.h"
+#include "plugins/flow/async/unlocking.h"
+#include "plugins/flow/async/victim.h"
 
-#include <stdio.h>
-
+/* Windows may overlap, and a write looks at each that it overlaps. */
 enum {
-    MOST_WINDOWS = 256,           /* every write looks at each copy of its buffer */
-    MOST_FRUITLESS_ROUNDS = 2048, /* of back_off: about a tenth of a second */
+    MOST_IDLE_WINDOWS = 256
 };
 
-static gpubuf_status write_back(struct flow *flow, struct context *context, struct copy *copy,
-                                struct pieces *dirty)
+/* Queues the download of the bytes that only this copy has. Sets `is_clean` if there were none. */
+static gpubuf_status save_unlocking(struct flow *flow, struct context *context, struct copy *copy,
+                                    bool *is_clean)
 {
     TRY(publish_postponed(flow, copy->buffer));
-    if (!plan_only_here(copy, dirty)) {
-        return fail_malloc(flow);
-    }
-    if (!dirty->count) {
-        return GPUBUF_OK;
-    }
-    struct requester requester = {.flow = flow, .context = context, .in_background = true};
-    struct copy *host = NULL;
-    TRY(copy_on_host(flow, context, copy->buffer, &host));
-    return transfer_pieces(&requester, copy, host, dirty, &copy->extent);
-}
-
-static gpubuf_status spill(struct flow *flow, struct context *context, struct copy *copy)
-{
-    assert_locked(&copy->buffer->lock);
     struct pieces dirty = {0};
-    const gpubuf_status status = write_back(flow, context, copy, &dirty);
-    if (status == GPUBUF_OK) {
-        count_up(flow, copy->place, SPILLS, 1);
-        count_up(flow, copy->place, BYTES_SPILLED, pieces_size(&dirty));
-        send_note(flow, (gpubuf_note){GPUBUF_NOTE_SPILL, copy->place, GPUBUF_HOST,
-                                      copy->block.bytes, copy->buffer->storage->label});
-        fences_add_all(flow, &copy->buffer->work_on_freed_copies[true], &copy->hazards.unlisted);
-        for (uint32_t i = 0; i < copy->hazards.count; i++) {
-            const struct hazard *const hazard = &copy->hazards.items[i];
-            flow->services->fences_add(&copy->buffer->work_on_freed_copies[hazard->writes],
-                                       hazard->fence);
+    gpubuf_status status = plan_only_here(copy, &dirty) ? GPUBUF_OK : fail_malloc(flow);
+    *is_clean = !dirty.count;
+    if (status == GPUBUF_OK && dirty.count) {
+        struct requester requester = {.flow = flow, .context = context, .in_background = true};
+        copy_begin_transfer(copy);
+        status = transfer_to_host_unlocking(&requester, copy, &dirty, &copy->extent);
+        copy_end_transfer(flow, context, copy);
+        if (requester.queued_any) {
+            count_up(flow, copy->place, BYTES_SPILLED, pieces_size(&dirty));
         }
-        copy_free(flow, context->lane->index, copy);
     }
     pieces_free(&dirty);
     return status;
+}
+
+/*
+ * Saves the copy and removes it from its buffer, and the caller then frees it. Leaves it there, and
+ * `*removed` false, if another thread starts to use it meanwhile.
+ */
+static gpubuf_status spill_unlocking(struct flow *flow, struct context *context, struct copy *copy,
+                                     bool *removed)
+{
+    assert(copy_is_spillable(copy) && victim_obstacle(copy) == OBSTACLE_NONE);
+    *removed = false;
+    bool is_clean = false;
+    TRY(save_unlocking(flow, context, copy, &is_clean));
+    if (!is_clean && victim_obstacle(copy) == OBSTACLE_NONE) {
+        /* The lock was dropped, so it may have been written again. */
+        TRY(publish_postponed(flow, copy->buffer));
+        struct pieces dirty = {0};
+        const bool is_planned = plan_only_here(copy, &dirty);
+        is_clean = !dirty.count;
+        pieces_free(&dirty);
+        TRY(is_planned ? GPUBUF_OK : fail_malloc(flow));
+    }
+    if (is_clean) {
+        count_up(flow, copy->place, SPILLS, 1);
+        send_note(flow, (gpubuf_note){GPUBUF_NOTE_SPILL, copy->place, GPUBUF_HOST,
+                                      copy->block.bytes, copy->buffer->storage->label});
+        copy_remove_keeping_work(flow, copy);
+        *removed = true;
+    }
+    return GPUBUF_OK;
+}
+
+static void free_unlocking(struct flow *flow, struct context *context, struct buffer *buffer,
+                           struct copy *removed)
+{
+    buffer_drop_lock(buffer);
+    copy_free(flow, context, removed);
+    buffer_retake_lock(buffer);
 }
 
 /* Whoever gets the copy's memory next must be able to wait for the work that is pending on it. */
@@ -58,7 +78,7 @@ static gpubuf_status record_pending(const struct flow *flow, const struct contex
                                     const struct copy *copy)
 {
     gpubuf_fence_set pending = {0};
-    hazards_collect(flow, &copy->hazards, &pending);
+    hazards_collect(flow, &copy->hazards, &pending, &pending);
     gpubuf_status status = GPUBUF_OK;
     for (uint32_t i = 0; i < pending.count && status == GPUBUF_OK; i++) {
         const gpubuf_fence fence = gpubuf_fences(&pending)[i];
@@ -70,55 +90,65 @@ static gpubuf_status record_pending(const struct flow *flow, const struct contex
     return status;
 }
 
-/* Spills a copy that the flow chose, and so can do without. */
-static gpubuf_status spill_victim(struct flow *flow, struct context *context, struct copy *victim)
+/* For a copy that the flow chose. One whose work is on a capturing stream is marked, and stays. */
+static gpubuf_status spill_victim_unlocking(struct flow *flow, struct context *context,
+                                            struct copy *victim, bool *removed)
 {
-    assert_locked(&victim->buffer->lock);
+    *removed = false;
     gpubuf_status status = record_pending(flow, context, victim);
     if (status == GPUBUF_OK) {
-        status = spill(flow, context, victim);
+        status = spill_unlocking(flow, context, victim, removed);
     }
-    if (status == GPUBUF_ERROR_CAPTURING) {
-        victim->captured_at = flow->devices[victim->place].searches;
+    if (status != GPUBUF_ERROR_CAPTURING) {
+        return status;
+    }
+    victim->captured_at = flow->devices[victim->place].searches;
+    return GPUBUF_OK;
+}
+
+/* Leaves `out->bytes` zero if no copy can go. */
+static gpubuf_status spill_next_victim(struct flow *flow, struct context *context, int device,
+                                       struct spill_result *out)
+{
+    struct victim_search search = {.number = ++flow->devices[device].searches};
+    *out = (struct spill_result){0};
+    for (struct copy *victim; (victim = victim_choose(flow, context, device, &search));) {
+        struct buffer *const buffer = victim->buffer;
+        bool removed = false;
+        const gpubuf_status status = spill_victim_unlocking(flow, context, victim, &removed);
+        word_lock_drop(&buffer->lock);
+        TRY(status);
+        if (removed) {
+            *out = (struct spill_result){.try_again = true, .bytes = victim->block.bytes};
+            copy_free(flow, context, victim);
+            return GPUBUF_OK;
+        }
+    }
+    out->met_capture = search.met_capture;
+    return GPUBUF_OK;
+}
+
+gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
+                        struct spill_result *out)
+{
+    const gpubuf_status status = spill_next_victim(flow, context, device, out);
+    if (out->bytes) {
+        headroom_keep(flow, device);
+    } else if (status != GPUBUF_ERROR_DEVICE_FAULT && headroom_give_up(flow, context, device)) {
+        out->try_again = true;
+        return GPUBUF_OK;
     }
     return status;
 }
 
-/* Sets `freed` to the size of the copy that it spilled, or to zero if none can go. */
-static gpubuf_status spill_oldest(struct flow *flow, struct context *context, int device,
-                                  struct shortage *shortage, bool *contended, size_t *freed)
-{
-    const uint64_t search = ++flow->devices[device].searches;
-    gpubuf_status status = GPUBUF_ERROR_CAPTURING;
-    size_t bytes = 0;
-    while (status == GPUBUF_ERROR_CAPTURING) {
-        *shortage = (struct shortage){.task = shortage->task, .search = search};
-        struct copy *const victim = victim_choose(flow, context, device, shortage, contended);
-        if (!victim) {
-            *freed = 0;
-            return GPUBUF_OK;
-        }
-        struct buffer *const buffer = victim->buffer;
-        bytes = victim->block.bytes;
-        status = spill_victim(flow, context, victim);
-        word_lock_drop(&buffer->lock);
-    }
-    TRY(status);
-    *freed = bytes;
-    return GPUBUF_OK;
-}
-
 /* Spills that many bytes if it can. Whether it spilled any. */
-static bool spill_bytes(struct flow *flow, struct context *context, int device, size_t missing)
+static bool spill_bytes(struct flow *flow, struct context *context, int device, size_t bytes)
 {
     size_t total = 0;
-    struct shortage shortage = {0};
-    bool contended = false;
-    for (size_t freed = 0; total < missing; total += freed) {
-        if (spill_oldest(flow, context, device, &shortage, &contended, &freed) != GPUBUF_OK ||
-            !freed) {
-            break;
-        }
+    struct spill_result result;
+    while (total < bytes && spill_next_victim(flow, context, device, &result) == GPUBUF_OK &&
+           result.bytes) {
+        total += result.bytes;
     }
     return total != 0;
 }
@@ -135,138 +165,66 @@ bool spill_for_headroom(struct flow *flow, struct context *context, int device)
     return spilled;
 }
 
-gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
-                        struct shortage *shortage)
-{
-    struct device *const state = &flow->devices[device];
-    bool contended = false;
-    size_t freed = 0;
-    const gpubuf_status status = spill_oldest(flow, context, device, shortage, &contended, &freed);
-    if (freed) {
-        context->fruitless_rounds = 0;
-        headroom_keep(flow, device);
-        return GPUBUF_OK;
-    }
-    if (status != GPUBUF_ERROR_DEVICE_FAULT && !contended && headroom_give_up(flow, device)) {
-        return GPUBUF_OK;
-    }
-    TRY(status);
-    /* Memory that another thread was just freeing, or has taken but not listed, may yet serve. */
-    const bool in_transit = state->in_transit != 0;
-    const uint64_t memory_changes = state->memory_changes;
-    const bool unsettled = in_transit || memory_changes != context->seen_memory_changes;
-    context->seen_memory_changes = memory_changes;
-    if (contended || (unsettled && context->fruitless_rounds < MOST_FRUITLESS_ROUNDS)) {
-        back_off(context->fruitless_rounds++);
-        return GPUBUF_OK;
-    }
-    context->fruitless_rounds = 0;
-    shortage->exhausted = true;
-    return GPUBUF_ERROR_OUT_OF_MEMORY;
-}
-
-gpubuf_status spill_excess_window(struct flow *flow, struct context *context, struct buffer *buffer)
+gpubuf_status spill_excess_window_unlocking(struct flow *flow, struct context *context,
+                                            struct buffer *buffer)
 {
     assert_locked(&buffer->lock);
-    struct copy *oldest = NULL;
-    for (struct copy *copy = buffer->window_count > MOST_WINDOWS ? buffer->copies : NULL; copy;
-         copy = copy->next) {
-        if (!copy_is_whole(copy) && (!oldest || copy->last_use < oldest->last_use) &&
-            victim_may_go(copy)) {
-            oldest = copy;
-        }
+    struct copy *oldest =
+        buffer->idle_window_count >= MOST_IDLE_WINDOWS ? TAILQ_FIRST(&buffer->idle_windows) : NULL;
+    while (oldest && victim_obstacle(oldest) != OBSTACLE_NONE) {
+        oldest = TAILQ_NEXT(oldest, link);
     }
-    const gpubuf_status status = oldest ? spill_victim(flow, context, oldest) : GPUBUF_OK;
-    return status == GPUBUF_ERROR_CAPTURING ? GPUBUF_OK : status;
-}
-
-gpubuf_status spill_capacity(struct flow *flow, int device, size_t *out)
-{
-    *out = flow->devices[device].capacity;
-    if (!*out) {
-        gpubuf_place_info info = {.size = sizeof info};
-        TRY(GPUBUF_STRATEGY_CALL(flow->strategy, describe_place, device, &info));
-        /* The CPU's "device" is address space, of which there is more than memory. */
-        const size_t total = flow->info.kind == GPUBUF_MEMORY_HOST ? SIZE_MAX : info.total_bytes;
-        *out = min_size(total, flow->services->limit(flow->services, device));
-        flow->devices[device].capacity = *out;
+    bool removed = false;
+    TRY(oldest ? spill_victim_unlocking(flow, context, oldest, &removed) : GPUBUF_OK);
+    if (removed) {
+        free_unlocking(flow, context, buffer, oldest);
     }
     return GPUBUF_OK;
 }
 
-gpubuf_status spill_refuse(struct flow *flow, int device, size_t needed,
-                           const struct shortage *shortage)
+static struct copy *next_spillable_on(int device, struct copy_search *search)
 {
-    const gpubuf_services *const services = flow->services;
-    if (shortage->captured_bytes) {
-        return services->fail(GPUBUF_ERROR_CAPTURING,
-                              "device %d has no room until a graph capture ends: the buffers that "
-                              "could be spilled were last used on the capturing stream",
-                              device);
+    struct copy *copy = copies_next(search);
+    while (copy && (copy->place != device || !copy_is_spillable(copy))) {
+        copy = copies_next(search);
     }
-    struct shortage obstacles = {0};
-    victim_count_obstacles(&flow->devices[device], &obstacles);
-    const size_t limit = services->limit(services, device);
-    char advice[128];
-    if (limit == SIZE_MAX) {
-        (void)snprintf(advice, sizeof advice,
-                       "device_limit is not set, so the device itself is full");
-    } else {
-        (void)snprintf(advice, sizeof advice, "raise device_limit from %zu", limit);
-    }
-    return services->fail(
-        GPUBUF_ERROR_OUT_OF_MEMORY,
-        "out of memory on device %d: %zu bytes are needed at once, while %zu are fixed, %zu are in "
-        "use by open actions and %zu are in gpubuf_malloc blocks; use smaller ranges, or free "
-        "those; %s (%s)",
-        device, needed, obstacles.fixed_bytes, obstacles.held_bytes,
-        services->allocated(services, device), advice, services->last_error());
+    return copy;
 }
 
-gpubuf_status async_make_room(void *self, gpubuf_lane *lane, size_t bytes)
+static gpubuf_status check_not_in_use(const struct flow *flow, const struct copy *copy)
 {
-    struct flow *const flow = self;
-    const int device = lane->place;
-    size_t capacity = 0;
-    TRY(spill_capacity(flow, device, &capacity));
-    struct shortage shortage = {0};
-    /* Nothing is spilled for a request that could never be met. */
-    if (bytes > capacity || flow->services->allocated(flow->services, device) > capacity - bytes) {
-        return spill_refuse(flow, device, bytes, &shortage);
-    }
-    struct context *const context = lane->state[flow->layer];
-    if (spill_for_headroom(flow, context, device)) {
+    const enum obstacle obstacle = victim_obstacle(copy);
+    if (obstacle != OBSTACLE_FIX && obstacle != OBSTACLE_ACTION) {
         return GPUBUF_OK;
     }
-    const gpubuf_status status = spill_one(flow, context, device, &shortage);
-    return shortage.exhausted ? spill_refuse(flow, device, bytes, &shortage) : status;
+    return flow->services->fail(GPUBUF_ERROR_BUSY,
+                                "cannot free buffer \"%s\" on device %d: it is %s",
+                                copy->buffer->storage->label, copy->place,
+                                obstacle == OBSTACLE_FIX ? "fixed" : "in an open action");
 }
 
-static bool is_to_be_freed(const struct copy *copy, int device, const gpubuf_region *region)
+static gpubuf_status free_overlapping_unlocking(struct flow *flow, struct context *context,
+                                                struct buffer *buffer, const gpubuf_region *region,
+                                                bool *freed)
 {
-    return copy->place == device && copy_is_spillable(copy) &&
-           region_overlaps(&copy->extent, region);
-}
-
-static gpubuf_status free_overlapping(struct flow *flow, struct context *context,
-                                      struct buffer *buffer, const gpubuf_region *region,
-                                      bool *freed)
-{
-    assert_locked(&buffer->lock);
     const int device = context->lane->place;
-    for (const struct copy *copy = buffer->copies; copy; copy = copy->next) {
-        if (is_to_be_freed(copy, device, region) && !victim_may_go(copy)) {
-            return flow->services->fail(GPUBUF_ERROR_BUSY,
-                                        "cannot free buffer \"%s\" on device %d: it is %s",
-                                        buffer->storage->label, device,
-                                        copy_is_fixed(copy) ? "fixed" : "in an open action");
-        }
+    struct copy_search search = copies_overlapping(buffer, region);
+    for (const struct copy *copy; (copy = next_spillable_on(device, &search));) {
+        TRY(check_not_in_use(flow, copy));
     }
-    for (struct copy *copy = buffer->copies, *next; copy; copy = next) {
-        next = copy->next;
-        if (is_to_be_freed(copy, device, region)) {
-            TRY(spill(flow, context, copy));
+    struct copy_search rest = copies_overlapping(buffer, region);
+    for (struct copy *copy; search = rest, (copy = next_spillable_on(device, &search));) {
+        TRY(check_not_in_use(flow, copy));
+        bool removed = false;
+        if (copy->transfer_count) {
+            buffer_sleep_unlocking(buffer);
+        } else {
+            TRY(spill_unlocking(flow, context, copy, &removed));
+        }
+        if (removed) {
+            free_unlocking(flow, context, buffer, copy);
             *freed = true;
+            rest = search;
         }
     }
     return GPUBUF_OK;
@@ -280,7 +238,7 @@ gpubuf_status async_free_device(void *self, gpubuf_lane *lane, gpubuf_storage *s
     *freed = false;
     word_lock_take(&buffer->lock);
     const gpubuf_status status =
-        free_overlapping(flow, lane->state[flow->layer], buffer, region, freed);
+        free_overlapping_unlocking(flow, lane->state[flow->layer], buffer, region, freed);
     word_lock_drop(&buffer->lock);
     return status;
 }

@@ -83,15 +83,13 @@ gpubuf_status stream_begin(struct flow *flow, struct context *context, int devic
     return GPUBUF_OK;
 }
 
-gpubuf_fence stream_end(struct flow *flow, struct transfer_stream *stream)
+void stream_end(struct flow *flow, struct transfer_stream *stream, gpubuf_fence last_work)
 {
-    const gpubuf_fence fence = flow->services->timeline_advance(stream->timeline);
     mutex_take(&flow->devices[stream->device].streams_lock);
     assert(stream->in_use);
-    stream->last_work = fence;
+    stream->last_work = last_work;
     stream->in_use = false;
     mutex_drop(&flow->devices[stream->device].streams_lock);
-    return fence;
 }
 
 void streams_forget_context(struct flow *flow, struct context *context)

@@ -25,8 +25,8 @@ struct transfer_stream {
 gpubuf_status stream_begin(struct flow *flow, struct context *context, int device, enum route route,
                            struct transfer_stream **out);
 
-/* Returns a fence for all that is queued on the stream. */
-gpubuf_fence stream_end(struct flow *flow, struct transfer_stream *stream);
+/* `last_work` is a fence for all that is queued on the stream, waits included. */
+void stream_end(struct flow *flow, struct transfer_stream *stream, gpubuf_fence last_work);
 
 /* Leaves the streams of an ending context to whoever finds them idle. */
 void streams_forget_context(struct flow *flow, struct context *context);

@@ -1,84 +1,132 @@
-/* Queueing transfers: each reads its source and writes its target, like any other work. */
+/* Ordering one transfer among the other work on its two copies. */
 #include "plugins/flow/async/transfer.h"
 
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/hazards.h"
+#include "plugins/flow/async/holds.h"
+#include "plugins/flow/async/host_copies.h"
+#include "plugins/flow/async/moves.h"
 #include "plugins/flow/async/publish.h"
 #include "plugins/flow/async/streams.h"
+#include "plugins/flow/async/unlocking.h"
 
-#include <stdlib.h>
-
-/* More pieces than this are ordered as the one region that bounds them. */
+/* More pieces than this are ordered as the one region that bounds them, to keep hazards few. */
 enum {
     MOST_ORDERED_APART = 4
 };
 
-/* Writes the moves to `moves`, unless it is NULL, and returns how many they are. */
-static size_t list_moves(const struct copy *source, const struct copy *target,
-                         const struct pieces *pieces, gpubuf_move *moves)
+static bool any_overlaps(const gpubuf_region *regions, size_t count, const gpubuf_region *region)
 {
-    size_t count = 0;
-    for (const gpubuf_region *piece = pieces->items; piece != pieces->items + pieces->count;
-         piece++) {
-        const size_t to_pitch = copy_pitch(target, piece);
-        const size_t from_pitch = copy_pitch(source, piece);
-        const size_t parts = to_pitch && from_pitch ? 1 : piece->rows;
-        for (size_t part = 0; moves && part < parts; part++) {
-            const size_t offset = piece->offset + part * piece->stride;
-            moves[count + part] = (gpubuf_move){.to = copy_address(target, offset),
-                                                .from = copy_address(source, offset),
-                                                .bytes = piece->bytes,
-                                                .rows = piece->rows / parts,
-                                                .to_pitch = max_size(to_pitch, piece->bytes),
-                                                .from_pitch = max_size(from_pitch, piece->bytes)};
+    for (size_t i = 0; i < count; i++) {
+        if (region_overlaps(&regions[i], region)) {
+            return true;
         }
-        count += parts;
     }
-    return count;
+    return false;
 }
 
-static gpubuf_status queue_moves(const struct flow *flow, gpubuf_timeline *timeline,
-                                 const struct copy *source, const struct copy *target,
-                                 const struct pieces *pieces)
+void transfers_overtake(struct buffer *buffer, const gpubuf_region *region)
 {
-    gpubuf_move one;
-    const size_t count = list_moves(source, target, pieces, NULL);
-    gpubuf_move *const moves = count > 1 ? malloc(count * sizeof *moves) : &one;
-    if (!moves) {
-        return fail_malloc(flow);
+    assert_locked(&buffer->lock);
+    for (struct transfer *transfer = buffer->transfers; transfer; transfer = transfer->next) {
+        transfer->overtaken |=
+            any_overlaps(transfer->pieces->items, transfer->pieces->count, region);
     }
-    list_moves(source, target, pieces, moves);
-    const gpubuf_queue queue = flow->services->timeline_queue(timeline);
-    gpubuf_status status;
-    if (source->place == GPUBUF_HOST) {
-        status = GPUBUF_STRATEGY_CALL(flow->strategy, set_data, queue, moves, count,
-                                      source->pageable ? GPUBUF_MOVE_PAGEABLE : 0);
-    } else if (target->place == GPUBUF_HOST) {
-        status = GPUBUF_STRATEGY_CALL(flow->strategy, copy_to_host, queue, moves, count,
-                                      target->pageable ? GPUBUF_MOVE_PAGEABLE : 0);
-    } else {
-        status =
-            GPUBUF_STRATEGY_CALL(flow->strategy, copy_device, queue, source->place, moves, count);
-    }
-    if (moves != &one) {
-        free(moves);
-    }
-    return status;
 }
 
-static void account(struct flow *flow, const struct copy *source, const struct copy *target,
-                    const struct pieces *pieces)
+bool transfers_conflict(const struct copy *copy, const gpubuf_region *region, bool writes)
 {
-    const size_t bytes = pieces_size(pieces);
-    if (source->place == GPUBUF_HOST) {
-        count_up(flow, target->place, BYTES_TO_DEVICE, bytes);
-    } else if (target->place == GPUBUF_HOST) {
-        count_up(flow, source->place, BYTES_TO_HOST, bytes);
-    } else if (source->place != target->place) {
-        count_up(flow, target->place, BYTES_BETWEEN_DEVICES, bytes);
+    assert_locked(&copy->buffer->lock);
+    for (const struct transfer *other = copy->buffer->transfers; other; other = other->next) {
+        if ((other->target == copy || (writes && other->source == copy)) &&
+            any_overlaps(other->regions, other->region_count, region)) {
+            return true;
+        }
     }
-    send_note(flow, (gpubuf_note){GPUBUF_NOTE_COPY, target->place, source->place, bytes,
-                                  target->buffer->storage->label});
+    return false;
+}
+
+static struct transfer transfer_of(const struct copy *source, const struct copy *target,
+                                   const struct pieces *pieces, const gpubuf_region *bounds)
+{
+    const bool apart = pieces->count <= MOST_ORDERED_APART;
+    return (struct transfer){.source = source,
+                             .target = target,
+                             .pieces = pieces,
+                             .regions = apart ? pieces->items : bounds,
+                             .region_count = apart ? pieces->count : 1};
+}
+
+static bool conflicts_with_others(const struct transfer *transfer)
+{
+    for (size_t i = 0; i < transfer->region_count; i++) {
+        if (transfers_conflict(transfer->source, &transfer->regions[i], false) ||
+            transfers_conflict(transfer->target, &transfer->regions[i], true)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether an open action is writing any of the pieces in either copy. */
+static bool is_being_written(const struct copy *source, const struct copy *target,
+                             const struct pieces *pieces)
+{
+    for (size_t i = 0; i < pieces->count; i++) {
+        struct hold_search writes = holds_conflicting(source->buffer, &pieces->items[i], false);
+        for (const struct hold *hold; (hold = holds_next(&writes));) {
+            if (hold->started && (hold->copy == source || hold->copy == target)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* Sleeps until nothing conflicts, and leaves in `pieces` what is then still to be moved. */
+static gpubuf_status await_turn_unlocking(struct requester *requester, const struct copy *source,
+                                          const struct copy *target, struct pieces *pieces,
+                                          const gpubuf_region *bounds)
+{
+    for (;;) {
+        if (requester->plan_is_old) {
+            TRY(publish_postponed(requester->flow, target->buffer));
+            if (!pieces_keep(pieces, &source->stale, false) ||
+                !pieces_keep(pieces, &target->stale, true)) {
+                return fail_malloc(requester->flow);
+            }
+        }
+        const struct transfer transfer = transfer_of(source, target, pieces, bounds);
+        const bool conflicts = conflicts_with_others(&transfer);
+        if ((conflicts && requester->is_prefetch) ||
+            (!requester->task && is_being_written(source, target, pieces))) {
+            requester->gave_way = true;
+            pieces->count = 0;
+            return GPUBUF_OK;
+        }
+        if (!conflicts) {
+            return GPUBUF_OK;
+        }
+        buffer_sleep_unlocking(target->buffer);
+        requester->plan_is_old = true;
+    }
+}
+
+static void account(struct flow *flow, const struct transfer *transfer, size_t bytes)
+{
+    const int from = transfer->source->place;
+    const int to = transfer->target->place;
+    if (from != to && from == GPUBUF_HOST) {
+        count_up(flow, to, BYTES_TO_DEVICE, bytes);
+    } else if (from != to && to == GPUBUF_HOST) {
+        count_up(flow, from, BYTES_TO_HOST, bytes);
+    } else if (from != to) {
+        count_up(flow, to, BYTES_BETWEEN_DEVICES, bytes);
+    } else if (from == GPUBUF_HOST) {
+        return;
+    }
+    send_note(flow, (gpubuf_note){GPUBUF_NOTE_COPY, to, from, bytes,
+                                  transfer->target->buffer->storage->label});
 }
 
 /*
@@ -93,127 +141,152 @@ static void record_transfer(const struct flow *flow, struct copy *copy, const st
     }
 }
 
-gpubuf_status transfer_pieces(struct requester *requester, struct copy *source, struct copy *target,
-                              const struct pieces *pieces, const gpubuf_region *bounds)
+/* The stream that the transfer runs on; NULL within the host, where the CPU does it. */
+static gpubuf_status begin_stream(const struct requester *requester,
+                                  const struct transfer *transfer, struct transfer_stream **out)
 {
-    assert_locked(&target->buffer->lock);
-    struct flow *const flow = requester->flow;
-    const enum route download = requester->in_background ? DOWNLOAD_IN_BACKGROUND : DOWNLOAD_NOW;
-    struct transfer_stream *stream = NULL;
-    TRY(target->place == GPUBUF_HOST
-            ? stream_begin(flow, requester->context, source->place, download, &stream)
-            : stream_begin(flow, requester->context, target->place, UPLOAD, &stream));
-    gpubuf_timeline *const timeline = stream->timeline;
+    const int from = transfer->source->place;
+    const int to = transfer->target->place;
+    if (to != GPUBUF_HOST) {
+        return stream_begin(requester->flow, requester->context, to, UPLOAD, out);
+    }
+    if (from != GPUBUF_HOST) {
+        return stream_begin(requester->flow, requester->context, from,
+                            requester->in_background ? DOWNLOAD_IN_BACKGROUND : DOWNLOAD_NOW, out);
+    }
+    *out = NULL;
+    return GPUBUF_OK;
+}
 
-    const bool apart = pieces->count <= MOST_ORDERED_APART;
-    const gpubuf_region *const ordered = apart ? pieces->items : bounds;
-    const size_t ordered_count = apart ? pieces->count : 1;
+/* What became of the part of a transfer that runs without the lock. */
+struct outcome {
+    gpubuf_status ordered, queued, recorded;
+    gpubuf_fence fence;
+};
+
+static struct outcome run(const struct flow *flow, const struct transfer *transfer,
+                          gpubuf_fence_set *waits, gpubuf_timeline *timeline)
+{
+    struct outcome outcome = {.ordered = wait_for_fences(flow, waits, timeline)};
+    if (outcome.ordered == GPUBUF_OK) {
+        outcome.queued =
+            moves_queue(flow, timeline, transfer->source, transfer->target, transfer->pieces);
+    }
+    outcome.fence = flow->services->timeline_advance(timeline);
+    if (outcome.ordered == GPUBUF_OK && outcome.queued == GPUBUF_OK) {
+        /* Recorded now, or whoever waits for it would wait for later transfers too. */
+        outcome.recorded = flow->services->fence_record(outcome.fence);
+    }
+    return outcome;
+}
+
+/* Queues a transfer that is listed in its buffer, and leaves its hazards. */
+static struct outcome queue_unlocking(struct requester *requester, const struct transfer *transfer,
+                                      struct copy *source, struct copy *target)
+{
+    struct flow *const flow = requester->flow;
+    struct transfer_stream *stream = NULL;
+    const gpubuf_status begun = begin_stream(requester, transfer, &stream);
+    if (begun != GPUBUF_OK) {
+        return (struct outcome){.ordered = begun};
+    }
+    gpubuf_timeline *const timeline = stream ? stream->timeline : NULL;
     gpubuf_fence_set waits = {0};
-    for (size_t i = 0; i < ordered_count; i++) {
-        hazards_gather(flow, source, &ordered[i], false, timeline, &waits);
-        hazards_gather(flow, target, &ordered[i], true, timeline, &waits);
+    for (size_t i = 0; i < transfer->region_count; i++) {
+        hazards_gather(flow, source, &transfer->regions[i], false, timeline, &waits);
+        hazards_gather(flow, target, &transfer->regions[i], true, timeline, &waits);
     }
-    gpubuf_status status = wait_for_fences(flow, &waits, timeline);
+    buffer_drop_lock(target->buffer);
+    const struct outcome outcome = run(flow, transfer, &waits, timeline);
     flow->services->fences_clear(&waits);
-    if (status != GPUBUF_OK) {
-        (void)stream_end(flow, stream);
-        return status;
-    }
+    buffer_retake_lock(target->buffer);
+    requester->plan_is_old = true;
 
     /* A batch that fails may be partly queued, so its hazards count either way. */
-    status = queue_moves(flow, timeline, source, target, pieces);
-    const gpubuf_fence fence = stream_end(flow, stream);
-    for (size_t i = 0; i < ordered_count; i++) {
-        record_transfer(flow, source, &(struct hazard){ordered[i], fence, false, true}, status);
-        record_transfer(flow, target, &(struct hazard){ordered[i], fence, true, true}, status);
+    for (size_t i = 0; stream && outcome.ordered == GPUBUF_OK && i < transfer->region_count; i++) {
+        const gpubuf_region region = transfer->regions[i];
+        record_transfer(flow, source, &(struct hazard){region, outcome.fence, false, true},
+                        outcome.queued);
+        record_transfer(flow, target, &(struct hazard){region, outcome.fence, true, true},
+                        outcome.queued);
     }
-    TRY(status);
+    if (stream) {
+        stream_end(flow, stream, outcome.fence);
+    }
+    return outcome;
+}
+
+static gpubuf_status move_unlocking(struct requester *requester, struct transfer *transfer,
+                                    struct copy *source, struct copy *target)
+{
+    const struct pieces *const pieces = transfer->pieces;
+    struct flow *const flow = requester->flow;
+    const struct outcome outcome = queue_unlocking(requester, transfer, source, target);
+    TRY(outcome.ordered);
+    TRY(outcome.queued);
     requester->queued_any = true;
-    account(flow, source, target, pieces);
-    for (size_t i = 0; i < pieces->count; i++) {
+    account(flow, transfer, pieces_size(pieces));
+    TRY(publish_postponed(flow, target->buffer));
+    for (size_t i = 0; !transfer->overtaken && i < pieces->count; i++) {
         if (!publish_replica(target, &pieces->items[i])) {
             return fail_malloc(flow);
         }
     }
-    /* Recorded now, or whoever waits for it would wait for later transfers too. */
-    return flow->services->fence_record(fence);
+    return outcome.recorded;
 }
 
-/* Sources are tried in this order. */
-enum nearness {
-    SAME_DEVICE,
-    OVER_THE_LINK,
-    FROM_A_PEER,
-    THROUGH_THE_HOST,
-    NEARNESSES
-};
-
-/* The last way takes every other device, since can_peer may change its answer in between. */
-static bool is_reached(const struct flow *flow, int from, int to, enum nearness nearness)
+gpubuf_status transfer_unlocking(struct requester *requester, struct copy *source,
+                                 struct copy *target, struct pieces *pieces,
+                                 const gpubuf_region *bounds)
 {
-    if (from == to) {
-        return nearness == SAME_DEVICE;
+    struct buffer *const buffer = target->buffer;
+    assert_locked(&buffer->lock);
+    assert(source->transfer_count && target->transfer_count);
+    TRY(await_turn_unlocking(requester, source, target, pieces, bounds));
+    if (!pieces->count) {
+        return GPUBUF_OK;
     }
-    if (from == GPUBUF_HOST || to == GPUBUF_HOST) {
-        return nearness == OVER_THE_LINK;
+    if (requester->task && (source->place == GPUBUF_HOST) != (target->place == GPUBUF_HOST)) {
+        plan_widen(source, target, requester->task, pieces);
     }
-    return nearness == THROUGH_THE_HOST ||
-           (nearness == FROM_A_PEER && flow->strategy->ops.can_peer &&
-            GPUBUF_STRATEGY_CALL(flow->strategy, can_peer, to, from));
-}
+    struct transfer transfer = transfer_of(source, target, pieces, bounds);
+    transfer.next = buffer->transfers;
+    buffer->transfers = &transfer;
+    buffer->only_current_copy = NULL; /* so that every write meanwhile is seen */
+    choose_path(buffer);
 
-static gpubuf_status fetch_from(struct requester *requester, struct copy *source,
-                                struct copy *target, enum nearness nearness,
-                                const gpubuf_region *region, struct pieces *taken)
-{
-    if (nearness == THROUGH_THE_HOST) {
-        struct copy *host = NULL;
-        TRY(copy_on_host(requester->flow, requester->context, target->buffer, &host));
-        TRY(transfer_pieces(requester, source, host, taken, region));
-        source = host;
-    } else if (nearness == OVER_THE_LINK) {
-        plan_widen(source, target, requester->task, taken);
-    }
-    return transfer_pieces(requester, source, target, taken, region);
-}
+    const gpubuf_status status = move_unlocking(requester, &transfer, source, target);
 
-static gpubuf_status fetch_missing(struct requester *requester, struct copy *target,
-                                   const gpubuf_region *region, struct pieces *missing)
-{
-    struct pieces taken = {0};
-    gpubuf_status status = GPUBUF_OK;
-    for (enum nearness nearness = 0; nearness < NEARNESSES; nearness++) {
-        for (struct copy *source = target->buffer->copies;
-             source && missing->count && status == GPUBUF_OK; source = source->next) {
-            if (source == target || !region_spans_overlap(&source->extent, region) ||
-                !is_reached(requester->flow, source->place, target->place, nearness)) {
-                continue;
-            }
-            taken.count = 0;
-            if (!plan_take(source, missing, &taken)) {
-                status = fail_malloc(requester->flow);
-            } else if (taken.count) {
-                status = fetch_from(requester, source, target, nearness, region, &taken);
-            }
-        }
+    struct transfer **link = &buffer->transfers;
+    while (*link != &transfer) {
+        link = &(*link)->next;
     }
-    pieces_free(&taken);
+    *link = transfer.next;
+    choose_path(buffer);
     return status;
 }
 
-gpubuf_status transfer_fetch(struct requester *requester, struct copy *target,
-                             const gpubuf_region *region)
+static gpubuf_region region_around_pieces(const struct pieces *pieces)
 {
-    assert_locked(&target->buffer->lock);
-    if (!ranges_intersect(&target->stale, region)) {
-        return GPUBUF_OK;
+    gpubuf_region region = pieces->items[0];
+    for (size_t i = 1; i < pieces->count; i++) {
+        region = region_span_of_both(&region, &pieces->items[i]);
     }
-    struct pieces missing = {0};
-    const gpubuf_status status = plan_missing(target, region, &missing)
-                                     ? fetch_missing(requester, target, region, &missing)
-                                     : fail_malloc(requester->flow);
-    pieces_free(&missing);
-    TRY(status);
-    /* What is left was never written, and any bytes will do for it. */
-    return publish_replica(target, region) ? GPUBUF_OK : fail_malloc(requester->flow);
+    return region;
+}
+
+gpubuf_status transfer_to_host_unlocking(struct requester *requester, struct copy *source,
+                                         struct pieces *pieces, const gpubuf_region *bounds)
+{
+    const gpubuf_region region = region_around_pieces(pieces);
+    struct copy *host = host_copy_find(source->buffer, &region);
+    if (!host) {
+        requester->plan_is_old = true;
+        TRY(host_copy_make_unlocking(requester->flow, requester->context, source->buffer, &region,
+                                     &host));
+    }
+    copy_begin_transfer(host);
+    const gpubuf_status status = transfer_unlocking(requester, source, host, pieces, bounds);
+    copy_end_transfer(requester->flow, requester->context, host);
+    return status;
 }

@@ -1,6 +1,7 @@
 /* Keeping host memory out of use while its work cannot be waited for. */
 #include "plugins/flow/async/unfreed.h"
 
+#include "common/size_text.h"
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/hazards.h"
 
@@ -8,20 +9,18 @@
 
 void unfreed_add(struct flow *flow, struct copy *copy)
 {
-    assert(copy->origin == FROM_MALLOC);
-    copy->buffer = NULL;
-    mutex_take(&flow->unfreed_lock);
-    copy->next = flow->unfreed;
-    flow->unfreed = copy;
-    mutex_drop(&flow->unfreed_lock);
+    assert(copy->origin == FROM_MALLOC && !copy->buffer);
+    mutex_take(&flow->host_lock);
+    TAILQ_INSERT_TAIL(&flow->unfreed, copy, link);
+    mutex_drop(&flow->host_lock);
 }
 
 static struct copy *take_all(struct flow *flow)
 {
-    mutex_take(&flow->unfreed_lock);
-    struct copy *const first = flow->unfreed;
-    flow->unfreed = NULL;
-    mutex_drop(&flow->unfreed_lock);
+    mutex_take(&flow->host_lock);
+    struct copy *const first = TAILQ_FIRST(&flow->unfreed);
+    TAILQ_INIT(&flow->unfreed);
+    mutex_drop(&flow->host_lock);
     return first;
 }
 
@@ -29,7 +28,7 @@ bool unfreed_recover(struct flow *flow)
 {
     bool freed = false;
     for (struct copy *copy = take_all(flow), *next; copy; copy = next) {
-        next = copy->next;
+        next = TAILQ_NEXT(copy, link);
         if (hazards_finish(flow, &copy->hazards) == GPUBUF_OK) {
             free(copy->base);
             copy_delete(flow, copy);
@@ -45,11 +44,11 @@ void unfreed_destroy(struct flow *flow)
 {
     (void)unfreed_recover(flow);
     for (struct copy *copy = take_all(flow), *next; copy; copy = next) {
-        next = copy->next;
+        next = TAILQ_NEXT(copy, link);
         flow->services->log(flow->services, GPUBUF_LOG_WARNING,
-                            "%zu bytes of host memory stay allocated, since the wait for a "
-                            "transfer that uses them keeps failing",
-                            region_size(&copy->extent));
+                            "%s of host memory stay allocated, since the wait for a transfer that "
+                            "uses them keeps failing",
+                            size_text(region_size(&copy->extent)).text);
         copy_delete(flow, copy);
     }
 }

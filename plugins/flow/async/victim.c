@@ -1,22 +1,28 @@
 /*
- * Which copy is spilled when a device is full: the least recently used one that no open action
- * holds and that is not fixed.
+ * Which copy is spilled when a device is full: the least recently used one that has no obstacle.
  *
- * lru.c keeps the order of use, and offers the copies oldest first to accept(). That runs under
- * the device's lru_lock and the lock of the copy's buffer, so it must not block.
+ * lru.c gives the copies oldest first, and find_victim takes the first that may go. That runs under
+ * the device's lock and the lock of the copy's buffer, so it must not block. The buffer's lock
+ * comes first in the order of locks, so here it is only tried.
+ *
+ * A copy with an obstacle is set aside, out of the queue, until its users change. So a search does
+ * not pass the same fixed and held copies again and again, and whoever waits for memory is woken
+ * when one comes back.
  */
 #include "plugins/flow/async/victim.h"
 
-#include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/lru.h"
+#include "plugins/flow/async/memory_queue.h"
 
-/* A write-back must not land on host bytes that the CPU is overwriting. */
+#include <string.h>
+
+/* Saving the copy must not land on host bytes that the CPU is overwriting. */
 static bool host_is_overwriting(const struct copy *copy)
 {
-    for (const struct hold *hold = copy->buffer->holds; hold; hold = hold->next) {
-        if (hold->started && hold_writes(hold) && hold->copy->place == GPUBUF_HOST &&
-            region_overlaps(&hold->region, &copy->extent) &&
+    struct hold_search writes = holds_conflicting(copy->buffer, &copy->extent, false);
+    for (const struct hold *hold; (hold = holds_next(&writes));) {
+        if (hold->started && hold->copy->place == GPUBUF_HOST &&
             ranges_intersect(&hold->copy->stale, &hold->region)) {
             return true;
         }
@@ -24,42 +30,104 @@ static bool host_is_overwriting(const struct copy *copy)
     return false;
 }
 
-bool victim_may_go(const struct copy *copy)
+enum obstacle victim_obstacle(const struct copy *copy)
 {
     assert_locked(&copy->buffer->lock);
-    return !copy_is_fixed(copy) && !copy_is_held(copy, NULL) && !host_is_overwriting(copy);
+    if (copy->fix_count) {
+        return OBSTACLE_FIX;
+    }
+    if (copy->hold_count || host_is_overwriting(copy)) {
+        return OBSTACLE_ACTION;
+    }
+    return copy->transfer_count ? OBSTACLE_TRANSFER : OBSTACLE_NONE;
 }
 
-static bool count_obstacle(void *user, const struct copy *copy)
+/* One pass over a device's queue. */
+struct pass {
+    struct device *device;
+    uint64_t now;
+    struct victim_search *search; /* NULL: choose none, and only set aside */
+    bool met_locked_buffer;
+};
+
+/* Whether a copy with no obstacle is to be the victim. */
+static bool is_wanted(struct pass *pass, const struct copy *copy)
 {
-    struct shortage *const shortage = user;
-    if (copy_is_fixed(copy)) {
-        shortage->fixed_bytes += copy->block.bytes;
-    } else if (copy_is_held(copy, shortage->task) || host_is_overwriting(copy)) {
-        shortage->held_bytes += copy->block.bytes;
+    assert_locked(&pass->device->lock);
+    assert_locked(&copy->buffer->lock);
+    if (!pass->search) {
+        return false;
     }
-    return false;
+    const bool is_captured = copy->captured_at >= pass->search->number;
+    pass->search->met_capture = pass->search->met_capture || is_captured;
+    return !is_captured;
 }
 
-static bool accept(void *user, const struct copy *copy)
+static struct copy *find_victim(struct pass *pass)
 {
-    struct shortage *const shortage = user;
-    if (!victim_may_go(copy)) {
-        return count_obstacle(shortage, copy);
+    struct device *const device = pass->device;
+    struct copy *victim = NULL;
+    struct copy *taken_out = NULL; /* to go back into the queue */
+    mutex_take(&device->lock);
+    for (struct copy *oldest; !victim && (oldest = lru_pop_oldest(device));) {
+        const bool is_locked = word_lock_try(&oldest->buffer->lock);
+        const enum obstacle obstacle = is_locked ? victim_obstacle(oldest) : OBSTACLE_NONE;
+        if (obstacle != OBSTACLE_NONE) {
+            lru_touch(oldest, pass->now); /* it is in use */
+            lru_set_aside(device, oldest, obstacle);
+        } else {
+            oldest->next_skipped = taken_out;
+            taken_out = oldest;
+        }
+        if (!is_locked) {
+            pass->met_locked_buffer = true;
+        } else if (obstacle == OBSTACLE_NONE && is_wanted(pass, oldest)) {
+            victim = oldest;
+        } else {
+            word_lock_drop(&oldest->buffer->lock);
+        }
     }
-    const bool captured = copy->captured_at >= shortage->search;
-    shortage->captured_bytes += captured ? copy->block.bytes : 0;
-    return !captured;
+    for (; taken_out; taken_out = taken_out->next_skipped) {
+        lru_push(device, taken_out);
+    }
+    mutex_drop(&device->lock);
+    return victim;
 }
 
 struct copy *victim_choose(struct flow *flow, struct context *context, int device,
-                           struct shortage *shortage, bool *contended)
+                           struct victim_search *search)
 {
-    return lru_choose(&flow->devices[device], lru_tick(flow, context), accept, shortage, contended);
+    assert_no_locks_held();
+    /* No buffer stays locked for long, so this is no more than waiting for a lock. */
+    for (unsigned round = 0;; round++) {
+        struct pass pass = {&flow->devices[device], lru_tick(flow, context), search, false};
+        struct copy *const victim = find_victim(&pass);
+        if (victim || !pass.met_locked_buffer) {
+            return victim;
+        }
+        back_off(round);
+    }
 }
 
-void victim_count_obstacles(struct device *device, struct shortage *shortage)
+void victim_reconsider(struct flow *flow, struct context *context, struct copy *copy)
 {
-    bool contended = false; /* the figures then fall short, which does a message little harm */
-    (void)lru_choose(device, 0, count_obstacle, shortage, &contended);
+    struct device *const device = &flow->devices[copy->place];
+    const enum obstacle obstacle = victim_obstacle(copy);
+    mutex_take(&device->lock);
+    lru_set_aside(device, copy, obstacle);
+    if (obstacle == OBSTACLE_NONE) {
+        lru_push(device, copy);
+    }
+    memory_changed_locked(device, context);
+    mutex_drop(&device->lock);
+}
+
+void victim_count_obstacles(struct flow *flow, struct context *context, int device,
+                            size_t bytes[OBSTACLES])
+{
+    struct pass pass = {&flow->devices[device], lru_tick(flow, context), NULL, false};
+    (void)find_victim(&pass); /* it misses locked buffers, which does a message little harm */
+    mutex_take(&pass.device->lock);
+    memcpy(bytes, pass.device->set_aside_bytes, sizeof pass.device->set_aside_bytes);
+    mutex_drop(&pass.device->lock);
 }

@@ -1,29 +1,27 @@
-/* Choosing which copy to spill. */
+/* Choosing which copy to spill. victim.c has the policy. */
 #ifndef PLUGINS_FLOW_ASYNC_VICTIM_H
 #define PLUGINS_FLOW_ASYNC_VICTIM_H
 
 #include "plugins/flow/async/async.h"
 
-/* One search for a victim, and what was in its way. */
-struct shortage {
-    const gpubuf_task *task; /* in: whose own holds do not count; may be NULL */
-    uint64_t search;         /* in: the device's `searches` when this one began */
-    bool exhausted;          /* nothing can be spilled */
-    size_t fixed_bytes, held_bytes;
-    size_t captured_bytes; /* whose work is on a stream that is being captured */
+/* One search for a victim, which may take several calls of victim_choose. */
+struct victim_search {
+    uint64_t number;  /* the device's `searches` when it began */
+    bool met_capture; /* a copy could have gone but for a graph capture */
 };
 
-/* Whether the copy could be spilled now. */
-bool victim_may_go(const struct copy *copy);
+/* What keeps the copy from being spilled now, if anything. */
+enum obstacle victim_obstacle(const struct copy *copy);
 
-/*
- * The device's least recently used copy that may go, with its buffer locked; or NULL. Sets
- * `contended` if it passed over a buffer that another thread had locked.
- */
+/* The copy to spill next, with its buffer's lock taken; or NULL. Call it with no lock held. */
 struct copy *victim_choose(struct flow *flow, struct context *context, int device,
-                           struct shortage *shortage, bool *contended);
+                           struct victim_search *search);
 
-/* Adds up what keeps the device's copies from being spilled. */
-void victim_count_obstacles(struct device *device, struct shortage *shortage);
+/* For a copy that is set aside, and whose obstacle may have gone. */
+void victim_reconsider(struct flow *flow, struct context *context, struct copy *copy);
+
+/* The bytes of the device's copies that each obstacle keeps there. It looks at every copy. */
+void victim_count_obstacles(struct flow *flow, struct context *context, int device,
+                            size_t bytes[OBSTACLES]);
 
 #endif

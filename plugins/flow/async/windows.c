@@ -1,116 +1,142 @@
-/* Choosing among a buffer's copies. */
+/* Grouping the holds that overlap, and finding a copy for each group. */
 #include "plugins/flow/async/windows.h"
 
 #include "plugins/flow/async/copies.h"
 
-/* Whether a copy of just `window` would give the region a constant pitch. */
-static bool window_serves(const gpubuf_region *window, const gpubuf_region *region)
+/*
+ * Up to this many holds, a group is exactly those that overlap each other. More could overlap in
+ * too many pairs to look at, so each then joins any group whose window it overlaps.
+ */
+enum {
+    MOST_GROUPED_EXACTLY = 64
+};
+
+/* While groups are being joined, `group` leads to the first hold in several steps. */
+static struct hold *group_of(struct hold *hold)
 {
-    return copy_serves(&(struct copy){.extent = *window}, region);
+    while (hold->group != hold) {
+        hold->group = hold->group->group;
+        hold = hold->group;
+    }
+    return hold;
 }
 
-static bool in_group(const struct hold *hold, const gpubuf_task *task, const gpubuf_region *window)
+static void join(struct hold *group, struct hold *other)
 {
-    return hold->task == task && region_equals(&hold->window, window);
-}
-
-static void merge(struct buffer *buffer, const gpubuf_task *task, gpubuf_region a, gpubuf_region b)
-{
-    gpubuf_region both = region_around(&a, &b, buffer->storage->bytes);
-    for (const struct hold *hold = buffer->holds; hold; hold = hold->next) {
-        if ((in_group(hold, task, &a) || in_group(hold, task, &b)) &&
-            !window_serves(&both, &hold->region)) {
-            both = region_span_of_both(&a, &b);
-        }
-    }
-    for (struct hold *hold = buffer->holds; hold; hold = hold->next) {
-        if (in_group(hold, task, &a) || in_group(hold, task, &b)) {
-            hold->window = both;
-        }
+    if (group != other) {
+        group->window =
+            region_around(&group->window, &other->window, group->buffer->storage->bytes);
+        group->last_in_group->next_in_group = other;
+        group->last_in_group = other->last_in_group;
+        other->group = group;
     }
 }
 
-void windows_group(struct buffer *buffer, const gpubuf_task *task)
+static bool serves_group(const struct copy *copy, const struct hold *group)
 {
-    assert_locked(&buffer->lock);
-    for (struct hold *hold = buffer->holds; hold; hold = hold->next) {
-        if (hold->task == task) {
-            hold->window = hold->region;
-        }
+    const struct hold *hold = group;
+    while (hold && copy_serves(copy, &hold->region)) {
+        hold = hold->next_in_group;
     }
-    for (const struct hold *a = buffer->holds; a; a = a->next) {
-        for (const struct hold *b = a->task == task ? a->next : NULL; b; b = b->next) {
-            if (b->task == task && region_overlaps(&a->region, &b->region) &&
-                !region_equals(&a->window, &b->window)) {
-                merge(buffer, task, a->window, b->window);
+    return !hold;
+}
+
+void windows_group(struct hold *first_on_buffer)
+{
+    assert(first_on_buffer->is_first_on_buffer);
+    if (first_on_buffer->group) {
+        return;
+    }
+    size_t count = 0;
+    for (const struct hold *hold = first_on_buffer; hold; hold = hold->next_on_buffer) {
+        count++;
+    }
+    const bool exactly = count <= MOST_GROUPED_EXACTLY;
+    struct region_index earlier = {0};
+    for (struct hold *hold = first_on_buffer; hold; hold = hold->next_on_buffer) {
+        hold->group = hold->last_in_group = hold;
+        hold->next_in_group = NULL;
+        hold->window = hold->region;
+        struct region_search search = region_search_of(&hold->region, 0, 0);
+        for (struct region_node *node; (node = region_index_next(&earlier, &search));) {
+            join(group_of(CONTAINER_OF(node, struct hold, scratch)), group_of(hold));
+            if (!exactly) {
+                region_index_remove(&earlier, node);
             }
         }
+        region_index_add(&earlier, &hold->scratch, 0,
+                         exactly ? &hold->region : &group_of(hold)->window);
     }
-}
-
-static bool serves_group(const struct copy *copy, const gpubuf_task *task,
-                         const gpubuf_region *window)
-{
-    if (!region_spans_overlap(&copy->extent, window)) {
-        return false;
-    }
-    for (const struct hold *hold = copy->buffer->holds; hold; hold = hold->next) {
-        if (in_group(hold, task, window) && !copy_serves(copy, &hold->region)) {
-            return false;
+    /* In a tile, the rows of a hold with another stride might not be a constant pitch apart. */
+    for (struct hold *hold = first_on_buffer; hold; hold = hold->next_on_buffer) {
+        if (hold->group == hold && hold->next_in_group &&
+            !serves_group(&(struct copy){.extent = hold->window}, hold)) {
+            hold->window = region_span(&hold->window);
         }
     }
-    return true;
 }
 
-/* Higher is better. A fixed copy comes first, so that its address is the one that actions get. */
-static int preference(const struct copy *copy, const gpubuf_task *task, const gpubuf_region *window)
+bool windows_group_lacks_copy(const struct hold *group)
 {
-    for (const struct hold *hold = copy->buffer->holds; hold; hold = hold->next) {
-        if (in_group(hold, task, window) && hold->copy == copy) {
-            return 4;
+    const struct hold *hold = group;
+    while (hold && hold->copy) {
+        hold = hold->next_in_group;
+    }
+    return hold != NULL;
+}
+
+/* Later is better. */
+enum preference {
+    UNSUITABLE,
+    WINDOW,
+    WHOLE,
+    FIXED,          /* so that actions get the address that the program has */
+    USED_BY_NESTED, /* so that the group aliases */
+};
+
+static enum preference preference_for(const struct copy *copy, const struct hold *group)
+{
+    for (const struct hold *hold = group; hold; hold = hold->next_in_group) {
+        if (hold->copy == copy) {
+            return USED_BY_NESTED;
         }
     }
-    return copy_is_fixed(copy) ? 3 : copy_is_whole(copy) ? 2 : 1;
+    if (copy->fix_count || copy_is_whole(copy)) {
+        return copy->fix_count ? FIXED : WHOLE;
+    }
+    /* The host addresses of a buffer's views must all lie in one host side. */
+    const bool needs_whole = copy->place == GPUBUF_HOST && (group->task->flags & GPUBUF_TASK_FIXES);
+    return needs_whole ? UNSUITABLE : WINDOW;
 }
 
-struct copy *windows_find(const struct buffer *buffer, const gpubuf_task *task, int place,
-                          const gpubuf_region *window, bool tight)
+struct copy *windows_find(const struct hold *group, int place, bool tight)
 {
-    assert_locked(&buffer->lock);
     struct copy *best = NULL;
-    int best_preference = 0;
-    for (struct copy *copy = buffer->copies; copy; copy = copy->next) {
-        if (copy->place != place || !serves_group(copy, task, window) ||
-            (tight && copy_is_oversized(copy, window) && !copy_is_held(copy, NULL))) {
+    enum preference best_preference = UNSUITABLE;
+    struct copy_search search = copies_overlapping(group->buffer, &group->region);
+    for (struct copy *copy; (copy = copies_next(&search));) {
+        if (copy->place != place || !serves_group(copy, group) ||
+            (tight && copy_is_oversized(copy, &group->window) && !copy->hold_count)) {
             continue;
         }
-        const int copy_preference = preference(copy, task, window);
-        if (copy_preference > best_preference) {
+        const enum preference preference = preference_for(copy, group);
+        if (preference > best_preference) {
             best = copy;
-            best_preference = copy_preference;
+            best_preference = preference;
         }
     }
     return best;
 }
 
-void windows_assign(struct buffer *buffer, const gpubuf_task *task, const gpubuf_region *window,
-                    struct copy *copy)
+bool windows_group_is_split(const struct hold *group)
 {
-    assert_locked(&buffer->lock);
-    for (struct hold *hold = buffer->holds; hold; hold = hold->next) {
-        if (hold->task == task && !hold->copy && (!window || in_group(hold, task, window))) {
-            hold->copy = copy;
-        }
+    const struct hold *in_another_copy = group;
+    while (in_another_copy && in_another_copy->copy == group->copy) {
+        in_another_copy = in_another_copy->next_in_group;
     }
-}
-
-bool windows_split_alias(const struct buffer *buffer, const gpubuf_task *task)
-{
-    assert_locked(&buffer->lock);
-    for (const struct hold *a = buffer->holds; a; a = a->next) {
-        for (const struct hold *b = a->task == task && a->nested ? buffer->holds : NULL; b;
-             b = b->next) {
-            if (b->task == task && a->copy != b->copy && ((a->mode | b->mode) & GPUBUF_WRITE) &&
+    for (const struct hold *a = in_another_copy ? group : NULL; a; a = a->next_in_group) {
+        for (const struct hold *b = a->nested ? group : NULL; b; b = b->next_in_group) {
+            if (a->copy != b->copy && ((a->mode | b->mode) & GPUBUF_WRITE) &&
                 region_overlaps(&a->region, &b->region)) {
                 return true;
             }

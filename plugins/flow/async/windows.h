@@ -1,24 +1,28 @@
-/* Choosing, for one task's holds on one buffer, among the copies that there are. Pure. */
+/*
+ * Choosing among the copies that there are, for one task's holds on one buffer.
+ *
+ * Overlapping operands of an action must alias, so holds that overlap form a group, and a group
+ * gets one copy. The first hold of a group stands for it, and has the smallest window that would
+ * do.
+ */
 #ifndef PLUGINS_FLOW_ASYNC_WINDOWS_H
 #define PLUGINS_FLOW_ASYNC_WINDOWS_H
 
 #include "plugins/flow/async/async.h"
 
-/* Sets each hold's `window`. Holds that overlap get the same one, so that they alias. */
-void windows_group(struct buffer *buffer, const gpubuf_task *task);
+/* Groups the holds that follow `first_on_buffer`, unless that has been done. */
+void windows_group(struct hold *first_on_buffer);
+
+/* Whether some hold of the group has no copy yet. */
+bool windows_group_lacks_copy(const struct hold *group);
 
 /*
- * A copy at `place` that serves the task's holds with this window, or NULL. With `tight`, one that
- * is larger counts only if it could not be spilled anyway.
+ * The best copy at `place` that serves the group, or NULL. With `tight`, one that is larger than
+ * the group's window counts only if it could not be spilled anyway.
  */
-struct copy *windows_find(const struct buffer *buffer, const gpubuf_task *task, int place,
-                          const gpubuf_region *window, bool tight);
+struct copy *windows_find(const struct hold *group, int place, bool tight);
 
-/* Gives the copy to the task's holds that have none: those with this window, or all for NULL. */
-void windows_assign(struct buffer *buffer, const gpubuf_task *task, const gpubuf_region *window,
-                    struct copy *copy);
-
-/* Whether a nested hold overlaps one of the same task in another copy, so they cannot alias. */
-bool windows_split_alias(const struct buffer *buffer, const gpubuf_task *task);
+/* Whether a nested hold overlaps one of its group in another copy, so that they cannot alias. */
+bool windows_group_is_split(const struct hold *group);
 
 #endif

@@ -104,6 +104,15 @@ TEST_ON(MIRRORED_STACKS, headroom, an_action_may_take_it_and_the_next_ones_give_
     close_device(&self);
 }
 
+TEST_ON(MIRRORED_STACKS, headroom, a_block_that_took_it_does_not_leave_it_in_the_pool)
+{
+    const full_device self = open_device(stack, NULL);
+    (void)least_free_in_a_pass(&self, USABLE);
+    ASSERT_OK(gpubuf_free(self.here.device, new_block(self.here.device, USABLE - EACH)));
+    cr_assert_geq(least_free_in_a_pass(&self, USABLE), LEAST_HEADROOM);
+    close_device(&self);
+}
+
 TEST_ON(MIRRORED_STACKS, headroom, what_a_library_takes_of_it_is_made_up_for)
 {
     const full_device self = open_device(stack, SETTINGS("async.headroom=32MiB"));

@@ -1,0 +1,121 @@
+/* Trying ever harder to place a task, and waiting in turn for memory when that is not enough. */
+#include "plugins/flow/async/admission.h"
+
+#include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/holds.h"
+#include "plugins/flow/async/placement.h"
+#include "plugins/flow/async/room.h"
+#include "plugins/flow/async/spill.h"
+
+/* Whether the task would take new memory, or hold a copy that a waiter may want to spill. */
+static bool competes_for_memory(const struct flow *flow, const gpubuf_task *task)
+{
+    bool competes = false;
+    for (const struct hold *hold = holds_of(flow, task); hold && !competes; hold = hold->sibling) {
+        struct buffer *const buffer = hold->buffer;
+        word_lock_take(&buffer->lock);
+        const struct copy *const whole = buffer->whole[place_index(task->lane->place)];
+        competes = !whole ||
+                   (buffer->kept_others_waiting && copy_is_spillable(whole) && !whole->fix_count);
+        word_lock_drop(&buffer->lock);
+    }
+    return competes;
+}
+
+static bool must_queue_for_memory(const struct flow *flow, const gpubuf_task *task)
+{
+    const struct waiter *const waiter = &context_of(flow, task)->waiter;
+    const int place = task->lane->place;
+    return place != GPUBUF_HOST && flow->devices[place].waiter_count && !waiter->queued_on &&
+           !waiter->thread_holds_action && !(task->flags & GPUBUF_TASK_PREFETCH) &&
+           competes_for_memory(flow, task);
+}
+
+static gpubuf_status fail_busy(const struct flow *flow, int device)
+{
+    return flow->services->fail(GPUBUF_ERROR_BUSY,
+                                "device %d has no room until other actions have ended", device);
+}
+
+static gpubuf_status place_by_spilling(struct placement *placement, size_t capacity)
+{
+    struct flow *const flow = placement->flow;
+    const int device = placement->device;
+    gpubuf_status status = GPUBUF_ERROR_OUT_OF_MEMORY;
+    memory_watch(&flow->devices[device], &placement->context->waiter);
+    memory_work_begin(&flow->devices[device]);
+    if (placement_spilling_causes_window(placement, capacity)) {
+        /* Headroom must not be the reason: the buffer takes it, and others then give it back. */
+        status = placement_attempt(placement, WITH_HEADROOM);
+    }
+    (void)spill_for_headroom(flow, placement->context, device);
+    if (placement->is_short) {
+        status = placement_attempt(placement, BY_SPILLING);
+    }
+    if (placement->is_short) {
+        status = placement_attempt(placement, TIGHTLY);
+    }
+    memory_work_end(&flow->devices[device], placement->context);
+    return status;
+}
+
+/* Places a task whose holds are taken. Sets `again` if it has queued them to wait for memory. */
+static gpubuf_status place(struct flow *flow, gpubuf_task *task, bool *again)
+{
+    struct context *const context = context_of(flow, task);
+    struct placement placement = {.flow = flow, .context = context, .task = task};
+    struct shortage shortage = {.only_tries = task->flags & GPUBUF_ACTION_TRY};
+    gpubuf_status status = placement_attempt(&placement, WITH_FREE_MEMORY);
+    if (placement.is_short) {
+        shortage.device = placement.device;
+        shortage.needed = placement_bytes_needed(&placement);
+        TRY(room_capacity(flow, shortage.device, &shortage.capacity));
+        if (!room_is_possible(flow, &shortage)) {
+            return room_refuse(flow, context, &shortage);
+        }
+        status = place_by_spilling(&placement, shortage.capacity);
+    }
+    if (!placement.is_short) {
+        return status == GPUBUF_OK ? placement_check_aliasing(&placement) : status;
+    }
+
+    shortage.met_capture = placement.met_capture;
+    shortage.shared_oversized_copy = placement.shared_oversized_copy;
+    holds_queue(flow, task);
+    const enum shortage_outcome outcome = memory_await(flow, &context->waiter, &shortage);
+    *again = outcome == SHORTAGE_TRY_AGAIN;
+    if (outcome == SHORTAGE_BUSY && shortage.only_tries) {
+        return fail_busy(flow, shortage.device);
+    }
+    return *again ? GPUBUF_OK : room_refuse(flow, context, &shortage);
+}
+
+static gpubuf_status hold_and_place(struct flow *flow, gpubuf_task *task)
+{
+    struct waiter *const waiter = &context_of(flow, task)->waiter;
+    for (bool again = true; again;) {
+        TRY(holds_take(flow, task));
+        if (!must_queue_for_memory(flow, task)) {
+            again = false;
+            TRY(place(flow, task, &again));
+        } else if (waiter->may_wait) {
+            holds_queue(flow, task);
+            memory_queue_join(flow, &flow->devices[task->lane->place], waiter);
+            memory_queue_await_turn(waiter);
+        } else {
+            return fail_busy(flow, task->lane->place);
+        }
+    }
+    return GPUBUF_OK;
+}
+
+gpubuf_status admit(struct flow *flow, gpubuf_task *task)
+{
+    TRY(holds_create(flow, task));
+    const gpubuf_status status = hold_and_place(flow, task);
+    memory_queue_leave(&context_of(flow, task)->waiter);
+    if (status != GPUBUF_OK) {
+        holds_drop(flow, task);
+    }
+    return status;
+}
