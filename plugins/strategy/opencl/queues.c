@@ -44,14 +44,28 @@ static struct known_queue **link_to(opencl_instance *opencl, cl_command_queue qu
     return link;
 }
 
-static void forget(opencl_instance *opencl, struct known_queue **link)
+/* Moves a record to the caller's list, for release_all(). */
+static void forget(opencl_instance *opencl, struct known_queue **link,
+                   struct known_queue **forgotten)
 {
     assert_locked(&opencl->queues_lock);
     struct known_queue *const known = *link;
     *link = known->next;
     opencl->queue_count--;
-    (void)opencl->cl->ReleaseCommandQueue(known->queue);
-    free(known);
+    known->next = *forgotten;
+    *forgotten = known;
+}
+
+/* A driver may wait for a queue's work at its last release. */
+static void release_all(const opencl_instance *opencl, struct known_queue *forgotten)
+{
+    assert_no_locks_held();
+    while (forgotten) {
+        struct known_queue *const known = forgotten;
+        forgotten = known->next;
+        (void)opencl->cl->ReleaseCommandQueue(known->queue);
+        free(known);
+    }
 }
 
 /*
@@ -59,7 +73,7 @@ static void forget(opencl_instance *opencl, struct known_queue **link)
  * forgotten gets a new id, and at worst waits for itself. The next sweep comes when the list has
  * doubled, so that each new queue pays for a constant share of it.
  */
-static void forget_abandoned_queues(opencl_instance *opencl)
+static void forget_abandoned_queues(opencl_instance *opencl, struct known_queue **forgotten)
 {
     assert_locked(&opencl->queues_lock);
     for (struct known_queue **link = &opencl->queues; *link;) {
@@ -67,7 +81,7 @@ static void forget_abandoned_queues(opencl_instance *opencl)
         (void)opencl->cl->GetCommandQueueInfo((*link)->queue, CL_QUEUE_REFERENCE_COUNT,
                                               sizeof references, &references, NULL);
         if (references == 1) {
-            forget(opencl, link);
+            forget(opencl, link, forgotten);
         } else {
             link = &(*link)->next;
         }
@@ -77,18 +91,22 @@ static void forget_abandoned_queues(opencl_instance *opencl)
 
 void opencl_forget_abandoned_queues(opencl_instance *opencl)
 {
+    struct known_queue *forgotten = NULL;
     mutex_take(&opencl->queues_lock);
-    forget_abandoned_queues(opencl);
+    forget_abandoned_queues(opencl, &forgotten);
     mutex_drop(&opencl->queues_lock);
+    release_all(opencl, forgotten);
 }
 
 void opencl_forget_all_queues(opencl_instance *opencl)
 {
+    struct known_queue *forgotten = NULL;
     mutex_take(&opencl->queues_lock);
     while (opencl->queues) {
-        forget(opencl, &opencl->queues);
+        forget(opencl, &opencl->queues, &forgotten);
     }
     mutex_drop(&opencl->queues_lock);
+    release_all(opencl, forgotten);
 }
 
 void opencl_stream_destroy(void *self, gpubuf_queue queue)
@@ -97,12 +115,14 @@ void opencl_stream_destroy(void *self, gpubuf_queue queue)
     if (opencl_is_forked()) {
         return;
     }
+    struct known_queue *forgotten = NULL;
     mutex_take(&opencl->queues_lock);
     struct known_queue **const link = link_to(opencl, opencl_queue_of(queue.stream));
     if (*link) {
-        forget(opencl, link);
+        forget(opencl, link, &forgotten);
     }
     mutex_drop(&opencl->queues_lock);
+    release_all(opencl, forgotten);
     (void)opencl->cl->ReleaseCommandQueue(opencl_queue_of(queue.stream));
 }
 
@@ -131,7 +151,8 @@ static gpubuf_status check_usable(const opencl_instance *opencl, cl_command_queu
     return GPUBUF_OK;
 }
 
-static gpubuf_status find_or_give_id(opencl_instance *opencl, cl_command_queue queue, uint64_t *out)
+static gpubuf_status find_or_give_id(opencl_instance *opencl, cl_command_queue queue,
+                                     struct known_queue **forgotten, uint64_t *out)
 {
     const struct known_queue *const known = *link_to(opencl, queue);
     if (known) {
@@ -139,7 +160,7 @@ static gpubuf_status find_or_give_id(opencl_instance *opencl, cl_command_queue q
         return GPUBUF_OK;
     }
     if (opencl->queue_count >= opencl->sweep_at_count) {
-        forget_abandoned_queues(opencl);
+        forget_abandoned_queues(opencl, forgotten);
     }
     struct known_queue *const added = malloc(sizeof *added);
     if (!added) {
@@ -161,9 +182,12 @@ gpubuf_status opencl_stream_identify(void *self, gpubuf_queue queue, uint64_t *o
 {
     opencl_instance *const opencl = self;
     TRY(check_usable(opencl, opencl_queue_of(queue.stream)));
+    struct known_queue *forgotten = NULL;
     mutex_take(&opencl->queues_lock);
-    const gpubuf_status status = find_or_give_id(opencl, opencl_queue_of(queue.stream), out);
+    const gpubuf_status status =
+        find_or_give_id(opencl, opencl_queue_of(queue.stream), &forgotten, out);
     mutex_drop(&opencl->queues_lock);
+    release_all(opencl, forgotten);
     return status;
 }
 
