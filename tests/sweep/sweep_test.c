@@ -61,6 +61,7 @@ static void restart_driver(const sweep *setup)
 static outcome run_once(const sweep *setup, const chapter *part, fault planted)
 {
     restart_driver(setup);
+    capture_log();
     tour trip = {.stack = setup->stack, .settings = setup->settings, .fault = planted};
     malloc_fail_nth(0); /* forgets the last run's failure */
     if (part->run) {
@@ -81,7 +82,10 @@ static outcome run_once(const sweep *setup, const chapter *part, fault planted)
     end_fault(&trip);
     const bool free_failed =
         planted.extent == FAULT_ONCE && result.failed && fault_forces_leak(result.failed);
-    if (!result.may_leak && !free_failed) {
+    /* An unmap that fails has no effect, so it keeps the addresses from being freed too. */
+    const bool unmap_failed = strstr(captured_log(), "cuMemUnmap failed") &&
+                              strstr(captured_log(), "cuMemAddressFree failed");
+    if (!result.may_leak && !free_failed && !unmap_failed) {
         require_driver_holds_nothing();
     }
     return result;
@@ -141,7 +145,6 @@ static void sweep_chapters(sweep setup, const chapter *list, size_t count)
     if (stack_has_gpu(&setup.stack)) {
         standin_or_skip();
     }
-    capture_log(); /* a release that fails is logged */
     const char *only = getenv("SWEEP_CHAPTER");
     uint64_t faults = 0;
     for (size_t i = 0; i < count; i++) {
