@@ -18,6 +18,7 @@ static const step_kind step_kinds[] = {
     {step_unfix, 2, false},
     {step_use_address, 6, false},
     {step_fix_again, 3, true},
+    {step_trim, 2, true},
     {step_replace_busy_context, 1, true},
     {step_nested_action, 4, false},
     {step_open_action, 6, true},
@@ -72,6 +73,7 @@ static void open_runtime(world *self)
         {"gpubuf.host_limit=64KiB", limited && random_one_in(&self->random, 3)},
         {"gpubuf.record_events=every_action", random_one_in(&self->random, 5)},
         {"pinned.batch_copies=false", uses_pinned && random_one_in(&self->random, 4)},
+        {"async.headroom=25%", setup->memory == MEMORY_TAKEN && random_one_in(&self->random, 2)},
         {"gpubuf.log_level=error", setup->faults != FAULT_NONE},
     };
     const char *settings[COUNT_OF(choices) + 1] = {NULL};

@@ -382,11 +382,10 @@ static void take_step(model *self)
 
 static void make_buffer(model *self, modelled_buffer *buffer, size_t units, size_t unit_bytes)
 {
-    static const uint32_t zeros[CELLS * CELL_WORDS];
     buffer->units = units;
-    buffer->handle =
-        new_words(self->here.runtime, units ? units * unit_bytes / WORD : COUNT_OF(zeros));
-    REQUIRE_OK(gpubuf_set_data(buffer->handle, zeros, 0, 1, COUNT_OF(zeros)));
+    buffer->handle = new_words(self->here.runtime,
+                               units ? units * unit_bytes / WORD : (size_t)CELLS * CELL_WORDS);
+    action_fill(self->here.host, buffer->handle, 0);
 }
 
 static void set_up(model *self, const test_stack *stack)
