@@ -53,11 +53,10 @@ class Workload:
         return self.name + (f" in {self.device_limit}" if self.device_limit else "")
 
 
-# An action that changes sides makes a copy, and records and waits for an event or two.
-BESIDE = {INSTRUCTIONS: logarithmic, CALLS: at_most(12)}
-# Row by row, the smallest of these would take hundreds of calls and more than 100 KiB at 10 times.
+BESIDE = {INSTRUCTIONS: logarithmic, CALLS: constant}
+# For each operand. Row by row, the largest of these would take thousands of calls, and megabytes.
 STRIDES = {CALLS: at_most(32), "bookkeeping": at_most(64 * KIB)}
-OPERANDS = {INSTRUCTIONS: logarithmic, CALLS: at_most(4)}
+OPERANDS = {INSTRUCTIONS: logarithmic, CALLS: constant}
 
 WORKLOADS = (
     Workload("stale_ranges", 1000, BESIDE),
@@ -67,8 +66,16 @@ WORKLOADS = (
         50000,
         {"bookkeeping": constant, "events": at_most(128), "device memory": constant},
     ),
+    Workload("small_read", 10, {"page-locked": at_most(16 * MIB), CALLS: at_most(64)}),
+    Workload("operands_of_one_buffer", 25, OPERANDS),
+    Workload("operands_of_one_buffer", 25, OPERANDS, "256MiB"),
     Workload("operands_of_many_buffers", 25, OPERANDS),
+    Workload("open_actions", 10, BESIDE),
+    Workload("idle_windows", 10, BESIDE, "256MiB"),
+    Workload("held_windows", 10, BESIDE, "256MiB"),
     Workload("fixed_buffers", 10, BESIDE),
+    Workload("fixed_views", 10, BESIDE),
+    Workload("spills_beside_fixed_buffers", 10, BESIDE, "32MiB"),
 )
 
 
