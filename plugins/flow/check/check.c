@@ -1,6 +1,6 @@
 /* The `check` flow's table, options and lifetime: it catches programs that break declarations. */
-#include "plugins/flow/check/audit.h"
-#include "plugins/flow/check/ledger.h"
+#include "plugins/flow/check/actions.h"
+#include "plugins/flow/check/buffers.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
@@ -77,9 +77,9 @@ static uint64_t fresh_seed(void)
 static void fini(void *self)
 {
     checker *check = self;
-    verdict unheard = {0};
+    finding unheard = {0};
     report_stale_pointers(check, &unheard, true);
-    quarantine_clear(&check->ward);
+    quarantine_clear(&check->quarantine);
     free(check->shadow_room);
     free(check);
 }
@@ -101,9 +101,9 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
     check->checks_unwritten_reads = services->option(services, "unwritten_reads")->number != 0;
     check->seeds = fresh_seed();
     check->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    check->ward.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    TAILQ_INIT(&check->ledgers);
-    TAILQ_INIT(&check->audits);
+    check->quarantine.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    TAILQ_INIT(&check->live_buffers);
+    TAILQ_INIT(&check->open_actions);
     const gpubuf_status status = learn_devices(check);
     if (status != GPUBUF_OK) {
         fini(check);
@@ -128,7 +128,7 @@ static gpubuf_status closing(void *self, const gpubuf_leftovers *live)
     const gpubuf_flow_stack *upstream = check->services->flow;
     const gpubuf_status status =
         upstream->ops.closing ? GPUBUF_FLOW_CALL(upstream, closing, live) : GPUBUF_OK;
-    verdict result = {0};
+    finding result = {0};
     report_open_actions(check, &result);
     report_stale_pointers(check, &result, true);
     report_leaked_buffers(check, &result);
@@ -141,7 +141,7 @@ static gpubuf_status closing(void *self, const gpubuf_leftovers *live)
         report(check, &result, "contexts were leaked: %zu not released at gpubuf_close()",
                live->contexts);
     }
-    return status == GPUBUF_OK ? verdict_status(check, &result) : status;
+    return status == GPUBUF_OK ? finding_status(check, &result) : status;
 }
 
 const gpubuf_flow *gpubuf_flow_entry(void)
@@ -157,16 +157,16 @@ const gpubuf_flow *gpubuf_flow_entry(void)
                    .init = init,
                    .fini = fini,
                    .stats = stats},
-        .attach_buffer = ledger_attach,
-        .detach_buffer = ledger_detach,
-        .prepare_action = audit_prepare,
-        .register_action = audit_register,
-        .cancel_action = audit_cancel,
-        .discard = ledger_discard,
-        .fix = ledger_fix,
-        .unfix = ledger_unfix,
-        .peek_host = ledger_peek_host,
-        .replace_host = ledger_replace_host,
+        .attach_buffer = buffer_attach,
+        .detach_buffer = buffer_detach,
+        .prepare_action = action_prepare,
+        .register_action = action_register,
+        .cancel_action = action_cancel,
+        .discard = buffer_discard,
+        .fix = buffer_fix,
+        .unfix = buffer_unfix,
+        .peek_host = buffer_peek_host,
+        .replace_host = buffer_replace_host,
         .closing = closing,
     };
     return &table;

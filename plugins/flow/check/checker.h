@@ -1,6 +1,6 @@
 /* The state of the `check` flow, and how it reports what it finds. */
-#ifndef FLOW_CHECK_CHECKER_H
-#define FLOW_CHECK_CHECKER_H
+#ifndef PLUGINS_FLOW_CHECK_CHECKER_H
+#define PLUGINS_FLOW_CHECK_CHECKER_H
 
 #include "plugins/flow/check/quarantine.h"
 #include "plugins/support/ranges/ranges.h"
@@ -9,26 +9,27 @@
 #include <sys/queue.h>
 
 /* A fixed address that is out. */
-typedef struct fixing {
-    LIST_ENTRY(fixing) link;
+typedef struct fixed_address {
+    LIST_ENTRY(fixed_address) link;
     void *token; /* the upstream flow's */
     int place;
     gpubuf_mode mode;
     gpubuf_region region;
-} fixing;
+} fixed_address;
 
 /* What is known of one storage. The checker's lock protects the fields from `link` on. */
-typedef struct ledger {
+typedef struct buffer_record {
     gpubuf_storage *storage;
     uint64_t number;
-    atomic_size_t suspect; /* 1 + the element that the last GPUBUF_WRITE may have left, or 0 */
-    TAILQ_ENTRY(ledger) link;
+    atomic_size_t
+        maybe_unwritten; /* 1 + the element that the last GPUBUF_WRITE may have left, or 0 */
+    TAILQ_ENTRY(buffer_record) link;
     ranges written;     /* the bytes that have a value */
-    bool lost_track;    /* `written` ran out of memory, so every byte counts as written */
+    bool all_written;   /* `written` ran out of memory, so every byte counts as written */
     bool host_is_known; /* the program has peeked at the host side's address */
-    LIST_HEAD(, fixing) fixings;
+    LIST_HEAD(, fixed_address) addresses;
     LIST_HEAD(, shadow) shadows;
-} ledger;
+} buffer_record;
 
 typedef struct checker {
     const gpubuf_services *services;
@@ -38,22 +39,22 @@ typedef struct checker {
     bool checks_unwritten_reads;
     atomic_uint_fast64_t findings, unguarded, actions, buffers, seeds;
 
-    pthread_mutex_t lock; /* protects the next three, and the ledgers */
-    TAILQ_HEAD(, ledger) ledgers;
-    TAILQ_HEAD(, audit) audits;
+    pthread_mutex_t lock; /* protects the next three, and the live_buffers */
+    TAILQ_HEAD(, buffer_record) live_buffers;
+    TAILQ_HEAD(, action_record) open_actions;
     size_t *shadow_room; /* for each device: the bytes that shadows may still take */
 
-    quarantine ward;
+    quarantine quarantine;
 } checker;
 
-static inline ledger *ledger_of(const checker *check, const gpubuf_storage *storage)
+static inline buffer_record *record_of(const checker *check, const gpubuf_storage *storage)
 {
     return storage->state[check->services->layer];
 }
 
-static inline name buffer_name(const ledger *book)
+static inline name buffer_name(const buffer_record *buffer)
 {
-    return name_of("buffer", book->storage->label, book->number);
+    return name_of("buffer", buffer->storage->label, buffer->number);
 }
 
 enum {
@@ -61,18 +62,18 @@ enum {
 };
 
 /* The first finding of a call. Zero is none. */
-typedef struct verdict {
+typedef struct finding {
     char text[FINDING_BYTES];
-} verdict;
+} finding;
 
-/* Logs and counts a finding, and keeps it if it is the verdict's first. */
-__attribute__((format(printf, 3, 4))) void report(checker *check, verdict *result,
+/* Logs and counts a finding, and keeps it if it is the finding's first. */
+__attribute__((format(printf, 3, 4))) void report(checker *check, finding *result,
                                                   const char *format, ...);
 
 /* GPUBUF_ERROR_CHECK with the finding as this thread's error, or GPUBUF_OK if there is none. */
-gpubuf_status verdict_status(const checker *check, const verdict *result);
+gpubuf_status finding_status(const checker *check, const finding *result);
 
 /* Reports host pointers that were used after their actions ended. */
-void report_stale_pointers(checker *check, verdict *result, bool thorough);
+void report_stale_pointers(checker *check, finding *result, bool thorough);
 
 #endif

@@ -1,6 +1,6 @@
 /* What one context's open actions have declared of one storage, and how those claims overlap. */
-#ifndef FLOW_CHECK_CLAIMS_H
-#define FLOW_CHECK_CLAIMS_H
+#ifndef PLUGINS_FLOW_CHECK_CLAIMS_H
+#define PLUGINS_FLOW_CHECK_CLAIMS_H
 
 #include <gpubuf/flow.h>
 

@@ -1,6 +1,6 @@
 /* How findings name buffers and actions. Names are copies, so they outlive the user's labels. */
-#ifndef FLOW_CHECK_NAMES_H
-#define FLOW_CHECK_NAMES_H
+#ifndef PLUGINS_FLOW_CHECK_NAMES_H
+#define PLUGINS_FLOW_CHECK_NAMES_H
 
 #include <gpubuf/flow.h>
 #include <inttypes.h>
@@ -15,9 +15,9 @@ typedef struct name {
     char text[NAME_BYTES];
 } name;
 
-typedef struct culprit {
+typedef struct pointer_owner {
     name action, buffer;
-} culprit;
+} pointer_owner;
 
 /* `buffer "weights"`, or without a label `buffer #3`, counting from 1 in the order made. */
 static inline name name_of(const char *kind, const char *label, uint64_t number)

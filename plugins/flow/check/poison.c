@@ -83,8 +83,8 @@ static void weigh_row(evidence *found, uint64_t seed, const unsigned char *image
     weigh_run(found, end, length);
 }
 
-poison_verdict poison_find(uint64_t seed, const unsigned char *image, const gpubuf_region *region,
-                           size_t *offset)
+poison_result poison_find(uint64_t seed, const unsigned char *image, const gpubuf_region *region,
+                          size_t *offset)
 {
     const size_t total = region_size(region);
     evidence found = {

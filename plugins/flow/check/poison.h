@@ -1,6 +1,6 @@
 /* Poison: noise that marks bytes which must be overwritten, or must be left alone. */
-#ifndef FLOW_CHECK_POISON_H
-#define FLOW_CHECK_POISON_H
+#ifndef PLUGINS_FLOW_CHECK_POISON_H
+#define PLUGINS_FLOW_CHECK_POISON_H
 
 #include <gpubuf/flow.h>
 
@@ -13,10 +13,10 @@ typedef enum {
     POISON_GONE,
     POISON_SUSPECT, /* a word of it is left, which the program may have written by chance */
     POISON_LEFT,    /* more is left than chance explains once in a billion times */
-} poison_verdict;
+} poison_result;
 
 /* Looks for poison in a region of an image. Unless it is gone, `*offset` says where. */
-poison_verdict poison_find(uint64_t seed, const unsigned char *image, const gpubuf_region *region,
-                           size_t *offset);
+poison_result poison_find(uint64_t seed, const unsigned char *image, const gpubuf_region *region,
+                          size_t *offset);
 
 #endif

@@ -36,65 +36,65 @@ static bool any_page_is_present(unsigned char *start, size_t bytes)
     return false;
 }
 
-static void empty_slot(quarantine *ward, retired_pages *slot)
+static void empty_slot(quarantine *self, retired_pages *slot)
 {
     if (slot->start) {
         munmap(slot->start, slot->bytes);
-        ward->bytes -= slot->bytes;
+        self->bytes -= slot->bytes;
         slot->start = NULL;
     }
 }
 
-static void inspect(quarantine *ward, size_t count)
+static void inspect(quarantine *self, size_t count)
 {
-    retired_pages *slot = &ward->slots[count % QUARANTINE_SLOTS];
-    if (!ward->has_finding && slot->start && any_page_is_present(slot->start, slot->bytes)) {
-        ward->has_finding = true;
-        ward->finding = slot->user;
-        empty_slot(ward, slot);
+    retired_pages *slot = &self->slots[count % QUARANTINE_SLOTS];
+    if (!self->has_finding && slot->start && any_page_is_present(slot->start, slot->bytes)) {
+        self->has_finding = true;
+        self->finding = slot->user;
+        empty_slot(self, slot);
     }
 }
 
-void quarantine_admit(quarantine *ward, void *start, size_t bytes, const culprit *user)
+void quarantine_admit(quarantine *self, void *start, size_t bytes, const pointer_owner *user)
 {
     /* Locked pages cannot be emptied, and some sandboxes call every page present. */
     if (madvise(start, bytes, MADV_DONTNEED) != 0 || any_page_is_present(start, bytes)) {
         munmap(start, bytes);
         return;
     }
-    pthread_mutex_lock(&ward->lock);
-    while (ward->admitted - ward->oldest == QUARANTINE_SLOTS || ward->bytes > MAX_BYTES) {
-        inspect(ward, ward->oldest);
-        empty_slot(ward, &ward->slots[ward->oldest++ % QUARANTINE_SLOTS]);
+    pthread_mutex_lock(&self->lock);
+    while (self->admitted - self->oldest == QUARANTINE_SLOTS || self->bytes > MAX_BYTES) {
+        inspect(self, self->oldest);
+        empty_slot(self, &self->slots[self->oldest++ % QUARANTINE_SLOTS]);
     }
-    ward->slots[ward->admitted++ % QUARANTINE_SLOTS] = (retired_pages){start, bytes, *user};
-    ward->bytes += bytes;
-    pthread_mutex_unlock(&ward->lock);
+    self->slots[self->admitted++ % QUARANTINE_SLOTS] = (retired_pages){start, bytes, *user};
+    self->bytes += bytes;
+    pthread_mutex_unlock(&self->lock);
 }
 
-bool quarantine_find(quarantine *ward, bool thorough, culprit *out)
+bool quarantine_find(quarantine *self, bool thorough, pointer_owner *out)
 {
-    pthread_mutex_lock(&ward->lock);
-    const size_t kept = ward->admitted - ward->oldest;
+    pthread_mutex_lock(&self->lock);
+    const size_t kept = self->admitted - self->oldest;
     const size_t recent = thorough ? kept : min_size(kept, RECENT_SLOTS);
-    for (size_t count = ward->admitted - recent; count < ward->admitted; count++) {
-        inspect(ward, count);
+    for (size_t count = self->admitted - recent; count < self->admitted; count++) {
+        inspect(self, count);
     }
     if (kept > recent) {
-        inspect(ward, ward->oldest + ward->cursor++ % (kept - recent));
+        inspect(self, self->oldest + self->cursor++ % (kept - recent));
     }
-    const bool found = ward->has_finding;
+    const bool found = self->has_finding;
     if (found) {
-        *out = ward->finding;
-        ward->has_finding = false;
+        *out = self->finding;
+        self->has_finding = false;
     }
-    pthread_mutex_unlock(&ward->lock);
+    pthread_mutex_unlock(&self->lock);
     return found;
 }
 
-void quarantine_clear(quarantine *ward)
+void quarantine_clear(quarantine *self)
 {
     for (size_t i = 0; i < QUARANTINE_SLOTS; i++) {
-        empty_slot(ward, &ward->slots[i]);
+        empty_slot(self, &self->slots[i]);
     }
 }

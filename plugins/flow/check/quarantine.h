@@ -1,6 +1,6 @@
 /* Host shadows whose actions have ended, kept for a while to see whether anything touches them. */
-#ifndef FLOW_CHECK_QUARANTINE_H
-#define FLOW_CHECK_QUARANTINE_H
+#ifndef PLUGINS_FLOW_CHECK_QUARANTINE_H
+#define PLUGINS_FLOW_CHECK_QUARANTINE_H
 
 #include "plugins/flow/check/names.h"
 
@@ -13,7 +13,7 @@ enum {
 typedef struct retired_pages {
     unsigned char *start; /* NULL in an empty slot */
     size_t bytes;
-    culprit user; /* the last one */
+    pointer_owner user; /* the last one */
 } retired_pages;
 
 typedef struct quarantine {
@@ -23,17 +23,17 @@ typedef struct quarantine {
     size_t bytes;         /* in all the slots */
     size_t cursor;        /* goes round the slots, one for each look */
     bool has_finding;
-    culprit finding;
+    pointer_owner finding;
     retired_pages slots[QUARANTINE_SLOTS];
 } quarantine;
 
 /* Takes over whole pages of a private anonymous mapping, and empties them. */
-void quarantine_admit(quarantine *ward, void *start, size_t bytes, const culprit *user);
+void quarantine_admit(quarantine *self, void *start, size_t bytes, const pointer_owner *user);
 
 /* True, once for each, if it finds pages that were touched. Looks at a few, unless `thorough`. */
-bool quarantine_find(quarantine *ward, bool thorough, culprit *out);
+bool quarantine_find(quarantine *self, bool thorough, pointer_owner *out);
 
 /* Unmaps everything. */
-void quarantine_clear(quarantine *ward);
+void quarantine_clear(quarantine *self);
 
 #endif

@@ -27,9 +27,9 @@ unsigned char *map_sparse(size_t bytes)
     return memory;
 }
 
-size_t shadow_bytes(const checker *check, const ledger *book)
+size_t shadow_bytes(const checker *check, const buffer_record *buffer)
 {
-    return page_above(book->storage->bytes + 2 * check->margin);
+    return page_above(buffer->storage->bytes + 2 * check->margin);
 }
 
 static bool same_bytes(const checker *check, int place, int other)
@@ -38,12 +38,13 @@ static bool same_bytes(const checker *check, int place, int other)
 }
 
 /* A program that knows the real address may use it in an action, beside the operand's pointer. */
-static bool address_is_known(const checker *check, const ledger *book, int place)
+static bool address_is_known(const checker *check, const buffer_record *buffer, int place)
 {
-    const gpubuf_wrapped *wrapped = &book->storage->wrapped;
+    const gpubuf_wrapped *wrapped = &buffer->storage->wrapped;
     bool known = (wrapped->data && (wrapped->place == place || !check->has_device)) ||
-                 (book->host_is_known && same_bytes(check, GPUBUF_HOST, place));
-    for (const fixing *fix = LIST_FIRST(&book->fixings); fix; fix = LIST_NEXT(fix, link)) {
+                 (buffer->host_is_known && same_bytes(check, GPUBUF_HOST, place));
+    for (const fixed_address *fix = LIST_FIRST(&buffer->addresses); fix;
+         fix = LIST_NEXT(fix, link)) {
         known |= same_bytes(check, fix->place, place);
     }
     return known;
@@ -92,13 +93,13 @@ static unsigned char *allocate_on_device(checker *check, shadow *copy, const gpu
     return copy->block.pointer;
 }
 
-static shadow *make(checker *check, ledger *book, const gpubuf_lane *lane)
+static shadow *make(checker *check, buffer_record *buffer, const gpubuf_lane *lane)
 {
     shadow *copy = malloc(sizeof *copy);
     if (!copy) {
         return NULL;
     }
-    *copy = (shadow){.bytes = shadow_bytes(check, book),
+    *copy = (shadow){.bytes = shadow_bytes(check, buffer),
                      .place = lane->place,
                      .on_device = lane->timeline != NULL,
                      .in_use = true};
@@ -109,24 +110,24 @@ static shadow *make(checker *check, ledger *book, const gpubuf_lane *lane)
         return NULL;
     }
     pthread_mutex_lock(&check->lock);
-    LIST_INSERT_HEAD(&book->shadows, copy, link);
+    LIST_INSERT_HEAD(&buffer->shadows, copy, link);
     pthread_mutex_unlock(&check->lock);
     return copy;
 }
 
-shadow *shadow_acquire(checker *check, ledger *book, const gpubuf_lane *lane)
+shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane *lane)
 {
     pthread_mutex_lock(&check->lock);
-    shadow *copy = LIST_FIRST(&book->shadows);
+    shadow *copy = LIST_FIRST(&buffer->shadows);
     while (copy && (copy->in_use || copy->place != lane->place)) {
         copy = LIST_NEXT(copy, link);
     }
     if (copy) {
         copy->in_use = true;
     }
-    const bool known = address_is_known(check, book, lane->place);
+    const bool known = address_is_known(check, buffer, lane->place);
     pthread_mutex_unlock(&check->lock);
-    return copy || known ? copy : make(check, book, lane);
+    return copy || known ? copy : make(check, buffer, lane);
 }
 
 static void destroy(checker *check, shadow *copy)
@@ -142,7 +143,7 @@ static void destroy(checker *check, shadow *copy)
 }
 
 static void retire_to_quarantine(checker *check, shadow *copy, const gpubuf_region *used,
-                                 const culprit *user)
+                                 const pointer_owner *user)
 {
     const size_t start = page_below(used->offset);
     const size_t end = page_above(used->offset + used->bytes);
@@ -152,11 +153,12 @@ static void retire_to_quarantine(checker *check, shadow *copy, const gpubuf_regi
     if (end < copy->bytes) {
         munmap(copy->memory + end, copy->bytes - end);
     }
-    quarantine_admit(&check->ward, copy->memory + start, end - start, user);
+    quarantine_admit(&check->quarantine, copy->memory + start, end - start, user);
     free(copy);
 }
 
-void shadow_release(checker *check, shadow *copy, const gpubuf_region *used, const culprit *user)
+void shadow_release(checker *check, shadow *copy, const gpubuf_region *used,
+                    const pointer_owner *user)
 {
     pthread_mutex_lock(&check->lock);
     const bool kept = copy->kept;
@@ -175,11 +177,11 @@ void shadow_release(checker *check, shadow *copy, const gpubuf_region *used, con
     }
 }
 
-unsigned char *shadow_keep(checker *check, ledger *book, int place)
+unsigned char *shadow_keep(checker *check, buffer_record *buffer, int place)
 {
     pthread_mutex_lock(&check->lock);
     shadow *chosen = NULL;
-    for (shadow *copy = LIST_FIRST(&book->shadows); copy; copy = LIST_NEXT(copy, link)) {
+    for (shadow *copy = LIST_FIRST(&buffer->shadows); copy; copy = LIST_NEXT(copy, link)) {
         if (copy->place == place && (!chosen || copy->kept)) {
             chosen = copy;
         }
@@ -193,12 +195,12 @@ unsigned char *shadow_keep(checker *check, ledger *book, int place)
     return memory;
 }
 
-void shadows_let_go(checker *check, ledger *book)
+void shadows_let_go(checker *check, buffer_record *buffer)
 {
     LIST_HEAD(, shadow) idle = LIST_HEAD_INITIALIZER(idle);
     shadow *next = NULL;
     pthread_mutex_lock(&check->lock);
-    for (shadow *copy = LIST_FIRST(&book->shadows); copy; copy = next) {
+    for (shadow *copy = LIST_FIRST(&buffer->shadows); copy; copy = next) {
         next = LIST_NEXT(copy, link);
         copy->kept = false;
         if (!copy->in_use) {

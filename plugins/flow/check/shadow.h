@@ -1,6 +1,6 @@
 /* Shadows: stand-ins for one side of a whole storage, with a margin before and after it. */
-#ifndef FLOW_CHECK_SHADOW_H
-#define FLOW_CHECK_SHADOW_H
+#ifndef PLUGINS_FLOW_CHECK_SHADOW_H
+#define PLUGINS_FLOW_CHECK_SHADOW_H
 
 #include "plugins/flow/check/checker.h"
 
@@ -20,18 +20,19 @@ typedef struct shadow {
 unsigned char *map_sparse(size_t bytes);
 
 /* The storage with both margins, in whole pages. */
-size_t shadow_bytes(const checker *check, const ledger *book);
+size_t shadow_bytes(const checker *check, const buffer_record *buffer);
 
 /* NULL if the program may know the real address of that side, or there is no room. */
-shadow *shadow_acquire(checker *check, ledger *book, const gpubuf_lane *lane);
+shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane *lane);
 
 /* `used` bounds what `user` and earlier actions were given of it. */
-void shadow_release(checker *check, shadow *copy, const gpubuf_region *used, const culprit *user);
+void shadow_release(checker *check, shadow *copy, const gpubuf_region *used,
+                    const pointer_owner *user);
 
 /* Keeps a shadow that is in use at `place`. Gives the memory of the one kept there, or NULL. */
-unsigned char *shadow_keep(checker *check, ledger *book, int place);
+unsigned char *shadow_keep(checker *check, buffer_record *buffer, int place);
 
 /* Stops keeping the storage's shadows, and frees those that are not in use. */
-void shadows_let_go(checker *check, ledger *book);
+void shadows_let_go(checker *check, buffer_record *buffer);
 
 #endif

@@ -5,8 +5,8 @@
  * around them, and declared writes are copied back. Otherwise they work in place, where only the
  * declared bytes can be compared.
  */
-#ifndef FLOW_CHECK_WATCH_H
-#define FLOW_CHECK_WATCH_H
+#ifndef PLUGINS_FLOW_CHECK_WATCH_H
+#define PLUGINS_FLOW_CHECK_WATCH_H
 
 #include "plugins/flow/check/claims.h"
 #include "plugins/flow/check/shadow.h"
@@ -14,7 +14,7 @@
 typedef struct watch {
     struct watch *next; /* of the same lane */
     checker *check;
-    ledger *book;
+    buffer_record *buffer;
     gpubuf_lane *lane;
     claim *claims;
     shadow *copy;            /* NULL in place */
@@ -29,23 +29,23 @@ typedef struct watch {
 watch *watch_find(const checker *check, const gpubuf_lane *lane, const gpubuf_storage *storage);
 
 /* Points the access into the watch's shadow, if it has one. */
-void watch_redirect(const watch *post, gpubuf_access *access);
+void watch_redirect(const watch *watched, gpubuf_access *access);
 
 /*
- * Starts watching an access that the upstream flow has prepared. Unless `entry->watch` is left
+ * Starts watching an access that the upstream flow has prepared. Unless `operand->watch` is left
  * NULL, even a failed call must be followed by claim_close().
  */
-gpubuf_status claim_open(checker *check, gpubuf_lane *lane, gpubuf_access *access, claim *entry);
+gpubuf_status claim_open(checker *check, gpubuf_lane *lane, gpubuf_access *access, claim *operand);
 
 /* Brings the claim's zone into `found`, behind the work on the lane's stream. */
-gpubuf_status claim_fetch(const claim *entry);
+gpubuf_status claim_fetch(const claim *operand);
 
 /* Makes what was fetched of the claim's region the contents. */
-gpubuf_status claim_publish(const claim *entry);
+gpubuf_status claim_publish(const claim *operand);
 
 /* Puts the contents back where a cancelled claim has poisoned them. */
-gpubuf_status claim_restore(const claim *entry);
+gpubuf_status claim_restore(const claim *operand);
 
-void claim_close(claim *entry, const name *action);
+void claim_close(claim *operand, const name *action);
 
 #endif

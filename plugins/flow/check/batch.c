@@ -1,5 +1,5 @@
 /* Gathers runs of bytes into strided moves, and hands them to the strategy. */
-#include "plugins/flow/check/mover.h"
+#include "plugins/flow/check/batch.h"
 
 #include <string.h>
 
@@ -7,7 +7,7 @@ enum {
     ATTEMPTS = 2
 };
 
-static gpubuf_status queue_moves(const mover *batch)
+static gpubuf_status queue_moves(const copy_batch *batch)
 {
     const gpubuf_strategy_stack *strategy = batch->services->strategy;
     const gpubuf_queue queue = batch->services->timeline_queue(batch->timeline);
@@ -20,7 +20,7 @@ static gpubuf_status queue_moves(const mover *batch)
 }
 
 /* Tries again after a failure, since these may be the only copy of what an action wrote. */
-gpubuf_status mover_finish(mover *batch)
+gpubuf_status batch_finish(copy_batch *batch)
 {
     if (batch->count > 0 && batch->status == GPUBUF_OK) {
         int attempts = 0;
@@ -55,7 +55,7 @@ static bool extend(gpubuf_move *move, const void *to, const void *from, size_t b
     return true;
 }
 
-void mover_add(mover *batch, void *to, const void *from, size_t bytes)
+void batch_add(copy_batch *batch, void *to, const void *from, size_t bytes)
 {
     if (!batch->timeline) {
         memcpy(to, from, bytes);
@@ -64,8 +64,8 @@ void mover_add(mover *batch, void *to, const void *from, size_t bytes)
     if (batch->count > 0 && extend(&batch->moves[batch->count - 1], to, from, bytes)) {
         return;
     }
-    if (batch->count == MOVER_BATCH) {
-        mover_finish(batch);
+    if (batch->count == BATCH_MOVES) {
+        batch_finish(batch);
     }
     batch->moves[batch->count++] = (gpubuf_move){.to = to, .from = from, .bytes = bytes, .rows = 1};
 }

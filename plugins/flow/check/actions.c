@@ -1,18 +1,18 @@
 /* Takes one action from prepare to its end: a claim for each access, and the checks in order. */
-#include "plugins/flow/check/audit.h"
+#include "plugins/flow/check/actions.h"
 
-#include "plugins/flow/check/judge.h"
-#include "plugins/flow/check/ledger.h"
+#include "plugins/flow/check/buffers.h"
+#include "plugins/flow/check/compare.h"
 
 #include <stdlib.h>
 
-typedef struct audit {
-    TAILQ_ENTRY(audit) link;
+typedef struct action_record {
+    TAILQ_ENTRY(action_record) link;
     name action;
     const gpubuf_task *task;
     size_t count; /* of claims: none for a task that the GPU must not be asked about */
     claim claims[];
-} audit;
+} action_record;
 
 /* The checker's copies are complete before a call returns, so nothing else need order them. */
 static gpubuf_status wait_for_lane(const checker *check, const gpubuf_lane *lane)
@@ -25,62 +25,62 @@ static gpubuf_status first_failure(gpubuf_status earlier, gpubuf_status later)
     return earlier != GPUBUF_OK ? earlier : later;
 }
 
-static void report_unwritten_reads(checker *check, const audit *record, verdict *result)
+static void report_unwritten_reads(checker *check, const action_record *record, finding *result)
 {
     for (size_t i = 0; i < record->task->count && check->checks_unwritten_reads; i++) {
         const gpubuf_access *access = &record->task->accesses[i];
-        ledger *book = ledger_of(check, access->storage);
+        buffer_record *buffer = record_of(check, access->storage);
         size_t offset = 0;
         if ((access->mode & GPUBUF_READ) &&
-            ledger_find_unwritten(check, book, &access->region, &offset)) {
+            buffer_find_unwritten(check, buffer, &access->region, &offset)) {
             report(check, result,
                    "%s reads element %zu of %s, which was never written or has been discarded; "
                    "fill it first, or declare GPUBUF_WRITE",
                    record->action.text, offset / access->storage->element_size,
-                   buffer_name(book).text);
+                   buffer_name(buffer).text);
         }
     }
 }
 
 /* GPUBUF_WRITE accesses come last, so that bytes which another operand reads are not poisoned. */
-static gpubuf_status open_claims(checker *check, gpubuf_task *task, audit *record)
+static gpubuf_status open_claims(checker *check, gpubuf_task *task, action_record *record)
 {
     gpubuf_status status = GPUBUF_OK;
     for (int overwriting = 0; overwriting <= 1; overwriting++) {
         for (size_t i = 0; i < task->count && status == GPUBUF_OK; i++) {
             if ((task->accesses[i].mode == GPUBUF_WRITE) == overwriting) {
-                claim *entry = &record->claims[record->count];
-                status = claim_open(check, task->lane, &task->accesses[i], entry);
-                record->count += entry->watch ? 1 : 0;
+                claim *operand = &record->claims[record->count];
+                status = claim_open(check, task->lane, &task->accesses[i], operand);
+                record->count += operand->watch ? 1 : 0;
             }
         }
     }
     return status == GPUBUF_OK && record->count > 0 ? wait_for_lane(check, task->lane) : status;
 }
 
-static void mark_cancelled(audit *record)
+static void mark_cancelled(action_record *record)
 {
     for (size_t i = 0; i < record->count; i++) {
         record->claims[i].cancelled = true;
     }
 }
 
-static gpubuf_status settle_claims(checker *check, const audit *record)
+static gpubuf_status settle_claims(checker *check, const action_record *record)
 {
     gpubuf_status status = GPUBUF_OK;
     for (size_t i = 0; i < record->count; i++) {
-        const claim *entry = &record->claims[i];
-        if (entry->cancelled) {
-            status = first_failure(status, claim_restore(entry));
-        } else if (entry->mode != GPUBUF_READ) {
-            status = first_failure(status, claim_publish(entry));
+        const claim *operand = &record->claims[i];
+        if (operand->cancelled) {
+            status = first_failure(status, claim_restore(operand));
+        } else if (operand->mode != GPUBUF_READ) {
+            status = first_failure(status, claim_publish(operand));
         }
     }
     return record->count > 0 ? first_failure(status, wait_for_lane(check, record->task->lane))
                              : status;
 }
 
-static void close_claims(audit *record)
+static void close_claims(action_record *record)
 {
     for (size_t i = 0; i < record->count; i++) {
         claim_close(&record->claims[i], &record->action);
@@ -91,15 +91,15 @@ static void close_claims(audit *record)
 static void join_outer_action(checker *check, gpubuf_task *task)
 {
     for (size_t i = 0; i < task->count; i++) {
-        const watch *post = watch_find(check, task->lane, task->accesses[i].storage);
-        if (post) {
-            watch_redirect(post, &task->accesses[i]);
-            shadow_keep(check, post->book, task->lane->place);
+        const watch *watched = watch_find(check, task->lane, task->accesses[i].storage);
+        if (watched) {
+            watch_redirect(watched, &task->accesses[i]);
+            shadow_keep(check, watched->buffer, task->lane->place);
         }
     }
 }
 
-static gpubuf_status begin(checker *check, gpubuf_task *task, audit *record)
+static gpubuf_status begin(checker *check, gpubuf_task *task, action_record *record)
 {
     if (task->flags & GPUBUF_TASK_FIXES) {
         return GPUBUF_OK;
@@ -108,16 +108,17 @@ static gpubuf_status begin(checker *check, gpubuf_task *task, audit *record)
         join_outer_action(check, task);
         return GPUBUF_OK;
     }
-    verdict result = {0};
+    finding result = {0};
     report_unwritten_reads(check, record, &result);
-    const gpubuf_status status = verdict_status(check, &result);
+    const gpubuf_status status = finding_status(check, &result);
     return status == GPUBUF_OK ? open_claims(check, task, record) : status;
 }
 
 /* Undoes a prepare that the upstream flow had granted, and keeps the error that stopped it. */
-static gpubuf_status abandon(checker *check, gpubuf_task *task, audit *record, gpubuf_status status)
+static gpubuf_status abandon(checker *check, gpubuf_task *task, action_record *record,
+                             gpubuf_status status)
 {
-    verdict cause;
+    finding cause;
     (void)snprintf(cause.text, sizeof cause.text, "%s", check->services->last_error());
     mark_cancelled(record);
     settle_claims(check, record);
@@ -127,15 +128,15 @@ static gpubuf_status abandon(checker *check, gpubuf_task *task, audit *record, g
     return check->services->fail(status, "%s", cause.text);
 }
 
-gpubuf_status audit_prepare(void *self, gpubuf_task *task)
+gpubuf_status action_prepare(void *self, gpubuf_task *task)
 {
     checker *check = self;
-    verdict result = {0};
+    finding result = {0};
     report_stale_pointers(check, &result, false);
     if (result.text[0]) {
-        return verdict_status(check, &result);
+        return finding_status(check, &result);
     }
-    audit *record = calloc(1, sizeof *record + task->count * sizeof(claim));
+    action_record *record = calloc(1, sizeof *record + task->count * sizeof(claim));
     if (!record) {
         return check->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory to check an action");
     }
@@ -152,22 +153,22 @@ gpubuf_status audit_prepare(void *self, gpubuf_task *task)
     }
     task->state[check->services->layer] = record;
     pthread_mutex_lock(&check->lock);
-    TAILQ_INSERT_TAIL(&check->audits, record, link);
+    TAILQ_INSERT_TAIL(&check->open_actions, record, link);
     pthread_mutex_unlock(&check->lock);
     return GPUBUF_OK;
 }
 
-static gpubuf_status examine_claims(const audit *record, verdict *result)
+static gpubuf_status examine_claims(const action_record *record, finding *result)
 {
     gpubuf_status status = GPUBUF_OK;
     for (size_t i = 0; i < record->count && status == GPUBUF_OK; i++) {
         status = claim_fetch(&record->claims[i]);
     }
     for (size_t i = 0; i < record->count && status == GPUBUF_OK; i++) {
-        const claim *entry = &record->claims[i];
-        judge_changes(entry, &record->action, result);
-        if (entry->mode == GPUBUF_WRITE && !entry->cancelled) {
-            judge_overwrite(entry, &record->action, result);
+        const claim *operand = &record->claims[i];
+        compare_with_expected(operand, &record->action, result);
+        if (operand->mode == GPUBUF_WRITE && !operand->cancelled) {
+            compare_with_poison(operand, &record->action, result);
         }
     }
     return status;
@@ -178,7 +179,7 @@ static void note_writes(checker *check, const gpubuf_task *task)
     for (size_t i = 0; i < task->count && !(task->flags & GPUBUF_TASK_CAPTURED); i++) {
         const gpubuf_access *access = &task->accesses[i];
         if (access->mode & GPUBUF_WRITE) {
-            ledger_mark_written(check, ledger_of(check, access->storage), &access->region);
+            buffer_mark_written(check, record_of(check, access->storage), &access->region);
         }
     }
 }
@@ -187,12 +188,12 @@ static void note_writes(checker *check, const gpubuf_task *task)
 static gpubuf_status end(checker *check, gpubuf_task *task, bool publishes)
 {
     const gpubuf_services *services = check->services;
-    audit *record = task->state[services->layer];
+    action_record *record = task->state[services->layer];
     pthread_mutex_lock(&check->lock);
-    TAILQ_REMOVE(&check->audits, record, link);
+    TAILQ_REMOVE(&check->open_actions, record, link);
     pthread_mutex_unlock(&check->lock);
 
-    verdict result = {0};
+    finding result = {0};
     if (!publishes) {
         mark_cancelled(record);
     }
@@ -211,28 +212,29 @@ static gpubuf_status end(checker *check, gpubuf_task *task, bool publishes)
     status =
         first_failure(status, publishes ? GPUBUF_FLOW_CALL(services->flow, register_action, task)
                                         : GPUBUF_FLOW_CALL(services->flow, cancel_action, task));
-    return status == GPUBUF_OK ? verdict_status(check, &result) : status;
+    return status == GPUBUF_OK ? finding_status(check, &result) : status;
 }
 
-gpubuf_status audit_register(void *self, gpubuf_task *task)
+gpubuf_status action_register(void *self, gpubuf_task *task)
 {
     return end(self, task, true);
 }
 
-gpubuf_status audit_cancel(void *self, gpubuf_task *task)
+gpubuf_status action_cancel(void *self, gpubuf_task *task)
 {
     return end(self, task, false);
 }
 
-void report_open_actions(checker *check, verdict *result)
+void report_open_actions(checker *check, finding *result)
 {
     pthread_mutex_lock(&check->lock);
-    for (const audit *open = TAILQ_FIRST(&check->audits); open; open = TAILQ_NEXT(open, link)) {
+    for (const action_record *open = TAILQ_FIRST(&check->open_actions); open;
+         open = TAILQ_NEXT(open, link)) {
         const gpubuf_task *task = open->task;
-        const name buffer = task->count ? buffer_name(ledger_of(check, task->accesses[0].storage))
-                                        : (name){"no buffer"};
+        const name label = task->count ? buffer_name(record_of(check, task->accesses[0].storage))
+                                       : (name){"no buffer"};
         report(check, result, "%s, which holds %s%s, was never registered or cancelled",
-               open->action.text, buffer.text, task->count > 1 ? " and more" : "");
+               open->action.text, label.text, task->count > 1 ? " and more" : "");
     }
     pthread_mutex_unlock(&check->lock);
 }

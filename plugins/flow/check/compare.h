@@ -1,13 +1,13 @@
 /* Comparing what an action did with what it declared. */
-#ifndef FLOW_CHECK_JUDGE_H
-#define FLOW_CHECK_JUDGE_H
+#ifndef PLUGINS_FLOW_CHECK_COMPARE_H
+#define PLUGINS_FLOW_CHECK_COMPARE_H
 
 #include "plugins/flow/check/watch.h"
 
 /* Reports changes to a fetched claim's zone that no open action has declared. Each only once. */
-void judge_changes(const claim *entry, const name *action, verdict *result);
+void compare_with_expected(const claim *operand, const name *action, finding *result);
 
 /* Reports a fetched GPUBUF_WRITE claim that still holds poison. */
-void judge_overwrite(const claim *entry, const name *action, verdict *result);
+void compare_with_poison(const claim *operand, const name *action, finding *result);
 
 #endif

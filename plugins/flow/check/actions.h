@@ -1,0 +1,14 @@
+/* The `check` flow's operations on actions. `self` is the checker. */
+#ifndef PLUGINS_FLOW_CHECK_ACTIONS_H
+#define PLUGINS_FLOW_CHECK_ACTIONS_H
+
+#include "plugins/flow/check/checker.h"
+
+gpubuf_status action_prepare(void *self, gpubuf_task *task);
+gpubuf_status action_register(void *self, gpubuf_task *task);
+gpubuf_status action_cancel(void *self, gpubuf_task *task);
+
+/* Reports every action that is still open. */
+void report_open_actions(checker *check, finding *result);
+
+#endif
