@@ -154,7 +154,7 @@ static gpubuf_status take_and_unlock(block *found, allocation *wanted)
 /* Whether the heap would grow only to spare the request a wait. */
 static bool waiting_might_serve(const heap *owner, const allocation *wanted, reuse_result search)
 {
-    return search.refused_bytes || owner->deferred_bytes >= wanted->size;
+    return search.passed_over || owner->deferred_bytes >= wanted->size;
 }
 
 /* A lane's own heap never makes a request wait: the shared heap may well not have to. */
@@ -178,7 +178,7 @@ static gpubuf_status alloc_from_shared(heap *shared, allocation *wanted)
     const reuse_result search =
         fit_comes_first ? reuse_best_fit(shared, wanted) : reuse_without_wait(shared, wanted);
     block *found = search.found;
-    found = found ? found : reuse_if_much_is_pending(shared, wanted, search.refused_bytes);
+    found = found ? found : reuse_if_much_is_pending(shared, wanted, search.pending_bytes);
     if (found) {
         return take_and_unlock(found, wanted);
     }

@@ -31,7 +31,11 @@ typedef struct block {
      */
     gpubuf_fence fence;
     gpubuf_fence_set several;
-    size_t pending_bytes; /* while deferred: how much of it the pending work is thought to use */
+    /*
+     * The size of the part that was freed last. A free block may be gigabytes that were merged with
+     * one small, recently freed part, so this is all that the pending work is known to use.
+     */
+    size_t last_freed_bytes;
 } block;
 
 /* Addresses from `begin` up to `end`. */
@@ -85,6 +89,11 @@ static FAST_PATH void block_insert_below(block *above, block *self)
 static FAST_PATH bool block_is_only_behind(const block *self, const gpubuf_timeline *stream)
 {
     return !self->fence.timeline || self->fence.timeline == stream;
+}
+
+static inline size_t block_pending_bytes(const block *self)
+{
+    return min_size(self->last_freed_bytes, self->size);
 }
 
 /* The list lasts until the block's fences change. */

@@ -31,7 +31,7 @@ static void enqueue(heap *owner, block *added, const gpubuf_timeline *awaited)
     added->next = NULL;
     *(queue->first ? &queue->last->next : &queue->first) = added;
     queue->last = added;
-    queue->pending_bytes += added->pending_bytes;
+    queue->pending_bytes += block_pending_bytes(added);
     owner->deferred_bytes += added->size;
 }
 
@@ -39,21 +39,15 @@ static block *dequeue(heap *owner, deferred_queue *queue)
 {
     block *const oldest = queue->first;
     queue->first = oldest->next;
-    queue->pending_bytes -= oldest->pending_bytes;
+    queue->pending_bytes -= block_pending_bytes(oldest);
     owner->deferred_bytes -= oldest->size;
     return oldest;
 }
 
-/*
- * A free block may be gigabytes that were merged with one small, recently freed part, and nothing
- * says how much of it the pending work uses. It is counted as no more than the block beside it.
- */
-static void defer_neighbour(heap *owner, block *neighbour, const block *freed,
-                            const gpubuf_timeline *awaited)
+static void defer_neighbour(heap *owner, block *neighbour, const gpubuf_timeline *awaited)
 {
     heap_unlist(owner, neighbour);
     owner->free_bytes -= neighbour->size;
-    neighbour->pending_bytes = min_size(neighbour->size, freed->size);
     enqueue(owner, neighbour, awaited);
 }
 
@@ -77,7 +71,7 @@ static void merge_apart_from_other_streams(heap *owner, block *freed)
         const gpubuf_timeline *other =
             neighbours[i]->state == BLOCK_FREE ? other_stream(owner, neighbours[i]) : NULL;
         if (other) {
-            defer_neighbour(owner, neighbours[i], freed, other);
+            defer_neighbour(owner, neighbours[i], other);
         }
     }
     block_forget_done(owner->supply->services, freed);
@@ -102,10 +96,9 @@ void deferred_free_or_defer(heap *owner, block *freed)
     block *const neighbours[] = {freed->below, freed->above};
     for (size_t i = 0; i < COUNT_OF(neighbours) && owner->supply->is_tight && owner->stream; i++) {
         if (neighbours[i]->state == BLOCK_FREE) {
-            defer_neighbour(owner, neighbours[i], freed, other);
+            defer_neighbour(owner, neighbours[i], other);
         }
     }
-    freed->pending_bytes = freed->size;
     enqueue(owner, freed, other);
 }
 
@@ -117,7 +110,7 @@ block *deferred_merge_accepted(heap *owner, block *freed, block_filter filter)
         const gpubuf_timeline *obstacle =
             neighbours[i]->state == BLOCK_FREE ? filter_obstacle(filter, neighbours[i]) : NULL;
         if (obstacle) {
-            defer_neighbour(owner, neighbours[i], freed, obstacle);
+            defer_neighbour(owner, neighbours[i], obstacle);
         }
     }
     block_forget_done(owner->supply->services, freed);

@@ -27,7 +27,7 @@ block *deferred_free_oldest(heap *owner, block_filter filter, size_t size, size_
 /* Frees every block that the filter accepts. */
 void deferred_flush(heap *owner, block_filter filter);
 
-/* The sum of their block::pending_bytes. */
+/* The sum of their block_pending_bytes(). */
 size_t deferred_pending_bytes(const heap *owner);
 
 #endif

@@ -90,6 +90,7 @@ gpubuf_status growth_perform(growth *self, allocation *wanted, block_filter filt
     }
     if (self->bytes) {
         heap_count_growth(owner, self->bytes);
+        owner->optional_bytes += self->is_optional ? self->bytes : 0;
     }
     block *const found = deferred_merge_accepted(owner, added, filter);
     const bool has_records = heap_stock_records(owner);
@@ -140,7 +141,8 @@ static gpubuf_status unlock_and_grow_in_place(heap *owner, allocation *wanted, s
     }
     const size_t step = min_size(heap_backed(owner) / MAPPING_STEP_DIVISOR, from->largest_step);
     const size_t extra = excess_over(min_size(step, allowed), found.cost);
-    growth grown = {.owner = owner, .site = site_claim(owner, &found, extra)};
+    growth grown = {
+        .owner = owner, .site = site_claim(owner, &found, extra), .is_optional = is_optional};
     grown.bytes = grown.site.hole_bytes;
     if (!begin_and_unlock(&grown)) {
         return GPUBUF_ERROR_OUT_OF_MEMORY;
@@ -198,6 +200,7 @@ static gpubuf_status unlock_and_grow_by_slab(heap *owner, allocation *wanted, si
     const size_t surplus = excess_over(heap_backed(owner) + wanted->size, allowance);
     growth grown = {
         .owner = owner,
+        .is_optional = is_optional,
         .bytes = min_size(slab_size(owner, wanted->size), round_down(allowed, GPUBUF_ALIGNMENT)),
     };
     if (!begin_and_unlock(&grown)) {

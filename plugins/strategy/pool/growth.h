@@ -13,6 +13,7 @@ typedef struct growth {
     size_t bytes;      /* to take from the upstream */
     size_t committed;  /* of the limit, so far; it must reach `bytes` */
     size_t in_transit;
+    bool is_optional; /* waiting for another stream might have served instead */
 } growth;
 
 /* Comes before the lock is dropped. From then on one of the next two must follow. */

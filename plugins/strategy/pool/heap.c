@@ -130,6 +130,7 @@ block *heap_split(heap *self, block *whole, char *address)
     block *const part = heap_cut(self, whole, (size_t)(address - whole->address));
     part->state = whole->state;
     part->fence = (gpubuf_fence){0};
+    part->last_freed_bytes = 0;
     block_add_fences(self->supply->services, part, block_fences(whole));
     return part;
 }
@@ -191,6 +192,9 @@ block *heap_take(heap *self, block *found, size_t size, const gpubuf_timeline *s
 static void take_over_fences(const gpubuf_services *services, block *freed, block *neighbour)
 {
     if (neighbour->state == BLOCK_FREE) {
+        if (!freed->fence.timeline) {
+            freed->last_freed_bytes = block_pending_bytes(neighbour);
+        }
         block_add_fences(services, freed, block_fences(neighbour));
         block_clear_fences(services, neighbour);
     }
@@ -217,6 +221,7 @@ void heap_count_release(heap *self, size_t bytes)
 {
     assert_locked(&self->lock);
     atomic_fetch_sub(&self->backed, bytes);
+    self->optional_bytes = excess_over(self->optional_bytes, bytes);
     atomic_fetch_sub(&self->supply->taken, bytes);
     atomic_fetch_add(&self->supply->releases, 1);
 }

@@ -33,7 +33,7 @@ typedef struct segment {
 typedef struct deferred_queue {
     const gpubuf_timeline *stream;
     block *first, *last;
-    size_t pending_bytes;
+    size_t pending_bytes; /* the sum of block_pending_bytes() */
 } deferred_queue;
 
 typedef struct heap {
@@ -59,6 +59,7 @@ typedef struct heap {
     size_t reservation_bytes; /* how many addresses to reserve at a time */
     size_t peak_used;         /* as seen whenever no free block would do */
     size_t largest_slab;
+    size_t optional_bytes; /* how much it has grown only to spare streams a wait */
     block *holes, *reservations, *slabs;
     block *small_slabs; /* those in lower bins than supply_unit: they fill the last of a limit */
     deferred_queue deferred[DEFERRED_QUEUES];

@@ -101,6 +101,7 @@ static NOT_INLINED void free_slowly(block *freed, const gpubuf_fence *fences, si
     heap *const owner = freed->heap;
     /* The fences of a used block are its user's alone. Keeping them may block if malloc fails. */
     freed->fence = (gpubuf_fence){0};
+    freed->last_freed_bytes = freed->size;
     block_add_fences(owner->supply->services, freed, (fence_list){fences, count});
     word_lock_take(&owner->lock);
     deferred_free_or_defer(owner, freed);
@@ -124,6 +125,7 @@ static void pool_free(void *self, const gpubuf_block *given, uint32_t lane,
         free_slowly(freed, fences, count);
         return;
     }
+    freed->last_freed_bytes = freed->size;
     heap_give(owner, freed);
     word_lock_drop(&owner->lock);
 }

@@ -23,7 +23,7 @@ enum {
 static reuse_result find_past_refused(heap *owner, block_filter filter, size_t size,
                                       size_t most_tries)
 {
-    reuse_result result = {0};
+    reuse_result result = {.passed_over = true};
     block *next = heap_first_free(owner, size);
     for (size_t tries = 0; next && tries < most_tries; tries++) {
         if (next->size >= size) {
@@ -31,14 +31,13 @@ static reuse_result find_past_refused(heap *owner, block_filter filter, size_t s
                 result.found = next;
                 return result;
             }
-            result.refused_bytes += size; /* see defer_neighbour for why not its own size */
+            result.pending_bytes += block_pending_bytes(next);
         }
         next = heap_next_free(owner, next);
     }
     /* The top is where the last growth left its surplus. */
     block *const top = next ? heap_top(owner) : NULL;
     result.found = top && top->size >= size && filter_accepts(filter, top) ? top : NULL;
-    result.refused_bytes = max_size(result.refused_bytes, size);
     return result;
 }
 
@@ -75,7 +74,7 @@ reuse_result reuse_without_wait(heap *owner, allocation *wanted)
     return result;
 }
 
-block *reuse_if_much_is_pending(heap *owner, allocation *wanted, size_t refused_bytes)
+block *reuse_if_much_is_pending(heap *owner, allocation *wanted, size_t pending_bytes)
 {
     const size_t size = wanted->size;
     const size_t allowance = max_size(LEAST_PENDING_ALLOWANCE, PENDING_REQUESTS * size);
@@ -84,12 +83,12 @@ block *reuse_if_much_is_pending(heap *owner, allocation *wanted, size_t refused_
     if (oldest) {
         return heap_is_too_wide(owner, oldest, size) ? NULL : oldest;
     }
-    /* The estimates are low for merged blocks, so the heap's size has a bound of its own. Half
+    /* The count is too low for merged blocks, so the heap's size has a bound of its own. Half
        the allowance more is for the ends of slabs that the pending blocks left over. */
-    const size_t pending = deferred_pending_bytes(owner) + refused_bytes;
+    const size_t pending = deferred_pending_bytes(owner) + pending_bytes;
     const size_t most_unused = MOST_UNUSED_PER_PEAK * owner->peak_used + allowance + allowance / 2;
-    const bool is_bloated = heap_unused(owner) > most_unused;
-    if (pending <= allowance && !(pending && is_bloated)) {
+    const bool is_bloated = owner->optional_bytes > allowance && heap_unused(owner) > most_unused;
+    if (pending <= allowance && !is_bloated) {
         return NULL;
     }
     block *const found = find_narrow(owner, filter, size).found;

@@ -7,7 +7,8 @@
 
 typedef struct reuse_result {
     block *found;         /* a free block that fits, or NULL */
-    size_t refused_bytes; /* an estimate of what would have fitted but for the work pending on it */
+    bool passed_over;     /* some would have fitted but for the work pending on them */
+    size_t pending_bytes; /* of those */
 } reuse_result;
 
 /* The best free block that the filter accepts, among the first `most_tries` that might fit. */
@@ -17,7 +18,7 @@ reuse_result reuse_find(heap *owner, block_filter filter, size_t size, size_t mo
 reuse_result reuse_without_wait(heap *owner, allocation *wanted);
 
 /* After that has failed: a block that needs a wait, if too much is pending to grow. Or NULL. */
-block *reuse_if_much_is_pending(heap *owner, allocation *wanted, size_t refused_bytes);
+block *reuse_if_much_is_pending(heap *owner, allocation *wanted, size_t pending_bytes);
 
 /* Any block whose work can be waited for, or NULL. */
 block *reuse_with_wait(heap *owner, allocation *wanted);

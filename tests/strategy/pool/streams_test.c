@@ -67,6 +67,28 @@ TEST(streams, stalled_streams_never_hold_up_a_busy_one)
     }
 }
 
+TEST(streams, only_what_a_stream_has_freed_counts_as_pending)
+{
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        uint64_t random = seed;
+        rig_open((rig_settings){.one_heap = true, .slabs = seed % 2});
+        for (size_t step = 0, freed_by_b = 0; step < 400; step++) {
+            const size_t bytes = (size_t)256 << random_below(&random, 15);
+            if (freed_by_b + bytes < 250 * MIB) {
+                freed_by_b += bytes;
+                rig_free(rig_alloc(B, bytes), ON(B));
+            }
+            const gpubuf_block own = rig_alloc(A, (size_t)256 << random_below(&random, 18));
+            if (!random_one_in(&random, 4)) {
+                rig_free(own, ON(A));
+            }
+            rig_finish(A);
+        }
+        cr_assert_eq(waits(), 0, "seed %d", (int)seed);
+        rig_close();
+    }
+}
+
 TEST(streams, pending_memory_is_bounded_however_it_is_freed)
 {
     for (unsigned users = ON(B); users <= (ON(A) | ON(B)); users++) {

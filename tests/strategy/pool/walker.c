@@ -84,7 +84,7 @@ static size_t count_deferred(const heap *owner)
         size_t pending_bytes = 0;
         for (const block *part = queue->first; part; part = part->next) {
             REQUIRE(part->next || part == queue->last, "a queue does not know its last block");
-            pending_bytes += part->pending_bytes;
+            pending_bytes += block_pending_bytes(part);
         }
         REQUIRE(pending_bytes == queue->pending_bytes, "a queue's sum is wrong");
         count += count_list(queue->first, BLOCK_DEFERRED);
