@@ -36,6 +36,20 @@ enum {
     GPUBUF_BLOCK_PAGEABLE = 4, /**< It is not page-locked, so it moves as GPUBUF_MOVE_PAGEABLE. */
 };
 
+/** Flags of a gpubuf_request. A strategy may ignore them. */
+enum {
+    /**
+     * Fail with GPUBUF_ERROR_OUT_OF_MEMORY rather than block for the GPU or for another thread. The
+     * block may still come with fences. See gpubuf_strategy_info::avoids_waits.
+     */
+    GPUBUF_REQUEST_NO_WAIT = 1,
+    /**
+     * The caller can make no more room. If cached memory would serve but its stream is being
+     * captured, fail with GPUBUF_ERROR_CAPTURING and not with GPUBUF_ERROR_OUT_OF_MEMORY.
+     */
+    GPUBUF_REQUEST_LAST_TRY = 2,
+};
+
 /** What `alloc` is asked for. */
 typedef struct gpubuf_request {
     size_t bytes; /**< Zero succeeds, with any pointer that `free` accepts. */
@@ -44,7 +58,10 @@ typedef struct gpubuf_request {
     uint32_t lane;
     /** The stream that will use the block, to which its own fences cost nothing; or NULL. */
     gpubuf_timeline *timeline;
-    uint64_t reserved[2]; /**< Zero. */
+    union {
+        uint64_t reserved[2]; /**< Zero, but for `flags`. */
+        uint64_t flags;       /**< GPUBUF_REQUEST_ flags. */
+    };
 } gpubuf_request;
 
 /** Memory that `alloc` gave. `free` gets a copy of it, unchanged. This structure never grows. */
@@ -81,6 +98,8 @@ typedef struct gpubuf_strategy_info {
     gpubuf_memory_kind kind; /**< With GPUBUF_MEMORY_HOST there are no streams, events or fences. */
     int device_count;        /**< At least 1. */
     int driver_version;      /**< As CUDA writes it, such as 13000; zero without a driver. */
+    /** Its `free` does not wait for the GPU, and its `alloc` honours GPUBUF_REQUEST_NO_WAIT. */
+    bool avoids_waits;
 } gpubuf_strategy_info;
 
 /** What `describe_place` tells. The caller zeroes it and sets `size`. */

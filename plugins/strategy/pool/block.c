@@ -41,6 +41,15 @@ void block_add_fences(const gpubuf_services *services, block *self, fence_list a
     }
 }
 
+void block_move_fences(const gpubuf_services *services, block *self, block *neighbour)
+{
+    if (!self->fence.timeline) {
+        self->last_freed_bytes = block_pending_bytes(neighbour);
+    }
+    block_add_fences(services, self, block_fences(neighbour));
+    block_clear_fences(services, neighbour);
+}
+
 void block_export_fences(const gpubuf_services *services, const block *self, gpubuf_fence_set *set)
 {
     const fence_list fences = block_fences(self);

@@ -101,6 +101,9 @@ fence_list block_fences(const block *self);
 
 void block_add_fences(const gpubuf_services *services, block *self, fence_list added);
 
+/* For a neighbour that is about to be merged into it, and is left with no fence. */
+void block_move_fences(const gpubuf_services *services, block *self, block *neighbour);
+
 /* Adds its fences to `set`. */
 void block_export_fences(const gpubuf_services *services, const block *self, gpubuf_fence_set *set);
 

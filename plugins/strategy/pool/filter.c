@@ -36,6 +36,7 @@ static bool succeeded(driver_answers *answers, gpubuf_fence fence, gpubuf_status
 {
     if (status != GPUBUF_OK) {
         memo_add(&answers->unwaitable, fence);
+        answers->met_capture |= status == GPUBUF_ERROR_CAPTURING;
         answers->device_faulted |= status == GPUBUF_ERROR_DEVICE_FAULT;
     }
     return status == GPUBUF_OK;

@@ -20,7 +20,7 @@ typedef struct driver_answers {
     const gpubuf_services *services;
     fence_memo unfinished;
     fence_memo unwaitable; /* the driver failed, or the stream is being captured */
-    bool device_faulted;
+    bool met_capture, device_faulted;
 } driver_answers;
 
 /* Finished work always passes. */
@@ -34,6 +34,7 @@ typedef struct block_filter {
 typedef struct allocation {
     size_t size; /* rounded up to GPUBUF_ALIGNMENT */
     gpubuf_timeline *stream;
+    uint64_t flags; /* GPUBUF_REQUEST_ flags */
     driver_answers answers;
     gpubuf_fence_set *pending; /* out: the fences of `result` */
     block *result;             /* out */

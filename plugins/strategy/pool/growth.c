@@ -210,7 +210,8 @@ static gpubuf_status unlock_and_grow_by_slab(heap *owner, allocation *wanted, si
         growth_abandon(&grown);
         return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
-    if (surplus && is_worth_freeing(owner->supply, grown.bytes)) {
+    const bool may_wait = !(wanted->flags & GPUBUF_REQUEST_NO_WAIT);
+    if (surplus && may_wait && is_worth_freeing(owner->supply, grown.bytes)) {
         free_idle_slabs(owner, &wanted->answers, surplus);
     }
     return growth_perform(&grown, wanted, filter_without_wait(wanted));

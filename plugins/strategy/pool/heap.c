@@ -192,11 +192,7 @@ block *heap_take(heap *self, block *found, size_t size, const gpubuf_timeline *s
 static void take_over_fences(const gpubuf_services *services, block *freed, block *neighbour)
 {
     if (neighbour->state == BLOCK_FREE) {
-        if (!freed->fence.timeline) {
-            freed->last_freed_bytes = block_pending_bytes(neighbour);
-        }
-        block_add_fences(services, freed, block_fences(neighbour));
-        block_clear_fences(services, neighbour);
+        block_move_fences(services, freed, neighbour);
     }
 }
 

@@ -57,6 +57,7 @@ static NOT_INLINED gpubuf_status alloc_slowly(pool *self, const gpubuf_request *
     allocation wanted = {
         .size = aligned_size(max_size(request->bytes, 1)),
         .stream = request->timeline,
+        .flags = request->flags,
         .answers.services = self->services,
         .pending = pending,
     };
@@ -140,6 +141,16 @@ static void pool_trim(void *instance, int place)
     if (self->services->strategy->ops.trim) {
         GPUBUF_STRATEGY_CALL(self->services->strategy, trim, place);
     }
+}
+
+static gpubuf_status pool_describe(void *instance, gpubuf_strategy_info *info)
+{
+    const pool *self = instance;
+    TRY(GPUBUF_STRATEGY_CALL(self->services->strategy, describe, info));
+    if (info->size > offsetof(gpubuf_strategy_info, avoids_waits)) {
+        info->avoids_waits = true;
+    }
+    return GPUBUF_OK;
 }
 
 static void pool_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
@@ -242,6 +253,7 @@ const gpubuf_strategy *gpubuf_strategy_entry(void)
         .alloc = pool_alloc,
         .free = pool_free,
         .trim = pool_trim,
+        .describe = pool_describe,
     };
     return &table;
 }

@@ -48,6 +48,7 @@ typedef struct demand {
     uint64_t transits_seen;
     size_t upstream_room;
     size_t used_bytes;
+    bool unused_would_serve;  /* if only all its work could be waited for */
     gpubuf_fence_set awaited; /* for STEP_WAIT_FOR_GPU */
     release release;          /* for STEP_GROW, with `growth` */
     growth growth;
@@ -78,6 +79,11 @@ static void claim_from_all(const arena *self, release *claims, block_filter filt
     }
 }
 
+static bool may_block(const demand *asked)
+{
+    return !(asked->wanted->flags & GPUBUF_REQUEST_NO_WAIT);
+}
+
 static size_t room_left(const demand *asked)
 {
     return min_size(supply_room(&asked->arena->supply), asked->upstream_room);
@@ -93,10 +99,13 @@ static step choose_release(demand *asked)
     const bool was_refused = grown->site.first ? asked->site_was_refused : asked->slab_was_refused;
     const size_t wanted = was_refused ? SIZE_MAX : missing;
     block_filter filter = {.answers = &asked->wanted->answers};
+    claims->keeps_slabs = from->free_waits_for_gpu && !may_block(asked);
     claim_from_all(asked->arena, claims, filter, wanted);
     const size_t idle_bytes = claims->bytes;
-    filter.may_wait = true;
-    claim_from_all(asked->arena, claims, filter, wanted);
+    if (may_block(asked)) {
+        filter.may_wait = true;
+        claim_from_all(asked->arena, claims, filter, wanted);
+    }
 
     const bool is_enough = claims->bytes >= missing && (claims->bytes || !was_refused);
     const bool must_wait = claims->bytes > idle_bytes;
@@ -159,6 +168,7 @@ static step choose_step(demand *asked)
     const size_t missing = excess_over(size, room_left(asked));
     const size_t unused = arena_unused_bytes(asked->arena);
     asked->used_bytes = atomic_load(&from->taken) - unused;
+    asked->unused_would_serve = missing <= unused;
     step chosen = STEP_REFUSE;
     if (missing <= unused && !asked->needs_slab) {
         chosen = choose_site(asked);
@@ -170,7 +180,8 @@ static step choose_step(demand *asked)
     const size_t in_transit = atomic_load(&from->in_transit);
     const bool is_unsettled = (in_transit && missing <= unused + in_transit) ||
                               atomic_load(&from->transits_ended) != asked->transits_seen;
-    return chosen == STEP_REFUSE && is_unsettled ? STEP_WAIT_FOR_THREADS : chosen;
+    return chosen == STEP_REFUSE && is_unsettled && may_block(asked) ? STEP_WAIT_FOR_THREADS
+                                                                     : chosen;
 }
 
 static step lock_and_choose_step(demand *asked)
@@ -197,7 +208,7 @@ static void wait_for_gpu(supply *from, driver_answers *answers, gpubuf_fence_set
 static void word_cause(const demand *asked, char *text, size_t capacity)
 {
     const supply *from = &asked->arena->supply;
-    if (asked->wanted->answers.unwaitable.count) {
+    if (asked->unused_would_serve && asked->wanted->answers.unwaitable.count) {
         (void)snprintf(text, capacity, "Free memory is behind work that cannot be waited for now.");
     } else if (asked->upstream_error[0]) {
         (void)snprintf(text, capacity, "Cause: %s", asked->upstream_error);
@@ -217,6 +228,13 @@ static gpubuf_status refuse(const demand *asked)
     if (asked->wanted->answers.device_faulted) {
         return from->services->fail(GPUBUF_ERROR_DEVICE_FAULT,
                                     "the pool's free memory is behind work on a faulted device");
+    }
+    if ((asked->wanted->flags & GPUBUF_REQUEST_LAST_TRY) && asked->unused_would_serve &&
+        asked->wanted->answers.met_capture) {
+        return from->services->fail(GPUBUF_ERROR_CAPTURING,
+                                    "the only memory left for %s was freed on a stream that is "
+                                    "being captured. Allocate after the capture ends.",
+                                    size_text(asked->wanted->size).text);
     }
     char place[sizeof "device -2147483648"] = "the host";
     if (from->place != GPUBUF_HOST) {

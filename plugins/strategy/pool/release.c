@@ -7,6 +7,9 @@
 static void claim_from_block(release *self, block *freed, block_filter filter, size_t wanted)
 {
     heap *const owner = freed->heap;
+    if (self->keeps_slabs && slab_is_whole(freed)) {
+        return;
+    }
     const span part = slab_is_whole(freed) ? (span){freed->address, block_end(freed)}
                                            : chunks_within(owner, freed, wanted - self->bytes);
     if (!span_size(part) || !filter_accepts(filter, freed)) {

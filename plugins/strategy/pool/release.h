@@ -12,6 +12,7 @@
 typedef struct release {
     block *claimed; /* of any of one arena's heaps, chained by `next` */
     size_t bytes;
+    bool keeps_slabs; /* since freeing one would wait for the GPU */
 } release;
 
 /* Claims what the filter accepts, the smallest blocks first, until it has `wanted` bytes in all. */

@@ -123,6 +123,7 @@ block *site_join(heap *owner, const claimed_site *mapped)
     assert_locked(&owner->lock);
     const gpubuf_services *services = owner->supply->services;
     block *const whole = mapped->first;
+    block_forget_done(services, whole);
     for (block *part = whole, *next = NULL; part; part = next) {
         next = next_part(mapped, part);
         if (part->state == BLOCK_CLAIMED_HOLE) {
@@ -130,8 +131,7 @@ block *site_join(heap *owner, const claimed_site *mapped)
         }
         if (part != whole) {
             whole->size += part->size;
-            block_add_fences(services, whole, block_fences(part));
-            block_clear_fences(services, part);
+            block_move_fences(services, whole, part);
             heap_retire(owner, part);
         }
     }

@@ -267,8 +267,15 @@ void rig_close(void)
 
 gpubuf_status rig_try_alloc(int stream, size_t bytes, gpubuf_block *out)
 {
-    const gpubuf_request request = {
-        .bytes = bytes, .lane = (uint32_t)stream, .timeline = model_timeline(stream)};
+    return rig_try_alloc_with(stream, bytes, 0, out);
+}
+
+gpubuf_status rig_try_alloc_with(int stream, size_t bytes, uint64_t flags, gpubuf_block *out)
+{
+    const gpubuf_request request = {.bytes = bytes,
+                                    .lane = (uint32_t)stream,
+                                    .timeline = model_timeline(stream),
+                                    .flags = flags};
     gpubuf_fence_set pending = {0};
     const gpubuf_status status = gpubuf_strategy_entry()->alloc(instance, &request, out, &pending);
     REQUIRE(status == GPUBUF_OK || !pending.count, "a failure left fences");

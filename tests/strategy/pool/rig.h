@@ -45,6 +45,7 @@ void rig_close(void);
 
 /* Allocates on a stream's lane, which then waits for the fences that come with the block. */
 gpubuf_status rig_try_alloc(int stream, size_t bytes, gpubuf_block *out);
+gpubuf_status rig_try_alloc_with(int stream, size_t bytes, uint64_t flags, gpubuf_block *out);
 gpubuf_block rig_alloc(int stream, size_t bytes);
 
 /* New work on a stream. */

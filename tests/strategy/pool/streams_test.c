@@ -217,6 +217,10 @@ TEST(streams, memory_behind_a_capture_stays_out_of_use_until_it_ends)
             cr_assert_eq(rig_try_alloc(A, 128 * MIB, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
             cr_assert_eq(rig_alloc(A, 64 * MIB).pointer, blocks[2].pointer);
             cr_assert_eq(rig_try_alloc(RIG_CPU, MIB, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
+            cr_assert_eq(rig_try_alloc_with(A, 64 * MIB, GPUBUF_REQUEST_LAST_TRY, &refused),
+                         GPUBUF_ERROR_CAPTURING);
+            cr_assert_eq(rig_try_alloc_with(A, 65 * MIB, GPUBUF_REQUEST_LAST_TRY, &refused),
+                         GPUBUF_ERROR_OUT_OF_MEMORY);
             rig_trim();
             cr_assert_eq(rig.taken, 256 * MIB);
             rig_set_trouble(B, RIG_HEALTHY);

@@ -82,3 +82,39 @@ TEST(threads, the_room_that_a_request_makes_is_its_own)
     rig_alloc(B, 64 * MIB);
     rig_close();
 }
+
+static gpubuf_status alloc_without_blocking(size_t bytes)
+{
+    gpubuf_block result;
+    return rig_try_alloc_with(B, bytes, GPUBUF_REQUEST_NO_WAIT, &result);
+}
+
+TEST(threads, a_request_that_must_not_block_gets_only_what_needs_no_host_wait)
+{
+    for (int slabs = 0; slabs < 2; slabs++) {
+        fragment(slabs);
+        cr_assert_eq(alloc_without_blocking(16 * MIB), GPUBUF_OK);
+        cr_assert_eq(alloc_without_blocking(32 * MIB), GPUBUF_ERROR_OUT_OF_MEMORY);
+        rig_finish(A);
+        cr_assert_eq(alloc_without_blocking(32 * MIB),
+                     slabs ? GPUBUF_ERROR_OUT_OF_MEMORY : GPUBUF_OK);
+        cr_assert_eq(rig.host_waits, 0);
+        rig_close();
+    }
+}
+
+static void require_refusal_at_once(void)
+{
+    REQUIRE(alloc_without_blocking(MIB) == GPUBUF_ERROR_OUT_OF_MEMORY, "it fitted");
+    interruptions++;
+}
+
+TEST(threads, a_request_that_must_not_block_does_not_sleep_while_another_unmaps)
+{
+    rig_open((rig_settings){.limit = 256 * MIB});
+    rig_free(rig_alloc(A, 256 * MIB), 0);
+    rig_during(RIG_RELEASE, require_refusal_at_once);
+    rig_trim();
+    cr_assert_eq(interruptions, 1);
+    rig_close();
+}
