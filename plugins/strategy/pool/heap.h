@@ -65,7 +65,7 @@ typedef struct heap {
     deferred_queue deferred[DEFERRED_QUEUES];
     size_t deferred_bytes;
     struct record_batch *batches;
-    block no_frontier; /* stands in while there is no frontier */
+    block no_frontier; /* stands in until there is a reservation */
 } heap;
 
 /* NULL if malloc fails. */

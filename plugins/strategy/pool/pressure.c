@@ -351,11 +351,4 @@ void pressure_trim(arena *self)
         release_idle(self, &answers, &awaited);
     }
     answers.services->fences_clear(&awaited);
-
-    word_lock_take(&self->lock);
-    const size_t heap_count = self->heap_count;
-    word_lock_drop(&self->lock);
-    for (size_t i = 0; i < heap_count; i++) {
-        reservations_trim(self->heaps[i]);
-    }
 }

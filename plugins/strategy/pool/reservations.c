@@ -78,40 +78,10 @@ static void unmap(const supply *from, span chunks)
                          span_size(chunks));
 }
 
-/* Gives back a list of reservations that have nothing mapped. */
-static void unreserve_all(const supply *from, block *edge)
-{
-    assert_no_locks_held();
-    while (edge) {
-        segment *const reserved = segment_of_edge(edge);
-        edge = edge->next;
-        GPUBUF_STRATEGY_CALL(from->services->strategy, unreserve, &reserved->upstream);
-        free(reserved);
-    }
-}
-
-void reservations_trim(heap *owner)
-{
-    block *empty = NULL;
-    word_lock_take(&owner->lock);
-    for (block *edge = owner->reservations, *next = NULL; edge; edge = next) {
-        next = edge->next;
-        block *const only = edge->above;
-        if (only == edge->below && only->state == BLOCK_HOLE) {
-            owner->frontier = only == owner->frontier ? &owner->no_frontier : owner->frontier;
-            block_unlink(only);
-            heap_retire(owner, only);
-            block_unlink(edge);
-            block_push(&empty, edge);
-        }
-    }
-    word_lock_drop(&owner->lock);
-    unreserve_all(owner->supply, empty);
-}
-
 void reservations_destroy(heap *owner)
 {
-    for (block *edge = owner->reservations; edge; edge = edge->next) {
+    while (owner->reservations) {
+        block *const edge = owner->reservations;
         char *begin = edge->above->address;
         for (const block *part = edge->above; part != edge; part = part->above) {
             if (part->state == BLOCK_HOLE) {
@@ -120,9 +90,11 @@ void reservations_destroy(heap *owner)
                 unmap(owner->supply, (span){begin, block_end(part)});
             }
         }
+        segment *const reserved = segment_of_edge(edge);
+        owner->reservations = edge->next;
+        GPUBUF_STRATEGY_CALL(owner->supply->services->strategy, unreserve, &reserved->upstream);
+        free(reserved);
     }
-    unreserve_all(owner->supply, owner->reservations);
-    owner->reservations = NULL;
 }
 
 block *hole_claim(heap *owner, block *hole, size_t bytes)

@@ -7,9 +7,6 @@
 /* Reserves more addresses, with room for `size`, and makes them the frontier. It takes the lock. */
 gpubuf_status reservations_add(heap *owner, size_t size);
 
-/* Gives back those that have nothing mapped. It takes the lock. */
-void reservations_trim(heap *owner);
-
 /* Gives them all back, whatever is in them. No other thread may be using the heap. */
 void reservations_destroy(heap *owner);
 

@@ -197,17 +197,6 @@ TEST(pool, a_live_block_keeps_only_the_granules_that_it_touches)
     rig_close();
 }
 
-TEST(pool, a_trim_gives_back_addresses_that_have_nothing_mapped)
-{
-    rig_open((rig_settings){0});
-    for (size_t round = 1; round <= 2; round++) {
-        rig_free(rig_alloc(A, 8 * MIB), ON(A));
-        rig_trim();
-        cr_assert_eq(rig.reserves, round);
-    }
-    rig_close();
-}
-
 TEST(pool, idle_memory_is_traded_before_busy_memory)
 {
     gpubuf_block blocks[16];

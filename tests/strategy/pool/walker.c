@@ -107,10 +107,9 @@ static void walk_heap(const heap *owner)
                 heap_backed(owner) ==
                     owner->free_bytes + owner->deferred_bytes + seen.bytes[BLOCK_USED],
             "a heap's sums are wrong");
-    REQUIRE(
-        owner->frontier == &owner->no_frontier ||
-            (owner->frontier->state == BLOCK_HOLE && owner->frontier->above == owner->reservations),
-        "the frontier does not end the newest reservation");
+    REQUIRE(!owner->reservations || (owner->frontier->state == BLOCK_HOLE &&
+                                     owner->frontier->above == owner->reservations),
+            "the frontier does not end the newest reservation");
     REQUIRE(!atomic_load(&owner->lock.taken), "a heap was left locked");
     for (const block *spare = owner->spare; spare; spare = spare->next) {
         REQUIRE(spare->state == BLOCK_USED && !spare->several.count && !spare->several.capacity,
