@@ -1,6 +1,7 @@
 /* Makes an arena's heaps as lanes need them, and takes a request from heap to heap. */
 #include "plugins/strategy/pool/arena.h"
 
+#include "plugins/strategy/pool/deferred.h"
 #include "plugins/strategy/pool/growth.h"
 #include "plugins/strategy/pool/pressure.h"
 #include "plugins/strategy/pool/reservations.h"
@@ -161,7 +162,7 @@ static bool waiting_might_serve(const heap *owner, const allocation *wanted, reu
 static gpubuf_status alloc_from_own(arena *self, heap *own, size_t class, allocation *wanted)
 {
     word_lock_take(&own->lock);
-    own->stream = wanted->stream;
+    deferred_note_stream(own, wanted->stream);
     const reuse_result search = reuse_without_wait(own, wanted);
     if (search.found) {
         return take_and_unlock(search.found, wanted);
@@ -173,7 +174,7 @@ static gpubuf_status alloc_from_own(arena *self, heap *own, size_t class, alloca
 static gpubuf_status alloc_from_shared(heap *shared, allocation *wanted)
 {
     word_lock_take(&shared->lock);
-    shared->stream = wanted->stream;
+    deferred_note_stream(shared, wanted->stream);
     const bool fit_comes_first = wanted->stream && shared->supply->is_tight;
     const reuse_result search =
         fit_comes_first ? reuse_best_fit(shared, wanted) : reuse_without_wait(shared, wanted);

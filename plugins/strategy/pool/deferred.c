@@ -3,7 +3,10 @@
 
 enum {
     /* Blocks in the wrong queue that one request moves. It bounds the cost of a request. */
-    MOST_MOVES_PER_QUEUE = 4
+    MOST_MOVES_PER_QUEUE = 4,
+    /* After so many slow frees with no change of stream, the earlier stream is taken to have left.
+     */
+    FREES_TO_SETTLE = 64,
 };
 
 /* The stream's own queue, or an empty one; when there are too many streams, the last. */
@@ -54,10 +57,11 @@ static void defer_neighbour(heap *owner, block *neighbour, const gpubuf_timeline
 /* A stream other than the heap's that is not known to have finished with the block, or NULL. */
 static const gpubuf_timeline *other_stream(const heap *owner, const block *freed)
 {
+    const gpubuf_timeline *own = owner->frees_to_settle ? NULL : owner->stream;
     const fence_list fences = block_fences(freed);
     for (size_t i = 0; i < fences.count; i++) {
         const gpubuf_fence fence = fences.items[i];
-        if (fence.timeline != owner->stream && !owner->supply->services->fence_is_done(fence)) {
+        if (fence.timeline != own && !owner->supply->services->fence_is_done(fence)) {
             return fence.timeline;
         }
     }
@@ -78,9 +82,21 @@ static void merge_apart_from_other_streams(heap *owner, block *freed)
     heap_insert(owner, freed);
 }
 
+void deferred_note_stream(heap *owner, gpubuf_timeline *stream)
+{
+    assert_locked(&owner->lock);
+    if (owner->stream && owner->stream != stream && !owner->supply->is_tight) {
+        owner->frees_to_settle = FREES_TO_SETTLE;
+    }
+    owner->stream = stream;
+}
+
 void deferred_free_or_defer(heap *owner, block *freed)
 {
     assert_locked(&owner->lock);
+    if (owner->frees_to_settle) {
+        owner->frees_to_settle--;
+    }
     const gpubuf_timeline *other = other_stream(owner, freed);
     if (!other) {
         merge_apart_from_other_streams(owner, freed);

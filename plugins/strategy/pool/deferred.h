@@ -9,6 +9,12 @@
 #include "plugins/strategy/pool/filter.h"
 #include "plugins/strategy/pool/heap.h"
 
+/*
+ * Makes `stream` the heap's. For a while after a change, that stream's blocks are deferred too:
+ * otherwise each stream's small free would put its fence on the idle memory that the other needs.
+ */
+void deferred_note_stream(heap *owner, gpubuf_timeline *stream);
+
 /* Frees a block, or defers it if it is behind any stream but the heap's. No driver call. */
 void deferred_free_or_defer(heap *owner, block *freed);
 

@@ -54,6 +54,7 @@ typedef struct heap {
 
     supply *supply;
     gpubuf_timeline *stream;  /* of the last request that left the fast path; NULL for the CPU */
+    unsigned frees_to_settle; /* see deferred_note_stream */
     unsigned takes_unpolled;  /* see heap_take */
     atomic_size_t backed;     /* bytes that have memory behind them; may be read without the lock */
     size_t reservation_bytes; /* how many addresses to reserve at a time */
