@@ -47,11 +47,11 @@ static block *dequeue(heap *owner, deferred_queue *queue)
     return oldest;
 }
 
-static void defer_neighbour(heap *owner, block *neighbour, const gpubuf_timeline *awaited)
+static void defer_free_block(heap *owner, block *unwanted, const gpubuf_timeline *awaited)
 {
-    heap_unlist(owner, neighbour);
-    owner->free_bytes -= neighbour->size;
-    enqueue(owner, neighbour, awaited);
+    heap_unlist(owner, unwanted);
+    owner->free_bytes -= unwanted->size;
+    enqueue(owner, unwanted, awaited);
 }
 
 /* A stream other than the heap's that is not known to have finished with the block, or NULL. */
@@ -75,7 +75,7 @@ static void merge_apart_from_other_streams(heap *owner, block *freed)
         const gpubuf_timeline *other =
             neighbours[i]->state == BLOCK_FREE ? other_stream(owner, neighbours[i]) : NULL;
         if (other) {
-            defer_neighbour(owner, neighbours[i], other);
+            defer_free_block(owner, neighbours[i], other);
         }
     }
     block_forget_done(owner->supply->services, freed);
@@ -112,23 +112,27 @@ void deferred_free_or_defer(heap *owner, block *freed)
     block *const neighbours[] = {freed->below, freed->above};
     for (size_t i = 0; i < COUNT_OF(neighbours) && owner->supply->is_tight && owner->stream; i++) {
         if (neighbours[i]->state == BLOCK_FREE) {
-            defer_neighbour(owner, neighbours[i], other);
+            defer_free_block(owner, neighbours[i], other);
         }
     }
     enqueue(owner, freed, other);
 }
 
-block *deferred_merge_accepted(heap *owner, block *freed, block_filter filter)
+bool deferred_defer_if_refused(heap *owner, block *candidate, block_filter filter)
 {
     assert_locked(&owner->lock);
-    block *const neighbours[] = {freed->below, freed->above};
-    for (size_t i = 0; i < COUNT_OF(neighbours); i++) {
-        const gpubuf_timeline *obstacle =
-            neighbours[i]->state == BLOCK_FREE ? filter_obstacle(filter, neighbours[i]) : NULL;
-        if (obstacle) {
-            defer_neighbour(owner, neighbours[i], obstacle);
-        }
+    const gpubuf_timeline *obstacle =
+        candidate->state == BLOCK_FREE ? filter_obstacle(filter, candidate) : NULL;
+    if (obstacle) {
+        defer_free_block(owner, candidate, obstacle);
     }
+    return obstacle != NULL;
+}
+
+block *deferred_merge_accepted(heap *owner, block *freed, block_filter filter)
+{
+    deferred_defer_if_refused(owner, freed->below, filter);
+    deferred_defer_if_refused(owner, freed->above, filter);
     block_forget_done(owner->supply->services, freed);
     return heap_insert(owner, freed);
 }

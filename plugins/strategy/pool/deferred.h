@@ -18,6 +18,9 @@ void deferred_note_stream(heap *owner, gpubuf_timeline *stream);
 /* Frees a block, or defers it if it is behind any stream but the heap's. No driver call. */
 void deferred_free_or_defer(heap *owner, block *freed);
 
+/* Defers a free block that the filter refuses, and says whether it did. */
+bool deferred_defer_if_refused(heap *owner, block *candidate, block_filter filter);
+
 /* heap_insert, after deferring each free neighbour that the filter refuses. */
 block *deferred_merge_accepted(heap *owner, block *freed, block_filter filter);
 

@@ -19,6 +19,16 @@ enum {
 /* Milliseconds of transfers and kernels to overlap, yet a small part of any current GPU. */
 #define LEAST_PENDING_ALLOWANCE (256 * MIB)
 
+/* So many blocks are in the way that they are deferred, or every request would visit them again. */
+static reuse_result defer_refused(heap *owner, block_filter filter, size_t size, size_t most_tries)
+{
+    block *best = heap_search(owner, size, most_tries);
+    while (best && deferred_defer_if_refused(owner, best, filter)) {
+        best = heap_search(owner, size, most_tries);
+    }
+    return (reuse_result){.found = best, .passed_over = true};
+}
+
 /* The best fit was refused: looks at the next best, and so on. */
 static reuse_result find_past_refused(heap *owner, block_filter filter, size_t size,
                                       size_t most_tries)
@@ -35,10 +45,7 @@ static reuse_result find_past_refused(heap *owner, block_filter filter, size_t s
         }
         next = heap_next_free(owner, next);
     }
-    /* The top is where the last growth left its surplus. */
-    block *const top = next ? heap_top(owner) : NULL;
-    result.found = top && top->size >= size && filter_accepts(filter, top) ? top : NULL;
-    return result;
+    return next ? defer_refused(owner, filter, size, most_tries) : result;
 }
 
 reuse_result reuse_find(heap *owner, block_filter filter, size_t size, size_t most_tries)

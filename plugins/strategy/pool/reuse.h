@@ -11,7 +11,7 @@ typedef struct reuse_result {
     size_t pending_bytes; /* of those */
 } reuse_result;
 
-/* The best free block that the filter accepts, among the first `most_tries` that might fit. */
+/* The best free block that the filter accepts, after looking at about `most_tries`. */
 reuse_result reuse_find(heap *owner, block_filter filter, size_t size, size_t most_tries);
 
 /* A free or deferred block for which the request's stream, or the CPU, need not wait. */
