@@ -3,7 +3,6 @@
 
 #include "core/src/base/checks.h"
 
-
 static gpubuf_status fail_in(const struct layer *layer, gpubuf_status status)
 {
     return fail(status, "%s '%s' (%s): %s", kind_name(layer->kind), layer->table.plugin.name,
@@ -23,7 +22,7 @@ gpubuf_status chain_start_next(struct chain *chain, const gpubuf_services *servi
     if (plugin->init) {
         /* Stands if the plugin words no cause; a stale text would mislead. */
         struct saved_error earlier;
-error_save(&earlier);
+        error_save(&earlier);
         fail(GPUBUF_OK, "its `init` failed and gave no cause");
         const gpubuf_status status = plugin->init(&layer->services, &layer->self);
         if (status != GPUBUF_OK) {

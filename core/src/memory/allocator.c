@@ -129,7 +129,8 @@ gpubuf_status allocator_free(struct allocator *allocator, void *pointer, gpubuf_
     return GPUBUF_OK;
 }
 
-void allocator_free_behind_context(struct allocator *allocator, void *pointer, gpubuf_timeline *also)
+void allocator_free_behind_context(struct allocator *allocator, void *pointer,
+                                   gpubuf_timeline *also)
 {
     gpubuf_timeline *const own = allocator->request.timeline;
     gpubuf_fence_set fences = {0};

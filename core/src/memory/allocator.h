@@ -38,7 +38,8 @@ gpubuf_status allocator_allocate(struct allocator *allocator, int place, size_t 
 gpubuf_status allocator_free(struct allocator *allocator, void *pointer, gpubuf_fence_set *fences);
 
 /* Frees a block of the core's own behind the context's stream, and `also` unless that is NULL. */
-void allocator_free_behind_context(struct allocator *allocator, void *pointer, gpubuf_timeline *also);
+void allocator_free_behind_context(struct allocator *allocator, void *pointer,
+                                   gpubuf_timeline *also);
 
 /* Whether that is a live block of any context. */
 bool allocator_knows(struct allocator *allocator, const void *pointer);

@@ -255,7 +255,7 @@ static gpubuf_status meter_alloc(void *self, const gpubuf_request *request, gpub
         return status;
     }
     struct saved_error cause;
-error_save(&cause);
+    error_save(&cause);
     return free_withheld(meter, request->place, true)
                ? charge_and_allocate(meter, request, out, pending)
                : error_restore(status, &cause);

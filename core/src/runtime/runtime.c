@@ -98,7 +98,7 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
     const gpubuf_status status = start(runtime);
     if (status != GPUBUF_OK) {
         struct saved_error cause;
-error_save(&cause);
+        error_save(&cause);
         destroy(runtime);
         return error_restore(status, &cause);
     }

@@ -29,13 +29,17 @@ static void move_on_cpu(const gpubuf_move *move)
     }
 }
 
-/* A cancelled action is taken to have written nothing, so what it did queue must finish first. */
-static void cancel_partly_queued(gpubuf_action *action)
+/*
+ * A cancelled action is taken to have written nothing, so what it did queue must finish first. If
+ * that cannot be waited for, one that may have `written` is registered, to keep later work behind.
+ */
+static void end_failed_action(gpubuf_action *action, bool written)
 {
     struct saved_error cause;
     error_save(&cause);
-    (void)fence_wait(timeline_advance(action->context->lane.timeline));
-    (void)gpubuf_cancel_action(action);
+    const bool finished =
+        wait_is_over(fence_wait(timeline_advance(action->context->lane.timeline)));
+    (void)(finished || !written ? gpubuf_cancel_action(action) : gpubuf_register_action(action));
     (void)error_restore(GPUBUF_OK, &cause);
 }
 
@@ -46,7 +50,7 @@ static gpubuf_status conclude(gpubuf_action *action, gpubuf_status status)
         return gpubuf_register_action(action);
     }
     (void)context_record(action->context, status);
-    cancel_partly_queued(action);
+    end_failed_action(action, false);
     return status;
 }
 
@@ -200,7 +204,7 @@ static gpubuf_status finish_failed_fill(gpubuf_buffer *buffer, const void *eleme
                                         gpubuf_status failure, const char *call)
 {
     struct saved_error cause;
-error_save(&cause);
+    error_save(&cause);
     gpubuf_operand whole = gpubuf_writes(buffer);
     gpubuf_context *host = NULL;
     gpubuf_action *action = NULL;
@@ -224,6 +228,6 @@ gpubuf_status gpubuf_buffer_fill(gpubuf_buffer *buffer, gpubuf_context *context,
     if (status != GPUBUF_ERROR_DRIVER || is_one_memset) {
         return conclude(action, status);
     }
-    cancel_partly_queued(action);
+    end_failed_action(action, true);
     return context_record(context, finish_failed_fill(buffer, element, status, __func__));
 }

@@ -28,7 +28,8 @@ static void replace(gpubuf_context *context, gpubuf_scratch kind, void *memory)
     }
     if (resources->owns_scratch[kind]) {
         /* The caller's transfers on the special stream may be using it too. */
-        allocator_free_behind_context(&context->allocator, resources->scratch[kind], resources->special);
+        allocator_free_behind_context(&context->allocator, resources->scratch[kind],
+                                      resources->special);
     }
     resources->scratch[kind] = memory;
     resources->owns_scratch[kind] = false;
