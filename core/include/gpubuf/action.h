@@ -77,6 +77,9 @@ enum {
  * own thread holds an action of the same runtime, when it is GPUBUF_ERROR_BUSY. A nested prepare on
  * the same context may use an open action's ranges, in modes that the open action has. `operands`
  * is not used after the call returns.
+ *
+ * If a thread ends with an action open, a warning is logged. Another thread may still end that
+ * action; until then, a prepare that would wait for it is GPUBUF_ERROR_BUSY.
  */
 GPUBUF_API gpubuf_status gpubuf_prepare_action(gpubuf_context *context, gpubuf_operand *operands,
                                                size_t count, gpubuf_action **out);
@@ -104,6 +107,11 @@ GPUBUF_API gpubuf_status gpubuf_prepare_action_all_write(gpubuf_context *context
  * Ends an action whose work is queued, or done: its writes become the contents. Open actions end
  * in any order. The action has ended whatever the status, but for GPUBUF_ERROR_CAPTURING and
  * GPUBUF_ERROR_INVALID.
+ *
+ * If it held wrapped memory that this thread has released, it also writes that back, and blocks.
+ * Should that fail, keep the memory until gpubuf_trim() succeeds, which tries again. Should another
+ * thread's action hold it while this thread has one more open, the write-back is left to the end of
+ * the former: the status is then GPUBUF_ERROR_BUSY, unless the memory has a release callback.
  */
 GPUBUF_API gpubuf_status gpubuf_register_action(gpubuf_action *action);
 

@@ -52,6 +52,10 @@ GPUBUF_API gpubuf_status gpubuf_buffer_retain(gpubuf_buffer *buffer);
  * The last release of wrapped memory writes back and blocks, so that the caller may free it
  * (gpubuf_buffer_discard() skips the write-back). If that fails, the reference is kept (though not
  * its fixes), except after GPUBUF_ERROR_DEVICE_FAULT, when nothing is left to save.
+ *
+ * That release waits for other threads' actions on the memory; or is GPUBUF_ERROR_BUSY, if this
+ * thread has an action of the runtime open. If one of this thread's own actions holds the memory,
+ * the release returns at once, and it is the end of that action which waits and writes back.
  */
 GPUBUF_API gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer);
 

@@ -171,6 +171,12 @@ typedef struct gpubuf_flow {
      * any. It comes before the strategies' trim, and when page-locked memory is short. May block.
      */
     bool (*trim)(void *self, int place);
+    /**
+     * Optional. Hears that gpubuf_services::lane_is_orphaned has become true of some lane, and
+     * wakes the threads that wait for its tasks. Without it, thread_holds_action is true in every
+     * thread while such a task is open.
+     */
+    void (*lane_orphaned)(void *self);
 } gpubuf_flow;
 
 /** Stacked flows, flattened: each operation with the instance that defines it. */

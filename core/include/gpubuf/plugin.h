@@ -105,6 +105,7 @@ typedef struct gpubuf_note {
     const char *label;     /**< The buffer's label, or NULL. */
 } gpubuf_note;
 
+struct gpubuf_lane;
 typedef struct gpubuf_services gpubuf_services;
 typedef struct gpubuf_strategy_stack gpubuf_strategy_stack;
 typedef struct gpubuf_flow_stack gpubuf_flow_stack;
@@ -183,6 +184,11 @@ struct gpubuf_services {
     void (*set_headroom)(const gpubuf_services *services, int device, size_t bytes);
     /** What set_headroom was last given; zero at first, and for GPUBUF_HOST. No driver call. */
     size_t (*headroom)(const gpubuf_services *services, int place);
+    /**
+     * Whether the thread that opened the lane's tasks has ended. They may never end, so whatever
+     * would wait for one fails as GPUBUF_ERROR_BUSY. Takes no lock.
+     */
+    bool (*lane_is_orphaned)(const struct gpubuf_lane *lane);
 };
 
 /** The head of every plugin's table. `init`, `fini` and `stats` are never inherited. */

@@ -27,17 +27,22 @@
 #include <gpubuf/runtime.h>
 
 enum {
-    RUNTIME_MAGIC = 0x67625274
+    RUNTIME_MAGIC = 0x67625274,
+    /* Keeps the chains short even with thousands of open actions that hold released buffers. */
+    ABANDONED_BUCKETS = 256
 };
 
 /* A runtime's lists and counts of handles. */
 struct handles {
-    mutex lock; /* protects the next two */
+    mutex lock; /* protects the next three */
     gpubuf_context *contexts;
-    struct storage *abandoned; /* released, but held by open actions */
+    struct storage *abandoned[ABANDONED_BUCKETS]; /* released, but held by open actions */
+    struct storage *unwritten;                    /* released, and then its write-back failed */
 
+    size_t ending_threads; /* that are destroying their default contexts: see defaults.c */
     atomic_size_t live_buffers;
     atomic_bool device_faulted;
+    atomic_bool has_had_orphans; /* see open_actions.h */
 
     word_lock quarantine_lock; /* protects the rest: see handle_quarantine */
     struct handle *oldest_released, *newest_released;

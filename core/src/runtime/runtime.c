@@ -1,6 +1,7 @@
 /* Opening, trimming and closing a runtime. */
 #include "core/src/runtime/runtime.h"
 
+#include "core/src/api/buffer/buffer.h"
 #include "core/src/api/context/context.h"
 #include "core/src/base/log.h"
 #include "core/src/loader/stack.h"
@@ -116,18 +117,22 @@ gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
     if (atomic_exchange(&runtime->closed, true)) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the runtime is already closed", __func__);
     }
-    gpubuf_status status = GPUBUF_OK;
+    gpubuf_status status = storage_end_unwritten(runtime);
     if (runtime->flow.ops.closing) {
         const gpubuf_leftovers live = runtime_leftovers(runtime);
-        status = GPUBUF_FLOW_CALL(&runtime->flow, closing, &live);
+        const gpubuf_status verdict = GPUBUF_FLOW_CALL(&runtime->flow, closing, &live);
+        status = verdict == GPUBUF_OK ? status : verdict;
     }
+    struct saved_error cause;
+    error_save(&cause);
     runtime_release(runtime);
-    return status;
+    return error_restore(status, &cause);
 }
 
 gpubuf_status gpubuf_trim(gpubuf_runtime *runtime)
 {
     TRY(runtime_check(runtime, __func__));
+    TRY(storage_end_unwritten(runtime));
     for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
         if (runtime->flow.ops.trim) {
             (void)GPUBUF_FLOW_CALL(&runtime->flow, trim, place);

@@ -1,5 +1,5 @@
 /* The services: what a plugin may ask of the core. plugin.h describes each. */
-#include "core/src/api/context/context.h"
+#include "core/src/api/context/open_actions.h"
 #include "core/src/base/log.h"
 #include "core/src/runtime/runtime.h"
 
@@ -76,7 +76,10 @@ static void serve_note(const gpubuf_services *services, const gpubuf_note *note)
 
 static bool serve_thread_holds_action(const gpubuf_services *services)
 {
-    return thread_holds_action(runtime_of(services));
+    gpubuf_runtime *const runtime = runtime_of(services);
+    /* A flow that knows nothing of orphans can be kept from waiting for them only in this way. */
+    return thread_holds_action(runtime) ||
+           (!runtime->flow.ops.lane_orphaned && runtime_has_orphans(runtime));
 }
 
 static gpubuf_status serve_timeline_create(const gpubuf_services *services, int device,
@@ -124,5 +127,6 @@ gpubuf_services services_of(gpubuf_runtime *runtime)
         .fences_clear = fences_clear,
         .set_headroom = serve_set_headroom,
         .headroom = serve_headroom,
+        .lane_is_orphaned = lane_is_orphaned,
     };
 }

@@ -3,21 +3,12 @@
 
 #include "core/src/api/action/operand.h"
 
-#include <stdlib.h>
-
 enum {
     /* Most kernels have no more operands, so a context usually makes one action for good. */
     LEAST_CAPACITY = 4,
     /* A larger count is a garbage argument, which should not turn into a huge malloc. */
     MOST_OPERANDS = 1 << 24
 };
-
-static void keep_spare(gpubuf_action *action)
-{
-    action->handle.magic = RELEASED_MAGIC;
-    action->handle.next = action->context->spare_actions;
-    action->context->spare_actions = &action->handle;
-}
 
 static bool has_spare(const gpubuf_context *context, size_t count)
 {
@@ -32,21 +23,9 @@ static gpubuf_status make_spare(gpubuf_context *context, size_t count, const cha
         return fail(GPUBUF_ERROR_RANGE, "%s: %zu operands are more than the %d allowed", call,
                     count, MOST_OPERANDS);
     }
-    if (has_spare(context, count)) {
-        return GPUBUF_OK;
-    }
-    const size_t capacity = max_size(count, LEAST_CAPACITY);
-    gpubuf_action *const action = malloc(sizeof *action + capacity * sizeof(gpubuf_access));
-    if (!action) {
-        return fail_malloc("an action");
-    }
-    *action = (gpubuf_action){.context = context,
-                              .capacity = capacity,
-                              .ends_slowly = context->runtime->keeps_released_handles,
-                              .task = {.lane = &context->lane, .accesses = action->accesses}};
-    context_drop_spare_actions(context);
-    keep_spare(action);
-    return GPUBUF_OK;
+    return has_spare(context, count)
+               ? GPUBUF_OK
+               : context_make_spare_action(context, max_size(count, LEAST_CAPACITY));
 }
 
 /* Fills in the first spare action's accesses, leaving out the empty operands. */
@@ -68,7 +47,7 @@ static gpubuf_status translate_all(gpubuf_context *context, const gpubuf_operand
     return GPUBUF_OK;
 }
 
-/* Has the flow prepare the first spare action. */
+/* Has the flow prepare the first spare action, of a context that this thread has claimed. */
 static FAST_PATH gpubuf_status open_spare(gpubuf_context *context, uint32_t flags,
                                           const char *label, gpubuf_action **out)
 {
@@ -76,14 +55,13 @@ static FAST_PATH gpubuf_status open_spare(gpubuf_context *context, uint32_t flag
     action->task.label = label;
     action->task.flags = flags;
     action->task.held_abandoned = false;
-    if (UNLIKELY(context->open_actions)) {
-        context_claim(context);
-    }
     TRY(GPUBUF_FLOW_CALL(&context->runtime->flow, prepare_action, &action->task));
     context->spare_actions = action->handle.next;
-    action->handle.magic = ACTION_MAGIC;
-    context->open_actions++;
-    context_claim(context);
+    action_set_magic(action, ACTION_MAGIC);
+    context_set_open_actions(context, context_open_actions(context) + 1);
+    if (UNLIKELY(!context_claimant(context))) {
+        (void)context_claim(context); /* it was dropped as idle while the flow prepared */
+    }
     *out = action;
     return GPUBUF_OK;
 }
@@ -137,6 +115,7 @@ static gpubuf_status prepare_any(gpubuf_context *context, gpubuf_operand *operan
         TRY(context_enter(context, call));
     }
     TRY(check_given(out, "out", call));
+    TRY(context_claim(context));
     TRY(translate_all(context, operands, count, flags, call));
     flags &= ~(uint32_t)GPUBUF_ACTION_ALL_WRITE;
     TRY(is_collective(context, flags) ? open_collective(context, flags, label, out)
@@ -157,8 +136,9 @@ static FAST_PATH gpubuf_status prepare(gpubuf_context *context, gpubuf_operand *
                                        size_t count, uint32_t flags, const char *label,
                                        const char *call, gpubuf_action **out)
 {
-    if (UNLIKELY(!context_allows_fast_path(context) || !has_spare(context, count) || !operands ||
-                 !out || (flags & (GPUBUF_ACTION_ALL_WRITE | GPUBUF_ACTION_COLLECTIVE)))) {
+    if (UNLIKELY(!context_allows_fast_path(context) || !context_is_claimed_here(context) ||
+                 !has_spare(context, count) || !operands || !out ||
+                 (flags & (GPUBUF_ACTION_ALL_WRITE | GPUBUF_ACTION_COLLECTIVE)))) {
         return action_prepare(context, operands, count, flags, label, call, out);
     }
     gpubuf_action *const action = (gpubuf_action *)context->spare_actions;
@@ -226,24 +206,30 @@ static NOT_INLINED gpubuf_status check_may_end(const gpubuf_action *action, cons
     return context_record(action->context, context_enter(action->context, call));
 }
 
-static NOT_INLINED gpubuf_status finish_unusual(gpubuf_action *action, gpubuf_status status)
+static NOT_INLINED gpubuf_status end_slowly(gpubuf_action *action, gpubuf_status status)
 {
-    gpubuf_runtime *const runtime = action->context->runtime;
-    const bool held_abandoned = action->task.held_abandoned;
-    (void)context_record(action->context, status);
-    if (is_collective(action->context, action->task.flags)) {
-        timeline_end_collective(action->context->lane.timeline);
+    gpubuf_context *const context = action->context;
+    (void)context_record(context, status);
+    if (is_collective(context, action->task.flags)) {
+        timeline_end_collective(context->lane.timeline);
     }
     action->ends_slowly = false;
-    if (runtime->keeps_released_handles) {
-        handle_quarantine(runtime, &action->handle, action->task.label);
+    action_set_magic(action, RELEASED_MAGIC);
+    struct storage *const due = action->task.held_abandoned ? storage_take_due(action) : NULL;
+    if (context->runtime->keeps_released_handles) {
+        action_quarantine(action, action->task.label);
     } else {
-        keep_spare(action);
+        action_keep_spare(action);
     }
-    if (held_abandoned) {
-        storage_end_abandoned(runtime);
+    context_set_open_actions(context, context_open_actions(context) - 1);
+    if (!due) {
+        return status;
     }
-    return status;
+    /* Last, since a release callback may use the context, or end it. */
+    struct saved_error cause;
+    error_save(&cause);
+    const gpubuf_status written_back = storage_end_all(due);
+    return status == GPUBUF_OK ? written_back : error_restore(status, &cause);
 }
 
 static FAST_PATH gpubuf_status end(gpubuf_action *action, bool publishes, const char *call)
@@ -256,13 +242,11 @@ static FAST_PATH gpubuf_status end(gpubuf_action *action, bool publishes, const 
     const gpubuf_status status =
         publishes ? GPUBUF_FLOW_CALL(&runtime->flow, register_action, &action->task)
                   : GPUBUF_FLOW_CALL(&runtime->flow, cancel_action, &action->task);
-    if (--context->open_actions == 0) {
-        atomic_store_explicit(&context->holder, 0, memory_order_relaxed);
-    }
     if (UNLIKELY(status != GPUBUF_OK || action->task.held_abandoned || action->ends_slowly)) {
-        return finish_unusual(action, status);
+        return end_slowly(action, status);
     }
-    keep_spare(action);
+    action_keep_spare(action);
+    context_set_open_actions(context, context_open_actions(context) - 1);
     return GPUBUF_OK;
 }
 
@@ -306,12 +290,10 @@ static gpubuf_status run(gpubuf_context *context, const gpubuf_operand *operands
                          enum task_kind kind, const char *call)
 {
     TRY(context_enter(context, call));
+    TRY(context_claim(context));
     TRY(translate_all(context, operands, count, 0, call));
     const gpubuf_flow_stack *const flow = &context->runtime->flow;
     gpubuf_task *const task = &((gpubuf_action *)context->spare_actions)->task;
-    if (context->open_actions) {
-        context_claim(context);
-    }
     task->label = call;
     task->flags = kind == TASK_PREFETCH || kind == TASK_ALLOCATE ? GPUBUF_TASK_PREFETCH : 0;
     for (size_t i = 0; kind == TASK_ALLOCATE && i < task->count; i++) {

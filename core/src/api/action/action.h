@@ -8,16 +8,7 @@
 #ifndef CORE_SRC_API_ACTION_ACTION_H
 #define CORE_SRC_API_ACTION_ACTION_H
 
-#include "core/src/api/context/context.h"
-
-struct gpubuf_action {
-    struct handle handle;
-    gpubuf_context *context;
-    size_t capacity;
-    bool ends_slowly; /* finish_unusual must see it end */
-    gpubuf_task task;
-    gpubuf_access accesses[];
-};
+#include "core/src/api/context/open_actions.h"
 
 /* gpubuf_prepare_action_with, with any task flags, on behalf of `call`. */
 gpubuf_status action_prepare(gpubuf_context *context, gpubuf_operand *operands, size_t count,

@@ -124,7 +124,8 @@ gpubuf_status gpubuf_buffer_replace_host(gpubuf_buffer *buffer, void *data,
     const gpubuf_wrapped wrapped = {.data = data, .place = GPUBUF_HOST, .flags = new_options.flags};
     if (storage->for_flow.bytes) {
         /* Memory that is given again holds the new contents, which a write-back would destroy. */
-        TRY(data == storage->wrapped_data ? GPUBUF_OK : storage_write_back(storage));
+        TRY(data == storage->wrapped_data ? GPUBUF_OK
+                                          : storage_write_back(storage, GPUBUF_ACTION_TRY));
         TRY(GPUBUF_FLOW_CALL(&buffer->runtime->flow, replace_host, &storage->for_flow, &wrapped));
     }
     const gpubuf_wrap_options old_options = storage->wrap;

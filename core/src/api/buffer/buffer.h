@@ -16,7 +16,10 @@ struct storage {
     char *label;
     gpubuf_wrap_options wrap;
     void *wrapped_data; /* for the release callback, which even an empty buffer owes */
-    struct storage *next_abandoned;
+
+    /* Once it is abandoned; protected by the handles' lock. */
+    gpubuf_context *ends_with; /* whose action its write-back belongs to; NULL for any */
+    struct storage *next;
 };
 
 /* One gpubuf_buffer_fix that has not been undone. */
@@ -49,10 +52,16 @@ gpubuf_status storage_create(gpubuf_runtime *runtime, size_t bytes, size_t eleme
 /* Drops one handle's share. If that fails, but for a device fault, the share is kept. */
 gpubuf_status storage_release(struct storage *storage);
 
-/* Brings wrapped memory up to date; nothing for other storage. */
-gpubuf_status storage_write_back(struct storage *storage);
+/* Brings wrapped memory up to date, and waits until nothing uses it. `flags` are a task's. */
+gpubuf_status storage_write_back(struct storage *storage, uint32_t flags);
 
-/* Ends the released storage that no open action holds any more. May end the runtime. */
-void storage_end_abandoned(gpubuf_runtime *runtime);
+/* For an action that is no longer open: the list of abandoned storage that must end with it. */
+struct storage *storage_take_due(const gpubuf_action *ended);
+
+/* Writes back and ends each of that list, and returns the first failure. May end the runtime. */
+gpubuf_status storage_end_all(struct storage *first);
+
+/* The same for the storage whose write-back failed there. */
+gpubuf_status storage_end_unwritten(gpubuf_runtime *runtime);
 
 #endif

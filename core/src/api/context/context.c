@@ -1,6 +1,8 @@
 /* The life of a context: making, copying, moving and releasing it. */
 #include "core/src/api/context/context.h"
 
+#include "core/src/api/context/open_actions.h"
+
 #include <stdlib.h>
 
 gpubuf_status context_check(gpubuf_context *context, const char *call)
@@ -74,15 +76,6 @@ static gpubuf_status make_bare(gpubuf_runtime *runtime, int place, gpubuf_contex
     return GPUBUF_OK;
 }
 
-void context_drop_spare_actions(gpubuf_context *context)
-{
-    while (context->spare_actions) {
-        struct handle *const spare = context->spare_actions;
-        context->spare_actions = spare->next;
-        handle_quarantine(context->runtime, spare, NULL);
-    }
-}
-
 /* Undoes make_bare, and lets go of whatever timeline and resources it has been given. */
 static void unmake(gpubuf_context *context)
 {
@@ -111,7 +104,7 @@ static void unmake(gpubuf_context *context)
         timeline_retire(resources->timeline);
         free(resources);
     }
-    context_drop_spare_actions(context);
+    context_drop_actions(context);
     allocator_destroy(&context->allocator);
 
     mutex_take(&handles->lock);
@@ -288,10 +281,10 @@ gpubuf_status gpubuf_context_copy(gpubuf_context *source, gpubuf_context **out)
 
 static gpubuf_status check_idle(gpubuf_context *context, const char *call)
 {
-    if (context->open_actions) {
+    if (context_open_actions(context)) {
         return fail(GPUBUF_ERROR_BUSY,
                     "%s: the context has %zu open action(s); register or cancel them first", call,
-                    context->open_actions);
+                    context_open_actions(context));
     }
     return GPUBUF_OK;
 }
@@ -390,16 +383,18 @@ int gpubuf_context_device(const gpubuf_context *context)
     return handle_is(context, CONTEXT_MAGIC) ? context->lane.place : GPUBUF_HOST;
 }
 
-bool thread_holds_action(gpubuf_runtime *runtime)
+bool runtime_has_orphans(gpubuf_runtime *runtime)
 {
-    bool holds = false;
+    if (!runtime->handles.has_had_orphans) {
+        return false;
+    }
     mutex_take(&runtime->handles.lock);
-    for (const gpubuf_context *context = runtime->handles.contexts; context && !holds;
-         context = context->next) {
-        holds = atomic_load_explicit(&context->holder, memory_order_relaxed) == this_thread();
+    const gpubuf_context *context = runtime->handles.contexts;
+    while (context && !(context->orphaned && context_open_actions(context))) {
+        context = context->next;
     }
     mutex_drop(&runtime->handles.lock);
-    return holds;
+    return context != NULL;
 }
 
 size_t contexts_at(gpubuf_runtime *runtime, int place)

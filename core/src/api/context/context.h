@@ -49,10 +49,15 @@ struct gpubuf_context {
     gpubuf_lane lane;
 
     struct handle *spare_actions; /* ended, and kept so that the next needs no malloc */
-    size_t open_actions;
+    atomic_size_t open_actions;
+    atomic_uintptr_t claimant; /* open_actions.h explains this and the next five */
+    gpubuf_context *next_claimed, **claim_link;
+    atomic_bool orphaned;
+    word_lock actions_lock; /* protects `actions` */
+    gpubuf_action *actions; /* open and spare */
+
     size_t actions_before_capture;
-    atomic_uintptr_t holder; /* the thread that has actions open, or zero */
-    bool capturing;          /* gpubuf_context_begin_capture was called on this one */
+    bool capturing; /* gpubuf_context_begin_capture was called on this one */
 
     bool is_default;
     bool leaves_timeline;              /* to the resources, when it ends */
@@ -60,17 +65,6 @@ struct gpubuf_context {
     gpubuf_context *previous, *next;   /* among the runtime's */
     struct movable_state movable;
 };
-
-static inline uintptr_t this_thread(void)
-{
-    return (uintptr_t)pthread_self();
-}
-
-/* Open actions belong to whichever thread used their context last. */
-static inline void context_claim(gpubuf_context *context)
-{
-    atomic_store_explicit(&context->holder, this_thread(), memory_order_relaxed);
-}
 
 /* In one comparison: live, of this process, not capturing, and not on the per-thread stream. */
 static inline bool context_allows_fast_path(const gpubuf_context *context)
@@ -114,11 +108,8 @@ gpubuf_status scratch_give(gpubuf_context *context, const gpubuf_context_options
 /* Frees the resources' owned scratch, and forgets the rest. */
 void scratch_drop(gpubuf_context *context);
 
-/* Quarantines the spare actions. */
-void context_drop_spare_actions(gpubuf_context *context);
-
-/* See gpubuf_services::thread_holds_action. */
-bool thread_holds_action(gpubuf_runtime *runtime);
+/* Whether an action is open whose thread has ended. */
+bool runtime_has_orphans(gpubuf_runtime *runtime);
 
 /* How many contexts the place has. */
 size_t contexts_at(gpubuf_runtime *runtime, int place);

@@ -4,7 +4,7 @@
  * They must not keep a runtime alive, since the main thread never ends: whichever of thread and
  * runtime goes first destroys them.
  */
-#include "core/src/api/context/context.h"
+#include "core/src/api/context/open_actions.h"
 
 #include <stdlib.h>
 
@@ -16,33 +16,58 @@ struct default_slot {
     struct default_slot *next;
 };
 
-/* Settles the race between a thread and a runtime that end together. */
+/*
+ * Settles the race between a thread and a runtime that end together. It protects the links between
+ * slots and contexts, and each runtime's `ending_threads`. Freeing scratch may wait for the GPU, so
+ * a thread drops it meanwhile, and its runtime waits for `thread_ended` instead.
+ */
 static mutex ending = MUTEX_INITIALIZER(RANK_DEFAULT_CONTEXTS);
+static pthread_cond_t thread_ended = PTHREAD_COND_INITIALIZER;
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t slots_key;
 static bool has_key;
 
+static void end_context(gpubuf_context *context)
+{
+    if (!context_open_actions(context)) {
+        context_destroy(context);
+    } else if (context->movable.resources->users == 1 && !context_is_capturing(context)) {
+        scratch_drop(context); /* the rest stays, since another thread may yet end its actions */
+    }
+}
+
 static void end_thread(void *first_slot)
 {
     mutex_take(&ending);
-    for (struct default_slot *slot = first_slot; slot;) {
-        struct default_slot *const next = slot->next;
-        if (slot->runtime && slot->runtime->fork_generation == fork_generation) {
+    for (struct default_slot *slot = first_slot, *next; slot; slot = next) {
+        gpubuf_runtime *const runtime = slot->runtime;
+        if (runtime && runtime->fork_generation == fork_generation) {
             slot->context->default_slot = NULL;
-            slot->context->holder = 0;
-            if (!slot->context->open_actions) { /* else another thread may yet end them */
-                context_destroy(slot->context);
-            }
+            runtime->handles.ending_threads++;
+            mutex_drop(&ending);
+            end_context(slot->context);
+            mutex_take(&ending);
+            runtime->handles.ending_threads--;
+            pthread_cond_broadcast(&thread_ended);
         }
+        next = slot->next;
         free(slot);
-        slot = next;
     }
     mutex_drop(&ending);
+}
+
+static void take_lock_when_no_thread_is_ending(const gpubuf_runtime *runtime)
+{
+    mutex_take(&ending);
+    while (runtime->handles.ending_threads) {
+        mutex_drop_and_wait(&ending, &thread_ended);
+    }
 }
 
 static void unlock_in_child(void)
 {
     ending = (mutex)MUTEX_INITIALIZER(RANK_DEFAULT_CONTEXTS);
+    pthread_cond_init(&thread_ended, NULL);
 }
 
 static void make_key(void)
@@ -53,15 +78,17 @@ static void make_key(void)
 
 void default_contexts_close(gpubuf_runtime *runtime)
 {
-    mutex_take(&ending);
-    while (runtime->handles.contexts) {
-        gpubuf_context *const context = runtime->handles.contexts;
+    take_lock_when_no_thread_is_ending(runtime);
+    for (const gpubuf_context *context = runtime->handles.contexts; context;
+         context = context->next) {
         if (context->default_slot) {
             context->default_slot->runtime = NULL;
         }
-        context_destroy(context);
     }
     mutex_drop(&ending);
+    while (runtime->handles.contexts) {
+        context_destroy(runtime->handles.contexts);
+    }
 }
 
 /* The resources' lock comes before the handles', so it is only tried. */
@@ -83,7 +110,7 @@ gpubuf_leftovers runtime_leftovers(gpubuf_runtime *runtime)
 {
     struct handles *const handles = &runtime->handles;
     gpubuf_leftovers live = {.size = sizeof live};
-    mutex_take(&ending);
+    take_lock_when_no_thread_is_ending(runtime);
     for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
         live.blocks += block_tables_total(&runtime->block_tables, place).blocks;
     }

@@ -19,29 +19,30 @@ static gpubuf_status check_ownable(gpubuf_context *context, const void *memory)
     return GPUBUF_OK;
 }
 
+/* Freeing and allocating may wait for the GPU, so neither is done under the resources' lock. */
 static void replace(gpubuf_context *context, gpubuf_scratch kind, void *memory)
 {
     struct shared_resources *const resources = context->movable.resources;
-    assert_locked(&resources->lock);
-    if (resources->scratch[kind] == memory) {
-        return;
+    mutex_take(&resources->lock);
+    void *const old = resources->scratch[kind];
+    const bool frees = old != memory && resources->owns_scratch[kind];
+    gpubuf_timeline *const special = resources->special;
+    if (old != memory) {
+        resources->scratch[kind] = memory;
+        resources->owns_scratch[kind] = false;
     }
-    if (resources->owns_scratch[kind]) {
+    mutex_drop(&resources->lock);
+    if (frees) {
         /* The caller's transfers on the special stream may be using it too. */
-        allocator_free_behind_context(&context->allocator, resources->scratch[kind],
-                                      resources->special);
+        allocator_free_behind_context(&context->allocator, old, special);
     }
-    resources->scratch[kind] = memory;
-    resources->owns_scratch[kind] = false;
 }
 
 void scratch_drop(gpubuf_context *context)
 {
-    mutex_take(&context->movable.resources->lock);
     for (gpubuf_scratch kind = 0; (int)kind < SCRATCH_KINDS; kind++) {
         replace(context, kind, NULL);
     }
-    mutex_drop(&context->movable.resources->lock);
 }
 
 gpubuf_status scratch_give(gpubuf_context *context, const gpubuf_context_options *options)
@@ -64,19 +65,35 @@ gpubuf_status scratch_give(gpubuf_context *context, const gpubuf_context_options
     return GPUBUF_OK;
 }
 
+/* Makes `made` the scratch, unless that is NULL or there is one. Returns what there is then. */
+static void *share(struct shared_resources *resources, gpubuf_scratch kind, void *made)
+{
+    mutex_take(&resources->lock);
+    if (made && !resources->scratch[kind]) {
+        resources->scratch[kind] = made;
+        resources->owns_scratch[kind] = true;
+    }
+    void *const scratch = resources->scratch[kind];
+    mutex_drop(&resources->lock);
+    return scratch;
+}
+
 static gpubuf_status get_shared(gpubuf_context *context, gpubuf_scratch kind, void **out)
 {
-    struct shared_resources *const resources = context->movable.resources;
-    assert_locked(&resources->lock);
-    if (!resources->scratch[kind]) {
+    void *scratch = share(context->movable.resources, kind, NULL);
+    if (!scratch) {
         const bool scalar = kind == GPUBUF_SCRATCH_SCALAR;
+        void *made = NULL;
         TRY(context_enter(context, "gpubuf_context_scratch"));
         TRY(allocator_allocate(&context->allocator, scalar ? GPUBUF_HOST : context->lane.place,
                                scalar ? GPUBUF_SCALAR_SCRATCH_BYTES : GPUBUF_DEVICE_SCRATCH_BYTES,
-                               GPUBUF_ALIGNMENT, &resources->scratch[kind]));
-        resources->owns_scratch[kind] = true;
+                               GPUBUF_ALIGNMENT, &made));
+        scratch = share(context->movable.resources, kind, made);
+        if (scratch != made) { /* a copy in another thread was quicker */
+            allocator_free_behind_context(&context->allocator, made, NULL);
+        }
     }
-    *out = resources->scratch[kind];
+    *out = scratch;
     return GPUBUF_OK;
 }
 
@@ -88,10 +105,7 @@ static gpubuf_status get(gpubuf_context *context, gpubuf_scratch kind, void **ou
         *out = context->movable.copy_scratch[kind];
         return GPUBUF_OK;
     }
-    mutex_take(&context->movable.resources->lock);
-    const gpubuf_status status = get_shared(context, kind, out);
-    mutex_drop(&context->movable.resources->lock);
-    return status;
+    return get_shared(context, kind, out);
 }
 
 gpubuf_status gpubuf_context_scratch(gpubuf_context *context, gpubuf_scratch kind, void **out)
@@ -108,9 +122,7 @@ static gpubuf_status set(gpubuf_context *context, gpubuf_scratch kind, void *mem
         context->movable.copy_scratch[kind] = memory;
         return GPUBUF_OK;
     }
-    mutex_take(&context->movable.resources->lock);
     replace(context, kind, memory);
-    mutex_drop(&context->movable.resources->lock);
     return GPUBUF_OK;
 }
 
