@@ -206,6 +206,7 @@ void step_free_device(world *self)
         shadow_evict(&bytes->shadow, where->place, &self->expected);
     }
     self->step_inexact |= bytes->inexact;
+    self->step_may_widen |= bytes->may_widen;
 }
 
 void step_wait(world *self)

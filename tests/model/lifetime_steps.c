@@ -170,6 +170,7 @@ void release_handle(world *self, handle *slot)
     INSIST(self, gpubuf_buffer_release(slot->buffer));
     hide_from_open_actions(self, slot->buffer);
     self->step_inexact |= bytes->inexact;
+    self->step_may_widen |= bytes->may_widen;
     bytes->fixed &= !slot->fixed_at;
     *slot = (handle){0};
     bytes->handles--;

@@ -79,7 +79,9 @@ TEST_FLOWS_ON(EVERY_STACK, model, one_device)
 
 TEST_FLOWS_ON(DEFAULT_STACK, model, fine_strides)
 {
-    run_programs((program){.stack = *stack, .devices = 1, .fine_strides = true});
+    const program_totals totals =
+        run_programs((program){.stack = *stack, .devices = 1, .fine_strides = true});
+    cr_assert(stack->flow == FLOW_check || totals.widened_steps > 0);
 }
 
 TEST_ON(DEFAULT_STACK, model, fine_strides_on_two_devices_under_a_tight_limit)

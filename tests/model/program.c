@@ -116,12 +116,33 @@ static bool checks_traffic(const program *self)
            self->memory == MEMORY_AMPLE && self->faults == FAULT_NONE;
 }
 
+static bool is_more(traffic moved, traffic stale)
+{
+    return moved.to_device >= stale.to_device && moved.to_host >= stale.to_host &&
+           moved.between_devices >= stale.between_devices &&
+           moved.to_device + moved.to_host + moved.between_devices >
+               stale.to_device + stale.to_host + stale.between_devices;
+}
+
+/* Which bytes come along with the stale ones is not promised, and they are current afterwards. */
+static void doubt_widened(world *self)
+{
+    for (backing *each = self->backings; each; each = each->next) {
+        each->inexact |= each->may_widen;
+    }
+}
+
 static void check_traffic(world *self, traffic before)
 {
     const traffic now = traffic_so_far(self->runtime);
     const traffic moved = {now.to_device - before.to_device, now.to_host - before.to_host,
                            now.between_devices - before.between_devices};
     const traffic stale = self->expected;
+    if (self->step_may_widen && is_more(moved, stale)) {
+        doubt_widened(self);
+        self->totals->widened_steps++;
+        return;
+    }
     REQUIRE(moved.to_device == stale.to_device && moved.to_host == stale.to_host &&
                 moved.between_devices == stale.between_devices,
             "moved %ju bytes up, %ju down and %ju across, but %ju, %ju and %ju were stale",
@@ -136,10 +157,13 @@ static void take_step(world *self, void (*take)(world *))
     self->expected = (traffic){0};
     self->step_inexact = !checks_traffic(self->program);
     self->step_may_not_fit = false;
+    self->step_may_widen = false;
     const traffic before = self->step_inexact ? self->expected : traffic_so_far(self->runtime);
     take(self);
     if (!self->step_inexact) {
         check_traffic(self, before);
+    } else if (self->step_may_widen) {
+        doubt_widened(self);
     }
     self->step++;
     self->totals->steps++;

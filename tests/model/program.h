@@ -27,10 +27,11 @@ typedef struct {
 
 typedef struct {
     uint64_t steps;
-    uint64_t actions;      /* that succeeded, copies in and out included */
-    uint64_t refusals;     /* for want of room, or after a planted fault */
-    uint64_t exact_bytes;  /* moved in steps whose counts were checked */
-    uint64_t driver_calls; /* on the stand-in */
+    uint64_t actions;       /* that succeeded, copies in and out included */
+    uint64_t refusals;      /* for want of room, or after a planted fault */
+    uint64_t exact_bytes;   /* moved in steps whose counts were checked */
+    uint64_t widened_steps; /* in which strides made more move than was stale */
+    uint64_t driver_calls;  /* on the stand-in */
     uint64_t spills;
     uint64_t windows; /* actions on a device with a buffer that could not fit whole */
 } program_totals;

@@ -65,13 +65,23 @@ void mark_used(world *self, backing *bytes)
 {
     bytes->used_since_raw = true;
     self->step_inexact |= bytes->inexact;
+    self->step_may_widen |= bytes->may_widen;
+}
+
+static void note_stride(backing *bytes, gpubuf_region region)
+{
+    if (region.rows > 1 && region.bytes < region.stride) {
+        bytes->may_widen |= bytes->first_stride && bytes->first_stride != region.stride;
+        bytes->may_widen |=
+            region.rows >= WIDENED_ROWS && region.stride - region.bytes <= WIDENED_GAP;
+        bytes->first_stride = bytes->first_stride ? bytes->first_stride : region.stride;
+    }
 }
 
 void expect_read(world *self, const part *what, int place)
 {
     const gpubuf_region region = what->region;
-    what->backing->inexact |=
-        region.rows >= WIDENED_ROWS && region.stride - region.bytes <= WIDENED_GAP;
+    note_stride(what->backing, region);
     mark_used(self, what->backing);
     shadow_read_at(&what->backing->shadow, region, place, self->program->peers, &self->expected);
 }
@@ -79,10 +89,12 @@ void expect_read(world *self, const part *what, int place)
 void expect_write(world *self, const part *what, int place)
 {
     backing *bytes = what->backing;
+    note_stride(bytes, what->region);
     mark_used(self, bytes);
     shadow_write_at(&bytes->shadow, what->region, place);
     if (region_size(what->region) == bytes->shadow.bytes && !bytes->fixed && !bytes->open_uses) {
-        bytes->inexact = false;
+        bytes->inexact = bytes->may_widen = false;
+        bytes->first_stride = 0;
     }
 }
 

@@ -56,6 +56,8 @@ typedef struct backing {
     bool host_address_given;
     bool used_since_raw; /* so its raw address needs a wait */
     bool inexact;        /* the promises leave open where its bytes are current */
+    size_t first_stride; /* since it was last written whole; 0 if none */
+    bool may_widen;      /* another, or a fine one, has come since: more than is stale may move */
 } backing;
 
 typedef struct {
@@ -102,8 +104,9 @@ typedef struct {
     handle handles[HANDLES];
     open_action open[OPEN_ACTIONS];
     block blocks[BLOCKS];
-    traffic expected;  /* of this step */
-    bool step_inexact; /* so `expected` is not checked */
+    traffic expected;    /* of this step */
+    bool step_may_widen; /* it has used a backing that may */
+    bool step_inexact;   /* so `expected` is not checked */
     bool step_may_not_fit;
     bool leak_forced; /* a call that frees was made to fail */
 } world;

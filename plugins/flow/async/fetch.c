@@ -57,6 +57,7 @@ static gpubuf_status take_from_unlocking(struct fetch *fetch, struct copy *sourc
         return GPUBUF_OK;
     }
     fetch->taken.count = 0;
+    fetch->taken.may_overlap = false;
     if (!plan_take(source, &fetch->missing, &fetch->taken)) {
         return fail_malloc(requester->flow);
     }

@@ -55,11 +55,10 @@ static gpubuf_status call_strategy(const struct flow *flow, gpubuf_queue queue,
     return GPUBUF_STRATEGY_CALL(flow->strategy, copy_device, queue, source->place, moves, count);
 }
 
-gpubuf_status moves_queue(const struct flow *flow, gpubuf_timeline *timeline,
-                          const struct copy *source, const struct copy *target,
-                          const struct pieces *pieces)
+static gpubuf_status queue_disjoint(const struct flow *flow, gpubuf_timeline *timeline,
+                                    const struct copy *source, const struct copy *target,
+                                    const struct pieces *pieces)
 {
-    assert_no_locks_held();
     gpubuf_move one;
     const size_t count = list_moves(source, target, pieces, NULL);
     gpubuf_move *const moves = count > 1 ? malloc(count * sizeof *moves) : &one;
@@ -78,4 +77,30 @@ gpubuf_status moves_queue(const struct flow *flow, gpubuf_timeline *timeline,
         free(moves);
     }
     return status;
+}
+
+/* The pieces from `first` on that are sure not to overlap. */
+static struct pieces disjoint_from(const struct pieces *pieces, size_t first)
+{
+    struct pieces group = {.items = &pieces->items[first], .count = 1};
+    while (first + group.count < pieces->count &&
+           (!pieces->may_overlap ||
+            group.items[group.count].offset >= region_end(&group.items[group.count - 1]))) {
+        group.count++;
+    }
+    return group;
+}
+
+/* A strategy may do the moves of one call at the same time, so those must not overlap. */
+gpubuf_status moves_queue(const struct flow *flow, gpubuf_timeline *timeline,
+                          const struct copy *source, const struct copy *target,
+                          const struct pieces *pieces)
+{
+    assert_no_locks_held();
+    for (size_t done = 0; done < pieces->count;) {
+        const struct pieces group = disjoint_from(pieces, done);
+        TRY(queue_disjoint(flow, timeline, source, target, &group));
+        done += group.count;
+    }
+    return GPUBUF_OK;
 }

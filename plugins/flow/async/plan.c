@@ -2,15 +2,8 @@
 #include "plugins/flow/async/plan.h"
 
 #include "plugins/flow/async/copies.h"
-#include "plugins/flow/async/holds.h"
 
 #include <stdlib.h>
-
-/* A copy engine spends as long on each row as on this many more bytes, once the rows are many. */
-enum {
-    WIDEST_GAP = 64,
-    FEWEST_FINE_ROWS = 1024
-};
 
 void pieces_free(struct pieces *pieces)
 {
@@ -25,6 +18,16 @@ size_t pieces_size(const struct pieces *pieces)
         bytes += region_size(&pieces->items[i]);
     }
     return bytes;
+}
+
+gpubuf_region pieces_span(const struct pieces *pieces)
+{
+    assert(pieces->count > 0);
+    gpubuf_region span = region_span(pieces->items);
+    for (size_t i = 1; i < pieces->count; i++) {
+        span = region_span_of_both(&span, &pieces->items[i]);
+    }
+    return span;
 }
 
 /* A walk cuts a tile where the set's stretches meet; joined again, it is one driver copy. */
@@ -46,9 +49,8 @@ static bool join(gpubuf_region *last, const gpubuf_region *piece)
     return true;
 }
 
-static bool append(void *user, const gpubuf_region *piece)
+bool pieces_add(struct pieces *pieces, const gpubuf_region *piece)
 {
-    struct pieces *const pieces = user;
     if (pieces->count && join(&pieces->items[pieces->count - 1], piece)) {
         return true;
     }
@@ -65,11 +67,16 @@ static bool append(void *user, const gpubuf_region *piece)
     return true;
 }
 
+static bool append(void *pieces, const gpubuf_region *piece)
+{
+    return pieces_add(pieces, piece);
+}
+
 bool pieces_add_from(struct pieces *pieces, const ranges *set, const gpubuf_region *region,
                      bool member)
 {
     if (!ranges_any(set, region, !member)) {
-        return append(pieces, region);
+        return pieces_add(pieces, region);
     }
     return ranges_walk(set, region, member, append, pieces);
 }
@@ -127,30 +134,21 @@ bool plan_only_here(const struct copy *copy, struct pieces *out)
     return ok;
 }
 
-static bool others_hold(const struct buffer *buffer, const gpubuf_task *task,
-                        const gpubuf_region *region)
+static bool add_size(void *bytes, const gpubuf_region *piece)
 {
-    struct hold_search search = holds_conflicting(buffer, region, true);
-    const struct hold *hold = holds_next(&search);
-    while (hold && hold->task == task) {
-        hold = holds_next(&search);
-    }
-    return hold != NULL;
+    *(size_t *)bytes += region_size(piece);
+    return true;
 }
 
-void plan_widen(const struct copy *source, const struct copy *target, const gpubuf_task *task,
-                struct pieces *pieces)
+bool plan_is_all_that_is_stale(const struct copy *copy, const gpubuf_region *region,
+                               const struct pieces *pieces)
 {
-    assert_locked(&target->buffer->lock);
-    const struct buffer *const buffer = target->buffer;
-    if (pieces->count != 1 || buffer->fix_count || buffer->transfers) {
-        return;
+    assert_locked(&copy->buffer->lock);
+    size_t stale_bytes = 0;
+    (void)ranges_walk(&copy->stale, region, true, add_size, &stale_bytes);
+    bool is_all = !pieces->may_overlap && stale_bytes == pieces_size(pieces);
+    for (size_t i = 0; is_all && i < pieces->count; i++) {
+        is_all = ranges_cover(&copy->stale, &pieces->items[i]);
     }
-    gpubuf_region *const piece = pieces->items;
-    const gpubuf_region span = region_span(piece);
-    if (piece->rows >= FEWEST_FINE_ROWS && piece->stride - piece->bytes <= WIDEST_GAP &&
-        region_contains(&target->extent, &span) && !ranges_intersect(&source->stale, &span) &&
-        !others_hold(buffer, task, &span)) {
-        *piece = span;
-    }
+    return is_all;
 }

@@ -4,16 +4,22 @@
 
 #include "plugins/flow/async/async.h"
 
-/* Disjoint regions. All zero is empty. A function that returns false found no host memory. */
+/* Some regions. All zero is empty. A function that returns false found no host memory. */
 struct pieces {
     gpubuf_region *items;
     size_t count, capacity;
+    bool may_overlap; /* only after widen_pieces; all that is made here is disjoint */
 };
 
 void pieces_free(struct pieces *pieces);
 
 /* Their bytes, added up. */
 size_t pieces_size(const struct pieces *pieces);
+
+/* From their first byte to their last. There must be some. */
+gpubuf_region pieces_span(const struct pieces *pieces);
+
+bool pieces_add(struct pieces *pieces, const gpubuf_region *piece);
 
 /* Adds the parts of `region` that are in, or out of, the set. */
 bool pieces_add_from(struct pieces *pieces, const ranges *set, const gpubuf_region *region,
@@ -34,8 +40,8 @@ bool plan_current(const struct copy *copy, struct pieces *out);
 /* The bytes that no other copy has. */
 bool plan_only_here(const struct copy *copy, struct pieces *out);
 
-/* Replaces each very fine stride by its span, which moves faster, where the gaps can go too. */
-void plan_widen(const struct copy *source, const struct copy *target, const gpubuf_task *task,
-                struct pieces *pieces);
+/* Whether the pieces, which lie in `region`, are exactly what is stale of it in `copy`. */
+bool plan_is_all_that_is_stale(const struct copy *copy, const gpubuf_region *region,
+                               const struct pieces *pieces);
 
 #endif

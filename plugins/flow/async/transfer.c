@@ -9,6 +9,7 @@
 #include "plugins/flow/async/publish.h"
 #include "plugins/flow/async/streams.h"
 #include "plugins/flow/async/unlocking.h"
+#include "plugins/flow/async/widen.h"
 
 /* More pieces than this are ordered as the one region that bounds them, to keep hazards few. */
 enum {
@@ -216,6 +217,22 @@ static struct outcome queue_unlocking(struct requester *requester, const struct 
     return outcome;
 }
 
+/* One region is cheaper to remember than the many pieces that mixed strides may have cut it into.
+ */
+static bool publish_pieces(struct copy *target, const struct transfer *transfer)
+{
+    const struct pieces *const pieces = transfer->pieces;
+    if (transfer->region_count < pieces->count &&
+        plan_is_all_that_is_stale(target, transfer->regions, pieces)) {
+        return publish_replica(target, transfer->regions);
+    }
+    bool ok = true;
+    for (size_t i = 0; ok && i < pieces->count; i++) {
+        ok = publish_replica(target, &pieces->items[i]);
+    }
+    return ok;
+}
+
 static gpubuf_status move_unlocking(struct requester *requester, struct transfer *transfer,
                                     struct copy *source, struct copy *target)
 {
@@ -227,10 +244,9 @@ static gpubuf_status move_unlocking(struct requester *requester, struct transfer
     requester->queued_any = true;
     account(flow, transfer, pieces_size(pieces));
     TRY(publish_postponed(flow, target->buffer));
-    for (size_t i = 0; !transfer->overtaken && i < pieces->count; i++) {
-        if (!publish_replica(target, &pieces->items[i])) {
-            return fail_malloc(flow);
-        }
+    requester->was_overtaken |= transfer->overtaken;
+    if (!transfer->overtaken && !publish_pieces(target, transfer)) {
+        return fail_malloc(flow);
     }
     return outcome.recorded;
 }
@@ -246,8 +262,9 @@ gpubuf_status transfer_unlocking(struct requester *requester, struct copy *sourc
     if (!pieces->count) {
         return GPUBUF_OK;
     }
-    if (requester->task && (source->place == GPUBUF_HOST) != (target->place == GPUBUF_HOST)) {
-        plan_widen(source, target, requester->task, pieces);
+    /* A writer of the extra bytes must not be able to spoil the transfer again and again. */
+    if (!requester->was_overtaken) {
+        widen_pieces(source, target, requester->task, bounds, pieces);
     }
     struct transfer transfer = transfer_of(source, target, pieces, bounds);
     transfer.next = buffer->transfers;
@@ -266,19 +283,10 @@ gpubuf_status transfer_unlocking(struct requester *requester, struct copy *sourc
     return status;
 }
 
-static gpubuf_region region_around_pieces(const struct pieces *pieces)
-{
-    gpubuf_region region = pieces->items[0];
-    for (size_t i = 1; i < pieces->count; i++) {
-        region = region_span_of_both(&region, &pieces->items[i]);
-    }
-    return region;
-}
-
 gpubuf_status transfer_to_host_unlocking(struct requester *requester, struct copy *source,
                                          struct pieces *pieces, const gpubuf_region *bounds)
 {
-    const gpubuf_region region = region_around_pieces(pieces);
+    const gpubuf_region region = pieces->count == 1 ? pieces->items[0] : pieces_span(pieces);
     struct copy *host = host_copy_find(source->buffer, &region);
     if (!host) {
         requester->plan_is_old = true;

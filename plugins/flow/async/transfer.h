@@ -18,9 +18,10 @@ struct requester {
     bool in_background;      /* nobody is about to wait for a download */
     bool is_prefetch;        /* it would rather leave bytes behind than block */
 
-    bool queued_any;  /* out */
-    bool gave_way;    /* out: it left bytes behind, which an action or a transfer was using */
-    bool plan_is_old; /* the lock has been dropped since the pieces in hand were planned */
+    bool queued_any;    /* out */
+    bool gave_way;      /* out: it left bytes behind, which an action or a transfer was using */
+    bool plan_is_old;   /* the lock has been dropped since the pieces in hand were planned */
+    bool was_overtaken; /* a write has made one of its transfers stale while it ran */
 };
 
 /*

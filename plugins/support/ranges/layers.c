@@ -183,11 +183,15 @@ bool layers_walk(const struct layer *top, const gpubuf_region *region, bool memb
                  const piece_sink *sink)
 {
     /* The usual question is about an operand that is itself a layer, perhaps under others. */
-    for (const struct layer *layer = top; layer && layer->member == top->member;
-         layer = layer->below) {
+    const struct layer *layer = top;
+    for (; layer && layer->member == top->member; layer = layer->below) {
         if (has_none(region, layer, false)) {
             return member != top->member || sink->visit(sink->user, region);
         }
+    }
+    /* Or about the first that was taken out of a solid stretch: the hole in the last layer. */
+    if (layer && layer->member && !layer->below && has_none(region, layer, true)) {
+        return member || sink->visit(sink->user, region);
     }
     return walk_down(top, region, member, sink);
 }
