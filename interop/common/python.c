@@ -21,6 +21,34 @@ void python_raise_last_error(gpubuf_status status)
     }
 }
 
+/* The state of the thread that is running Python now: in older versions, of whichever that is. */
+static void *running_thread_state(void)
+{
+    void *(*get)(void) = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked"); /* 3.13 and later */
+    get = get ? get : dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    return get ? get() : NULL;
+}
+
+void *python_drop_lock(void)
+{
+    if (!python_says("Py_IsInitialized")) {
+        return NULL;
+    }
+    /* PyGILState_Check would say yes in every thread once there has been a subinterpreter. */
+    void *(*own_thread_state)(void) = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+    void *(*drop)(void) = dlsym(RTLD_DEFAULT, "PyEval_SaveThread");
+    const void *own = own_thread_state && drop ? own_thread_state() : NULL;
+    return own && own == running_thread_state() ? drop() : NULL;
+}
+
+void python_retake_lock(void *dropped)
+{
+    void (*retake)(void *) = dropped ? dlsym(RTLD_DEFAULT, "PyEval_RestoreThread") : NULL;
+    if (retake) {
+        retake(dropped);
+    }
+}
+
 void *python_capsule_pointer(void *capsule, const char *name)
 {
     int (*is_valid)(void *, const char *) = dlsym(RTLD_DEFAULT, "PyCapsule_IsValid");

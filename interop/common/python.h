@@ -11,6 +11,11 @@ extern "C" {
 /* Raises this thread's last error in Python, if this thread is running Python. */
 void python_raise_last_error(gpubuf_status status);
 
+/* If this thread holds Python's global lock, lets go of it and returns what is needed to take it
+   back; otherwise NULL. Other Python threads may have to run before a wait can end. */
+void *python_drop_lock(void);
+void python_retake_lock(void *dropped);
+
 /* The pointer in a capsule that has this name, or NULL. */
 void *python_capsule_pointer(void *capsule, const char *name);
 

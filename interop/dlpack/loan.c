@@ -2,6 +2,7 @@
 #include "interop/dlpack/loan.h"
 
 #include "interop/common/cuda.h"
+#include "interop/common/python.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -53,6 +54,8 @@ static bool try_to_end(loan *lent)
 
 void loan_end(loan *lent)
 {
+    /* It may wait for the GPU, or for an action of another Python thread. */
+    void *const python_lock = python_drop_lock();
     lent->next_unfinished = atomic_exchange(&unfinished, NULL);
     for (loan *next = NULL; lent; lent = next) {
         next = lent->next_unfinished;
@@ -64,4 +67,5 @@ void loan_end(loan *lent)
         while (!atomic_compare_exchange_weak(&unfinished, &lent->next_unfinished, lent)) {
         }
     }
+    python_retake_lock(python_lock);
 }

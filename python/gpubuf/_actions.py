@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ._dlpack import DTYPES, LEGACY_STREAM
-from ._library import HOST, Driver, Handle, check, core, create, driver_of, size, text
+from ._handle import Handle, release_collected
+from ._library import HOST, Driver, check, core, create, driver_of, size, text
 
 if TYPE_CHECKING:
     from ._buffer import Buffer
@@ -198,3 +199,4 @@ class Context(Handle):
         finally:
             for view in views:
                 view._pointer = None
+            release_collected()

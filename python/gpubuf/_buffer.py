@@ -7,7 +7,8 @@ from typing import Any
 
 from . import _dlpack
 from ._actions import READ, READ_WRITE, WRITE, Context, Operand
-from ._library import HOST, Handle, core, create, driver_of
+from ._handle import Handle
+from ._library import HOST, core, create, driver_of
 
 
 class Buffer(Handle):

@@ -1,4 +1,4 @@
-"""Finding the C libraries, calling them, and owning their handles."""
+"""Finding the C libraries and calling them."""
 
 from __future__ import annotations
 
@@ -20,16 +20,12 @@ from ctypes import (
     c_void_p,
 )
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from typing import Any, Literal
 
 Driver = Literal["cuda", "opencl", "none"]
 
 HOST = -1
 DEFAULT_DEVICE = -2
-_DEVICE_FAULT = 10
 
 _P = c_void_p
 _OUT = POINTER(c_void_p)
@@ -129,8 +125,8 @@ def library(name: str) -> ctypes.CDLL:
         library("core")
     loaded = _open(name)
     for function, (result, *arguments) in _SIGNATURES[name].items():
-        entry = getattr(loaded, f"gpubuf_{function}")
-        entry.restype, entry.argtypes = result, arguments
+        symbol = getattr(loaded, f"gpubuf_{function}")
+        symbol.restype, symbol.argtypes = result, arguments
     return loaded
 
 
@@ -189,47 +185,3 @@ def driver_of(runtime: int) -> Driver:
     # Only the opencl strategy has this counter.
     missing = core().gpubuf_stat(runtime, b"opencl_version", ctypes.byref(c_uint64()))
     return "cuda" if missing else "opencl"
-
-
-class Handle:
-    """A C handle, released by `close`, by leaving a `with` block, or when it is collected."""
-
-    def __init__(self, pointer: int, release: Any) -> None:
-        self._pointer = pointer
-        self._release = release
-
-    @property
-    def closed(self) -> bool:
-        """Whether `close` has been called."""
-        return not self._pointer
-
-    @property
-    def handle(self) -> int:
-        """The C pointer, for other bindings."""
-        if not self._pointer:
-            raise ValueError(f"the {type(self).__name__} is closed")
-        return self._pointer
-
-    def close(self) -> None:
-        """Release the handle. Whatever else uses the object keeps it alive."""
-        if self._pointer:
-            status = self._release(self._pointer)
-            if (
-                status != _DEVICE_FAULT
-            ):  # After that one, the handle is gone all the same.
-                check(status)
-            self._pointer = 0
-            check(status)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_exception: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
-        if getattr(self, "_pointer", 0):
-            self._release(self._pointer)
-
-    def __reduce__(self) -> str:
-        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled")

@@ -12,11 +12,11 @@ from typing import Any
 from . import _dlpack
 from ._actions import Context
 from ._buffer import Buffer
+from ._handle import Handle, release_collected
 from ._library import (
     DEFAULT_DEVICE,
     HOST,
     Driver,
-    Handle,
     check,
     core,
     create,
@@ -132,7 +132,11 @@ class Runtime(Handle):
 
     def trim(self) -> None:
         """Give cached free memory back to the driver."""
+        release_collected()
         check(core().gpubuf_trim(self.handle))
+
+    def _survives(self, failure: int) -> bool:
+        return False  # It closes even when it reports leaks.
 
     def close(self) -> None:
         """Give up the runtime. Live buffers and contexts keep it working."""

@@ -80,6 +80,6 @@ class Installers(unittest.TestCase):
     def test_the_bare_cupy_entry_point_raises_under_the_gil(self):
         entry = ("gpubuf_cupy_malloc", _library.library("hooks"))
         signature = (c_void_p, c_void_p, c_size_t, c_int)
-        with self.assertRaisesRegex(MemoryError, "device_limit"):
+        with self.assertRaisesRegex(MemoryError, "out of memory"):
             ctypes.PYFUNCTYPE(*signature)(entry)(None, TOO_MUCH, 0)
         self.assertIsNone(ctypes.CFUNCTYPE(*signature)(entry)(None, TOO_MUCH, 0))

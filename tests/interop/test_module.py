@@ -164,6 +164,74 @@ class DLPack(Case):
             assert_equal(np.asarray(view), [0, 7, 2])
 
 
+class Lifetime(Case):
+    """The last release of an import, while another thread's action writes to it."""
+
+    def setUp(self):
+        super().setUp()
+        self.array = np.zeros(4)
+        self.buffer = self.runtime.from_dlpack(self.array)
+        self.may_finish = threading.Event()
+        self.addCleanup(self.may_finish.set)
+
+    def start_writer(self):
+        started = threading.Event()
+        own = self.buffer.on(self.runtime.host)
+
+        def write():
+            with self.runtime.host.action(own.writes()) as (view,):
+                own.close()
+                started.set()
+                self.may_finish.wait()
+                np.asarray(view)[...] = 5
+
+        writer = threading.Thread(target=write)
+        writer.start()
+        started.wait()
+        return writer
+
+    def finish_writer_soon(self):
+        threading.Timer(0.05, self.may_finish.set).start()
+
+    def another_action(self):
+        return self.runtime.host.action(self.runtime.buffer(1, "int8").writes())
+
+    def test_close_waits_for_it(self):
+        self.start_writer()
+        self.finish_writer_soon()
+        self.buffer.close()
+        assert_equal(self.array, [5] * 4)
+
+    def test_a_deleter_waits_without_pythons_lock(self):
+        capsule = self.buffer.__dlpack__()
+        self.start_writer()
+        self.buffer.close()
+        self.finish_writer_soon()
+        del capsule
+        assert_equal(self.array, [5] * 4)
+
+    def test_close_inside_an_action_is_busy_and_can_be_repeated(self):
+        writer = self.start_writer()
+        with self.another_action(), self.assertRaises(gpubuf.Error) as caught:
+            self.buffer.close()
+        self.assertEqual(caught.exception.status, "GPUBUF_ERROR_BUSY")
+        self.assertFalse(self.buffer.closed)
+        self.may_finish.set()
+        writer.join()
+        self.buffer.close()
+        self.assertTrue(self.buffer.closed)
+
+    def test_one_collected_inside_an_action_is_released_after_it(self):
+        alive = weakref.ref(self.array)
+        writer = self.start_writer()
+        with self.another_action():
+            del self.array, self.buffer
+            self.assertIsNotNone(alive())
+            self.may_finish.set()
+            writer.join()
+        self.assertIsNone(alive())
+
+
 class Misuse(Case):
     def test_bad_arguments(self):
         buffer, _ = self.counting(3)
@@ -184,6 +252,13 @@ class Misuse(Case):
             self.assertRaises(error, call)
         buffer.close()
         self.assertRaisesRegex(ValueError, "closed", buffer.__dlpack__)
+
+    def test_a_runtime_that_reports_leaks_is_closed_all_the_same(self):
+        overrides = {"gpubuf.strategy": "host", "gpubuf.flow": "check"}
+        runtime = gpubuf.Runtime(overrides=overrides)
+        with runtime.buffer(1, "int8"):
+            self.assertRaises(gpubuf.Error, runtime.close)
+        self.assertTrue(runtime.closed)
 
     def test_running_out_is_a_memory_error(self):
         with self.assertRaises(MemoryError):
