@@ -6,14 +6,15 @@
 #include "interop/common/error.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cassert>
 
 /*
  * Once more than this awaits a device, and more than twice the request, an allocation waits for the
  * device to get it back. A program that keeps replacing its streams would otherwise fill the GPU.
- * The pool lets as much be pending before it makes one stream wait for another.
+ * It is half of what the pool lets be pending, so that the pool's size stays within the same bound.
  */
-static constexpr size_t MAX_AWAITING_DEVICE_BYTES = size_t{256} << 20;
+static constexpr size_t MAX_AWAITING_DEVICE_BYTES = size_t{128} << 20;
 
 static bool is_legacy(gpubuf_stream handle)
 {
@@ -25,11 +26,12 @@ static bool is_per_thread(gpubuf_stream handle)
     return reinterpret_cast<uintptr_t>(handle) == STREAM_PER_THREAD;
 }
 
-/* No two live threads share it. A later thread may get it again, as a later stream may a handle. */
-static const void *this_thread_key()
+/* No two threads ever have the same value. Only live ones are sure to have different addresses. */
+static const uint64_t &this_thread()
 {
-    static thread_local char key;
-    return &key;
+    static std::atomic<uint64_t> threads;
+    static thread_local const uint64_t serial = ++threads;
+    return serial;
 }
 
 /* The legacy stream is never replaced, so it needs no id and no driver call. */
@@ -86,8 +88,7 @@ stream_allocator::stream_state &stream_allocator::find_stream_dropping_lock(guar
     handle = is_legacy(handle) ? nullptr : handle;
     device_state &on = devices_[device];
     on.number = device;
-    stream_state &stream =
-        on.streams[{handle, is_per_thread(handle) ? this_thread_key() : nullptr}];
+    stream_state &stream = on.streams[{handle, is_per_thread(handle) ? &this_thread() : nullptr}];
     if (stream.device && stream.id == id) {
         return stream;
     }
@@ -98,6 +99,7 @@ stream_allocator::stream_state &stream_allocator::find_stream_dropping_lock(guar
     stream.device = &on;
     stream.handle = handle;
     stream.id = id;
+    stream.thread = is_per_thread(handle) ? this_thread() : 0;
     lock.unlock();
     for (const context_slot &slot : dead) {
         (void)gpubuf_context_release(slot.context); /* It records at once: no stream is used. */
@@ -213,13 +215,16 @@ gpubuf_status stream_allocator::free(void *pointer)
         a_stream_is_unknown = a_stream_is_unknown || user.was_replaced();
         a_user_may_die = a_user_may_die || user.state->handle;
     }
-    if (!a_stream_is_unknown && !a_user_may_die && owner.handle) {
+    /* In any other thread, the per-thread handle means another stream. */
+    const bool is_ours = owner.thread && owner.thread == this_thread();
+    const bool owner_is_alive = !owner.handle || is_ours;
+    if (!a_stream_is_unknown && !a_user_may_die && !owner_is_alive) {
         await_stream(lock, node);
         return GPUBUF_OK;
     }
-    /* Now or never. The per-thread handle may mean another stream in this thread. */
+    /* Otherwise it goes now, while its streams are promised to last, or after a device wait. */
     context_slot *slot = nullptr;
-    if (!a_stream_is_unknown && !is_per_thread(owner.handle) &&
+    if (!a_stream_is_unknown && (is_ours || !owner.thread) &&
         take_context_dropping_lock(lock, owner, slot) == GPUBUF_OK) {
         lock.unlock();
         give_to_pool(slot->context, node);

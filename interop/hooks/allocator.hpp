@@ -13,8 +13,8 @@
  *                └─> awaiting the device ── a wait for all the device's streams ───> the pool
  *
  * A block's *owner* is the stream that allocated it, and its *users* are the other streams given
- * to record_stream(). The legacy stream is always alive. The caller promises that a user, and then
- * the owner too, lasts until the free.
+ * to record_stream(). The legacy stream is always alive, and so is the calling thread's own. The
+ * caller promises that a user, and then the owner too, lasts until the free.
  *
  * The order of locks is `reclaiming_`, then `lock_`. Neither is held while waiting for the device,
  * and `lock_` is held across no call into gpubuf or the driver.
@@ -88,13 +88,15 @@ class stream_allocator
         device_state *device = nullptr;
         gpubuf_stream handle = nullptr; /* NULL for the legacy stream. */
         uint64_t id = 0;                /* Of the latest stream seen with this handle. */
+        uint64_t thread = 0;            /* For the per-thread handle: whose stream that is. */
         std::list<context_slot> contexts;
         block_list awaiting_stream;
     };
 
     struct device_state {
         int number = 0;
-        /* By handle and, for the per-thread handle, by thread. None is ever removed. */
+        /* By handle and, for the per-thread handle, by an address of the thread's. Both are reused,
+           so this stays small though none is ever removed. */
         std::map<std::pair<gpubuf_stream, const void *>, stream_state> streams;
         block_list awaiting_device;
         size_t awaiting_device_bytes = 0;

@@ -156,6 +156,28 @@ TEST(hooks, a_recorded_stream_costs_the_host_no_wait)
     require_block_holds(framework, block, 0xC, WORDS);
 }
 
+TEST(hooks, with_ample_memory_no_stream_waits_for_anothers_work)
+{
+    start_with_ample_memory();
+    gpubuf_stream streams[] = {NULL, new_stream(framework), new_stream(framework)};
+    for (size_t owner = 0; owner < 3; owner++) {
+        gpubuf_stream stalled = streams[(owner + 1) % 3];
+        void *block = gpubuf_torch_malloc(BLOCK, 0, streams[owner]);
+        gpubuf_torch_record_stream(block, stalled);
+        stall_stream(stalled);
+        fill(block, 0xA, stalled);
+        gpubuf_torch_free(block, BLOCK, 0, streams[owner]);
+        for (size_t next = 0; next < 3; next++) {
+            if (streams[next] != stalled) {
+                gpubuf_torch_free(filled_block(0xB, streams[next]), BLOCK, 0, streams[next]);
+                synchronize(streams[next]);
+            }
+        }
+        resume_stream(stalled);
+        synchronize_device();
+    }
+}
+
 TEST(hooks, a_stream_may_die_before_its_block)
 {
     start();
@@ -219,7 +241,7 @@ TEST(hooks, streams_that_come_and_go_do_not_fill_the_device)
         destroy_stream(stream);
         stream = new_stream_with_handle(stream);
     }
-    cr_assert_leq(counter(runtime, "device_reserved_peak"), 768 * MIB);
+    cr_assert_leq(counter(runtime, "device_reserved_peak"), 256 * MIB);
     require_all_given_back();
 }
 
@@ -279,6 +301,53 @@ TEST(hooks, the_per_thread_handle_is_another_stream_in_each_thread)
         gpubuf_torch_empty_cache();
     }
     pthread_barrier_destroy(&turns);
+}
+
+static void *allocate_on_own_stream(void *unused)
+{
+    (void)unused;
+    REQUIRE_OK(gpubuf_context_make_current(framework));
+    return filled_block(0xA, PER_THREAD_STREAM);
+}
+
+static void *free_block(void *block)
+{
+    REQUIRE_OK(gpubuf_hooks_free(block));
+    return NULL;
+}
+
+static void *use_own_stream_briefly(void *unused)
+{
+    free_block(allocate_on_own_stream(unused));
+    REQUIRE(DRIVER_CALL(cuStreamSynchronize, (gpubuf_stream), PER_THREAD_STREAM) == 0, "no wait");
+    return NULL;
+}
+
+static void *on_new_thread(void *(*function)(void *), void *argument)
+{
+    pthread_t thread;
+    void *result = NULL;
+    cr_assert_eq(pthread_create(&thread, NULL, function, argument), 0);
+    pthread_join(thread, &result);
+    return result;
+}
+
+TEST(hooks, a_thread_that_frees_its_own_blocks_leaves_none_behind)
+{
+    start_with_ample_memory();
+    for (int i = 0; i < 20; i++) {
+        on_new_thread(use_own_stream_briefly, NULL);
+        cr_assert_eq(counter(runtime, "pool_device_used"), 0);
+    }
+    cr_assert_leq(counter(runtime, "device_reserved_peak"), 4 * BLOCK);
+}
+
+TEST(hooks, a_later_thread_is_not_taken_for_one_that_has_ended)
+{
+    start();
+    void *block = on_new_thread(allocate_on_own_stream, NULL);
+    on_new_thread(free_block, block);
+    reuse_safely(block, NULL);
 }
 
 TEST(hooks, cupy_orders_on_the_stream_in_its_parameter)
@@ -365,6 +434,11 @@ static void sweep_failures(bool persistent)
 TEST(hooks, no_failure_of_one_driver_call_loses_memory)
 {
     sweep_failures(false);
+}
+
+TEST(hooks, no_lasting_failure_of_the_driver_loses_memory)
+{
+    sweep_failures(true);
 }
 
 TEST(hooks, a_capturing_stream_is_refused_and_its_capture_survives)
