@@ -30,12 +30,12 @@ void cuda_trim(void *self, int place);
 void cuda_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user);
 
 #define CUDA_SHARED_OPERATIONS                                                                     \
-    .trim = cuda_trim, .set_data = cuda_set_data, .copy_to_host = cuda_copy_to_host,               \
-    .copy_device = cuda_copy_device, .fill = cuda_fill, .make_current = cuda_make_current,         \
-    .stream_create = cuda_stream_create, .stream_destroy = cuda_stream_destroy,                    \
-    .stream_identify = cuda_stream_identify, .stream_wait = cuda_stream_wait,                      \
-    .stream_synchronize = cuda_stream_synchronize, .event_create = cuda_event_create,              \
-    .event_destroy = cuda_event_destroy, .event_record = cuda_event_record,                        \
-    .event_query = cuda_event_query, .event_synchronize = cuda_event_synchronize
+    .set_data = cuda_set_data, .copy_to_host = cuda_copy_to_host, .copy_device = cuda_copy_device, \
+    .fill = cuda_fill, .make_current = cuda_make_current, .stream_create = cuda_stream_create,     \
+    .stream_destroy = cuda_stream_destroy, .stream_identify = cuda_stream_identify,                \
+    .stream_wait = cuda_stream_wait, .stream_synchronize = cuda_stream_synchronize,                \
+    .event_create = cuda_event_create, .event_destroy = cuda_event_destroy,                        \
+    .event_record = cuda_event_record, .event_query = cuda_event_query,                            \
+    .event_synchronize = cuda_event_synchronize
 
 #endif

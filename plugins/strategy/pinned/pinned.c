@@ -112,6 +112,12 @@ static void pinned_free(void *self, const gpubuf_block *block, uint32_t lane,
     }
 }
 
+static void pinned_trim(void *self, int place)
+{
+    cuda_trim(self, place);
+    vmm_trim(&((pinned *)self)->virtual_memory);
+}
+
 static gpubuf_status pinned_describe(void *self, gpubuf_strategy_info *info)
 {
     const pinned *state = self;
@@ -164,6 +170,7 @@ const gpubuf_strategy *gpubuf_strategy_entry(void)
         .plugin = {PINNED_HEAD, .init = pinned_init, .fini = pinned_fini, .stats = cuda_stats},
         .alloc = pinned_alloc,
         .free = pinned_free,
+        .trim = pinned_trim,
         .describe = pinned_describe,
         .describe_place = pinned_describe_place,
         .reserve = pinned_reserve,

@@ -54,11 +54,6 @@ gpubuf_status vmm_init(vmm *memory, cuda_instance *cuda, const peer_table *peers
                                                   "out of host memory for the list of devices");
 }
 
-void vmm_fini(vmm *memory)
-{
-    free(memory->devices);
-}
-
 static CUmemAllocationProp properties_of(int device, unsigned sharing)
 {
     const unsigned handle_types =
@@ -224,6 +219,29 @@ static CUresult unmap_stuck_pieces(vmm *memory, reservation *reserved, CUdevicep
     return in_the_way;
 }
 
+/* Frees a reservation that is in no list, unless stuck pieces keep its addresses in use. */
+static void free_reservation(vmm *memory, reservation *reserved)
+{
+    const size_t bytes = reserved->granules * reserved->granularity;
+    cuda_scope scope;
+    bool is_stuck = false;
+    if (cuda_enter_quietly(memory->cuda, reserved->device, &scope)) {
+        const CUresult result = unmap_stuck_pieces(memory, reserved, reserved->base, bytes);
+        is_stuck = result != CUDA_SUCCESS && !driver_is_lost(result);
+        if (!is_stuck) {
+            CUDA_RELEASE(memory->cuda, MemAddressFree, reserved->base, bytes);
+        }
+        cuda_leave(memory->cuda, &scope);
+    }
+    if (is_stuck) {
+        mutex_take(&memory->lock);
+        LIST_INSERT_HEAD(&memory->unfreed, reserved, link);
+        mutex_drop(&memory->lock);
+    } else {
+        free(reserved);
+    }
+}
+
 void vmm_unreserve(vmm *memory, const gpubuf_block *block)
 {
     if (cuda_is_forked(memory->cuda)) {
@@ -233,13 +251,37 @@ void vmm_unreserve(vmm *memory, const gpubuf_block *block)
     mutex_take(&memory->lock);
     LIST_REMOVE(reserved, link);
     mutex_drop(&memory->lock);
-    cuda_scope scope;
-    if (cuda_enter_quietly(memory->cuda, block->place, &scope)) {
-        (void)unmap_stuck_pieces(memory, reserved, reserved->base, block->bytes);
-        CUDA_RELEASE(memory->cuda, MemAddressFree, reserved->base, block->bytes);
-        cuda_leave(memory->cuda, &scope);
+    free_reservation(memory, reserved);
+}
+
+static reservation *take_unfreed(vmm *memory)
+{
+    mutex_take(&memory->lock);
+    reservation *all = LIST_FIRST(&memory->unfreed);
+    LIST_INIT(&memory->unfreed);
+    mutex_drop(&memory->lock);
+    return all;
+}
+
+void vmm_trim(vmm *memory)
+{
+    if (cuda_is_forked(memory->cuda)) {
+        return;
     }
-    free(reserved);
+    for (reservation *each = take_unfreed(memory), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        free_reservation(memory, each);
+    }
+}
+
+void vmm_fini(vmm *memory)
+{
+    vmm_trim(memory);
+    for (reservation *each = LIST_FIRST(&memory->unfreed), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        free(each);
+    }
+    free(memory->devices);
 }
 
 /* A device may claim what the system then forbids: fabric handles need an IMEX channel, say. */

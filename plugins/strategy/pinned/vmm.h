@@ -20,8 +20,9 @@ typedef struct vmm {
     const peer_table *peers;
     struct vmm_device *devices;
     mutex stuck_lock; /* taken only to clear up after a failed unmap */
-    mutex lock;       /* protects the list below; never held across a driver call */
+    mutex lock;       /* protects the lists below; never held across a driver call */
     LIST_HEAD(, reservation) reservations;
+    LIST_HEAD(, reservation) unfreed; /* given back while the driver would not unmap a piece */
 } vmm;
 
 gpubuf_status vmm_init(vmm *memory, cuda_instance *cuda, const peer_table *peers);
@@ -29,6 +30,9 @@ void vmm_fini(vmm *memory);
 
 /* Zero where the device has no virtual memory. It makes no context. */
 gpubuf_status vmm_granularity(const vmm *memory, int device, size_t *out);
+
+/* Frees what it can of the `unfreed` reservations. */
+void vmm_trim(vmm *memory);
 
 /* These are the operations of gpubuf_strategy. */
 gpubuf_status vmm_reserve(vmm *memory, int place, size_t bytes, gpubuf_block *out);

@@ -172,6 +172,7 @@ const gpubuf_strategy *gpubuf_strategy_entry(void)
         .plugin = {UNIFIED_HEAD, .init = unified_init, .fini = unified_fini, .stats = cuda_stats},
         .alloc = unified_alloc,
         .free = unified_free,
+        .trim = cuda_trim,
         .describe = unified_describe,
         .describe_place = cuda_describe_place,
         .prefetch = unified_prefetch,

@@ -118,6 +118,24 @@ TEST(faults, a_piece_that_could_not_be_unmapped_is_not_in_the_way_later)
     }
 }
 
+TEST(faults, a_reservation_that_could_not_be_emptied_is_freed_by_a_later_trim)
+{
+    const standin_controls *driver = standin_or_skip();
+    const size_t granule = rig_open_for_mapping();
+    gpubuf_block range;
+    RIG_OK(reserve, 0, granule, &range);
+    RIG_OK(map, 0, range.pointer, granule, granule);
+    driver->keep_failing("cuMemUnmap", 1, 0);
+    RIG(unmap, 0, range.pointer, granule);
+    RIG(unreserve, &range);
+    RIG(trim, 0);
+    cr_assert_eq(driver->resources().device_bytes, granule);
+    driver->stop_failing();
+    RIG(trim, 0);
+    cr_assert_eq(driver->resources().device_bytes, 0);
+    rig_close();
+}
+
 TEST(faults, pages_that_could_not_be_unregistered_stay_mapped_and_counted)
 {
     const standin_controls *driver = standin_or_skip();
