@@ -73,11 +73,11 @@ static inline void held_locks_add(struct lock_check *lock)
 
 static inline void held_locks_remove(const struct lock_check *lock)
 {
-    assert(thread_holds(lock));
     struct lock_check **link = &held_locks;
-    while (*link != lock) {
+    while (*link && *link != lock) {
         link = &(*link)->next_held;
     }
+    assert(*link); /* this thread holds it */
     *link = lock->next_held;
 }
 
