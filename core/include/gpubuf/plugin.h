@@ -94,6 +94,9 @@ typedef enum gpubuf_note_kind {
     GPUBUF_NOTE_SPILL = 5,           /**< A copy of `bytes` was evicted from `place`. */
     GPUBUF_NOTE_RESERVED = 6,        /**< `bytes` of `place` are now taken from the driver. */
     GPUBUF_NOTE_RESIDENT = 7,        /**< Buffers now occupy `bytes` of `place`. */
+    GPUBUF_NOTE_FETCHED_AHEAD = 8,   /**< The copy of `bytes` to `place` just noted was a guess. */
+    GPUBUF_NOTE_FETCH_USED = 9,      /**< An action has used `bytes` that were fetched ahead. */
+    GPUBUF_NOTE_FETCH_WASTED = 10,   /**< So many were spilled, freed or overwritten unused. */
 } gpubuf_note_kind;
 
 /** Something that happened off the fast path, for flows that observe. */

@@ -16,6 +16,7 @@
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/fetch.h"
 #include "plugins/flow/async/fixes.h"
+#include "plugins/flow/async/guess.h"
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
@@ -23,6 +24,7 @@
 #include "plugins/flow/async/migrate.h"
 #include "plugins/flow/async/publish.h"
 #include "plugins/flow/async/unlocking.h"
+#include "plugins/flow/async/watch.h"
 
 static bool needs_fetching(const struct hold *hold)
 {
@@ -130,6 +132,7 @@ static NOT_INLINED gpubuf_status prepare_slowly(struct flow *flow, gpubuf_task *
 {
     struct context *const context = context_of(flow, task);
     TRY(admit(flow, task));
+    watch_update_context(flow, context);
     gpubuf_status status = GPUBUF_OK;
     for (struct hold *hold = holds_of(flow, task); hold && status == GPUBUF_OK;
          hold = hold->sibling) {
@@ -231,7 +234,8 @@ static NOT_INLINED void end_hold_slowly_unlocking(struct flow *flow, gpubuf_task
     hold_keep_spare(context, hold);
 }
 
-static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bool publishes)
+static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bool publishes,
+                                        bool record_at_once)
 {
     if (UNLIKELY(task->flags & GPUBUF_TASK_CAPTURED)) {
         holds_drop(flow, task); /* its work runs when the graph does, in another action */
@@ -239,7 +243,6 @@ static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bo
     }
     struct context *const context = context_of(flow, task);
     const gpubuf_fence fence = flow->services->timeline_advance(task->lane->timeline);
-    bool record_at_once = false;
     for (struct hold *hold = holds_of(flow, task), *next; hold; hold = next) {
         struct buffer *const buffer = hold->buffer;
         struct copy *const copy = hold->copy;
@@ -267,14 +270,28 @@ static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bo
     return GPUBUF_OK;
 }
 
+/* Its event is recorded at once, since an upload may soon want the memory of one of its copies. */
+static NOT_INLINED gpubuf_status register_watched(struct flow *flow, gpubuf_task *task)
+{
+    const bool may_guess = !(task->flags & GPUBUF_TASK_CAPTURED) && watch_action(flow, task);
+    const gpubuf_status status = end_task(flow, task, true, may_guess);
+    if (may_guess) {
+        guess_after_action(flow, task->lane);
+    }
+    return status;
+}
+
 gpubuf_status async_register_action(void *self, gpubuf_task *task)
 {
-    return end_task(self, task, true);
+    if (UNLIKELY(context_of(self, task)->is_watched)) {
+        return register_watched(self, task);
+    }
+    return end_task(self, task, true, false);
 }
 
 gpubuf_status async_cancel_action(void *self, gpubuf_task *task)
 {
-    return end_task(self, task, false);
+    return end_task(self, task, false, false);
 }
 
 gpubuf_status async_wait_till_ready(void *self, gpubuf_task *task)

@@ -2,6 +2,7 @@
 #include "plugins/flow/async/admission.h"
 
 #include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/guess.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/placement.h"
 #include "plugins/flow/async/room.h"
@@ -65,6 +66,8 @@ static gpubuf_status place(struct flow *flow, gpubuf_task *task, bool *again)
     struct context *const context = context_of(flow, task);
     struct placement placement = {.flow = flow, .context = context, .task = task};
     struct shortage shortage = {.only_tries = task->flags & GPUBUF_ACTION_TRY};
+    const int on = task->lane->place;
+    const uint64_t round = on == GPUBUF_HOST ? 0 : guess_round(&flow->devices[on]);
     gpubuf_status status = placement_attempt(&placement, WITH_FREE_MEMORY);
     if (placement.is_short) {
         shortage.device = placement.device;
@@ -83,8 +86,10 @@ static gpubuf_status place(struct flow *flow, gpubuf_task *task, bool *again)
     shortage.shared_oversized_copy = placement.shared_oversized_copy;
     holds_queue(flow, task);
     const enum shortage_outcome outcome = memory_await(flow, &context->waiter, &shortage);
-    *again = outcome == SHORTAGE_TRY_AGAIN;
-    if (outcome == SHORTAGE_BUSY && shortage.only_tries) {
+    /* A guess is no reason to fail. It stops for whoever is in the queue, so this wait is short. */
+    *again = outcome == SHORTAGE_TRY_AGAIN ||
+             (on == shortage.device && guess_await_since(flow, on, round));
+    if (!*again && outcome == SHORTAGE_BUSY && shortage.only_tries) {
         return fail_busy(flow, shortage.device);
     }
     return *again ? GPUBUF_OK : room_refuse(flow, context, &shortage);

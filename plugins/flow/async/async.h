@@ -21,7 +21,7 @@
  * for a buffer's bytes.
  *
  * Start at action.c, which follows an action from prepare to register. victim.c chooses what is
- * spilled.
+ * spilled, and watch.h introduces what is done for loops that do not fit.
  */
 #ifndef PLUGINS_FLOW_ASYNC_ASYNC_H
 #define PLUGINS_FLOW_ASYNC_ASYNC_H
@@ -42,6 +42,7 @@
  * but may drop it in between.
  */
 enum lock_rank {
+    RANK_WATCH = 3,  /* watch.lock, one at a time */
     RANK_BUFFER = 2, /* buffer.lock, one at a time. Under a lock below it may only be tried. */
     RANK_LAST = 1,   /* device.lock, device.streams_lock, flow.host_lock; one at a time */
 };
@@ -96,6 +97,8 @@ struct copy {
     gpubuf_block block;
     uint32_t last_context_index; /* its buffer's, once it is out of that */
     uint64_t captured_at; /* its device's `searches` when a graph capture last kept it there */
+    atomic_uint_least64_t watched_at; /* zero, or 1 + its watch's time when last used or fetched */
+    atomic_size_t guessed_bytes;      /* fetched ahead into it, and not yet used */
 
     struct region_node among_windows;
     /*
@@ -214,6 +217,7 @@ struct buffer {
     /* Those whose last action here another stream had to wait for. */
     gpubuf_timeline *awaited_streams[MOST_AWAITED_STREAMS];
     uint32_t last_context_index; /* who last made a copy, and whose cache gets the memory back */
+    uint32_t *roles; /* by device; see loops/roles.h. Protected by that device's watch */
     size_t place_count;
     struct copy *whole[]; /* by place */
 };
@@ -251,6 +255,14 @@ struct context {
     uint64_t now;           /* its clock for last_use */
     gpubuf_fence_set waits; /* what the task being prepared must follow */
     struct waiter waiter;
+    bool is_watched; /* its actions tell the watch of themselves */
+
+    /* Only for the context of guess.h. */
+    bool guesses;
+    bool never_blocks; /* it leaves undone what could block... */
+    bool would_block;  /* ...and then says so here */
+    size_t slot_bytes; /* the least that its next device copy takes */
+
     /* By device, then route; see streams.h. Protected by that device's streams_lock. */
     struct transfer_stream *streams[];
 };
@@ -262,6 +274,9 @@ enum counter {
     BYTES_PREFETCHED,
     SPILLS,
     BYTES_SPILLED,
+    BYTES_FETCHED_AHEAD,
+    BYTES_FETCHED_AHEAD_USED,
+    BYTES_FETCHED_AHEAD_WASTED,
     COUNTERS
 };
 
@@ -279,6 +294,9 @@ struct device {
     atomic_uint_least64_t searches; /* for a victim, so far */
     atomic_bool is_used;            /* a context has been made on it */
     struct headroom headroom;
+    _Atomic(struct watch *) watch;     /* see watch.h */
+    atomic_bool is_watched;            /* changed under the watch's lock */
+    atomic_uint_least64_t guess_round; /* likewise; see guess.h */
 
     mutex lock;        /* protects the LRU queue, and the memory queue below it */
     struct copy **lru; /* a priority queue, least lru_key first */
@@ -301,6 +319,7 @@ struct flow {
     uint32_t layer;
     gpubuf_strategy_info info;
     const gpubuf_value *headroom_setting;
+    bool learns_loops;
     struct device *devices;
     atomic_uint_least64_t epoch; /* keeps the contexts' clocks in step; see lru_tick */
     atomic_uint_least64_t arrivals;

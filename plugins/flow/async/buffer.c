@@ -8,6 +8,7 @@
 #include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/publish.h"
 #include "plugins/flow/async/unlocking.h"
+#include "plugins/flow/async/watch.h"
 
 #include <stdlib.h>
 
@@ -83,13 +84,15 @@ gpubuf_status async_attach_buffer(void *self, gpubuf_storage *storage)
 {
     struct flow *const flow = self;
     const size_t place_count = place_index(flow->info.device_count);
-    struct buffer *const buffer = calloc(1, sizeof *buffer + place_count * sizeof(struct copy *));
+    struct buffer *const buffer =
+        calloc(1, sizeof *buffer + place_count * (sizeof(struct copy *) + sizeof *buffer->roles));
     if (!buffer) {
         return fail_malloc(flow);
     }
     buffer->lock = (word_lock)WORD_LOCK_INITIALIZER(RANK_BUFFER);
     buffer->storage = storage;
     buffer->place_count = place_count;
+    buffer->roles = (uint32_t *)&buffer->whole[place_count];
     buffer->shared = flow->info.kind != GPUBUF_MEMORY_MIRRORED;
     TAILQ_INIT(&buffer->idle_windows);
     gpubuf_status status = GPUBUF_OK;
@@ -132,6 +135,7 @@ void async_detach_buffer(void *self, gpubuf_storage *storage)
 {
     struct buffer *const buffer = buffer_of(self, storage);
     struct copy_list removed = TAILQ_HEAD_INITIALIZER(removed);
+    watch_release(self, buffer);
     word_lock_take(&buffer->lock);
     await_unlocked_users_unlocking(buffer);
     remove_contents(self, buffer, &removed);

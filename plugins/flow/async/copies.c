@@ -2,6 +2,7 @@
 #include "plugins/flow/async/copies.h"
 
 #include "common/size_text.h"
+#include "plugins/flow/async/guess.h"
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/lru.h"
@@ -71,8 +72,11 @@ static size_t bytes_before_base(const gpubuf_region *extent)
 static gpubuf_status take_block(struct flow *flow, const struct context *context, struct copy *copy)
 {
     const gpubuf_lane *const lane = context ? context->lane : NULL;
+    const size_t slot_bytes = context && copy->place != GPUBUF_HOST ? context->slot_bytes : 0;
     const gpubuf_request request = {
-        .bytes = bytes_before_base(&copy->extent) + region_size(&copy->extent),
+        .bytes =
+            max_size(bytes_before_base(&copy->extent) + region_size(&copy->extent), slot_bytes),
+        .flags = context && context->never_blocks ? GPUBUF_REQUEST_NO_WAIT : 0,
         .place = copy->place,
         .lane = lane ? lane->index : 0,
         .timeline = lane && lane->place == copy->place ? lane->timeline : NULL};
@@ -231,6 +235,7 @@ void copy_remove_from_buffer(struct flow *flow, struct copy *copy)
         memory_work_begin(&flow->devices[copy->place]);
     }
     if (copy_is_spillable(copy)) {
+        guess_settle(flow, copy, BYTES_FETCHED_AHEAD_WASTED);
         lru_remove(flow, copy);
     }
     if (copy->place == GPUBUF_HOST) {

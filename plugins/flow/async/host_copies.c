@@ -52,6 +52,10 @@ static gpubuf_status allocate(struct flow *flow, struct context *context, struct
     if (status == GPUBUF_OK || status == GPUBUF_ERROR_DEVICE_FAULT || is_shared) {
         return status;
     }
+    if (context && context->never_blocks) { /* one that may wait might yet get page-locked memory */
+        context->would_block = true;
+        return status;
+    }
     TRY(copy_allocate_pageable(flow, buffer, extent, out));
     flow->services->log(flow->services, GPUBUF_LOG_INFO, "buffer \"%s\" is pageable: %s",
                         buffer->storage->label, flow->services->last_error());
@@ -64,6 +68,10 @@ gpubuf_status host_copy_make_unlocking(struct flow *flow, struct context *contex
 {
     assert_locked(&buffer->lock);
     while (buffer->making_host_copy) {
+        if (context && context->never_blocks) {
+            context->would_block = true;
+            return GPUBUF_ERROR_BUSY;
+        }
         buffer_sleep_unlocking(buffer);
     }
     struct copy *copy = buffer->whole[place_index(GPUBUF_HOST)];

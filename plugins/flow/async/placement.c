@@ -8,6 +8,7 @@
 #include "plugins/flow/async/room.h"
 #include "plugins/flow/async/spill.h"
 #include "plugins/flow/async/unlocking.h"
+#include "plugins/flow/async/watch.h"
 #include "plugins/flow/async/windows.h"
 
 /*
@@ -181,6 +182,7 @@ static gpubuf_status allocate(struct placement *placement, struct buffer *buffer
         }
         struct spill_result result = {0};
         if (placement->effort >= BY_SPILLING) {
+            watch_shortage(flow, device, region_size(extent));
             TRY(spill_one(flow, context, device, &result));
         } else if (placement->effort == WITH_HEADROOM) {
             result.try_again = headroom_give_up(flow, context, device);

@@ -1,6 +1,7 @@
-/* The async flow's table, and its state for the runtime and for each context. */
+/* The async flow's table, and its state for the runtime. */
 #include "plugins/flow/async/action.h"
 #include "plugins/flow/async/buffer.h"
+#include "plugins/flow/async/context.h"
 #include "plugins/flow/async/fixes.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
@@ -8,6 +9,7 @@
 #include "plugins/flow/async/spill.h"
 #include "plugins/flow/async/streams.h"
 #include "plugins/flow/async/unfreed.h"
+#include "plugins/flow/async/watch.h"
 
 #include <stdlib.h>
 
@@ -27,6 +29,8 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
                           .layer = services->layer,
                           .info = info,
                           .headroom_setting = services->option(services, "headroom"),
+                          .learns_loops = services->option(services, "learn_loops")->number &&
+                                          info.kind == GPUBUF_MEMORY_MIRRORED,
                           .devices = devices,
                           .host_lock = MUTEX_INITIALIZER(RANK_LAST)};
     TAILQ_INIT(&flow->maybe_stale);
@@ -42,6 +46,9 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
 static void fini(void *self)
 {
     struct flow *const flow = self;
+    for (int device = 0; device < flow->info.device_count; device++) {
+        watch_destroy(flow, device);
+    }
     unfreed_destroy(flow);
     for (int device = 0; device < flow->info.device_count; device++) {
         streams_destroy(flow, &flow->devices[device]);
@@ -60,6 +67,9 @@ static void stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
         [BYTES_PREFETCHED] = "bytes_prefetched",
         [SPILLS] = "spills",
         [BYTES_SPILLED] = "bytes_spilled",
+        [BYTES_FETCHED_AHEAD] = "bytes_fetched_ahead",
+        [BYTES_FETCHED_AHEAD_USED] = "bytes_fetched_ahead_used",
+        [BYTES_FETCHED_AHEAD_WASTED] = "bytes_fetched_ahead_wasted",
     };
     const struct flow *const flow = self;
     if (place == GPUBUF_HOST) {
@@ -69,34 +79,6 @@ static void stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
         visit(user, names[counter], flow->devices[place].counters[counter]);
     }
     visit(user, "device_resident", flow->devices[place].resident);
-}
-
-static gpubuf_status attach_context(void *self, gpubuf_lane *lane)
-{
-    const struct flow *const flow = self;
-    const size_t slots = (size_t)flow->info.device_count * ROUTES;
-    struct context *const context = calloc(1, sizeof *context + slots * sizeof context->streams[0]);
-    if (!context) {
-        return flow->services->fail(GPUBUF_ERROR_SYSTEM, "out of host memory for a context");
-    }
-    if (lane->place != GPUBUF_HOST) {
-        flow->devices[lane->place].is_used = true;
-    }
-    context->lane = lane;
-    context->waiter.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    lane->state[flow->layer] = context;
-    return GPUBUF_OK;
-}
-
-static void detach_context(void *self, gpubuf_lane *lane)
-{
-    struct flow *const flow = self;
-    struct context *const context = lane->state[flow->layer];
-    streams_forget_context(flow, context);
-    flow->services->fences_clear(&context->waits);
-    holds_free_spare(context);
-    pthread_cond_destroy(&context->waiter.wake);
-    free(context);
 }
 
 static gpubuf_status commit_transfer(void *self, gpubuf_lane *lane, gpubuf_timeline *transfers)
@@ -128,6 +110,12 @@ static const gpubuf_option options[] = {
         .keywords = "auto|none",
         .help = "Device memory to leave free for kernels and libraries, by spilling buffers.",
     },
+    {
+        .key = "learn_loops",
+        .type = GPUBUF_OPTION_BOOL,
+        .default_value = "true",
+        .help = "When memory is short, learn the program's loop, and spill and fetch ahead by it.",
+    },
     {0},
 };
 
@@ -142,8 +130,8 @@ const gpubuf_flow *gpubuf_flow_entry(void)
                    .init = init,
                    .fini = fini,
                    .stats = stats},
-        .attach_context = attach_context,
-        .detach_context = detach_context,
+        .attach_context = async_attach_context,
+        .detach_context = async_detach_context,
         .attach_buffer = async_attach_buffer,
         .abandon_buffer = async_abandon_buffer,
         .detach_buffer = async_detach_buffer,

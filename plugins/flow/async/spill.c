@@ -14,16 +14,18 @@ enum {
     MOST_IDLE_WINDOWS = 256
 };
 
-/* Queues the download of the bytes that only this copy has. Sets `is_clean` if there were none. */
-static gpubuf_status save_unlocking(struct flow *flow, struct context *context, struct copy *copy,
-                                    bool *is_clean)
+gpubuf_status spill_save_unlocking(struct flow *flow, struct context *context, struct copy *copy,
+                                   bool *is_clean)
 {
     TRY(publish_postponed(flow, copy->buffer));
     struct pieces dirty = {0};
     gpubuf_status status = plan_only_here(copy, &dirty) ? GPUBUF_OK : fail_malloc(flow);
     *is_clean = !dirty.count;
     if (status == GPUBUF_OK && dirty.count) {
-        struct requester requester = {.flow = flow, .context = context, .in_background = true};
+        struct requester requester = {.flow = flow,
+                                      .context = context,
+                                      .in_background = true,
+                                      .is_prefetch = context->guesses};
         copy_begin_transfer(copy);
         status = transfer_to_host_unlocking(&requester, copy, &dirty, &copy->extent);
         copy_end_transfer(flow, context, copy);
@@ -45,7 +47,7 @@ static gpubuf_status spill_unlocking(struct flow *flow, struct context *context,
     assert(copy_is_spillable(copy) && victim_obstacle(copy) == OBSTACLE_NONE);
     *removed = false;
     bool is_clean = false;
-    TRY(save_unlocking(flow, context, copy, &is_clean));
+    TRY(spill_save_unlocking(flow, context, copy, &is_clean));
     if (!is_clean && victim_obstacle(copy) == OBSTACLE_NONE) {
         /* The lock was dropped, so it may have been written again. */
         TRY(publish_postponed(flow, copy->buffer));
@@ -123,6 +125,9 @@ static gpubuf_status spill_next_victim(struct flow *flow, struct context *contex
             copy_free(flow, context, victim);
             return GPUBUF_OK;
         }
+        if (context->guesses) {
+            break; /* it gave way, and would be offered the same copy again */
+        }
     }
     out->met_capture = search.met_capture;
     return GPUBUF_OK;
@@ -139,6 +144,12 @@ gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
         return GPUBUF_OK;
     }
     return status;
+}
+
+bool spill_for_guess(struct flow *flow, struct context *context, int device)
+{
+    struct spill_result result;
+    return spill_next_victim(flow, context, device, &result) == GPUBUF_OK && result.bytes;
 }
 
 /* Spills that many bytes if it can. Whether it spilled any. */

@@ -21,6 +21,13 @@ gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
  */
 bool spill_for_headroom(struct flow *flow, struct context *context, int device);
 
+/* The same for a guess, which spills only what the loop can do without. Whether it spilled any. */
+bool spill_for_guess(struct flow *flow, struct context *context, int device);
+
+/* Queues the download of the bytes that only this copy has. Sets `is_clean` if there were none. */
+gpubuf_status spill_save_unlocking(struct flow *flow, struct context *context, struct copy *copy,
+                                   bool *is_clean);
+
 /* After a window has been made: keeps the number of the buffer's idle windows bounded. */
 gpubuf_status spill_excess_window_unlocking(struct flow *flow, struct context *context,
                                             struct buffer *buffer);

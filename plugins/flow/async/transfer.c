@@ -2,6 +2,7 @@
 #include "plugins/flow/async/transfer.h"
 
 #include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/guess.h"
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
@@ -84,6 +85,17 @@ static bool is_being_written(const struct copy *source, const struct copy *targe
     return false;
 }
 
+/* Whether a transfer must be left to a thread that may block. */
+static bool would_block(struct context *context, const struct copy *source,
+                        const struct copy *target)
+{
+    if (context && context->never_blocks && (source->pageable || target->pageable)) {
+        context->would_block = true;
+        return true;
+    }
+    return false;
+}
+
 /* Sleeps until nothing conflicts, and leaves in `pieces` what is then still to be moved. */
 static gpubuf_status await_turn_unlocking(struct requester *requester, const struct copy *source,
                                           const struct copy *target, struct pieces *pieces,
@@ -100,6 +112,7 @@ static gpubuf_status await_turn_unlocking(struct requester *requester, const str
         const struct transfer transfer = transfer_of(source, target, pieces, bounds);
         const bool conflicts = conflicts_with_others(&transfer);
         if ((conflicts && requester->is_prefetch) ||
+            would_block(requester->context, source, target) ||
             (!requester->task && is_being_written(source, target, pieces))) {
             requester->gave_way = true;
             pieces->count = 0;
@@ -243,6 +256,9 @@ static gpubuf_status move_unlocking(struct requester *requester, struct transfer
     TRY(outcome.queued);
     requester->queued_any = true;
     account(flow, transfer, pieces_size(pieces));
+    if (requester->context && requester->context->guesses && target->place != GPUBUF_HOST) {
+        guess_count_fetch(flow, target, pieces_size(pieces));
+    }
     TRY(publish_postponed(flow, target->buffer));
     requester->was_overtaken |= transfer->overtaken;
     if (!transfer->overtaken && !publish_pieces(target, transfer)) {

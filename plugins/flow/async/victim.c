@@ -1,5 +1,6 @@
 /*
  * Which copy is spilled when a device is full: the least recently used one that has no obstacle.
+ * Once a loop has been learned, loop_victim.c is asked first.
  *
  * lru.c gives the copies oldest first, and find_victim takes the first that may go. That runs under
  * the device's lock and the lock of the copy's buffer, so it must not block. The buffer's lock
@@ -12,6 +13,7 @@
 #include "plugins/flow/async/victim.h"
 
 #include "plugins/flow/async/holds.h"
+#include "plugins/flow/async/loop_victim.h"
 #include "plugins/flow/async/lru.h"
 #include "plugins/flow/async/memory_queue.h"
 
@@ -58,7 +60,7 @@ static bool is_wanted(struct pass *pass, const struct copy *copy)
     if (!pass->search) {
         return false;
     }
-    const bool is_captured = copy->captured_at >= pass->search->number;
+    const bool is_captured = victim_is_kept_by_capture(copy, pass->search);
     pass->search->met_capture = pass->search->met_capture || is_captured;
     return !is_captured;
 }
@@ -94,10 +96,21 @@ static struct copy *find_victim(struct pass *pass)
     return victim;
 }
 
+struct copy *victim_least_recent(struct flow *flow, struct context *context, int device,
+                                 struct victim_search *search)
+{
+    return find_victim(
+        &(struct pass){&flow->devices[device], lru_tick(flow, context), search, false});
+}
+
 struct copy *victim_choose(struct flow *flow, struct context *context, int device,
                            struct victim_search *search)
 {
     assert_no_locks_held();
+    struct copy *const advised = loop_victim_choose(flow, context, device, search);
+    if (advised || context->guesses) {
+        return advised;
+    }
     /* No buffer stays locked for long, so this is no more than waiting for a lock. */
     for (unsigned round = 0;; round++) {
         struct pass pass = {&flow->devices[device], lru_tick(flow, context), search, false};

@@ -13,6 +13,16 @@ struct victim_search {
 /* What keeps the copy from being spilled now, if anything. */
 enum obstacle victim_obstacle(const struct copy *copy);
 
+static inline bool victim_is_kept_by_capture(const struct copy *copy,
+                                             const struct victim_search *search)
+{
+    return copy->captured_at >= search->number;
+}
+
+/* The least recently used copy that may go and whose buffer's lock is free, with that taken. */
+struct copy *victim_least_recent(struct flow *flow, struct context *context, int device,
+                                 struct victim_search *search);
+
 /* The copy to spill next, with its buffer's lock taken; or NULL. Call it with no lock held. */
 struct copy *victim_choose(struct flow *flow, struct context *context, int device,
                            struct victim_search *search);

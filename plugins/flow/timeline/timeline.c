@@ -170,6 +170,15 @@ static void observe(void *self, const gpubuf_note *note)
         (void)snprintf(name, sizeof name, "spill from %s", place.text);
         instant(recording, "spill", name, note);
         break;
+    case GPUBUF_NOTE_FETCHED_AHEAD:
+        instant(recording, "guess", "fetched ahead", note);
+        break;
+    case GPUBUF_NOTE_FETCH_USED:
+        instant(recording, "guess", "fetch used", note);
+        break;
+    case GPUBUF_NOTE_FETCH_WASTED:
+        instant(recording, "guess", "fetch wasted", note);
+        break;
     case GPUBUF_NOTE_HOST_WAIT_BEGIN:
         begin_slice(recording, "wait", "host waits", note->place);
         break;

@@ -1,0 +1,204 @@
+/* Takes jobs from the advice, on the caller's thread or on the worker's. */
+#include "plugins/flow/async/guess.h"
+
+#include "plugins/flow/async/context.h"
+#include "plugins/flow/async/guess_jobs.h"
+#include "plugins/flow/async/watch.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+enum guessing {
+    GUESSING_NOT,
+    GUESSING_ON_CALLER,
+    GUESSING_ON_WORKER
+};
+
+/* Protected by its watch's lock. The context and its lane are the guessing thread's alone. */
+struct guesser {
+    struct flow *flow;
+    struct watch *watch;
+    gpubuf_lane lane;
+    struct context *context;
+
+    enum guessing state;
+    pthread_cond_t state_changed;
+    pthread_t worker;
+    bool has_worker, is_closing;
+};
+
+static struct device *device_of(const struct guesser *guesser)
+{
+    return &guesser->flow->devices[guesser->lane.place];
+}
+
+static void set_state(struct guesser *guesser, enum guessing state)
+{
+    assert_locked(&guesser->watch->lock);
+    device_of(guesser)->guess_round += (guesser->state == GUESSING_NOT) != (state == GUESSING_NOT);
+    guesser->state = state;
+    if (state != GUESSING_ON_CALLER) {
+        pthread_cond_broadcast(&guesser->state_changed);
+    }
+}
+
+/* Whether the job is finished with. The watch's lock is dropped meanwhile. */
+static bool run_job_unlocking(struct guesser *guesser, const struct advised_job *advised)
+{
+    struct watch *const watch = guesser->watch;
+    const struct guess_job job = {guesser->flow, guesser->context,
+                                  watch_lock_buffer(watch, &advised->use), advised->use,
+                                  watch->advice.now};
+    if (!job.buffer) {
+        return true;
+    }
+    mutex_drop(&watch->lock);
+    bool is_finished = true;
+    guesser->context->slot_bytes = advised->slot_bytes;
+    if (advised->is_fetch) {
+        is_finished = guess_fetch_unlocking(&job);
+    } else {
+        guess_write_back_unlocking(&job);
+    }
+    word_lock_drop(&job.buffer->lock);
+    mutex_take(&watch->lock);
+    return is_finished && !guesser->context->would_block;
+}
+
+/* Stops at a job that cannot be done now, and whenever an action is waiting for memory. */
+static void run_jobs_unlocking(struct guesser *guesser)
+{
+    struct advice *const advice = &guesser->watch->advice;
+    guesser->context->never_blocks = guesser->state == GUESSING_ON_CALLER;
+    guesser->context->would_block = false;
+    struct advised_job job;
+    while (!guesser->is_closing && !device_of(guesser)->waiter_count &&
+           advice_take_job(advice, &job)) {
+        if (!run_job_unlocking(guesser, &job)) {
+            advice_put_back(advice, &job);
+            return;
+        }
+    }
+}
+
+static void *work(void *argument)
+{
+    struct guesser *const guesser = argument;
+    mutex_take(&guesser->watch->lock);
+    while (!guesser->is_closing) {
+        if (guesser->state == GUESSING_ON_WORKER) {
+            run_jobs_unlocking(guesser);
+            set_state(guesser, GUESSING_NOT);
+        } else {
+            mutex_drop_and_wait(&guesser->watch->lock, &guesser->state_changed);
+        }
+    }
+    mutex_drop(&guesser->watch->lock);
+    return NULL;
+}
+
+/* Whether there is one. The program's signals are not for it. */
+static bool start_worker(struct guesser *guesser)
+{
+    if (!guesser->has_worker) {
+        sigset_t all;
+        sigset_t callers;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &callers);
+        guesser->has_worker = pthread_create(&guesser->worker, NULL, work, guesser) == 0;
+        pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    }
+    return guesser->has_worker;
+}
+
+static struct guesser *guesser_create(struct flow *flow, int device)
+{
+    struct guesser *const guesser = malloc(sizeof *guesser);
+    if (!guesser) {
+        return NULL;
+    }
+    *guesser = (struct guesser){.flow = flow,
+                                .watch = watch_of(flow, device),
+                                .lane.place = device,
+                                .state_changed = PTHREAD_COND_INITIALIZER};
+    if (async_attach_context(flow, &guesser->lane) != GPUBUF_OK) {
+        free(guesser);
+        return NULL;
+    }
+    guesser->context = guesser->lane.state[flow->layer];
+    guesser->context->guesses = true;
+    return guesser;
+}
+
+void guess_after_action(struct flow *flow, const gpubuf_lane *lane)
+{
+    assert_no_locks_held();
+    struct watch *const watch = watch_of(flow, lane->place);
+    mutex_take(&watch->lock);
+    watch->guesser = watch->guesser ? watch->guesser : guesser_create(flow, lane->place);
+    struct guesser *const guesser = watch->guesser;
+    if (guesser && guesser->state == GUESSING_NOT) {
+        guesser->lane.index = lane->index; /* so that a pool looks where the action's copies are */
+        bool needs_worker = !flow->info.avoids_waits;
+        if (!needs_worker) {
+            set_state(guesser, GUESSING_ON_CALLER);
+            run_jobs_unlocking(guesser);
+            needs_worker = guesser->context->would_block;
+        }
+        set_state(guesser,
+                  needs_worker && start_worker(guesser) ? GUESSING_ON_WORKER : GUESSING_NOT);
+    }
+    mutex_drop(&watch->lock);
+}
+
+void guess_count_fetch(struct flow *flow, struct copy *copy, size_t bytes)
+{
+    copy->guessed_bytes += bytes;
+    count_up(flow, copy->place, BYTES_FETCHED_AHEAD, bytes);
+    send_note(flow, (gpubuf_note){GPUBUF_NOTE_FETCHED_AHEAD, copy->place, copy->place, bytes,
+                                  copy->buffer->storage->label});
+}
+
+void guess_settle(struct flow *flow, struct copy *copy, enum counter outcome)
+{
+    assert(outcome == BYTES_FETCHED_AHEAD_USED || outcome == BYTES_FETCHED_AHEAD_WASTED);
+    const size_t bytes = copy->guessed_bytes ? atomic_exchange(&copy->guessed_bytes, 0) : 0;
+    if (bytes) {
+        const gpubuf_note_kind kind =
+            outcome == BYTES_FETCHED_AHEAD_USED ? GPUBUF_NOTE_FETCH_USED : GPUBUF_NOTE_FETCH_WASTED;
+        count_up(flow, copy->place, outcome, bytes);
+        send_note(flow, (gpubuf_note){kind, copy->place, copy->place, bytes,
+                                      copy->buffer->storage->label});
+    }
+}
+
+bool guess_await_since(const struct flow *flow, int device, uint64_t round)
+{
+    if (round % 2 == 0 && round == guess_round(&flow->devices[device])) {
+        return false;
+    }
+    struct watch *const watch = watch_of(flow, device);
+    mutex_take(&watch->lock);
+    while (watch->guesser->state != GUESSING_NOT) {
+        mutex_drop_and_wait(&watch->lock, &watch->guesser->state_changed);
+    }
+    mutex_drop(&watch->lock);
+    return true;
+}
+
+void guesser_destroy(struct guesser *guesser)
+{
+    if (!guesser) {
+        return;
+    }
+    mutex_take(&guesser->watch->lock);
+    guesser->is_closing = true;
+    pthread_cond_broadcast(&guesser->state_changed);
+    mutex_drop(&guesser->watch->lock);
+    if (guesser->has_worker) {
+        pthread_join(guesser->worker, NULL);
+    }
+    async_detach_context(guesser->flow, &guesser->lane);
+    pthread_cond_destroy(&guesser->state_changed);
+    free(guesser);
+}
