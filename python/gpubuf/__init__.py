@@ -9,9 +9,11 @@ with gpubuf.Runtime() as runtime:
 
 from ._actions import Context, Operand, View
 from ._buffer import Buffer
-from ._hooks import hooks_stats, install_cupy_allocator, install_torch_allocator
+from ._cupy_allocator import install_cupy_allocator
+from ._hooks import hooks_stats
 from ._library import Error, OutOfMemoryError
 from ._runtime import Runtime
+from ._torch_allocator import install_torch_allocator
 
 __all__ = [
     "Buffer",
