@@ -39,7 +39,7 @@ CALLS = words("""
 
     wait_for_fences await_writers_unlocking hazards_gather hazards_record hazards_append
     hazards_supersede hazards_collect hazards_finish fences_add_all record_pending record_transfer
-    append_to_index leave_unlisted add_wait mark_stream fixes_mark_streams fixes_assume_used
+    move_to_index leave_unlisted add_wait mark_stream fixes_mark_streams fixes_assume_used
     fixes_write_through_unlocking publish publish_postponed publish_slowly publish_replica
     publish_address_writes publish_later transfers_overtake choose_path
 """)

@@ -55,7 +55,7 @@ struct hazard {
     bool is_transfer; /* or other work that is no action, and whose event is recorded already */
 };
 
-/* A copy's hazards. While they are few they are in `items`; after that, all are in `indexed`. */
+/* A copy's hazards. They are added to `items`, which is emptied into `indexed` when it is full. */
 struct hazards {
     struct hazard *items; /* oldest first */
     uint32_t count, capacity;

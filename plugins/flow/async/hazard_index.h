@@ -1,6 +1,6 @@
 /*
- * The hazards of a copy that many streams use, kept so that an action's cost does not grow with
- * the streams that it does not conflict with. Only hazards.c calls this.
+ * The older hazards of a copy that many streams use, kept so that an action's cost does not grow
+ * with the streams that it does not conflict with. Only hazards.c calls this.
  */
 #ifndef PLUGINS_FLOW_ASYNC_HAZARD_INDEX_H
 #define PLUGINS_FLOW_ASYNC_HAZARD_INDEX_H

@@ -68,13 +68,12 @@ static SLOW_PATH void leave_unlisted(const struct flow *flow, struct hazards *li
     list->no_wait_modes = 0;
 }
 
-static NOT_INLINED void append_to_index(const struct flow *flow, struct hazards *list,
-                                        const struct hazard *added)
+/* The list then starts again, so the copy's busiest streams seldom touch the index. */
+static NOT_INLINED void move_to_index(const struct flow *flow, struct hazards *list)
 {
-    for (uint32_t i = 0; i <= list->count; i++) {
-        const struct hazard *const hazard = i < list->count ? &list->items[i] : added;
-        if (!hazard_index_add(&list->indexed, hazard)) {
-            leave_unlisted(flow, list, hazard->fence);
+    for (uint32_t i = 0; i < list->count; i++) {
+        if (!hazard_index_add(&list->indexed, &list->items[i])) {
+            leave_unlisted(flow, list, list->items[i].fence);
         }
     }
     list->count = 0;
@@ -94,9 +93,10 @@ void hazards_append(const struct flow *flow, struct hazards *list, const struct 
     if (list->count >= MOST_HAZARDS_OF_A_STREAM) {
         merge_oldest(list, added->fence.timeline);
     }
-    if (is_indexed(list) || list->count == MOST_LISTED_HAZARDS) {
-        append_to_index(flow, list, added);
-    } else if (list->count < list->capacity || grow(list)) {
+    if (list->count == MOST_LISTED_HAZARDS) {
+        move_to_index(flow, list);
+    }
+    if (list->count < list->capacity || grow(list)) {
         list->items[list->count++] = *added;
     } else {
         leave_unlisted(flow, list, added->fence);

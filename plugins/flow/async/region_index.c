@@ -3,7 +3,7 @@
 
 #include <assert.h>
 
-static bool is_before(const struct region_key *a, const struct region_key *b)
+static FAST_PATH bool is_before(const struct region_key *a, const struct region_key *b)
 {
     if (a->set != b->set) {
         return a->set < b->set;
@@ -17,32 +17,35 @@ static bool is_before(const struct region_key *a, const struct region_key *b)
     return a->offset != b->offset ? a->offset < b->offset : a->node < b->node;
 }
 
-/* A parent's is above its children's. A hash of the address is random enough to keep balance. */
-static uint64_t priority(const struct region_node *node)
+/* A hash of the address is random enough to keep the tree balanced. */
+static uint64_t priority_of(const struct region_node *node)
 {
     const uint64_t golden_ratio = UINT64_C(0x9E3779B97F4A7C15);
-    const uint64_t mixed = node->key.node * golden_ratio;
+    const uint64_t mixed = (uintptr_t)node * golden_ratio;
     return (mixed ^ (mixed >> 32)) * golden_ratio;
 }
 
-static void include(struct region_bounds *bounds, const struct region_node *child)
+static FAST_PATH void include(struct region_bounds *bounds, const struct region_node *subtree)
 {
-    if (child) {
-        bounds->start = min_size(bounds->start, child->bounds.start);
-        bounds->end = max_size(bounds->end, child->bounds.end);
-        bounds->stride = bounds->stride == child->bounds.stride ? bounds->stride : 0;
-        bounds->first_column = min_size(bounds->first_column, child->bounds.first_column);
-        bounds->end_column = max_size(bounds->end_column, child->bounds.end_column);
+    if (subtree) {
+        bounds->start = min_size(bounds->start, subtree->bounds.start);
+        bounds->end = max_size(bounds->end, subtree->bounds.end);
+        bounds->stride = bounds->stride == subtree->bounds.stride ? bounds->stride : 0;
+    }
+    if (subtree && bounds->stride) {
+        bounds->first_column = min_size(bounds->first_column, subtree->bounds.first_column);
+        bounds->end_column = max_size(bounds->end_column, subtree->bounds.end_column);
     }
 }
 
 static struct region_node *with_new_bounds(struct region_node *node)
 {
     const struct region_key *const key = &node->key;
-    node->bounds = (struct region_bounds){key->offset, region_end(&node->region), key->stride,
-                                          key->column, key->column + node->region.bytes};
-    include(&node->bounds, node->left);
-    include(&node->bounds, node->right);
+    struct region_bounds bounds = {key->offset, region_end(&node->region), key->stride, key->column,
+                                   key->column + node->region.bytes};
+    include(&bounds, node->left);
+    include(&bounds, node->right);
+    node->bounds = bounds;
     return node;
 }
 
@@ -65,24 +68,12 @@ static struct region_node *join(struct region_node *before, struct region_node *
     if (!before || !after) {
         return before ? before : after;
     }
-    if (priority(before) > priority(after)) {
+    if (before->priority > after->priority) {
         before->right = join(before->right, after);
         return with_new_bounds(before);
     }
     after->left = join(before, after->left);
     return with_new_bounds(after);
-}
-
-static struct region_node *with_node(struct region_node *tree, struct region_node *node)
-{
-    if (!tree || priority(node) > priority(tree)) {
-        split(tree, &node->key, &node->left, &node->right);
-        return with_new_bounds(node);
-    }
-    struct region_node **const side =
-        is_before(&node->key, &tree->key) ? &tree->left : &tree->right;
-    *side = with_node(*side, node);
-    return with_new_bounds(tree);
 }
 
 static struct region_node *without_node(struct region_node *tree, const struct region_node *node)
@@ -104,7 +95,20 @@ void region_index_add(struct region_index *index, struct region_node *node, uint
     node->region = *region;
     node->key = (struct region_key){set, stride, stride ? region->offset % stride : 0,
                                     region->offset, (uintptr_t)node};
-    index->root = with_node(index->root, node);
+    node->priority = priority_of(node);
+    node->left = node->right = NULL;
+    (void)with_new_bounds(node);
+
+    struct region_node **link = &index->root;
+    while (*link && (*link)->priority > node->priority) {
+        include(&(*link)->bounds, node);
+        link = is_before(&node->key, &(*link)->key) ? &(*link)->left : &(*link)->right;
+    }
+    if (*link) {
+        split(*link, &node->key, &node->left, &node->right);
+        (void)with_new_bounds(node);
+    }
+    *link = node;
 }
 
 void region_index_remove(struct region_index *index, const struct region_node *node)

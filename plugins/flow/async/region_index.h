@@ -21,14 +21,15 @@ struct region_key {
 /* What contains all the regions of a subtree. */
 struct region_bounds {
     size_t start, end;
-    size_t stride; /* zero unless all are tiles with this stride */
-    size_t first_column, end_column;
+    size_t stride;                   /* zero unless all are tiles with this stride */
+    size_t first_column, end_column; /* only if there is a stride */
 };
 
 struct region_node {
     struct region_node *left, *right;
     gpubuf_region region;
     struct region_key key;
+    uint64_t priority; /* no child's is higher */
     struct region_bounds bounds;
 };
 

@@ -32,6 +32,12 @@ bool room_is_possible(const struct flow *flow, const struct shortage *shortage)
                 shortage->capacity - shortage->needed);
 }
 
+/* None at all is given in the unit that the other sizes of the error most likely have. */
+static struct size_text amount_text(size_t bytes)
+{
+    return bytes ? size_text(bytes) : (struct size_text){"0 MiB"};
+}
+
 /* The second sentence of the error. `kept` bytes of the device cannot be spilled. */
 static void advise(const struct flow *flow, const struct shortage *shortage, size_t kept,
                    char *text, size_t size)
@@ -52,7 +58,7 @@ static void advise(const struct flow *flow, const struct shortage *shortage, siz
                        size_text(shortage->capacity).text);
     } else if (is_full) {
         (void)snprintf(text, size, "Use smaller ranges, or free memory: the device has %s left.",
-                       size_text(info.free_bytes).text);
+                       amount_text(info.free_bytes).text);
     }
 }
 
@@ -75,8 +81,8 @@ gpubuf_status room_refuse(struct flow *flow, struct context *context,
     advise(flow, shortage, fixed + in_use, advice, sizeof advice);
     return services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
                           "out of memory on device %d: %s needed, with %s in use and %s fixed. %s",
-                          device, size_text(shortage->needed).text, size_text(in_use).text,
-                          size_text(fixed).text, advice);
+                          device, size_text(shortage->needed).text, amount_text(in_use).text,
+                          amount_text(fixed).text, advice);
 }
 
 /* For a block, which never waits for an action. The core's attempt follows a success. */

@@ -64,8 +64,10 @@ void windows_group(struct hold *first_on_buffer)
                 region_index_remove(&earlier, node);
             }
         }
-        region_index_add(&earlier, &hold->scratch, 0,
-                         exactly ? &hold->region : &group_of(hold)->window);
+        if (hold->next_on_buffer) {
+            region_index_add(&earlier, &hold->scratch, 0,
+                             exactly ? &hold->region : &group_of(hold)->window);
+        }
     }
     /* In a tile, the rows of a hold with another stride might not be a constant pitch apart. */
     for (struct hold *hold = first_on_buffer; hold; hold = hold->next_on_buffer) {
@@ -111,6 +113,9 @@ static enum preference preference_for(const struct copy *copy, const struct hold
 
 struct copy *windows_find(const struct hold *group, int place, bool tight)
 {
+    if (!group->buffer->copy_count) {
+        return NULL;
+    }
     struct copy *best = NULL;
     enum preference best_preference = UNSUITABLE;
     struct copy_search search = copies_overlapping(group->buffer, &group->region);
