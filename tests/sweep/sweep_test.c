@@ -275,3 +275,9 @@ TEST_ON(MIRRORED_STACKS, sweep, anything_may_keep_failing_under_tight_limits)
     sweep_tight_limits(stack, FAULT_DRIVER, FAULT_ONE_FUNCTION);
     sweep_tight_limits(stack, FAULT_MALLOC, FAULT_EVERY_CALL);
 }
+
+TEST_ON(DEFAULT_STACK, sweep, anything_may_keep_failing_under_check)
+{
+    sweep_under(FLOW_check, *stack, FAULT_DRIVER, FAULT_EVERY_CALL);
+    sweep_under(FLOW_check, *stack, FAULT_MALLOC, FAULT_EVERY_CALL);
+}

@@ -1,90 +1,96 @@
-/* Takes one action from prepare to its end: a claim for each access, and the checks in order. */
+/* Takes one action from prepare to its end, with the checks in order. */
 #include "plugins/flow/check/actions.h"
 
+#include "common/try.h"
 #include "plugins/flow/check/buffers.h"
 #include "plugins/flow/check/compare.h"
+#include "plugins/flow/check/unsaved.h"
 
 #include <stdlib.h>
 
 typedef struct action_record {
     TAILQ_ENTRY(action_record) link;
-    name action;
+    name name;
     const gpubuf_task *task;
-    size_t count; /* of claims: none for a task that the GPU must not be asked about */
-    claim claims[];
+    /* Both are zero for an action that is not compared: one in a capture, or one that fixes. */
+    size_t declaration_count, operand_count;
+    declaration *declarations; /* in the same allocation, after the operands */
+    checked_operand operands[];
 } action_record;
 
-/* The checker's copies are complete before a call returns, so nothing else need order them. */
-static gpubuf_status wait_for_lane(const checker *check, const gpubuf_lane *lane)
+/* NULL if malloc fails. */
+static action_record *make_record(checker *check, const gpubuf_task *task)
 {
-    return check->services->fence_wait(check->services->timeline_advance(lane->timeline));
+    action_record *const record =
+        calloc(1, sizeof *record + task->count * (sizeof(checked_operand) + sizeof(declaration)));
+    if (record) {
+        record->name =
+            name_of("action", task->label, atomic_fetch_add(&check->actions_made, 1) + 1);
+        record->task = task;
+        record->declarations = (declaration *)(void *)&record->operands[task->count];
+    }
+    return record;
 }
 
-static gpubuf_status first_failure(gpubuf_status earlier, gpubuf_status later)
+static void free_record(action_record *record)
 {
-    return earlier != GPUBUF_OK ? earlier : later;
+    for (size_t i = 0; i < record->declaration_count; i++) {
+        declaration_close(&record->declarations[i], &record->name);
+    }
+    free(record);
 }
 
-static void report_unwritten_reads(checker *check, const action_record *record, finding *result)
+static void report_unwritten_reads(checker *check, const action_record *record, finding *first)
 {
     for (size_t i = 0; i < record->task->count && check->checks_unwritten_reads; i++) {
         const gpubuf_access *access = &record->task->accesses[i];
-        buffer_record *buffer = record_of(check, access->storage);
+        const buffer_record *buffer = record_of(check, access->storage);
         size_t offset = 0;
         if ((access->mode & GPUBUF_READ) &&
             buffer_find_unwritten(check, buffer, &access->region, &offset)) {
-            report(check, result,
+            report(check, first,
                    "%s reads element %zu of %s, which was never written or has been discarded; "
                    "fill it first, or declare GPUBUF_WRITE",
-                   record->action.text, offset / access->storage->element_size,
+                   record->name.text, offset / access->storage->element_size,
                    buffer_name(buffer).text);
         }
     }
 }
 
-/* GPUBUF_WRITE accesses come last, so that bytes which another operand reads are not poisoned. */
-static gpubuf_status open_claims(checker *check, gpubuf_task *task, action_record *record)
+static gpubuf_status open_operand(checker *check, action_record *record, gpubuf_access *access)
 {
-    gpubuf_status status = GPUBUF_OK;
-    for (int overwriting = 0; overwriting <= 1; overwriting++) {
-        for (size_t i = 0; i < task->count && status == GPUBUF_OK; i++) {
-            if ((task->accesses[i].mode == GPUBUF_WRITE) == overwriting) {
-                claim *operand = &record->claims[record->count];
-                status = claim_open(check, task->lane, &task->accesses[i], operand);
-                record->count += operand->watch ? 1 : 0;
-            }
+    gpubuf_lane *const lane = record->task->lane;
+    const watch *watched = watch_find(check, lane, access->storage);
+    declaration *declared = watched ? LIST_FIRST(&watched->declarations) : NULL;
+    if (!declared || declared->action != record) {
+        buffer_record *const buffer = record_of(check, access->storage);
+        declared = &record->declarations[record->declaration_count];
+        if (!declaration_open(declared, check, lane, buffer, record)) {
+            return fail_malloc_for(check, buffer);
+        }
+        record->declaration_count++;
+    }
+    const gpubuf_status status =
+        operand_open(&record->operands[record->operand_count++], declared, access);
+    declared->watch->lost_track |= status != GPUBUF_OK;
+    return status;
+}
+
+/* GPUBUF_WRITE operands come last, so that bytes which another operand reads are not poisoned. */
+static gpubuf_status open_operands(checker *check, action_record *record, gpubuf_task *task)
+{
+    for (size_t i = 0; i < task->count; i++) {
+        if (task->accesses[i].mode != GPUBUF_WRITE) {
+            TRY(open_operand(check, record, &task->accesses[i]));
         }
     }
-    return status == GPUBUF_OK && record->count > 0 ? wait_for_lane(check, task->lane) : status;
-}
-
-static void mark_cancelled(action_record *record)
-{
-    for (size_t i = 0; i < record->count; i++) {
-        record->claims[i].cancelled = true;
-    }
-}
-
-static gpubuf_status settle_claims(checker *check, const action_record *record)
-{
-    gpubuf_status status = GPUBUF_OK;
-    for (size_t i = 0; i < record->count; i++) {
-        const claim *operand = &record->claims[i];
-        if (operand->cancelled) {
-            status = first_failure(status, claim_restore(operand));
-        } else if (operand->mode != GPUBUF_READ) {
-            status = first_failure(status, claim_publish(operand));
+    for (size_t i = 0; i < task->count; i++) {
+        if (task->accesses[i].mode == GPUBUF_WRITE) {
+            TRY(open_operand(check, record, &task->accesses[i]));
         }
     }
-    return record->count > 0 ? first_failure(status, wait_for_lane(check, record->task->lane))
-                             : status;
-}
-
-static void close_claims(action_record *record)
-{
-    for (size_t i = 0; i < record->count; i++) {
-        claim_close(&record->claims[i], &record->action);
-    }
+    /* The checker's copies are complete before a call returns, so nothing else need order them. */
+    return task->count ? wait_for_context(check, task->lane) : GPUBUF_OK;
 }
 
 /* A captured task is nested in one that is watched; the graph keeps the pointers that it gets. */
@@ -99,7 +105,7 @@ static void join_outer_action(checker *check, gpubuf_task *task)
     }
 }
 
-static gpubuf_status begin(checker *check, gpubuf_task *task, action_record *record)
+static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *task)
 {
     if (task->flags & GPUBUF_TASK_FIXES) {
         return GPUBUF_OK;
@@ -108,70 +114,136 @@ static gpubuf_status begin(checker *check, gpubuf_task *task, action_record *rec
         join_outer_action(check, task);
         return GPUBUF_OK;
     }
-    finding result = {0};
-    report_unwritten_reads(check, record, &result);
-    const gpubuf_status status = finding_status(check, &result);
-    return status == GPUBUF_OK ? open_claims(check, task, record) : status;
+    finding first = {0};
+    report_unwritten_reads(check, record, &first);
+    TRY(finding_status(check, &first));
+    return open_operands(check, record, task);
+}
+
+static bool is_only_declaration(const declaration *declared)
+{
+    return LIST_FIRST(&declared->watch->declarations) == declared && !LIST_NEXT(declared, link);
+}
+
+static gpubuf_status restore_operands(const action_record *record)
+{
+    gpubuf_status status = GPUBUF_OK;
+    for (size_t i = 0; i < record->operand_count; i++) {
+        const checked_operand *operand = &record->operands[i];
+        const gpubuf_status restored = operand_restore(operand);
+        watch *const watched = operand->declaration->watch;
+        watched->lost_track |= restored != GPUBUF_OK;
+        /* Saving is an action, and another open one on this context may not allow it. */
+        if (restored != GPUBUF_OK && restored != GPUBUF_ERROR_DEVICE_FAULT && !watched->shadow &&
+            is_only_declaration(operand->declaration)) {
+            unsaved_keep_contents(operand);
+        }
+        status = first_failure(status, restored);
+    }
+    return status;
+}
+
+/* `fetched` is the status of the fetch. Without one, the writes are in the shadows alone. */
+static gpubuf_status publish_operands(const action_record *record, gpubuf_status fetched)
+{
+    gpubuf_status status = fetched;
+    for (size_t i = 0; i < record->operand_count; i++) {
+        const checked_operand *operand = &record->operands[i];
+        if (operand->mode & GPUBUF_WRITE) {
+            status = status == GPUBUF_OK ? operand_publish(operand) : status;
+            watch *const watched = operand->declaration->watch;
+            watched->lost_track |= status != GPUBUF_OK;
+            if (status != GPUBUF_OK && watched->shadow) {
+                unsaved_keep_write(operand);
+            }
+        }
+    }
+    return status;
 }
 
 /* Undoes a prepare that the upstream flow had granted, and keeps the error that stopped it. */
-static gpubuf_status abandon(checker *check, gpubuf_task *task, action_record *record,
+static gpubuf_status abandon(checker *check, action_record *record, gpubuf_task *task,
                              gpubuf_status status)
 {
-    finding cause;
-    (void)snprintf(cause.text, sizeof cause.text, "%s", check->services->last_error());
-    mark_cancelled(record);
-    settle_claims(check, record);
-    close_claims(record);
-    free(record);
+    char cause[FINDING_BYTES];
+    (void)snprintf(cause, sizeof cause, "%s", check->services->last_error());
+    (void)restore_operands(record);
+    if (record->operand_count) {
+        (void)wait_for_context(check, task->lane);
+    }
+    free_record(record);
     GPUBUF_FLOW_CALL(check->services->flow, cancel_action, task);
-    return check->services->fail(status, "%s", cause.text);
+    return check->services->fail(status, "%s", cause);
+}
+
+/* An action that this one waits for may leave bytes unsaved too, hence the second look. */
+static gpubuf_status prepare_upstream(checker *check, gpubuf_task *task)
+{
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    if (task->flags & GPUBUF_TASK_CAPTURED) {
+        return GPUBUF_FLOW_CALL(upstream, prepare_action, task);
+    }
+    for (;;) {
+        TRY(unsaved_save(check, task));
+        TRY(GPUBUF_FLOW_CALL(upstream, prepare_action, task));
+        if (!unsaved_concerns(check, task)) {
+            return GPUBUF_OK;
+        }
+        TRY(GPUBUF_FLOW_CALL(upstream, cancel_action, task));
+    }
 }
 
 gpubuf_status action_prepare(void *self, gpubuf_task *task)
 {
     checker *check = self;
-    finding result = {0};
-    report_stale_pointers(check, &result, false);
-    if (result.text[0]) {
-        return finding_status(check, &result);
-    }
-    action_record *record = calloc(1, sizeof *record + task->count * sizeof(claim));
+    finding first = {0};
+    report_stale_pointers(check, &first, false);
+    TRY(finding_status(check, &first));
+    action_record *const record = make_record(check, task);
     if (!record) {
         return check->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory to check an action");
     }
-    record->task = task;
-    record->action = name_of("action", task->label, atomic_fetch_add(&check->actions, 1) + 1);
-    gpubuf_status status = GPUBUF_FLOW_CALL(check->services->flow, prepare_action, task);
+    gpubuf_status status = prepare_upstream(check, task);
     if (status != GPUBUF_OK) {
-        free(record);
+        free_record(record);
         return status;
     }
-    status = begin(check, task, record);
+    status = begin(check, record, task);
     if (status != GPUBUF_OK) {
-        return abandon(check, task, record, status);
+        return abandon(check, record, task, status);
     }
     task->state[check->services->layer] = record;
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     TAILQ_INSERT_TAIL(&check->open_actions, record, link);
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return GPUBUF_OK;
 }
 
-static gpubuf_status examine_claims(const action_record *record, finding *result)
+static gpubuf_status fetch(const action_record *record)
 {
-    gpubuf_status status = GPUBUF_OK;
-    for (size_t i = 0; i < record->count && status == GPUBUF_OK; i++) {
-        status = claim_fetch(&record->claims[i]);
-    }
-    for (size_t i = 0; i < record->count && status == GPUBUF_OK; i++) {
-        const claim *operand = &record->claims[i];
-        compare_with_expected(operand, &record->action, result);
-        if (operand->mode == GPUBUF_WRITE && !operand->cancelled) {
-            compare_with_poison(operand, &record->action, result);
+    for (size_t i = 0; i < record->declaration_count; i++) {
+        if (record->declarations[i].watch->shadow) {
+            TRY(declaration_fetch(&record->declarations[i]));
         }
     }
-    return status;
+    for (size_t i = 0; i < record->operand_count; i++) {
+        if (!record->operands[i].declaration->watch->shadow) {
+            TRY(operand_fetch(&record->operands[i]));
+        }
+    }
+    return GPUBUF_OK;
+}
+
+static void compare(const action_record *record, bool is_cancelled, finding *first)
+{
+    for (size_t i = 0; i < record->declaration_count; i++) {
+        compare_with_expected(&record->declarations[i], is_cancelled, &record->name, first);
+    }
+    for (size_t i = 0; i < record->operand_count && !is_cancelled; i++) {
+        if (record->operands[i].mode == GPUBUF_WRITE) {
+            compare_with_poison(&record->operands[i], &record->name, first);
+        }
+    }
 }
 
 static void note_writes(checker *check, const gpubuf_task *task)
@@ -184,57 +256,83 @@ static void note_writes(checker *check, const gpubuf_task *task)
     }
 }
 
-/* All is done before the upstream flow lets go, since the storage may end at that moment. */
-static gpubuf_status end(checker *check, gpubuf_task *task, bool publishes)
+/* All is done before the upstream flow ends the task, since the buffer may end at that moment. */
+static gpubuf_status end(checker *check, gpubuf_task *task, bool is_cancelled)
 {
     const gpubuf_services *services = check->services;
-    action_record *record = task->state[services->layer];
-    pthread_mutex_lock(&check->lock);
+    action_record *const record = task->state[services->layer];
+    mutex_take(&check->lock);
     TAILQ_REMOVE(&check->open_actions, record, link);
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
 
-    finding result = {0};
-    if (!publishes) {
-        mark_cancelled(record);
+    finding first = {0};
+    gpubuf_status status = fetch(record);
+    if (status == GPUBUF_OK) {
+        compare(record, is_cancelled, &first);
+    } else {
+        services->fail(status, "in %s: %s", record->name.text, services->last_error());
     }
-    gpubuf_status status = examine_claims(record, &result);
-    if (status != GPUBUF_OK) {
-        return abandon(
-            check, task, record,
-            services->fail(status, "in %s: %s", record->action.text, services->last_error()));
+    if (status == GPUBUF_ERROR_DEVICE_FAULT) {
+        return abandon(check, record, task, status);
     }
-    status = settle_claims(check, record);
-    close_claims(record);
-    free(record);
-    if (publishes) {
+    status = is_cancelled ? first_failure(status, restore_operands(record))
+                          : publish_operands(record, status);
+    if (status == GPUBUF_OK && record->operand_count) {
+        status = wait_for_context(check, task->lane);
+    }
+    free_record(record);
+    if (is_cancelled) {
+        TRY(first_failure(status, GPUBUF_FLOW_CALL(services->flow, cancel_action, task)));
+    } else {
         note_writes(check, task);
+        TRY(first_failure(status, GPUBUF_FLOW_CALL(services->flow, register_action, task)));
     }
-    status =
-        first_failure(status, publishes ? GPUBUF_FLOW_CALL(services->flow, register_action, task)
-                                        : GPUBUF_FLOW_CALL(services->flow, cancel_action, task));
-    return status == GPUBUF_OK ? finding_status(check, &result) : status;
+    return finding_status(check, &first);
 }
 
 gpubuf_status action_register(void *self, gpubuf_task *task)
 {
-    return end(self, task, true);
+    return end(self, task, false);
 }
 
 gpubuf_status action_cancel(void *self, gpubuf_task *task)
 {
-    return end(self, task, false);
+    return end(self, task, true);
 }
 
-void report_open_actions(checker *check, finding *result)
+/* As in prepare_upstream. A prefetch promises nothing, and must not wait. */
+static gpubuf_status synchronize(checker *check, gpubuf_task *task, bool to_host)
 {
-    pthread_mutex_lock(&check->lock);
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    const bool saves = !(task->flags & (GPUBUF_TASK_PREFETCH | GPUBUF_TASK_CAPTURED));
+    do {
+        TRY(saves ? unsaved_save(check, task) : GPUBUF_OK);
+        TRY(to_host ? GPUBUF_FLOW_CALL(upstream, synchronize_to_host, task)
+                    : GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task));
+    } while (saves && unsaved_concerns(check, task));
+    return GPUBUF_OK;
+}
+
+gpubuf_status action_synchronize_to_host(void *self, gpubuf_task *task)
+{
+    return synchronize(self, task, true);
+}
+
+gpubuf_status action_synchronize_to_device(void *self, gpubuf_task *task)
+{
+    return synchronize(self, task, false);
+}
+
+void report_open_actions(checker *check, finding *first)
+{
+    mutex_take(&check->lock);
     for (const action_record *open = TAILQ_FIRST(&check->open_actions); open;
          open = TAILQ_NEXT(open, link)) {
         const gpubuf_task *task = open->task;
-        const name label = task->count ? buffer_name(record_of(check, task->accesses[0].storage))
-                                       : (name){"no buffer"};
-        report(check, result, "%s, which holds %s%s, was never registered or cancelled",
-               open->action.text, label.text, task->count > 1 ? " and more" : "");
+        const name buffer = task->count ? buffer_name(record_of(check, task->accesses[0].storage))
+                                        : (name){"no buffer"};
+        report(check, first, "%s, which holds %s%s, was never registered or cancelled",
+               open->name.text, buffer.text, task->count > 1 ? " and more" : "");
     }
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
 }

@@ -2,13 +2,15 @@
 #ifndef PLUGINS_FLOW_CHECK_ACTIONS_H
 #define PLUGINS_FLOW_CHECK_ACTIONS_H
 
-#include "plugins/flow/check/checker.h"
+#include "plugins/flow/check/findings.h"
 
 gpubuf_status action_prepare(void *self, gpubuf_task *task);
 gpubuf_status action_register(void *self, gpubuf_task *task);
 gpubuf_status action_cancel(void *self, gpubuf_task *task);
+gpubuf_status action_synchronize_to_host(void *self, gpubuf_task *task);
+gpubuf_status action_synchronize_to_device(void *self, gpubuf_task *task);
 
 /* Reports every action that is still open. */
-void report_open_actions(checker *check, finding *result);
+void report_open_actions(checker *check, finding *first);
 
 #endif

@@ -1,14 +1,13 @@
 /* Gathers runs of bytes into strided moves, and hands them to the strategy. */
 #include "plugins/flow/check/batch.h"
 
-#include <string.h>
+#include "common/lock.h"
 
-enum {
-    ATTEMPTS = 2
-};
+#include <string.h>
 
 static gpubuf_status queue_moves(const copy_batch *batch)
 {
+    assert_no_locks_held();
     const gpubuf_strategy_stack *strategy = batch->services->strategy;
     const gpubuf_queue queue = batch->services->timeline_queue(batch->timeline);
     if (batch->uploads) {
@@ -19,21 +18,21 @@ static gpubuf_status queue_moves(const copy_batch *batch)
                                 GPUBUF_MOVE_PAGEABLE);
 }
 
-/* Tries again after a failure, since these may be the only copy of what an action wrote. */
 gpubuf_status batch_finish(copy_batch *batch)
 {
     if (batch->count > 0 && batch->status == GPUBUF_OK) {
-        int attempts = 0;
-        do {
-            batch->status = queue_moves(batch);
-        } while (batch->status != GPUBUF_OK && ++attempts < ATTEMPTS);
+        batch->status = queue_moves(batch);
     }
     batch->count = 0;
     return batch->status;
 }
 
+/* Adds a run to a move if it continues the move's one row, or is its next row. */
 static bool extend(gpubuf_move *move, const void *to, const void *from, size_t bytes)
 {
+    if ((uintptr_t)to < (uintptr_t)move->to || (uintptr_t)from < (uintptr_t)move->from) {
+        return false;
+    }
     const size_t to_distance = (uintptr_t)to - (uintptr_t)move->to;
     const size_t from_distance = (uintptr_t)from - (uintptr_t)move->from;
     if (move->rows == 1 && to_distance == move->bytes && from_distance == move->bytes) {

@@ -1,11 +1,11 @@
-/* Copies between the checker's host images and a context's side, in batches. */
+/* Copies between the checker's host images and a context's side, with few calls of the strategy. */
 #ifndef PLUGINS_FLOW_CHECK_BATCH_H
 #define PLUGINS_FLOW_CHECK_BATCH_H
 
 #include <gpubuf/flow.h>
 
 enum {
-    BATCH_MOVES = 32
+    BATCH_MOVES = 32 /* 1.5 KiB of stack; rows that are evenly spaced take one */
 };
 
 /* Start with the first three fields and zeros. Each end of all its runs is in one allocation. */
@@ -18,10 +18,9 @@ typedef struct copy_batch {
     gpubuf_move moves[BATCH_MOVES];
 } copy_batch;
 
-/* Runs come in rising order. */
 void batch_add(copy_batch *batch, void *to, const void *from, size_t bytes);
 
-/* Gives the first failure. The images are not touched after it returns. */
+/* Gives the first failure, after which nothing was copied. The images are not touched later. */
 gpubuf_status batch_finish(copy_batch *batch);
 
 #endif

@@ -1,24 +1,27 @@
-/* Keeps each storage's buffer_record, through the operations that are not actions. */
+/* Keeps each buffer's record, through the operations that are not actions. */
 #include "plugins/flow/check/buffers.h"
 
 #include "plugins/flow/check/shadow.h"
+#include "plugins/flow/check/unsaved.h"
 
 #include <stdlib.h>
 
 enum {
-    MAX_LEAKS_NAMED = 20
+    MAX_LEAKS_NAMED = 20 /* a leak in a loop must not flood the log */
 };
 
-static void mark_locked(buffer_record *buffer, const gpubuf_region *region)
+static void set_written(const checker *check, buffer_record *buffer, const gpubuf_region *region)
 {
+    assert_locked(&check->lock);
+    (void)check;
     buffer->all_written |= !ranges_add(&buffer->written, region);
 }
 
 void buffer_mark_written(checker *check, buffer_record *buffer, const gpubuf_region *region)
 {
-    pthread_mutex_lock(&check->lock);
-    mark_locked(buffer, region);
-    pthread_mutex_unlock(&check->lock);
+    mutex_take(&check->lock);
+    set_written(check, buffer, region);
+    mutex_drop(&check->lock);
 }
 
 static void mark_all_written(checker *check, buffer_record *buffer)
@@ -36,29 +39,27 @@ static bool take_first_offset(void *offset, const gpubuf_region *piece)
 bool buffer_find_unwritten(checker *check, const buffer_record *buffer, const gpubuf_region *region,
                            size_t *offset)
 {
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     const bool found = !buffer->all_written &&
                        !ranges_walk(&buffer->written, region, false, take_first_offset, offset);
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return found;
 }
 
 unsigned buffer_raw_modes(checker *check, const buffer_record *buffer)
 {
-    unsigned modes = 0;
-    pthread_mutex_lock(&check->lock);
-    for (const fixed_address *fix = LIST_FIRST(&buffer->addresses); fix;
-         fix = LIST_NEXT(fix, link)) {
-        modes |= fix->mode;
-    }
-    pthread_mutex_unlock(&check->lock);
+    mutex_take(&check->lock);
+    const unsigned modes = (buffer->raw_addresses ? GPUBUF_READ : 0U) |
+                           (buffer->writable_addresses ? GPUBUF_WRITE : 0U);
+    mutex_drop(&check->lock);
     return modes;
 }
 
 gpubuf_status buffer_attach(void *self, gpubuf_storage *storage)
 {
     checker *check = self;
-    buffer_record *buffer = calloc(1, sizeof *buffer);
+    buffer_record *buffer =
+        calloc(1, sizeof *buffer + (check->device_count + 1) * sizeof buffer->addresses_at[0]);
     if (!buffer) {
         return check->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory to check a buffer");
     }
@@ -68,14 +69,15 @@ gpubuf_status buffer_attach(void *self, gpubuf_storage *storage)
         return status;
     }
     buffer->storage = storage;
-    buffer->number = atomic_fetch_add(&check->buffers, 1) + 1;
+    TAILQ_INIT(&buffer->unsaved);
+    buffer->number = atomic_fetch_add(&check->buffers_made, 1) + 1;
     storage->state[check->services->layer] = buffer;
     if (storage->wrapped.data) {
         mark_all_written(check, buffer);
     }
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     TAILQ_INSERT_TAIL(&check->live_buffers, buffer, link);
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return GPUBUF_OK;
 }
 
@@ -83,22 +85,24 @@ void buffer_detach(void *self, gpubuf_storage *storage)
 {
     checker *check = self;
     buffer_record *buffer = record_of(check, storage);
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     TAILQ_REMOVE(&check->live_buffers, buffer, link);
-    pthread_mutex_unlock(&check->lock);
-    shadows_let_go(check, buffer);
+    mutex_drop(&check->lock);
+    unsaved_drop(check, buffer);
+    shadows_stop_keeping(check, buffer);
+    assert(LIST_EMPTY(&buffer->shadows));
     ranges_clear(&buffer->written);
     free(buffer);
     GPUBUF_FLOW_CALL(check->services->flow, detach_buffer, storage);
 }
 
 /* What a writable raw address covers may be written at any time, unseen. */
-static void mark_raw_writes_locked(buffer_record *buffer)
+static void set_raw_writes(const checker *check, buffer_record *buffer)
 {
     for (const fixed_address *fix = LIST_FIRST(&buffer->addresses); fix;
          fix = LIST_NEXT(fix, link)) {
         if (fix->mode & GPUBUF_WRITE) {
-            mark_locked(buffer, &fix->region);
+            set_written(check, buffer, &fix->region);
         }
     }
 }
@@ -107,14 +111,30 @@ gpubuf_status buffer_discard(void *self, gpubuf_task *task)
 {
     checker *check = self;
     const gpubuf_status status = GPUBUF_FLOW_CALL(check->services->flow, discard, task);
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     for (size_t i = 0; i < task->count && status == GPUBUF_OK; i++) {
         buffer_record *buffer = record_of(check, task->accesses[i].storage);
         buffer->all_written |= !ranges_remove(&buffer->written, &task->accesses[i].region);
-        mark_raw_writes_locked(buffer);
+        set_raw_writes(check, buffer);
     }
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return status;
+}
+
+static void count(size_t *counter, bool is_added)
+{
+    *counter = is_added ? *counter + 1 : *counter - 1;
+}
+
+static void count_address(buffer_record *buffer, const fixed_address *fix, bool is_added)
+{
+    count(&buffer->addresses_at[fix->place - GPUBUF_HOST], is_added);
+    if (fix->mode != GPUBUF_FIX_ONLY) {
+        count(&buffer->raw_addresses, is_added);
+    }
+    if (fix->mode & GPUBUF_WRITE) {
+        count(&buffer->writable_addresses, is_added);
+    }
 }
 
 gpubuf_status buffer_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void **token)
@@ -133,10 +153,13 @@ gpubuf_status buffer_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void *
         free(fix);
         return status;
     }
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     LIST_INSERT_HEAD(&buffer->addresses, fix, link);
-    mark_raw_writes_locked(buffer);
-    pthread_mutex_unlock(&check->lock);
+    count_address(buffer, fix, true);
+    if (mode & GPUBUF_WRITE) {
+        set_written(check, buffer, &fix->region);
+    }
+    mutex_drop(&check->lock);
 
     /* The address that must stay is the one that an open action has, and a graph may capture. */
     unsigned char *kept = mode == GPUBUF_FIX_ONLY ? shadow_keep(check, buffer, fix->place) : NULL;
@@ -152,12 +175,13 @@ void buffer_unfix(void *self, gpubuf_storage *storage, void *token)
     checker *check = self;
     buffer_record *buffer = record_of(check, storage);
     fixed_address *fix = token;
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     LIST_REMOVE(fix, link);
+    count_address(buffer, fix, false);
     const bool was_last = LIST_EMPTY(&buffer->addresses);
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     if (was_last) {
-        shadows_let_go(check, buffer);
+        shadows_stop_keeping(check, buffer);
     }
     GPUBUF_FLOW_CALL(check->services->flow, unfix, storage, fix->token);
     free(fix);
@@ -167,9 +191,9 @@ void *buffer_peek_host(void *self, gpubuf_storage *storage)
 {
     checker *check = self;
     void *host = GPUBUF_FLOW_CALL(check->services->flow, peek_host, storage);
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     record_of(check, storage)->host_is_known |= host != NULL;
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return host;
 }
 
@@ -180,25 +204,26 @@ gpubuf_status buffer_replace_host(void *self, gpubuf_storage *storage,
     const gpubuf_status status =
         GPUBUF_FLOW_CALL(check->services->flow, replace_host, storage, wrapped);
     if (status == GPUBUF_OK) {
-        shadows_let_go(check, record_of(check, storage));
+        unsaved_drop(check, record_of(check, storage));
+        shadows_stop_keeping(check, record_of(check, storage));
         mark_all_written(check, record_of(check, storage));
     }
     return status;
 }
 
-void report_leaked_buffers(checker *check, finding *result)
+void report_leaked_buffers(checker *check, finding *first)
 {
-    size_t count = 0;
-    pthread_mutex_lock(&check->lock);
+    size_t leaks = 0;
+    mutex_take(&check->lock);
     for (const buffer_record *buffer = TAILQ_FIRST(&check->live_buffers); buffer;
          buffer = TAILQ_NEXT(buffer, link)) {
-        if (++count <= MAX_LEAKS_NAMED) {
-            report(check, result, "%s (%zu bytes) was leaked: it is still live at gpubuf_close()",
+        if (++leaks <= MAX_LEAKS_NAMED) {
+            report(check, first, "%s (%zu bytes) was leaked: it is still live at gpubuf_close()",
                    buffer_name(buffer).text, buffer->storage->bytes);
         }
     }
-    pthread_mutex_unlock(&check->lock);
-    if (count > MAX_LEAKS_NAMED) {
-        report(check, result, "%zu more buffers were leaked", count - MAX_LEAKS_NAMED);
+    mutex_drop(&check->lock);
+    if (leaks > MAX_LEAKS_NAMED) {
+        report(check, first, "%zu more buffers were leaked", leaks - MAX_LEAKS_NAMED);
     }
 }

@@ -1,9 +1,8 @@
-/* The `check` flow's account of each storage: which bytes have values, and which addresses are out.
- */
+/* What the `check` flow knows of each buffer: the bytes that have values, and its raw addresses. */
 #ifndef PLUGINS_FLOW_CHECK_BUFFERS_H
 #define PLUGINS_FLOW_CHECK_BUFFERS_H
 
-#include "plugins/flow/check/checker.h"
+#include "plugins/flow/check/findings.h"
 
 /* Operations of the flow. `self` is the checker. */
 gpubuf_status buffer_attach(void *self, gpubuf_storage *storage);
@@ -21,10 +20,10 @@ void buffer_mark_written(checker *check, buffer_record *buffer, const gpubuf_reg
 bool buffer_find_unwritten(checker *check, const buffer_record *buffer, const gpubuf_region *region,
                            size_t *offset);
 
-/* The union of the modes of the raw addresses that are out. */
+/* GPUBUF_READ if the program may use an address outside actions, and GPUBUF_WRITE to write. */
 unsigned buffer_raw_modes(checker *check, const buffer_record *buffer);
 
 /* Reports the buffers that are still live. */
-void report_leaked_buffers(checker *check, finding *result);
+void report_leaked_buffers(checker *check, finding *first);
 
 #endif

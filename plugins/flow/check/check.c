@@ -1,14 +1,15 @@
 /* The `check` flow's table, options and lifetime: it catches programs that break declarations. */
 #include "plugins/flow/check/actions.h"
 #include "plugins/flow/check/buffers.h"
+#include "plugins/flow/check/quarantine.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 #include <time.h>
 
 enum {
-    MAX_MARGIN = 1 << 30,
-    AUTO_SHADOW_DIVISOR = 4,
+    MAX_MARGIN = 1 << 30,    /* keeps the sizes of shadows far from overflowing */
+    AUTO_SHADOW_DIVISOR = 4, /* most of the device is left to the program */
 };
 
 /* Under a limit as tight as this, every byte is left to the program. */
@@ -46,7 +47,7 @@ static gpubuf_status read_shadow_limit(const gpubuf_services *services, int devi
     return status;
 }
 
-static gpubuf_status learn_devices(checker *check)
+static gpubuf_status set_up(checker *check)
 {
     const gpubuf_services *services = check->services;
     gpubuf_strategy_info info = {.size = sizeof info};
@@ -56,8 +57,10 @@ static gpubuf_status learn_devices(checker *check)
     }
     check->mirrored = info.kind == GPUBUF_MEMORY_MIRRORED;
     check->has_device = info.kind != GPUBUF_MEMORY_HOST;
-    check->shadow_room = calloc((size_t)info.device_count, sizeof *check->shadow_room);
-    if (!check->shadow_room) {
+    check->device_count = (size_t)info.device_count;
+    check->quarantine = quarantine_create();
+    check->shadow_room = calloc(check->device_count, sizeof *check->shadow_room);
+    if (!check->quarantine || !check->shadow_room) {
         return services->fail(GPUBUF_ERROR_SYSTEM, "no host memory for the check flow");
     }
     for (int device = 0; device < info.device_count && status == GPUBUF_OK; device++) {
@@ -77,9 +80,11 @@ static uint64_t fresh_seed(void)
 static void fini(void *self)
 {
     checker *check = self;
-    finding unheard = {0};
-    report_stale_pointers(check, &unheard, true);
-    quarantine_clear(&check->quarantine);
+    if (check->quarantine) {
+        finding only_logged = {0};
+        report_stale_pointers(check, &only_logged, true);
+    }
+    quarantine_destroy(check->quarantine);
     free(check->shadow_room);
     free(check);
 }
@@ -99,12 +104,11 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
     /* Rounded up, so that a shadow is aligned as the real copy is. */
     check->margin = (margin->number + GPUBUF_ALIGNMENT - 1) / GPUBUF_ALIGNMENT * GPUBUF_ALIGNMENT;
     check->checks_unwritten_reads = services->option(services, "unwritten_reads")->number != 0;
-    check->seeds = fresh_seed();
-    check->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    check->quarantine.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    check->next_seed = fresh_seed();
+    check->lock = (mutex)MUTEX_INITIALIZER(RANK_CHECKER);
     TAILQ_INIT(&check->live_buffers);
     TAILQ_INIT(&check->open_actions);
-    const gpubuf_status status = learn_devices(check);
+    const gpubuf_status status = set_up(check);
     if (status != GPUBUF_OK) {
         fini(check);
         return status;
@@ -128,20 +132,20 @@ static gpubuf_status closing(void *self, const gpubuf_leftovers *live)
     const gpubuf_flow_stack *upstream = check->services->flow;
     const gpubuf_status status =
         upstream->ops.closing ? GPUBUF_FLOW_CALL(upstream, closing, live) : GPUBUF_OK;
-    finding result = {0};
-    report_open_actions(check, &result);
-    report_stale_pointers(check, &result, true);
-    report_leaked_buffers(check, &result);
+    finding first = {0};
+    report_open_actions(check, &first);
+    report_stale_pointers(check, &first, true);
+    report_leaked_buffers(check, &first);
     if (live->blocks) {
-        report(check, &result,
+        report(check, &first,
                "blocks of gpubuf_malloc() were leaked: %zu not freed at gpubuf_close()",
                live->blocks);
     }
     if (live->contexts) {
-        report(check, &result, "contexts were leaked: %zu not released at gpubuf_close()",
+        report(check, &first, "contexts were leaked: %zu not released at gpubuf_close()",
                live->contexts);
     }
-    return status == GPUBUF_OK ? finding_status(check, &result) : status;
+    return status == GPUBUF_OK ? finding_status(check, &first) : status;
 }
 
 const gpubuf_flow *gpubuf_flow_entry(void)
@@ -162,6 +166,8 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .prepare_action = action_prepare,
         .register_action = action_register,
         .cancel_action = action_cancel,
+        .synchronize_to_host = action_synchronize_to_host,
+        .synchronize_to_device = action_synchronize_to_device,
         .discard = buffer_discard,
         .fix = buffer_fix,
         .unfix = buffer_unfix,

@@ -1,14 +1,43 @@
-/* The state of the `check` flow, and how it reports what it finds. */
+/*
+ * The `check` flow catches programs that break their declarations. Around each action it copies the
+ * operands to the host, and compares what they hold afterwards with what the declarations allow.
+ * docs/debugging.md lists what it finds.
+ *
+ *   checker ─┬─ buffer_record   one for each buffer: the bytes that have a value, its raw addresses
+ *            ├─ action_record   one for each open action, with a checked_operand for each operand
+ *            └─ quarantine      host shadows whose actions have ended
+ *   context ─── watch           one for each buffer that the context's open actions use
+ *                 ├─ shadow, and two images: `expected` and `found`
+ *                 └─ declaration   one for each of those actions: what it said it would do there
+ *
+ *   a shadow   | margin |   guard [ operand ] guard          guard [ operand ] guard | margin |
+ *                       ^ the buffer's first byte
+ *
+ * shadow    A private copy of one side of a buffer, which an action gets in place of the real one.
+ *           Only declared writes are copied back. An action that can have none works "in place".
+ * image     Host memory laid out as a shadow. Offsets in both count from the start of the margin.
+ * poison    Random bytes. They fill a GPUBUF_WRITE operand, to show what was left unwritten.
+ * guard     Poison on both sides of each declared row, to show stray writes.
+ * finding   One broken rule, worded for the user.
+ *
+ * The ABI calls a context a lane, an action a task, an operand an access and a buffer a storage.
+ */
 #ifndef PLUGINS_FLOW_CHECK_CHECKER_H
 #define PLUGINS_FLOW_CHECK_CHECKER_H
 
-#include "plugins/flow/check/quarantine.h"
+#include "common/lock.h"
+#include "plugins/flow/check/names.h"
 #include "plugins/support/ranges/ranges.h"
 
-#include <stdatomic.h>
 #include <sys/queue.h>
 
-/* A fixed address that is out. */
+/* The order of locks. Neither is held with the other, or across a call of the upstream flow. */
+enum {
+    RANK_CHECKER = 0,
+    RANK_QUARANTINE = 0,
+};
+
+/* An address that the program got from gpubuf_buffer_fix() and has not given back. */
 typedef struct fixed_address {
     LIST_ENTRY(fixed_address) link;
     void *token; /* the upstream flow's */
@@ -17,34 +46,44 @@ typedef struct fixed_address {
     gpubuf_region region;
 } fixed_address;
 
-/* What is known of one storage. The checker's lock protects the fields from `link` on. */
+/* What is known of one buffer. The checker's lock protects the fields from `link` on. */
 typedef struct buffer_record {
     gpubuf_storage *storage;
-    uint64_t number;
-    atomic_size_t
-        maybe_unwritten; /* 1 + the element that the last GPUBUF_WRITE may have left, or 0 */
+    uint64_t number; /* names it if it has no label */
+    /* One more than the element that its last GPUBUF_WRITE may have left unwritten, or zero. */
+    atomic_size_t maybe_unwritten;
+
     TAILQ_ENTRY(buffer_record) link;
     ranges written;     /* the bytes that have a value */
-    bool all_written;   /* `written` ran out of memory, so every byte counts as written */
+    bool all_written;   /* malloc failed while `written` changed, so every byte counts as written */
     bool host_is_known; /* the program has peeked at the host side's address */
-    LIST_HEAD(, fixed_address) addresses;
     LIST_HEAD(, shadow) shadows;
+    size_t kept_shadows;
+    TAILQ_HEAD(, unsaved) unsaved; /* oldest first */
+    LIST_HEAD(, fixed_address) addresses;
+    /* How many of `addresses` may be used outside actions, and how many may be written there. */
+    size_t raw_addresses, writable_addresses;
+    size_t addresses_at[]; /* how many are on the host, and on each device */
 } buffer_record;
 
 typedef struct checker {
     const gpubuf_services *services;
+    size_t device_count;
     bool mirrored; /* each side has bytes of its own */
     bool has_device;
-    size_t margin;
+    size_t margin; /* the length of a guard */
     bool checks_unwritten_reads;
-    atomic_uint_fast64_t findings, unguarded, actions, buffers, seeds;
+    atomic_uint_fast64_t findings, unguarded;        /* counters */
+    atomic_uint_fast64_t actions_made, buffers_made; /* to number them */
+    atomic_uint_fast64_t next_seed;                  /* of poison */
+    atomic_size_t unsaved_count;                     /* of all buffers; nearly always zero */
+    struct quarantine *quarantine;
 
-    pthread_mutex_t lock; /* protects the next three, and the live_buffers */
+    mutex lock; /* protects the rest, and the buffers' records */
     TAILQ_HEAD(, buffer_record) live_buffers;
     TAILQ_HEAD(, action_record) open_actions;
+    uint64_t unsaved_made;
     size_t *shadow_room; /* for each device: the bytes that shadows may still take */
-
-    quarantine quarantine;
 } checker;
 
 static inline buffer_record *record_of(const checker *check, const gpubuf_storage *storage)
@@ -57,23 +96,22 @@ static inline name buffer_name(const buffer_record *buffer)
     return name_of("buffer", buffer->storage->label, buffer->number);
 }
 
-enum {
-    FINDING_BYTES = 512
-};
+static inline gpubuf_status first_failure(gpubuf_status earlier, gpubuf_status later)
+{
+    return earlier != GPUBUF_OK ? earlier : later;
+}
 
-/* The first finding of a call. Zero is none. */
-typedef struct finding {
-    char text[FINDING_BYTES];
-} finding;
+static inline gpubuf_status fail_malloc_for(const checker *check, const buffer_record *buffer)
+{
+    return check->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory to check %s",
+                                 buffer_name(buffer).text);
+}
 
-/* Logs and counts a finding, and keeps it if it is the finding's first. */
-__attribute__((format(printf, 3, 4))) void report(checker *check, finding *result,
-                                                  const char *format, ...);
-
-/* GPUBUF_ERROR_CHECK with the finding as this thread's error, or GPUBUF_OK if there is none. */
-gpubuf_status finding_status(const checker *check, const finding *result);
-
-/* Reports host pointers that were used after their actions ended. */
-void report_stale_pointers(checker *check, finding *result, bool thorough);
+/* Blocks until all that is queued on the context's stream is done. */
+static inline gpubuf_status wait_for_context(const checker *check, const gpubuf_lane *lane)
+{
+    assert_no_locks_held();
+    return check->services->fence_wait(check->services->timeline_advance(lane->timeline));
+}
 
 #endif

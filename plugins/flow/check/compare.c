@@ -6,87 +6,129 @@
 
 #include <string.h>
 
-/* The first changed byte of a piece that nothing may write, or SIZE_MAX. */
-static size_t first_change(const watch *watched, const piece *part)
+typedef struct comparison {
+    const declaration *declared;
+    size_t first_change; /* the lowest offset so far, or SIZE_MAX */
+} comparison;
+
+/* What has changed is expected from now on, so that an outer action does not report it again. */
+static void find_any_change(void *user, size_t offset, size_t bytes)
 {
-    if (memcmp(watched->found + part->offset, watched->expected + part->offset, part->bytes) == 0) {
-        return SIZE_MAX;
-    }
-    for (size_t at = part->offset; at < part->offset + part->bytes; at++) {
-        const bool is_poison =
-            (part->bits & BYTE_OVERWRITE) && watched->found[at] == poison_at(watched->seed, at);
-        if (watched->found[at] != watched->expected[at] && !is_poison) {
-            return at;
+    comparison *const self = user;
+    const watch *watched = self->declared->watch;
+    if (memcmp(watched->found + offset, watched->expected + offset, bytes) != 0) {
+        size_t at = offset;
+        while (watched->found[at] == watched->expected[at]) {
+            at++;
         }
+        self->first_change = min_size(self->first_change, at);
+        memcpy(watched->expected + offset, watched->found + offset, bytes);
     }
-    return SIZE_MAX;
 }
 
-static void report_change(const claim *operand, const piece *part, size_t at, const name *action,
-                          finding *result)
+/* A cancelled action leaves its operands as it got them: with their contents, or with poison. */
+static void find_cancelled_write(void *user, size_t offset, size_t bytes)
 {
-    checker *check = operand->watch->check;
-    const gpubuf_storage *storage = operand->watch->buffer->storage;
-    const name label = buffer_name(operand->watch->buffer);
+    comparison *const self = user;
+    const watch *watched = self->declared->watch;
+    for (size_t at = offset; at < min_size(offset + bytes, self->first_change); at++) {
+        if (watched->found[at] != watched->expected[at] &&
+            watched->found[at] != poison_at(watched->seed, at)) {
+            self->first_change = at;
+        }
+    }
+}
+
+static bool compare_watched_piece(void *user, const gpubuf_region *piece)
+{
+    const comparison *self = user;
+    watch_visit_outside(self->declared->watch, piece, WRITABLE, NULL, find_any_change, user);
+    return true;
+}
+
+static bool compare_cancelled_piece(void *user, const gpubuf_region *piece)
+{
+    const comparison *self = user;
+    watch_visit_outside(self->declared->watch, piece, WRITABLE, self->declared,
+                        find_cancelled_write, user);
+    return true;
+}
+
+static bool is_declared_by_any(const watch *watched, const gpubuf_region *byte)
+{
+    const declaration *other = LIST_FIRST(&watched->declarations);
+    while (other && !ranges_intersect(&other->bytes[DECLARED], byte)) {
+        other = LIST_NEXT(other, link);
+    }
+    return other != NULL;
+}
+
+static void report_change(const declaration *declared, size_t at, const name *action,
+                          finding *first)
+{
+    const watch *watched = declared->watch;
+    checker *check = watched->check;
+    const gpubuf_storage *storage = watched->storage;
+    const name buffer = buffer_name(watched->buffer);
     const size_t element = (at - check->margin) / storage->element_size;
+    const gpubuf_region byte = region_between(at, at + 1);
     if (at < check->margin) {
-        report(check, result, "%s overran %s: it wrote %zu bytes before the start", action->text,
-               label.text, check->margin - at);
+        report(check, first, "%s overran %s: it wrote %zu bytes before the start", action->text,
+               buffer.text, check->margin - at);
     } else if (at - check->margin >= storage->bytes) {
-        report(check, result, "%s overran %s: it wrote element %zu, past the end at %zu",
-               action->text, label.text, element, storage->bytes / storage->element_size);
-    } else if (!(part->bits & BYTE_HELD)) {
-        report(check, result, "%s wrote element %zu of %s, outside the declared range",
-               action->text, element, label.text);
-    } else if (operand->cancelled && operand->mode != GPUBUF_READ) {
-        report(check, result, "%s wrote element %zu of %s and was then cancelled; register it",
-               action->text, element, label.text);
+        report(check, first, "%s overran %s: it wrote element %zu, past the end at %zu",
+               action->text, buffer.text, element, storage->bytes / storage->element_size);
+    } else if (!is_declared_by_any(watched, &byte)) {
+        report(check, first, "%s wrote element %zu of %s, outside the declared range", action->text,
+               element, buffer.text);
+    } else if (ranges_intersect(&declared->bytes[WRITABLE], &byte)) {
+        report(check, first, "%s wrote element %zu of %s and was then cancelled; register it",
+               action->text, element, buffer.text);
     } else {
-        report(check, result,
+        report(check, first,
                "%s wrote element %zu of %s, which it declared GPUBUF_READ; declare it "
                "GPUBUF_READ_WRITE",
-               action->text, element, label.text);
+               action->text, element, buffer.text);
     }
 }
 
-void compare_with_expected(const claim *operand, const name *action, finding *result)
+void compare_with_expected(const declaration *declared, bool is_cancelled, const name *action,
+                           finding *first)
 {
-    const watch *watched = operand->watch;
-    if (!watched->copy && (buffer_raw_modes(watched->check, watched->buffer) & GPUBUF_WRITE)) {
+    const watch *watched = declared->watch;
+    if (watched->lost_track) {
+        return;
+    }
+    if (!watched->shadow && (buffer_raw_modes(watched->check, watched->buffer) & GPUBUF_WRITE)) {
         return; /* the program may write the same bytes through its raw address */
     }
-    bool reported = false;
-    for (piece each = pieces_of(watched->claims, &operand->zone); piece_next(&each);) {
-        const size_t at = each.bits & BYTE_WRITABLE ? SIZE_MAX : first_change(watched, &each);
-        if (at == SIZE_MAX) {
-            continue;
-        }
-        if (!reported) {
-            report_change(operand, &each, at, action, result);
-        }
-        reported = true;
-        if (!(each.bits & BYTE_OVERWRITE)) {
-            memcpy(watched->expected + each.offset, watched->found + each.offset, each.bytes);
-        }
+    comparison result = {declared, SIZE_MAX};
+    ranges_walk(&declared->bytes[WATCHED], &declared->span, true, compare_watched_piece, &result);
+    if (is_cancelled) {
+        ranges_walk(&declared->bytes[WRITABLE], &declared->span, true, compare_cancelled_piece,
+                    &result);
+    }
+    if (result.first_change != SIZE_MAX) {
+        report_change(declared, result.first_change, action, first);
     }
 }
 
-void compare_with_poison(const claim *operand, const name *action, finding *result)
+void compare_with_poison(const checked_operand *operand, const name *action, finding *first)
 {
-    const watch *watched = operand->watch;
+    const watch *watched = operand->declaration->watch;
+    atomic_size_t *const maybe_unwritten = &watched->buffer->maybe_unwritten;
     size_t at = 0;
     const poison_result left = poison_find(watched->seed, watched->found, &operand->region, &at);
     if (left == POISON_GONE) {
-        atomic_store(&watched->buffer->maybe_unwritten, 0);
+        atomic_store(maybe_unwritten, 0);
         return;
     }
     /* To the nearest element, since the byte before a gap matches by chance now and then. */
-    const size_t size = watched->buffer->storage->element_size;
+    const size_t size = watched->storage->element_size;
     const size_t element = (at - watched->check->margin + size / 2) / size;
-    const bool twice_running =
-        atomic_exchange(&watched->buffer->maybe_unwritten, element + 1) == element + 1;
-    if (left == POISON_LEFT || twice_running) {
-        report(watched->check, result,
+    const bool twice_in_a_row = atomic_exchange(maybe_unwritten, element + 1) == element + 1;
+    if (left == POISON_LEFT || twice_in_a_row) {
+        report(watched->check, first,
                "%s left element %zu of %s unwritten, though it declared GPUBUF_WRITE; declare "
                "less, or GPUBUF_READ_WRITE",
                action->text, element, buffer_name(watched->buffer).text);

@@ -1,13 +1,15 @@
-/* Comparing what an action did with what it declared. */
+/* Compares what an action did, once it has been fetched, with what it declared. */
 #ifndef PLUGINS_FLOW_CHECK_COMPARE_H
 #define PLUGINS_FLOW_CHECK_COMPARE_H
 
-#include "plugins/flow/check/watch.h"
+#include "plugins/flow/check/findings.h"
+#include "plugins/flow/check/operand.h"
 
-/* Reports changes to a fetched claim's zone that no open action has declared. Each only once. */
-void compare_with_expected(const claim *operand, const name *action, finding *result);
+/* Reports the first watched byte that has changed though no open action may write it. */
+void compare_with_expected(const declaration *declared, bool is_cancelled, const name *action,
+                           finding *first);
 
-/* Reports a fetched GPUBUF_WRITE claim that still holds poison. */
-void compare_with_poison(const claim *operand, const name *action, finding *result);
+/* Reports a GPUBUF_WRITE operand that still holds poison. */
+void compare_with_poison(const checked_operand *operand, const name *action, finding *first);
 
 #endif

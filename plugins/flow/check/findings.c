@@ -1,9 +1,11 @@
-/* Sends findings to the logger and to the caller. */
-#include "plugins/flow/check/checker.h"
+/* Words, logs and counts findings. */
+#include "plugins/flow/check/findings.h"
+
+#include "plugins/flow/check/quarantine.h"
 
 #include <stdarg.h>
 
-void report(checker *check, finding *result, const char *format, ...)
+void report(checker *check, finding *first, const char *format, ...)
 {
     finding found;
     va_list arguments;
@@ -13,24 +15,24 @@ void report(checker *check, finding *result, const char *format, ...)
 
     atomic_fetch_add(&check->findings, 1);
     check->services->log(check->services, GPUBUF_LOG_ERROR, "%s", found.text);
-    if (!result->text[0]) {
-        *result = found;
+    if (!first->text[0]) {
+        *first = found;
     }
 }
 
-gpubuf_status finding_status(const checker *check, const finding *result)
+gpubuf_status finding_status(const checker *check, const finding *first)
 {
-    return result->text[0] ? check->services->fail(GPUBUF_ERROR_CHECK, "%s", result->text)
-                           : GPUBUF_OK;
+    return first->text[0] ? check->services->fail(GPUBUF_ERROR_CHECK, "%s", first->text)
+                          : GPUBUF_OK;
 }
 
-void report_stale_pointers(checker *check, finding *result, bool thorough)
+void report_stale_pointers(checker *check, finding *first, bool thorough)
 {
-    pointer_owner user;
-    while (quarantine_find(&check->quarantine, thorough, &user)) {
-        report(check, result,
+    pointer_owner owner;
+    while (quarantine_find(check->quarantine, thorough, &owner)) {
+        report(check, first,
                "a pointer to %s was used after %s had ended; prepare another action, or keep the "
                "address with gpubuf_buffer_fix()",
-               user.buffer.text, user.action.text);
+               owner.buffer.text, owner.action.text);
     }
 }

@@ -7,14 +7,15 @@
 #include <stdio.h>
 
 enum {
-    NAME_BYTES = 128,
-    MAX_LABEL_BYTES = 96,
+    MAX_LABEL_BYTES = 96, /* longer labels are cut, so that a finding has room for the rest */
+    NAME_BYTES = MAX_LABEL_BYTES + 32,
 };
 
 typedef struct name {
     char text[NAME_BYTES];
 } name;
 
+/* The action that was given a pointer, and the buffer that it points into. */
 typedef struct pointer_owner {
     name action, buffer;
 } pointer_owner;

@@ -14,6 +14,7 @@ enum {
     CHANCE_DIVISOR = 64, /* four times as many lone bytes as match by chance */
 };
 
+/* A hash of the position, so that poison can be made again for any byte and need not be kept. */
 static uint64_t poison_word(uint64_t seed, size_t offset)
 {
     uint64_t noise = (seed + offset / sizeof noise) * 0x9E3779B97F4A7C15U;
@@ -41,13 +42,14 @@ void poison_fill(uint64_t seed, unsigned char *image, size_t offset, size_t byte
     }
 }
 
-typedef struct {
-    size_t first, end;    /* of the region */
-    size_t position_bits; /* log2 of the places where a run could start */
-    size_t matches;       /* bytes */
-    size_t proof_bits;    /* -log2 of the odds that the runs are chance */
-    size_t shown_length;  /* of the first run that is a word long, or else the longest */
-    size_t shown_offset;
+/* What the runs of bytes that equal the poison add up to. */
+typedef struct evidence {
+    size_t first, end;     /* of the region */
+    size_t position_bits;  /* log2 of the places where a run could start */
+    size_t matches;        /* bytes */
+    size_t proof_bits;     /* -log2 of the odds that the runs are chance */
+    size_t example_length; /* of the first run that is a word long, or else the longest */
+    size_t example_offset;
 } evidence;
 
 static void weigh_run(evidence *found, size_t end, size_t length)
@@ -60,9 +62,9 @@ static void weigh_run(evidence *found, size_t end, size_t length)
     const size_t chance_bits = at_edge && length >= WORD_BYTES ? 0 : found->position_bits;
     found->matches += length;
     found->proof_bits += max_size(length * CHAR_BIT, chance_bits) - chance_bits;
-    if (found->shown_length < min_size(length, WORD_BYTES)) {
-        found->shown_length = length;
-        found->shown_offset = end - length;
+    if (found->example_length < min_size(length, WORD_BYTES)) {
+        found->example_length = length;
+        found->example_offset = end - length;
     }
 }
 
@@ -95,9 +97,9 @@ poison_result poison_find(uint64_t seed, const unsigned char *image, const gpubu
     for (size_t start = found.first; start < found.end; start += region->stride) {
         weigh_row(&found, seed, image, start, start + region->bytes);
     }
-    *offset = found.shown_offset;
+    *offset = found.example_offset;
     if (found.proof_bits >= PROOF_BITS || found.matches > total / CHANCE_DIVISOR + PROOF_BITS) {
         return POISON_LEFT;
     }
-    return found.shown_length >= WORD_BYTES ? POISON_SUSPECT : POISON_GONE;
+    return found.example_length >= WORD_BYTES ? POISON_MAYBE : POISON_GONE;
 }

@@ -11,8 +11,8 @@ void poison_fill(uint64_t seed, unsigned char *image, size_t offset, size_t byte
 
 typedef enum {
     POISON_GONE,
-    POISON_SUSPECT, /* a word of it is left, which the program may have written by chance */
-    POISON_LEFT,    /* more is left than chance explains once in a billion times */
+    POISON_MAYBE, /* a word of it is left, which the program may have written by chance */
+    POISON_LEFT,  /* more is left than chance explains once in a billion times */
 } poison_result;
 
 /* Looks for poison in a region of an image. Unless it is gone, `*offset` says where. */

@@ -5,14 +5,35 @@
  */
 #include "plugins/flow/check/quarantine.h"
 
-#include "common/compiler.h"
-
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum {
-    RECENT_SLOTS = 8,
-    PAGES_PER_QUERY = 4096,
+    SLOTS = 1024,     /* each is a mapping, of which a process may have about 65,000 */
+    RECENT_SLOTS = 8, /* a stale pointer is usually used soon, so every prepare looks at these */
+    /* So often all of a shadow is looked at. Later looks take one query each, in turn, or one large
+       action would slow every small one after it. */
+    FULL_LOOKS = 8,
+    PAGES_PER_QUERY = 4096, /* a byte of stack for each */
+};
+
+typedef struct retired_pages {
+    unsigned char *start; /* NULL in an empty slot */
+    size_t bytes;
+    size_t looks;
+    pointer_owner owner; /* the last one */
+} retired_pages;
+
+struct quarantine {
+    mutex lock;      /* protects all the rest */
+    size_t admitted; /* ever; the latest are in `slots`, by that count */
+    size_t oldest;   /* the count of the first that may still be there */
+    size_t bytes;    /* in all the slots */
+    size_t cursor;   /* goes round the older slots, one for each look */
+    bool has_finding;
+    pointer_owner finding;
+    retired_pages slots[SLOTS];
 };
 
 /* Address space only: empty pages take no memory. */
@@ -45,56 +66,77 @@ static void empty_slot(quarantine *self, retired_pages *slot)
     }
 }
 
-static void inspect(quarantine *self, size_t count)
+static bool is_touched(retired_pages *slot, bool thorough)
 {
-    retired_pages *slot = &self->slots[count % QUARANTINE_SLOTS];
-    if (!self->has_finding && slot->start && any_page_is_present(slot->start, slot->bytes)) {
+    if (thorough || slot->looks++ < FULL_LOOKS) {
+        return any_page_is_present(slot->start, slot->bytes);
+    }
+    const size_t part = PAGES_PER_QUERY * (size_t)sysconf(_SC_PAGESIZE);
+    const size_t offset = slot->looks % ((slot->bytes + part - 1) / part) * part;
+    return any_page_is_present(slot->start + offset, min_size(part, slot->bytes - offset));
+}
+
+static void inspect(quarantine *self, size_t count, bool thorough)
+{
+    assert_locked(&self->lock);
+    retired_pages *slot = &self->slots[count % SLOTS];
+    if (!self->has_finding && slot->start && is_touched(slot, thorough)) {
         self->has_finding = true;
-        self->finding = slot->user;
+        self->finding = slot->owner;
         empty_slot(self, slot);
     }
 }
 
-void quarantine_admit(quarantine *self, void *start, size_t bytes, const pointer_owner *user)
+quarantine *quarantine_create(void)
+{
+    quarantine *const self = calloc(1, sizeof *self);
+    if (self) {
+        self->lock = (mutex)MUTEX_INITIALIZER(RANK_QUARANTINE);
+    }
+    return self;
+}
+
+void quarantine_destroy(quarantine *self)
+{
+    for (size_t i = 0; self && i < SLOTS; i++) {
+        empty_slot(self, &self->slots[i]);
+    }
+    free(self);
+}
+
+void quarantine_admit(quarantine *self, void *start, size_t bytes, const pointer_owner *owner)
 {
     /* Locked pages cannot be emptied, and some sandboxes call every page present. */
     if (madvise(start, bytes, MADV_DONTNEED) != 0 || any_page_is_present(start, bytes)) {
         munmap(start, bytes);
         return;
     }
-    pthread_mutex_lock(&self->lock);
-    while (self->admitted - self->oldest == QUARANTINE_SLOTS || self->bytes > MAX_BYTES) {
-        inspect(self, self->oldest);
-        empty_slot(self, &self->slots[self->oldest++ % QUARANTINE_SLOTS]);
+    mutex_take(&self->lock);
+    while (self->admitted - self->oldest == SLOTS || self->bytes > MAX_BYTES) {
+        inspect(self, self->oldest, true);
+        empty_slot(self, &self->slots[self->oldest++ % SLOTS]);
     }
-    self->slots[self->admitted++ % QUARANTINE_SLOTS] = (retired_pages){start, bytes, *user};
+    self->slots[self->admitted++ % SLOTS] = (retired_pages){start, bytes, 0, *owner};
     self->bytes += bytes;
-    pthread_mutex_unlock(&self->lock);
+    mutex_drop(&self->lock);
 }
 
 bool quarantine_find(quarantine *self, bool thorough, pointer_owner *out)
 {
-    pthread_mutex_lock(&self->lock);
+    mutex_take(&self->lock);
     const size_t kept = self->admitted - self->oldest;
     const size_t recent = thorough ? kept : min_size(kept, RECENT_SLOTS);
     for (size_t count = self->admitted - recent; count < self->admitted; count++) {
-        inspect(self, count);
+        inspect(self, count, thorough);
     }
     if (kept > recent) {
-        inspect(self, self->oldest + self->cursor++ % (kept - recent));
+        inspect(self, self->oldest + self->cursor++ % (kept - recent), false);
     }
     const bool found = self->has_finding;
     if (found) {
         *out = self->finding;
         self->has_finding = false;
     }
-    pthread_mutex_unlock(&self->lock);
+    mutex_drop(&self->lock);
     return found;
-}
-
-void quarantine_clear(quarantine *self)
-{
-    for (size_t i = 0; i < QUARANTINE_SLOTS; i++) {
-        empty_slot(self, &self->slots[i]);
-    }
 }

@@ -2,38 +2,23 @@
 #ifndef PLUGINS_FLOW_CHECK_QUARANTINE_H
 #define PLUGINS_FLOW_CHECK_QUARANTINE_H
 
-#include "plugins/flow/check/names.h"
+#include "plugins/flow/check/checker.h"
 
-#include <pthread.h>
+typedef struct quarantine quarantine;
 
-enum {
-    QUARANTINE_SLOTS = 1024
-};
+/* NULL if malloc fails. */
+quarantine *quarantine_create(void);
 
-typedef struct retired_pages {
-    unsigned char *start; /* NULL in an empty slot */
-    size_t bytes;
-    pointer_owner user; /* the last one */
-} retired_pages;
-
-typedef struct quarantine {
-    pthread_mutex_t lock; /* protects all the rest */
-    size_t admitted;      /* ever; the latest are in `slots`, by that count */
-    size_t oldest;        /* the count of the first that may still be there */
-    size_t bytes;         /* in all the slots */
-    size_t cursor;        /* goes round the slots, one for each look */
-    bool has_finding;
-    pointer_owner finding;
-    retired_pages slots[QUARANTINE_SLOTS];
-} quarantine;
+/* Unmaps everything. NULL is allowed. */
+void quarantine_destroy(quarantine *self);
 
 /* Takes over whole pages of a private anonymous mapping, and empties them. */
-void quarantine_admit(quarantine *self, void *start, size_t bytes, const pointer_owner *user);
+void quarantine_admit(quarantine *self, void *start, size_t bytes, const pointer_owner *owner);
 
-/* True, once for each, if it finds pages that were touched. Looks at a few, unless `thorough`. */
+/*
+ * True, once for each shadow, if it finds pages that were touched. Unless `thorough`, it looks at
+ * the latest few shadows and one older one.
+ */
 bool quarantine_find(quarantine *self, bool thorough, pointer_owner *out);
-
-/* Unmaps everything. */
-void quarantine_clear(quarantine *self);
 
 #endif

@@ -1,6 +1,8 @@
 /* Decides when an action may be given a shadow, and allocates and frees them. */
 #include "plugins/flow/check/shadow.h"
 
+#include "plugins/flow/check/quarantine.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -32,38 +34,35 @@ size_t shadow_bytes(const checker *check, const buffer_record *buffer)
     return page_above(buffer->storage->bytes + 2 * check->margin);
 }
 
-static bool same_bytes(const checker *check, int place, int other)
-{
-    return place == other || !check->mirrored;
-}
-
 /* A program that knows the real address may use it in an action, beside the operand's pointer. */
 static bool address_is_known(const checker *check, const buffer_record *buffer, int place)
 {
+    assert_locked(&check->lock);
     const gpubuf_wrapped *wrapped = &buffer->storage->wrapped;
-    bool known = (wrapped->data && (wrapped->place == place || !check->has_device)) ||
-                 (buffer->host_is_known && same_bytes(check, GPUBUF_HOST, place));
-    for (const fixed_address *fix = LIST_FIRST(&buffer->addresses); fix;
-         fix = LIST_NEXT(fix, link)) {
-        known |= same_bytes(check, fix->place, place);
+    if (wrapped->data && (wrapped->place == place || !check->has_device)) {
+        return true;
     }
-    return known;
+    if (!check->mirrored) {
+        return buffer->host_is_known || !LIST_EMPTY(&buffer->addresses);
+    }
+    return (place == GPUBUF_HOST && buffer->host_is_known) ||
+           buffer->addresses_at[place - GPUBUF_HOST];
 }
 
 static bool take_room(checker *check, const shadow *copy)
 {
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     const bool fits = copy->bytes <= check->shadow_room[copy->place];
     check->shadow_room[copy->place] -= fits ? copy->bytes : 0;
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return fits;
 }
 
 static void return_room(checker *check, const shadow *copy)
 {
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     check->shadow_room[copy->place] += copy->bytes;
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
 }
 
 /* Never spills for a shadow, so that checking changes nothing about what moves. */
@@ -109,24 +108,24 @@ static shadow *make(checker *check, buffer_record *buffer, const gpubuf_lane *la
         free(copy);
         return NULL;
     }
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     LIST_INSERT_HEAD(&buffer->shadows, copy, link);
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return copy;
 }
 
 shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane *lane)
 {
-    pthread_mutex_lock(&check->lock);
-    shadow *copy = LIST_FIRST(&buffer->shadows);
-    while (copy && (copy->in_use || copy->place != lane->place)) {
+    mutex_take(&check->lock);
+    shadow *copy = buffer->kept_shadows ? LIST_FIRST(&buffer->shadows) : NULL;
+    while (copy && (!copy->kept || copy->in_use || copy->place != lane->place)) {
         copy = LIST_NEXT(copy, link);
     }
     if (copy) {
         copy->in_use = true;
     }
     const bool known = address_is_known(check, buffer, lane->place);
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return copy || known ? copy : make(check, buffer, lane);
 }
 
@@ -143,7 +142,7 @@ static void destroy(checker *check, shadow *copy)
 }
 
 static void retire_to_quarantine(checker *check, shadow *copy, const gpubuf_region *used,
-                                 const pointer_owner *user)
+                                 const pointer_owner *owner)
 {
     const size_t start = page_below(used->offset);
     const size_t end = page_above(used->offset + used->bytes);
@@ -153,64 +152,93 @@ static void retire_to_quarantine(checker *check, shadow *copy, const gpubuf_regi
     if (end < copy->bytes) {
         munmap(copy->memory + end, copy->bytes - end);
     }
-    quarantine_admit(&check->quarantine, copy->memory + start, end - start, user);
+    quarantine_admit(check->quarantine, copy->memory + start, end - start, owner);
     free(copy);
 }
 
-void shadow_release(checker *check, shadow *copy, const gpubuf_region *used,
-                    const pointer_owner *user)
+static bool unlist_if_unneeded(const checker *check, shadow *copy)
 {
-    pthread_mutex_lock(&check->lock);
-    const bool kept = copy->kept;
-    copy->in_use = false;
-    if (!kept) {
+    assert_locked(&check->lock);
+    (void)check;
+    const bool is_needed = copy->in_use || copy->kept || copy->retained;
+    if (!is_needed) {
         LIST_REMOVE(copy, link);
     }
-    pthread_mutex_unlock(&check->lock);
-    if (kept) {
+    return !is_needed;
+}
+
+void shadow_release(checker *check, shadow *copy, const gpubuf_region *used,
+                    const pointer_owner *owner)
+{
+    mutex_take(&check->lock);
+    assert(copy->in_use);
+    copy->in_use = false;
+    const bool is_unneeded = unlist_if_unneeded(check, copy);
+    mutex_drop(&check->lock);
+    if (!is_unneeded) {
         return;
     }
     if (copy->on_device || used->bytes == 0) {
         destroy(check, copy);
     } else {
-        retire_to_quarantine(check, copy, used, user);
+        retire_to_quarantine(check, copy, used, owner);
     }
 }
 
 unsigned char *shadow_keep(checker *check, buffer_record *buffer, int place)
 {
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
     shadow *chosen = NULL;
     for (shadow *copy = LIST_FIRST(&buffer->shadows); copy; copy = LIST_NEXT(copy, link)) {
-        if (copy->place == place && (!chosen || copy->kept)) {
+        if (copy->place == place && (copy->kept || (copy->in_use && !chosen))) {
             chosen = copy;
         }
     }
     unsigned char *memory = NULL;
     if (chosen) {
+        buffer->kept_shadows += !chosen->kept;
         chosen->kept = true;
         memory = chosen->memory;
     }
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     return memory;
 }
 
-void shadows_let_go(checker *check, buffer_record *buffer)
+void shadows_stop_keeping(checker *check, buffer_record *buffer)
 {
     LIST_HEAD(, shadow) idle = LIST_HEAD_INITIALIZER(idle);
     shadow *next = NULL;
-    pthread_mutex_lock(&check->lock);
+    mutex_take(&check->lock);
+    buffer->kept_shadows = 0;
     for (shadow *copy = LIST_FIRST(&buffer->shadows); copy; copy = next) {
         next = LIST_NEXT(copy, link);
         copy->kept = false;
-        if (!copy->in_use) {
-            LIST_REMOVE(copy, link);
+        if (unlist_if_unneeded(check, copy)) {
             LIST_INSERT_HEAD(&idle, copy, link);
         }
     }
-    pthread_mutex_unlock(&check->lock);
+    mutex_drop(&check->lock);
     for (shadow *copy = LIST_FIRST(&idle); copy; copy = next) {
         next = LIST_NEXT(copy, link);
+        destroy(check, copy);
+    }
+}
+
+void shadow_retain(checker *check, shadow *copy)
+{
+    mutex_take(&check->lock);
+    assert(copy->in_use);
+    copy->retained++;
+    mutex_drop(&check->lock);
+}
+
+void shadow_unretain(checker *check, shadow *copy)
+{
+    mutex_take(&check->lock);
+    copy->retained--;
+    const bool is_unneeded = unlist_if_unneeded(check, copy);
+    mutex_drop(&check->lock);
+    if (is_unneeded) {
         destroy(check, copy);
     }
 }

@@ -1,230 +1,148 @@
-/* Moves bytes between the real copy, the shadow and the images, as claims open and close. */
+/* Starts and ends watches as actions do, and answers what their declarations say of some bytes. */
 #include "plugins/flow/check/watch.h"
 
-#include "plugins/flow/check/batch.h"
-#include "plugins/flow/check/buffers.h"
-#include "plugins/flow/check/poison.h"
-
+#include <search.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 /* Far enough apart that no two watches share a word of poison. */
 static const uint64_t SEED_STEP = 0x9E3779B97F4A7C15U;
 
+static int compare_watches(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t)((const watch *)left)->storage;
+    const uintptr_t b = (uintptr_t)((const watch *)right)->storage;
+    return (a > b) - (a < b);
+}
+
 watch *watch_find(const checker *check, const gpubuf_lane *lane, const gpubuf_storage *storage)
 {
-    watch *watched = lane->state[check->services->layer];
-    while (watched && watched->buffer->storage != storage) {
-        watched = watched->next;
-    }
-    return watched;
+    const watch key = {.storage = storage};
+    watch *const *node = tfind(&key, &lane->state[check->services->layer], compare_watches);
+    return node ? *node : NULL;
 }
 
+/* NULL if the system has no memory or addresses for it. */
 static watch *watch_start(checker *check, gpubuf_lane *lane, buffer_record *buffer)
 {
-    const bool addressable = buffer->storage->bytes < SIZE_MAX / 4;
-    const size_t bytes = shadow_bytes(check, buffer);
-    watch *watched = addressable ? malloc(sizeof *watched) : NULL;
-    unsigned char *images = watched ? map_sparse(2 * bytes) : NULL;
-    if (!images) {
-        free(watched);
+    const bool sizes_fit = buffer->storage->bytes < SIZE_MAX / 4;
+    watch *const self = sizes_fit ? malloc(sizeof *self) : NULL;
+    if (!self) {
         return NULL;
     }
-    void **first = &lane->state[check->services->layer];
-    *watched = (watch){.next = *first,
-                       .check = check,
-                       .buffer = buffer,
-                       .lane = lane,
-                       .copy = shadow_acquire(check, buffer, lane),
-                       .expected = images,
-                       .found = images + bytes,
-                       .seed = atomic_fetch_add(&check->seeds, SEED_STEP)};
-    *first = watched;
-    return watched;
-}
-
-static void watch_end(watch *watched, const name *action)
-{
-    checker *check = watched->check;
-    void **first = &watched->lane->state[check->services->layer];
-    watch *earlier = *first;
-    if (earlier == watched) {
-        *first = watched->next;
-    } else {
-        while (earlier->next != watched) {
-            earlier = earlier->next;
-        }
-        earlier->next = watched->next;
+    const size_t bytes = shadow_bytes(check, buffer);
+    *self = (watch){.storage = buffer->storage,
+                    .check = check,
+                    .buffer = buffer,
+                    .lane = lane,
+                    .expected = map_sparse(2 * bytes),
+                    .seed = atomic_fetch_add(&check->next_seed, SEED_STEP)};
+    if (!self->expected) {
+        goto free_watch;
     }
-    if (watched->copy) {
-        const pointer_owner user = {.action = *action, .buffer = buffer_name(watched->buffer)};
-        watched->copy->last_use = check->services->timeline_advance(watched->lane->timeline);
-        shadow_release(check, watched->copy, &watched->used, &user);
+    if (!tsearch(self, &lane->state[check->services->layer], compare_watches)) {
+        goto unmap_images;
     }
-    munmap(watched->expected, 2 * shadow_bytes(check, watched->buffer));
-    free(watched);
+    self->found = self->expected + bytes;
+    self->shadow = shadow_acquire(check, buffer, lane);
+    return self;
+
+unmap_images:
+    munmap(self->expected, 2 * bytes);
+free_watch:
+    free(self);
+    return NULL;
 }
 
-void watch_redirect(const watch *watched, gpubuf_access *access)
+static void watch_end(watch *self, const name *action)
 {
-    if (watched->copy) {
-        access->pointer = watched->copy->memory + watched->check->margin + access->region.offset;
-        access->pitch = access->region.rows > 1 ? access->region.stride : access->pitch;
+    checker *check = self->check;
+    tdelete(self, &self->lane->state[check->services->layer], compare_watches);
+    if (self->shadow) {
+        const pointer_owner owner = {.action = *action, .buffer = buffer_name(self->buffer)};
+        self->shadow->last_use = check->services->timeline_advance(self->lane->timeline);
+        shadow_release(check, self->shadow, &self->span, &owner);
     }
+    munmap(self->expected, 2 * shadow_bytes(check, self->buffer));
+    free(self);
 }
 
-static copy_batch batch_for(const watch *watched, bool uploads)
+bool declaration_open(declaration *opened, checker *check, gpubuf_lane *lane, buffer_record *buffer,
+                      const void *action)
 {
-    return (copy_batch){.services = watched->check->services,
-                        .timeline = watched->lane->timeline,
-                        .uploads = uploads};
-}
-
-/* Where the action finds a byte of the claim's zone. */
-static unsigned char *working_address(const claim *operand, size_t offset)
-{
-    const shadow *copy = operand->watch->copy;
-    return copy ? copy->memory + offset : claim_address(operand, offset);
-}
-
-/* In place, poison would show through a raw address. */
-static bool may_poison(const watch *watched)
-{
-    return watched->copy || buffer_raw_modes(watched->check, watched->buffer) == 0;
-}
-
-/* Bytes that an earlier claim holds are in the shadow already, and may have been written there. */
-static gpubuf_status load_contents(const claim *operand)
-{
-    const watch *watched = operand->watch;
-    copy_batch down = batch_for(watched, false);
-    for (piece each = pieces_of(operand->next, &operand->region); piece_next(&each);) {
-        if (!(each.bits & BYTE_HELD)) {
-            batch_add(&down, watched->expected + each.offset, claim_address(operand, each.offset),
-                      each.bytes);
-        }
-    }
-    return batch_finish(&down);
-}
-
-static gpubuf_status hand_over_contents(const claim *operand)
-{
-    watch *watched = operand->watch;
-    const bool poisons = operand->mode == GPUBUF_WRITE && may_poison(watched);
-    if (!poisons && !watched->copy) {
-        return GPUBUF_OK;
-    }
-    watched->has_poison |= poisons;
-    const unsigned char *image = poisons ? watched->found : watched->expected;
-    copy_batch up = batch_for(watched, true);
-    for (piece each = pieces_of(operand->next, &operand->region); piece_next(&each);) {
-        if (each.bits & BYTE_HELD) {
-            continue;
-        }
-        if (poisons) {
-            poison_fill(watched->seed, watched->found, each.offset, each.bytes);
-        }
-        batch_add(&up, working_address(operand, each.offset), image + each.offset, each.bytes);
-    }
-    return batch_finish(&up);
-}
-
-static gpubuf_status write_guards(claim *operand)
-{
-    watch *watched = operand->watch;
-    const gpubuf_region zone =
-        zone_around(&operand->region, watched->copy ? watched->check->margin : 0);
-    copy_batch up = batch_for(watched, true);
-    for (piece each = pieces_of(watched->claims, &zone); piece_next(&each);) {
-        if (each.bits == 0) {
-            poison_fill(watched->seed, watched->expected, each.offset, each.bytes);
-            batch_add(&up, working_address(operand, each.offset), watched->expected + each.offset,
-                      each.bytes);
-        }
-    }
-    operand->zone = zone;
-    watched->used = region_span_of_both(watched->used.rows ? &watched->used : &zone, &zone);
-    return batch_finish(&up);
-}
-
-gpubuf_status claim_open(checker *check, gpubuf_lane *lane, gpubuf_access *access, claim *operand)
-{
-    buffer_record *buffer = record_of(check, access->storage);
-    watch *watched = watch_find(check, lane, access->storage);
+    watch *watched = watch_find(check, lane, buffer->storage);
     watched = watched ? watched : watch_start(check, lane, buffer);
-    if (!watched) {
-        return check->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory to check %s",
-                                     buffer_name(buffer).text);
+    if (watched) {
+        *opened = (declaration){.watch = watched, .action = action};
+        LIST_INSERT_HEAD(&watched->declarations, opened, link);
     }
-    *operand = (claim){.next = watched->claims,
-                       .watch = watched,
-                       .region = access->region,
-                       .mode = access->mode,
-                       .pointer = access->pointer,
-                       .pitch = access->pitch};
-    operand->region.offset += check->margin;
-    watched->claims = operand;
-    atomic_fetch_add(&check->unguarded, watched->copy ? 0 : 1);
-
-    gpubuf_status status = load_contents(operand);
-    operand->loaded = status == GPUBUF_OK;
-    status = status == GPUBUF_OK ? hand_over_contents(operand) : status;
-    status = status == GPUBUF_OK ? write_guards(operand) : status;
-    watch_redirect(watched, access);
-    return status;
+    return watched != NULL;
 }
 
-gpubuf_status claim_fetch(const claim *operand)
+void declaration_close(declaration *closed, const name *action)
 {
-    const watch *watched = operand->watch;
-    copy_batch down = batch_for(watched, false);
-    for (piece row = pieces_of(NULL, &operand->zone); piece_next(&row);) {
-        batch_add(&down, watched->found + row.offset, working_address(operand, row.offset),
-                  row.bytes);
+    for (size_t kind = 0; kind < BYTE_KINDS; kind++) {
+        ranges_clear(&closed->bytes[kind]);
     }
-    return batch_finish(&down);
+    LIST_REMOVE(closed, link);
+    if (LIST_EMPTY(&closed->watch->declarations)) {
+        watch_end(closed->watch, action);
+    }
 }
 
-gpubuf_status claim_publish(const claim *operand)
+static void widen(gpubuf_region *span, const gpubuf_region *added)
 {
-    const watch *watched = operand->watch;
-    copy_batch up = batch_for(watched, true);
-    for (piece row = pieces_of(NULL, &operand->region); piece_next(&row);) {
-        memcpy(watched->expected + row.offset, watched->found + row.offset, row.bytes);
-        if (watched->copy) {
-            batch_add(&up, claim_address(operand, row.offset), watched->found + row.offset,
-                      row.bytes);
+    *span = region_span_of_both(span->rows ? span : added, added);
+}
+
+bool declaration_add(declaration *self, byte_kind kind, const gpubuf_region *region)
+{
+    widen(&self->span, region);
+    widen(&self->watch->span, region);
+    return ranges_add(&self->bytes[kind], region);
+}
+
+void visit_rows(const gpubuf_region *region, run_visitor *visit, void *user)
+{
+    for (size_t row = 0; row < region->rows; row++) {
+        visit(user, region->offset + row * region->stride, region->bytes);
+    }
+}
+
+/* A walk that has yet to leave out the bytes of `next` and of the declarations after it. */
+typedef struct outside_walk {
+    const declaration *next, *ignored;
+    byte_kind kind;
+    run_visitor *visit;
+    void *user;
+} outside_walk;
+
+static bool walk_outside(void *user, const gpubuf_region *piece)
+{
+    outside_walk rest = *(const outside_walk *)user;
+    for (const declaration *other = rest.next; other; other = LIST_NEXT(other, link)) {
+        const ranges *left_out = &other->bytes[rest.kind];
+        if (other != rest.ignored && left_out->root && region_spans_overlap(&other->span, piece) &&
+            ranges_intersect(left_out, piece)) {
+            rest.next = LIST_NEXT(other, link);
+            return ranges_walk(left_out, piece, false, walk_outside, &rest);
         }
     }
-    return batch_finish(&up);
+    visit_rows(piece, rest.visit, rest.user);
+    return true;
 }
 
-gpubuf_status claim_restore(const claim *operand)
+void watch_visit_outside(const watch *self, const gpubuf_region *region, byte_kind kind,
+                         const declaration *ignored, run_visitor *visit, void *user)
 {
-    const watch *watched = operand->watch;
-    if (operand->mode != GPUBUF_WRITE || !operand->loaded || !watched->has_poison) {
-        return GPUBUF_OK;
-    }
-    copy_batch up = batch_for(watched, true);
-    for (piece each = pieces_of(watched->claims, &operand->region); piece_next(&each);) {
-        if (!(each.bits & BYTE_WRITABLE)) {
-            batch_add(&up, working_address(operand, each.offset), watched->expected + each.offset,
-                      each.bytes);
-        }
-    }
-    return batch_finish(&up);
+    outside_walk walk = {LIST_FIRST(&self->declarations), ignored, kind, visit, user};
+    walk_outside(&walk, region);
 }
 
-void claim_close(claim *operand, const name *action)
+void watch_redirect(const watch *self, gpubuf_access *access)
 {
-    watch *watched = operand->watch;
-    claim **link = &watched->claims;
-    while (*link != operand) {
-        link = &(*link)->next;
-    }
-    *link = operand->next;
-    if (!watched->claims) {
-        watch_end(watched, action);
+    if (self->shadow) {
+        access->pointer = self->shadow->memory + self->check->margin + access->region.offset;
+        access->pitch = access->region.rows > 1 ? access->region.stride : access->pitch;
     }
 }

@@ -1,51 +1,70 @@
-/*
- * Watching one storage while one context has actions open on it.
- *
- * The actions get a shadow where one can be had: declared bytes are copied into it, with poison
- * around them, and declared writes are copied back. Otherwise they work in place, where only the
- * declared bytes can be compared.
- */
+/* What one context's open actions have declared of one buffer. Only that context's user has it. */
 #ifndef PLUGINS_FLOW_CHECK_WATCH_H
 #define PLUGINS_FLOW_CHECK_WATCH_H
 
-#include "plugins/flow/check/claims.h"
+#include "plugins/flow/check/batch.h"
 #include "plugins/flow/check/shadow.h"
 
+typedef enum byte_kind {
+    DECLARED,
+    WRITABLE, /* declared for writing */
+    WATCHED,  /* declared, or a guard */
+    BYTE_KINDS,
+} byte_kind;
+
+/* All of one action's operands on one buffer. */
+typedef struct declaration {
+    LIST_ENTRY(declaration) link; /* among the watch's */
+    struct watch *watch;
+    const void *action; /* only tells the actions apart */
+    ranges bytes[BYTE_KINDS];
+    gpubuf_region span; /* one row that contains them all; no rows at first */
+} declaration;
+
 typedef struct watch {
-    struct watch *next; /* of the same lane */
+    const gpubuf_storage *storage; /* the key in the context's search tree */
     checker *check;
     buffer_record *buffer;
     gpubuf_lane *lane;
-    claim *claims;
-    shadow *copy;            /* NULL in place */
-    unsigned char *expected; /* an image, laid out as a shadow, of what the zones should hold */
-    unsigned char *found;    /* another, of what they do hold */
-    gpubuf_region used;      /* one row that bounds every zone so far */
-    uint64_t seed;           /* of its poison */
-    bool has_poison;         /* some GPUBUF_WRITE claim was poisoned */
+    LIST_HEAD(, declaration) declarations; /* the newest first */
+    shadow *shadow;                        /* NULL in place */
+    unsigned char *expected;               /* an image of what the watched bytes should hold */
+    unsigned char *found;                  /* an image of what they do hold */
+    gpubuf_region span;                    /* one row that contains all that was ever watched */
+    uint64_t seed;                         /* of its poison */
+    bool has_poison;                       /* some GPUBUF_WRITE operand was poisoned */
+    bool lost_track; /* a copy failed, so `expected` is wrong and nothing more is compared */
 } watch;
 
-/* The lane's watch of a storage, or NULL. */
+/* The context's watch of a buffer, or NULL. */
 watch *watch_find(const checker *check, const gpubuf_lane *lane, const gpubuf_storage *storage);
 
+/* Starts a declaration, and the watch too if there is none. False if malloc fails. */
+bool declaration_open(declaration *opened, checker *check, gpubuf_lane *lane, buffer_record *buffer,
+                      const void *action);
+
+/* Ends it, and the watch too if it was the last. */
+void declaration_close(declaration *closed, const name *action);
+
+/* False if malloc fails. */
+bool declaration_add(declaration *self, byte_kind kind, const gpubuf_region *region);
+
+/* Receives one run of bytes of an image. */
+typedef void run_visitor(void *user, size_t offset, size_t bytes);
+
+void visit_rows(const gpubuf_region *region, run_visitor *visit, void *user);
+
+/* Visits the part of a region that is `kind` in no declaration but `ignored`. It cannot fail. */
+void watch_visit_outside(const watch *self, const gpubuf_region *region, byte_kind kind,
+                         const declaration *ignored, run_visitor *visit, void *user);
+
 /* Points the access into the watch's shadow, if it has one. */
-void watch_redirect(const watch *watched, gpubuf_access *access);
+void watch_redirect(const watch *self, gpubuf_access *access);
 
-/*
- * Starts watching an access that the upstream flow has prepared. Unless `operand->watch` is left
- * NULL, even a failed call must be followed by claim_close().
- */
-gpubuf_status claim_open(checker *check, gpubuf_lane *lane, gpubuf_access *access, claim *operand);
-
-/* Brings the claim's zone into `found`, behind the work on the lane's stream. */
-gpubuf_status claim_fetch(const claim *operand);
-
-/* Makes what was fetched of the claim's region the contents. */
-gpubuf_status claim_publish(const claim *operand);
-
-/* Puts the contents back where a cancelled claim has poisoned them. */
-gpubuf_status claim_restore(const claim *operand);
-
-void claim_close(claim *operand, const name *action);
+static inline copy_batch watch_batch(const watch *self, bool uploads)
+{
+    return (copy_batch){
+        .services = self->check->services, .timeline = self->lane->timeline, .uploads = uploads};
+}
 
 #endif

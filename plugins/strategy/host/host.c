@@ -1,4 +1,8 @@
-/* The `host` strategy: ordinary memory, which the CPU uses both as the host and as the device. */
+/*
+ * The `host` strategy: ordinary memory, which the CPU uses both as the host and as the device.
+ * Nothing is copied and there are no streams. It imitates CUDA's virtual memory with mmap, so that
+ * the pool and `gpubuf replay` behave as they do on a GPU. It has no state: `self` is the services.
+ */
 #include "common/compiler.h"
 #include "common/size_text.h"
 
@@ -32,6 +36,7 @@ static gpubuf_block block_at(void *pointer, size_t bytes, int place)
     };
 }
 
+/* Pages that take no memory, and no swap space, until they are touched. NULL if refused. */
 static void *map_untouched(size_t bytes, int protection)
 {
     void *pointer =

@@ -319,6 +319,70 @@ TEST_ON(DEFAULT_STACK, check, a_failed_driver_call_loses_nothing_and_is_no_findi
     }
 }
 
+/* Ends the action while every driver call fails. */
+static void end_on_a_failing_driver(gpubuf_status (*end)(gpubuf_action *), gpubuf_action *action)
+{
+    standin()->keep_failing(NULL, 1, 0);
+    ASSERT_STATUS(end(action), GPUBUF_ERROR_DRIVER);
+    standin()->stop_failing();
+}
+
+TEST_ON(DEFAULT_STACK, check, a_write_counts_though_the_driver_fails_at_register)
+{
+    standin_or_skip();
+    const bench *at = open_bench(stack, NULL);
+    const gpubuf_operand range = gpubuf_range(at->grid, GPUBUF_WRITE, 10, 20);
+    gpubuf_context *brief = new_context(at->here.runtime, 0);
+    end_on_a_failing_driver(gpubuf_register_action, begin_fill(brief, range, FILLER));
+    ASSERT_OK(gpubuf_context_release(brief));
+    ASSERT_OK(gpubuf_buffer_free_device(at->grid, at->here.device, 0, GPUBUF_TO_END, NULL));
+    require_numbered_but(range, FILLER);
+
+    uint32_t words[WORDS] = {0};
+    gpubuf_buffer *wrapped = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap_host(at->here.runtime, words, WORDS, WORD, &wrapped));
+    end_on_a_failing_driver(gpubuf_register_action,
+                            begin_fill(at->here.device, gpubuf_writes(wrapped), FILLER));
+    ASSERT_OK(gpubuf_buffer_release(wrapped));
+    cr_assert(words[0] == FILLER && words[WORDS - 1] == FILLER);
+
+    /* One that nothing reads again leaves nothing behind. */
+    end_on_a_failing_driver(gpubuf_register_action, begin_fill(at->here.device, range, 1));
+    close_bench(at, 0);
+}
+
+TEST_ON(DEFAULT_STACK, check, poison_in_place_is_undone_though_the_driver_fails_at_cancel)
+{
+    standin_or_skip();
+    const bench *at = open_bench(stack, SETTINGS("check.shadow_limit=0"));
+    /* One part of the operand is on the device alone, one on both sides, the rest on the host. */
+    const gpubuf_operand on_device = gpubuf_range(at->grid, GPUBUF_WRITE, 100, 10);
+    fill_operand(at->here.device, on_device, FILLER);
+    action_touch(at->here.device, gpubuf_range(at->grid, GPUBUF_READ, 200, 10));
+    end_on_a_failing_driver(gpubuf_cancel_action,
+                            open_action(at->here.device, gpubuf_writes(at->grid)));
+    require_numbered_but(on_device, FILLER);
+    require_numbered(at->here.device, gpubuf_range(at->grid, GPUBUF_READ, 200, 20));
+    close_bench(at, 0);
+}
+
+TEST_ON(DEFAULT_STACK, check, neighbouring_operands_share_their_guards)
+{
+    const bench *at = open_bench(stack, NULL);
+    gpubuf_operand operands[WORDS / 2];
+    for (size_t i = 0; i < COUNT_OF(operands); i++) {
+        operands[i] = gpubuf_range(at->grid, GPUBUF_READ, 2 * i, 1);
+    }
+    gpubuf_action *action = prepare(at->here.device, operands, COUNT_OF(operands));
+    kernel_fill(at->here.device, (uint32_t *)operands[300].pointer + 1, FILLER, 1);
+    if (standin()) {
+        standin()->reset_counters();
+    }
+    ASSERT_FINDING(gpubuf_register_action(action), "element 601 of buffer \"grid\", outside");
+    cr_assert(!standin() || standin()->calls(NULL) < 100, "each operand was fetched by itself");
+    close_bench(at, 1);
+}
+
 static void plant_in_place(const bench *at, gpubuf_context *context, gpubuf_buffer *buffer)
 {
     const uint64_t unguarded = counter(at->here.runtime, "check_unguarded");

@@ -1,0 +1,184 @@
+/* The copies that open an operand, fetch it, and then publish or restore it. */
+#include "plugins/flow/check/operand.h"
+
+#include "common/try.h"
+#include "plugins/flow/check/buffers.h"
+#include "plugins/flow/check/poison.h"
+
+#include <string.h>
+
+/* Copies runs between one image and the context's side. */
+typedef struct transfer {
+    const watch *watch;
+    const checked_operand *real; /* whose real copy is that side; NULL if the shadow is */
+    unsigned char *image;
+    bool poisons; /* fills each run of the image with poison first */
+    copy_batch batch;
+} transfer;
+
+static unsigned char *real_address(const checked_operand *self, size_t offset)
+{
+    const size_t distance = offset - self->region.offset;
+    return self->pointer + distance / self->region.stride * self->pitch +
+           distance % self->region.stride;
+}
+
+static void transfer_run(void *user, size_t offset, size_t bytes)
+{
+    transfer *const self = user;
+    unsigned char *const side =
+        self->real ? real_address(self->real, offset) : self->watch->shadow->memory + offset;
+    if (self->poisons) {
+        poison_fill(self->watch->seed, self->image, offset, bytes);
+    }
+    if (self->batch.uploads) {
+        batch_add(&self->batch, side, self->image + offset, bytes);
+    } else {
+        batch_add(&self->batch, self->image + offset, side, bytes);
+    }
+}
+
+static transfer with_real_copy(const checked_operand *self, unsigned char *image, bool uploads)
+{
+    const watch *watched = self->declaration->watch;
+    return (transfer){watched, self, image, false, watch_batch(watched, uploads)};
+}
+
+/* An upload to the memory that the action works on. */
+static transfer to_working_copy(const checked_operand *self, unsigned char *image)
+{
+    transfer made = with_real_copy(self, image, true);
+    made.real = made.watch->shadow ? NULL : self;
+    return made;
+}
+
+static gpubuf_status transfer_outside(transfer *self, const gpubuf_region *region, byte_kind kind,
+                                      const declaration *ignored)
+{
+    watch_visit_outside(self->watch, region, kind, ignored, transfer_run, self);
+    return batch_finish(&self->batch);
+}
+
+/* Bytes that an earlier operand declared are in place already, and may have been written there. */
+static gpubuf_status load_contents(checked_operand *self)
+{
+    watch *const watched = self->declaration->watch;
+    transfer down = with_real_copy(self, watched->expected, false);
+    TRY(transfer_outside(&down, &self->region, DECLARED, NULL));
+    self->is_loaded = true;
+
+    /* In place, poison would show through a raw address. */
+    const bool poisons = self->mode == GPUBUF_WRITE &&
+                         (watched->shadow || !buffer_raw_modes(watched->check, watched->buffer));
+    if (!poisons && !watched->shadow) {
+        return GPUBUF_OK;
+    }
+    watched->has_poison |= poisons;
+    transfer up = to_working_copy(self, poisons ? watched->found : watched->expected);
+    up.poisons = poisons;
+    return transfer_outside(&up, &self->region, DECLARED, NULL);
+}
+
+static gpubuf_status declare(const checked_operand *self, byte_kind kind,
+                             const gpubuf_region *region)
+{
+    const watch *watched = self->declaration->watch;
+    if (!declaration_add(self->declaration, kind, region)) {
+        return fail_malloc_for(watched->check, watched->buffer);
+    }
+    return GPUBUF_OK;
+}
+
+/* The region grown by `margin` on both sides of each row. */
+static gpubuf_region with_guards(const gpubuf_region *region, size_t margin)
+{
+    const size_t bytes = region->bytes + 2 * margin;
+    if (bytes >= region->stride) {
+        return region_between(region->offset - margin, region_end(region) + margin);
+    }
+    return region_of_rows(region->offset - margin, bytes, region->rows, region->stride);
+}
+
+static gpubuf_status write_guards(const checked_operand *self)
+{
+    const watch *watched = self->declaration->watch;
+    const gpubuf_region guarded = with_guards(&self->region, watched->check->margin);
+    transfer up = to_working_copy(self, watched->expected);
+    up.poisons = true;
+    TRY(transfer_outside(&up, &guarded, WATCHED, NULL));
+    return declare(self, WATCHED, &guarded);
+}
+
+gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access)
+{
+    const watch *watched = part_of->watch;
+    *opened = (checked_operand){.declaration = part_of,
+                                .region = access->region,
+                                .mode = access->mode,
+                                .pointer = access->pointer,
+                                .pitch = access->pitch};
+    opened->region.offset += watched->check->margin;
+    atomic_fetch_add(&watched->check->unguarded, watched->shadow ? 0 : 1);
+    TRY(load_contents(opened));
+    TRY(declare(opened, DECLARED, &opened->region));
+    TRY(declare(opened, WATCHED, &opened->region));
+    if (opened->mode & GPUBUF_WRITE) {
+        TRY(declare(opened, WRITABLE, &opened->region));
+    }
+    if (watched->shadow) {
+        TRY(write_guards(opened));
+    }
+    watch_redirect(watched, access);
+    return GPUBUF_OK;
+}
+
+gpubuf_status operand_fetch(const checked_operand *self)
+{
+    assert(!self->declaration->watch->shadow);
+    transfer down = with_real_copy(self, self->declaration->watch->found, false);
+    visit_rows(&self->region, transfer_run, &down);
+    return batch_finish(&down.batch);
+}
+
+static bool transfer_piece(void *user, const gpubuf_region *piece)
+{
+    visit_rows(piece, transfer_run, user);
+    return true;
+}
+
+gpubuf_status declaration_fetch(const declaration *self)
+{
+    const watch *watched = self->watch;
+    assert(watched->shadow);
+    transfer down = {watched, NULL, watched->found, false, watch_batch(watched, false)};
+    ranges_walk(&self->bytes[WATCHED], &self->span, true, transfer_piece, &down);
+    return batch_finish(&down.batch);
+}
+
+static void expect_found(void *user, size_t offset, size_t bytes)
+{
+    const watch *watched = user;
+    memcpy(watched->expected + offset, watched->found + offset, bytes);
+}
+
+gpubuf_status operand_publish(const checked_operand *self)
+{
+    watch *const watched = self->declaration->watch;
+    visit_rows(&self->region, expect_found, watched);
+    if (!watched->shadow) {
+        return GPUBUF_OK;
+    }
+    transfer up = with_real_copy(self, watched->found, true);
+    visit_rows(&self->region, transfer_run, &up);
+    return batch_finish(&up.batch);
+}
+
+gpubuf_status operand_restore(const checked_operand *self)
+{
+    const watch *watched = self->declaration->watch;
+    if (self->mode != GPUBUF_WRITE || !self->is_loaded || !watched->has_poison) {
+        return GPUBUF_OK;
+    }
+    transfer up = to_working_copy(self, watched->expected);
+    return transfer_outside(&up, &self->region, WRITABLE, self->declaration);
+}

@@ -1,0 +1,34 @@
+/* Moves one operand's bytes between the real copy, the shadow and the images. */
+#ifndef PLUGINS_FLOW_CHECK_OPERAND_H
+#define PLUGINS_FLOW_CHECK_OPERAND_H
+
+#include "plugins/flow/check/watch.h"
+
+typedef struct checked_operand {
+    declaration *declaration;
+    gpubuf_region region; /* in the images */
+    gpubuf_mode mode;
+    unsigned char *pointer; /* to the real copy, as the upstream flow gave it */
+    size_t pitch;           /* at `pointer` */
+    bool is_loaded;         /* its contents are in the watch's `expected` */
+} checked_operand;
+
+/*
+ * Notes the contents of an access that the upstream flow has prepared, and gives the action those
+ * or poison, with guards around them. After a failure the operand must still be restored.
+ */
+gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access);
+
+/* In place: brings the operand into `found`, behind the work on the context's stream. */
+gpubuf_status operand_fetch(const checked_operand *self);
+
+/* With a shadow: does that for all the action's operands on the buffer, and their guards. */
+gpubuf_status declaration_fetch(const declaration *self);
+
+/* Makes what was fetched the contents. */
+gpubuf_status operand_publish(const checked_operand *self);
+
+/* Puts the contents back where a cancelled operand has poisoned them. */
+gpubuf_status operand_restore(const checked_operand *self);
+
+#endif
