@@ -16,6 +16,10 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, s
                             CUmemcpyAttributes *attributes, size_t *starts, size_t attribute_count,
                             size_t *failed, CUstream stream);
 #endif
+
+/* For the stand-in runtime: the device of the thread's context, or -1. It takes no lock and is not
+   counted, as the real runtime's cudaGetDevice costs next to nothing. */
+int gpubuf_standin_current_device(void);
 #pragma GCC visibility pop
 
 #endif

@@ -196,11 +196,8 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *out)
     return result;
 }
 
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *out)
+static CUresult read_status(const struct stream *stream, CUstreamCaptureStatus *out)
 {
-    ENTER(PLAIN);
-    struct stream *stream = NULL;
-    TRY(stream_find(handle, &stream));
     REQUIRE(out, INVALID_VALUE);
     REQUIRE(stream->kind != STREAM_LEGACY || !capture_in_context(stream->context, true),
             STREAM_CAPTURE_IMPLICIT);
@@ -210,6 +207,38 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *out)
                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
 }
+
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *out)
+{
+    ENTER(PLAIN);
+    struct stream *stream = NULL;
+    TRY(stream_find(handle, &stream));
+    return read_status(stream, out);
+}
+
+#if CUDA_VERSION >= 13000
+/* It shows neither the unfinished graph nor its nodes. */
+CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                CUgraph *graph, const CUgraphNode **last_nodes,
+                                const CUgraphEdgeData **edges, size_t *last_node_count)
+{
+    ENTER(PLAIN);
+    struct stream *stream = NULL;
+    TRY(stream_find(handle, &stream));
+    TRY(read_status(stream, status));
+    if (id && stream->capture)
+        *id = stream->capture->id;
+    if (graph)
+        *graph = NULL;
+    if (last_nodes)
+        *last_nodes = NULL;
+    if (edges)
+        *edges = NULL;
+    if (last_node_count)
+        *last_node_count = 0;
+    return CUDA_SUCCESS;
+}
+#endif
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {

@@ -35,6 +35,20 @@ CUresult context_current(CUcontext *out)
     return context_check(*out);
 }
 
+int gpubuf_standin_current_device(void)
+{
+    CUcontext context = top_of_stack();
+    return context ? device_of(context) : -1;
+}
+
+CUresult context_load_kernels(CUcontext context)
+{
+    if (!context->kernels_loaded)
+        TRY(device_charge_overhead(context, driver.hardware.kernel_bytes));
+    context->kernels_loaded = true;
+    return CUDA_SUCCESS;
+}
+
 static CUresult activate(CUcontext context)
 {
     static unsigned long long last_id;

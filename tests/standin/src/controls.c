@@ -201,9 +201,7 @@ static int launch(standin_stream handle, standin_kernel *kernel, const void *arg
             return CUDA_ERROR_ILLEGAL_ADDRESS;
         }
     }
-    if (!stream->context->kernels_loaded)
-        TRY(device_charge_overhead(stream->context, driver.hardware.kernel_bytes));
-    stream->context->kernels_loaded = true;
+    TRY(context_load_kernels(stream->context));
     struct op *op = op_create(OP_KERNEL, ranges, count, argument_bytes);
     op->name = "a kernel";
     op->run = kernel ? run_kernel : NULL;

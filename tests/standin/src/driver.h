@@ -171,6 +171,8 @@ void functions_reset_calls(void);
 /* context.c */
 CUresult context_current(CUcontext *out);
 CUresult context_check(CUcontext context);
+/* Kernels take device memory at the first launch. */
+CUresult context_load_kernels(CUcontext context);
 CUresult device_check(CUdevice device);
 bool devices_are_peers(CUdevice device, CUdevice peer);
 

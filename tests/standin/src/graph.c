@@ -50,12 +50,26 @@ CUresult cuGraphDestroy(CUgraph handle)
     return CUDA_SUCCESS;
 }
 
+/* It only counts them. */
+CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count)
+{
+    ENTER(PLAIN);
+    const struct graph *graph = handle_use(HANDLE_GRAPH, handle);
+    REQUIRE(graph && count, INVALID_VALUE);
+    REQUIRE(!nodes, NOT_SUPPORTED);
+    *count = 0;
+    for (size_t i = 0; i < graph->count; i++)
+        *count += graph->steps[i].kind == STEP_WORK;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph handle, unsigned long long flags)
 {
     ENTER(NEEDS_CONTEXT | ALLOCATES);
     const struct graph *graph = handle_use(HANDLE_GRAPH, handle);
-    REQUIRE(out && graph && flags <= CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH,
-            INVALID_VALUE);
+    const unsigned long long known = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
+                                     CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+    REQUIRE(out && graph && !(flags & ~known), INVALID_VALUE);
     struct executable *executable = private_alloc_zeroed(sizeof *executable);
     executable->graph.branches = graph->branches;
     executable->fifos = private_alloc_zeroed(graph->branches * sizeof(struct fifo *));

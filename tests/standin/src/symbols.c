@@ -45,16 +45,21 @@ static struct function functions[] = {
     ROW(cuEventQuery, 2000),
     ROW(cuEventRecord, 2000),
     ROW(cuEventSynchronize, 2000),
+    ROW(cuFuncGetAttribute, 2020),
     ROW(cuGetErrorName, 6000),
     ROW(cuGetErrorString, 6000),
+    ROW(cuGetExportTable, 3000),
     ROW(cuGetProcAddress, 12000),
     ROW(cuGraphDestroy, 10000),
     ROW(cuGraphExecDestroy, 10000),
+    ROW(cuGraphGetNodes, 10000),
     ROW(cuGraphInstantiateWithFlags, 11040),
     ROW(cuGraphLaunch, 10000),
     ROW(cuInit, 2000),
     ROW(cuIpcGetMemHandle, 4010),
     ROW(cuLaunchHostFunc, 10000),
+    ROW(cuLaunchKernel, 4000),
+    ROW(cuLaunchKernelEx, 11060),
     ROW(cuMemAddressFree, 10020),
     ROW(cuMemAddressReserve, 10020),
     ROW(cuMemAdvise, 8000),
@@ -98,6 +103,10 @@ static struct function functions[] = {
     ROW(cuMemsetD2D8Async, 3020),
     ROW(cuMemsetD32Async, 3020),
     ROW(cuMemsetD8Async, 3020),
+    ROW(cuModuleGetFunction, 2000),
+    ROW(cuModuleLoad, 2000),
+    ROW(cuModuleLoadData, 2000),
+    ROW(cuModuleUnload, 2000),
     ROW(cuPointerGetAttribute, 4000),
     ROW(cuPointerGetAttributes, 7000),
     ROW(cuStreamBeginCapture, 10010),
@@ -121,6 +130,7 @@ static struct function functions[] = {
     ROW_V2(cuMemPrefetchAsync, 12020),
     ROW(cuMemcpyBatchAsync, 12080),
     ROW_V2(cuMemcpyBatchAsync, 13000),
+    ROW(cuStreamGetCaptureInfo, 12030),
     ROW_V2(cuStreamGetCtx, 12050),
 #endif
 };
@@ -172,4 +182,13 @@ CUresult cuGetProcAddress(const char *name, void **out, int version, cuuint64_t 
     if (status)
         *status = found;
     return CUDA_SUCCESS;
+}
+
+/* The private tables are missing, but NVRTC crashes if this function is. */
+CUresult cuGetExportTable(const void **out, const CUuuid *id)
+{
+    ENTER(NEVER_FAILS);
+    (void)id;
+    *out = NULL;
+    return CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -1,0 +1,97 @@
+"""One run of these tests, under one allocator. compare.py makes the runs, and compares them.
+
+All the tests share a process, since a framework takes seconds to import. So a test leaves nothing
+behind, and a test module does not use CUDA while it is being imported.
+"""
+
+import ctypes
+import gc
+import json
+import os
+import sys
+from pathlib import Path
+
+import gpubuf
+import pytest
+import standin as controls
+
+OBSERVED = {}
+
+# The driver reads these at its first call.
+os.environ.setdefault("GPUBUF_STANDIN_DEVICES", "2")
+os.environ.setdefault("HF_HUB_OFFLINE", "1")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--allocator", choices=["stock", "gpubuf", "pluggable"], default="gpubuf"
+    )
+    parser.addoption("--observed", type=Path, help="a JSON file to write")
+
+
+def pytest_collection_modifyitems(config, items):
+    allocator = config.getoption("allocator")
+    if allocator == "stock":
+        items[:] = [
+            each for each in items if not each.get_closest_marker("gpubuf_only")
+        ]
+    elif allocator == "pluggable":
+        items[:] = [each for each in items if each.get_closest_marker("pluggable")]
+
+
+def pytest_collection_finish(session):
+    """Installs the allocator in whichever frameworks the test modules have imported."""
+    allocator = session.config.getoption("allocator")
+    if allocator != "stock" and "torch" in sys.modules:
+        gpubuf.install_torch_allocator()
+    if allocator == "gpubuf" and "cupy" in sys.modules:
+        gpubuf.install_cupy_allocator()
+    gc.freeze()  # Or each collection would walk through all that the frameworks define.
+
+
+def pytest_runtest_setup(item):
+    if marker := item.get_closest_marker("devices"):
+        driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+        assert driver.cuInit(0) == 0 == driver.cuDeviceGetCount(ctypes.byref(count))
+        if count.value < marker.args[0]:
+            pytest.skip(f"needs {marker.args[0]} GPUs")
+
+
+def pytest_sessionfinish(session):
+    if path := session.config.getoption("observed"):
+        path.write_text(json.dumps(OBSERVED, indent=1))
+
+
+@pytest.fixture
+def allocator(request):
+    """Whose allocator this run uses: "stock", "gpubuf" or "pluggable"."""
+    return request.config.getoption("allocator")
+
+
+@pytest.fixture
+def same(request):
+    """same(name=value, ...): each value must be the same under every allocator. Values are JSON."""
+    observed = OBSERVED.setdefault(request.node.nodeid, {})
+
+    def observe(**values):
+        assert not observed.keys() & values.keys(), "each name is used once in a test"
+        observed.update(json.loads(json.dumps(values)))
+
+    return observe
+
+
+@pytest.fixture
+def standin():
+    """The stand-in's controls, with the counters at zero. On a GPU the test is skipped."""
+    found = controls.find()
+    if found is None:
+        pytest.skip("needs the stand-in driver")
+    found.reset_counters()
+    return found
+
+
+@pytest.fixture
+def kernels_run():
+    """False on the stand-in, where only copies and memsets give bytes that can be checked."""
+    return controls.find() is None
