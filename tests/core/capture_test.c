@@ -209,3 +209,28 @@ TEST_ON(DEFAULT_STACK, undeclared_capture, a_copy_and_an_owner_of_a_stream_are_r
     check_and_release(buffers[1], 2);
     close_fixture(&here);
 }
+
+TEST_ON(DEFAULT_STACK, undeclared_capture, closing_frees_everything_or_is_refused)
+{
+    for (int finished = 0; finished <= 1; finished++) {
+        const fixture here = open_fixture(stack, NULL);
+        void *primary = NULL; /* keeps the program's stream alive past the close */
+        cr_assert_eq(DRIVER_CALL(cuDevicePrimaryCtxRetain, (void **, int), &primary, 0), 0);
+        gpubuf_stream blocking = NULL;
+        ASSERT_OK(gpubuf_context_make_current(here.device));
+        cr_assert_eq(DRIVER_CALL(cuStreamCreate, (gpubuf_stream *, unsigned), &blocking, 0), 0);
+        gpubuf_context *legacy = new_borrower(&here, NULL, 0);
+        gpubuf_buffer *buffer = new_filled(legacy, 1);
+        if (finished) {
+            ASSERT_OK(gpubuf_context_synchronize(legacy));
+        }
+        ASSERT_OK(gpubuf_buffer_release(buffer));
+        release_fixture_contexts(&here);
+        begin_own_capture(blocking); /* which puts the legacy stream out of reach */
+        ASSERT_OK(gpubuf_context_release(legacy));
+        ASSERT_STATUS(gpubuf_close(here.runtime), finished ? GPUBUF_OK : GPUBUF_ERROR_CAPTURING);
+        end_own_capture(blocking);
+        ASSERT_OK(gpubuf_close(finished ? NULL : here.runtime));
+        cr_assert(!standin() || standin()->resources().device_bytes == 0);
+    }
+}

@@ -122,3 +122,50 @@ TEST_ON(DEFAULT_STACK, collectives, recording_every_action_reuses_its_events)
     cr_assert_lt(counter(here.runtime, "events_created"), MANY_ACTIONS);
     CLOSE_FIXTURE(&here, buffer);
 }
+
+static gpubuf_stream new_blocking_stream(gpubuf_context *context)
+{
+    gpubuf_stream stream = NULL;
+    ASSERT_OK(gpubuf_context_make_current(context));
+    cr_assert_eq(DRIVER_CALL(cuStreamCreate, (gpubuf_stream *, unsigned), &stream, 0), 0);
+    return stream;
+}
+
+TEST_ON(DEFAULT_STACK, collectives, the_legacy_stream_and_a_blocking_one_count_as_one)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_stream blocking = new_blocking_stream(here.device);
+    gpubuf_context *const on[] = {new_borrower(&here, NULL, 0), new_borrower(&here, blocking, 0)};
+    for (size_t i = 0; i < COUNT_OF(on); i++) {
+        gpubuf_buffer *exchanged = new_filled(on[i], 1);
+        gpubuf_buffer *earlier = new_filled(on[1 - i], 2);
+        launch_stuck_collective(on[i], exchanged);
+        require_buffer_holds(earlier, 2);
+        resume(on[i]);
+        check_and_release(exchanged, 1);
+        ASSERT_OK(gpubuf_buffer_release(earlier));
+    }
+    ASSERT_OK(gpubuf_context_release(on[0]));
+    ASSERT_OK(gpubuf_context_release(on[1]));
+    destroy_stream(blocking);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, collectives, looking_for_free_memory_does_not_join_blocking_streams)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_stream streams[] = {new_blocking_stream(here.device), new_blocking_stream(here.device)};
+    gpubuf_context *legacy = new_borrower(&here, NULL, 0);
+    gpubuf_context *user = new_borrower(&here, streams[0], 0);
+    ASSERT_OK(gpubuf_free(legacy, new_block(legacy, 200 * MIB)));
+    stall_stream(streams[1]);
+    void *block = new_block(user, 200 * MIB);
+    ASSERT_OK(gpubuf_context_synchronize(user));
+    resume_stream(streams[1]);
+    ASSERT_OK(gpubuf_free(user, block));
+    ASSERT_OK(gpubuf_context_release(legacy));
+    ASSERT_OK(gpubuf_context_release(user));
+    destroy_stream(streams[0]);
+    destroy_stream(streams[1]);
+    close_fixture(&here);
+}

@@ -166,7 +166,11 @@ struct gpubuf_services {
     gpubuf_status (*fence_record)(gpubuf_fence fence);
     /** Whether the fence is already known to be done. No driver call. */
     bool (*fence_is_done)(gpubuf_fence fence);
-    /** Whether it is done, asking the driver if need be, without blocking. */
+    /**
+     * Whether it is done, asking the driver if need be, without blocking. On the legacy stream it
+     * may say no until the fence is recorded, since that makes blocking streams wait for each
+     * other.
+     */
     bool (*fence_poll)(gpubuf_fence fence);
     /**
      * Blocks until it is done. After GPUBUF_ERROR_DEVICE_FAULT, its work will never run. After any

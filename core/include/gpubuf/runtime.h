@@ -36,7 +36,8 @@ GPUBUF_API gpubuf_status gpubuf_open(const char *path, const char *const *overri
 /**
  * Gives up the runtime. Live buffers and contexts keep it working until the last is released;
  * that last call blocks until queued work has finished, and frees all memory. Under `flow = check`,
- * leaks are GPUBUF_ERROR_CHECK, and the runtime is closed all the same.
+ * leaks are GPUBUF_ERROR_CHECK, and the runtime is closed all the same. It stays open after
+ * GPUBUF_ERROR_CAPTURING: this was that last call, and a capture kept it from waiting.
  */
 GPUBUF_API gpubuf_status gpubuf_close(gpubuf_runtime *runtime);
 

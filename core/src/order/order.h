@@ -19,6 +19,9 @@
  * collective on, the same is done before a stream waits for another, since it may then be stuck
  * too.
  *
+ * A borrowed stream may be the legacy stream, or a blocking one, and CUDA orders those against each
+ * other. So a collective on any borrowed stream has all borrowed streams of its device record.
+ *
  * A record or a wait can fail, above all while the stream's owner captures a graph. Nothing is
  * tried twice, and the fence stays pending. Only GPUBUF_ERROR_DEVICE_FAULT means that its work will
  * never run.
@@ -45,9 +48,10 @@ struct order {
     void *listener_user;
     struct event_pool events;
     atomic_bool expects_collectives;
-    gpubuf_timeline *_Atomic all; /* only grows */
+    gpubuf_timeline *_Atomic all;       /* only grows */
+    gpubuf_timeline *_Atomic borrowing; /* those of them that own no stream */
 
-    mutex lock; /* protects the rest, and adding to `all` */
+    mutex lock; /* protects the rest, and adding to those two */
     size_t count;
     struct retired_queue *retired;           /* for each device: borrowed streams, then our own */
     gpubuf_timeline *in_use[STREAM_BUCKETS]; /* by stream id, to find those that share a stream */
@@ -59,6 +63,9 @@ void order_init(struct order *order, const gpubuf_strategy_stack *strategy, note
 
 /* Comes before the first timeline or event. */
 gpubuf_status order_start(struct order *order, int device_count);
+
+/* GPUBUF_ERROR_CAPTURING if a capture would keep order_drain from waiting for some work. */
+gpubuf_status order_check_may_drain(struct order *order);
 
 /*
  * Waits for all pending work, then destroys every stream and event. Comes after the flows' fini

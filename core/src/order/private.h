@@ -32,6 +32,12 @@ static inline bool stream_is_usable(const gpubuf_timeline *timeline)
                                     (timeline->stream_outlives_calls && !timeline->retired));
 }
 
+/* NULL or CU_STREAM_LEGACY. Nobody can destroy that stream. */
+static inline bool is_legacy_stream(gpubuf_stream stream)
+{
+    return (uintptr_t)stream <= 1;
+}
+
 static inline gpubuf_timeline **bucket_of(const gpubuf_timeline *timeline)
 {
     assert_locked(&timeline->order->lock);
@@ -56,6 +62,9 @@ void records_withdraw_ticket(gpubuf_timeline *timeline, uint64_t former_unrecord
 /* The ticket's record, made now if it must and may be. `out->event` is NULL if it is done. */
 gpubuf_status records_obtain(gpubuf_timeline *timeline, uint64_t ticket, struct record *out);
 
+/* Whether the ticket is done or has a record. */
+bool records_serve(gpubuf_timeline *timeline, uint64_t ticket);
+
 /* NULL if there is none. */
 const struct record *records_latest(gpubuf_timeline *timeline);
 
@@ -73,6 +82,17 @@ void records_clear(gpubuf_timeline *timeline);
 
 /* Takes a ticket and records it, at the last moment at which the stream is sure to exist. */
 void timeline_record_last(gpubuf_timeline *timeline);
+
+/* Tries that for a retired timeline that still owes it. False if it is owed afterwards. */
+bool timeline_pay_last_ticket(gpubuf_timeline *timeline);
+
+/* shared_stream.c */
+
+/*
+ * Whether a record would order streams that have nothing to do with the fence: one on the legacy
+ * stream makes all blocking streams wait for each other. Only a wait is worth that, and no poll.
+ */
+bool record_would_join_streams(gpubuf_fence fence);
 
 /* waits.c */
 

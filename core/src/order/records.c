@@ -125,7 +125,7 @@ const struct record *records_latest(gpubuf_timeline *timeline)
     return timeline->records.count ? record_at(timeline, timeline->records.count - 1) : NULL;
 }
 
-static bool is_recorded(gpubuf_timeline *timeline, uint64_t ticket)
+bool records_serve(gpubuf_timeline *timeline, uint64_t ticket)
 {
     const struct record *const latest = records_latest(timeline);
     return timeline->done >= ticket || (latest && latest->ticket >= ticket);
@@ -134,7 +134,7 @@ static bool is_recorded(gpubuf_timeline *timeline, uint64_t ticket)
 gpubuf_status records_include(gpubuf_timeline *timeline, uint64_t ticket)
 {
     assert_locked(&timeline->lock);
-    if (is_recorded(timeline, ticket)) {
+    if (records_serve(timeline, ticket)) {
         return GPUBUF_OK;
     }
     const gpubuf_status status = record_now(timeline);
@@ -148,7 +148,8 @@ gpubuf_status records_include(gpubuf_timeline *timeline, uint64_t ticket)
 void records_withdraw_ticket(gpubuf_timeline *timeline, uint64_t former_unrecorded)
 {
     assert_locked(&timeline->lock);
-    assert(!timeline->stream_outlives_calls); /* so every ticket is taken under the lock */
+    /* In either case, every ticket is taken under the lock. */
+    assert(!timeline->stream_outlives_calls || timeline->owes_last_ticket);
     timeline->ticket--;
     timeline->unrecorded = former_unrecorded;
 }
@@ -191,7 +192,7 @@ static const struct record *earliest_record(gpubuf_timeline *timeline, uint64_t 
 
 gpubuf_status records_obtain(gpubuf_timeline *timeline, uint64_t ticket, struct record *out)
 {
-    if (!is_recorded(timeline, ticket)) {
+    if (!records_serve(timeline, ticket)) {
         TRY(stream_is_usable(timeline) ? records_include(timeline, ticket)
                                        : records_fail(timeline));
     }

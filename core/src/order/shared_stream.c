@@ -29,7 +29,34 @@ static gpubuf_status record_pending(gpubuf_timeline *timeline)
 
 gpubuf_status timeline_record_pending(gpubuf_timeline *timeline)
 {
-    return for_each_on_stream(timeline, record_pending);
+    TRY(for_each_on_stream(timeline, record_pending));
+    for (gpubuf_timeline *other = timeline->owns_stream ? NULL : timeline->order->borrowing; other;
+         other = other->next_borrowing) {
+        if (other->queue.device != timeline->queue.device) {
+            continue;
+        }
+        mutex_take(&other->lock);
+        const gpubuf_status status = stream_is_usable(other) ? record_pending(other) : GPUBUF_OK;
+        mutex_drop(&other->lock);
+        TRY(status == GPUBUF_ERROR_CAPTURING ? GPUBUF_OK : status);
+    }
+    return GPUBUF_OK;
+}
+
+bool record_would_join_streams(gpubuf_fence fence)
+{
+    gpubuf_timeline *const timeline = fence.timeline;
+    assert_locked(&timeline->lock);
+    if (!is_legacy_stream(timeline->queue.stream) || records_serve(timeline, fence.ticket)) {
+        return false;
+    }
+    for (const gpubuf_timeline *other = timeline->order->borrowing; other;
+         other = other->next_borrowing) {
+        if (other->queue.device == timeline->queue.device && !share_stream(timeline, other)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 gpubuf_status timeline_begin_collective(gpubuf_timeline *timeline)

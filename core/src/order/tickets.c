@@ -88,6 +88,10 @@ static gpubuf_status mark(gpubuf_timeline *timeline, bool vouched, gpubuf_fence 
     const bool exists = timeline->per_thread ? !is_another_threads(timeline) : vouched;
     const uint64_t unrecorded = timeline->unrecorded;
     gpubuf_status status = GPUBUF_OK;
+    if (timeline->owes_last_ticket) {
+        (void)timeline_next_fence(timeline); /* somebody does care for the undeclared work */
+        timeline->owes_last_ticket = false;
+    }
     gpubuf_fence fence = latest_fence(timeline);
     if (takes_work && timeline->stream_outlives_calls) {
         fence = mark_lasting_stream(timeline);
@@ -122,6 +126,29 @@ gpubuf_status timeline_mark_vouched(gpubuf_timeline *timeline, gpubuf_fence *out
     return mark(timeline, true, out);
 }
 
+/* A ticket that cannot be recorded would hold up the runtime's end, though nobody may need it. */
+static void record_or_owe_last_ticket(gpubuf_timeline *timeline)
+{
+    assert(timeline->stream_outlives_user);
+    const uint64_t unrecorded = timeline->unrecorded;
+    timeline->owes_last_ticket =
+        records_include(timeline, timeline_next_fence(timeline).ticket) != GPUBUF_OK;
+    if (timeline->owes_last_ticket) {
+        records_withdraw_ticket(timeline, unrecorded);
+    }
+}
+
+bool timeline_pay_last_ticket(gpubuf_timeline *timeline)
+{
+    mutex_take(&timeline->lock);
+    if (timeline->owes_last_ticket) {
+        record_or_owe_last_ticket(timeline);
+    }
+    const bool paid = !timeline->owes_last_ticket;
+    mutex_drop(&timeline->lock);
+    return paid;
+}
+
 void timeline_record_last(gpubuf_timeline *timeline)
 {
     mutex_take(&timeline->lock);
@@ -131,9 +158,13 @@ void timeline_record_last(gpubuf_timeline *timeline)
         mutex_drop(&timeline->lock);
         return;
     }
+    if (timeline->stream_outlives_user) {
+        record_or_owe_last_ticket(timeline);
+        mutex_drop(&timeline->lock);
+        return;
+    }
     const gpubuf_fence fence = timeline_next_fence(timeline);
-    const gpubuf_status status = records_include(timeline, fence.ticket);
-    drop_lock_and_make_up_for(timeline->stream_outlives_user ? GPUBUF_OK : status, fence);
+    drop_lock_and_make_up_for(records_include(timeline, fence.ticket), fence);
 }
 
 static void set_sealed(gpubuf_timeline *timeline, bool sealed)

@@ -50,10 +50,11 @@ struct gpubuf_timeline {
     gpubuf_queue queue; /* its device never changes */
     size_t index;
     bool owns_stream;
-    bool stream_outlives_user;     /* so that it can be recorded on after retiring */
-    gpubuf_timeline *next;         /* in the order's `all` */
-    gpubuf_timeline *next_of_user; /* the user's to use */
-    gpubuf_timeline *next_in_list; /* in use or retired; protected by the order's lock */
+    bool stream_outlives_user;       /* so that it can be recorded on after retiring */
+    gpubuf_timeline *next;           /* in the order's `all` */
+    gpubuf_timeline *next_borrowing; /* in the order's `borrowing` */
+    gpubuf_timeline *next_of_user;   /* the user's to use */
+    gpubuf_timeline *next_in_list;   /* in use or retired; protected by the order's lock */
 
     /* Held while the host waits for the whole stream, which must not be destroyed meanwhile. */
     mutex whole_stream_wait;
@@ -64,6 +65,7 @@ struct gpubuf_timeline {
     gpubuf_status record_failure; /* why */
     bool sealed; /* it takes no more tickets; its user may read this without the lock */
     bool retired;
+    bool owes_last_ticket;      /* it was retired when no event could be recorded */
     atomic_bool capturing;      /* a capture was declared; may be read without the lock */
     atomic_uint *fast_path_key; /* see timeline_set_fast_path_key */
 };
@@ -99,7 +101,7 @@ void timeline_retire(gpubuf_timeline *timeline);
 
 /* Implemented in shared_stream.c. The caller is the user. */
 
-/* Records what is pending on every timeline of this one's stream. */
+/* Records what is pending on every timeline that could get stuck behind this one's stream. */
 gpubuf_status timeline_record_pending(gpubuf_timeline *timeline);
 
 /* Keeps earlier work, and each ticket until timeline_end_collective, ahead of a collective. */

@@ -9,9 +9,7 @@ enum {
     MOST_POLLS = 4,
     /* Contexts that end faster than their work must not add streams for ever. This is far more
        than the GPU's eight hardware queues, so sharing a stream then costs little more. */
-    MOST_RETIRED = 64,
-    /* CU_STREAM_LEGACY, another name for NULL. Nobody can destroy that stream. */
-    LEGACY_STREAM_HANDLE = 1
+    MOST_RETIRED = 64
 };
 
 /* Timelines of one device and one kind of stream that have no user, oldest first. */
@@ -53,7 +51,7 @@ static gpubuf_timeline *take_retired(struct order *order, int device, bool owns_
     for (size_t polls = must_reuse ? queue->count : min_size(queue->count, MOST_POLLS); polls > 0;
          polls--) {
         gpubuf_timeline *const timeline = dequeue(queue);
-        if (fence_poll(latest_fence(timeline))) {
+        if (timeline_pay_last_ticket(timeline) && fence_poll(latest_fence(timeline))) {
             return timeline;
         }
         enqueue(queue, timeline);
@@ -98,6 +96,10 @@ static gpubuf_status make_retired(struct order *order, int device, bool owns_str
     timeline->index = order->count++;
     timeline->next = order->all;
     order->all = timeline;
+    if (!owns_stream) {
+        timeline->next_borrowing = order->borrowing;
+        order->borrowing = timeline;
+    }
     mutex_drop(&order->lock);
     *out = timeline;
     return GPUBUF_OK;
@@ -129,13 +131,13 @@ static void put_in_use(gpubuf_timeline *timeline, gpubuf_stream stream, uint64_t
     timeline->per_thread = id == GPUBUF_STREAM_ID_PER_THREAD;
     timeline->thread = thread_serial();
     timeline->stream_outlives_calls = !timeline->per_thread && !(flags & TIMELINE_STREAM_MAY_GO);
-    const bool is_legacy_stream = (uintptr_t)stream <= LEGACY_STREAM_HANDLE;
     timeline->stream_outlives_user =
-        timeline->owns_stream ||
-        (timeline->stream_outlives_calls && (is_legacy_stream || (flags & TIMELINE_STREAM_STAYS)));
+        timeline->owns_stream || (timeline->stream_outlives_calls &&
+                                  (is_legacy_stream(stream) || (flags & TIMELINE_STREAM_STAYS)));
     timeline->reasons_to_record =
         !timeline->stream_outlives_calls || (flags & TIMELINE_RECORDS_AT_ONCE);
     timeline->sealed = false;
+    timeline->owes_last_ticket = false;
     timeline->retired = false;
     mutex_drop(&timeline->lock);
     timeline->next_in_list = *bucket_of(timeline);
@@ -224,14 +226,26 @@ static void close_timeline(gpubuf_timeline *timeline)
     mutex_take(&timeline->lock);
     records_clear(timeline);
     timeline->stream_outlives_user = false;
+    timeline->owes_last_ticket = false;
     timeline->retired = true;
     mutex_drop(&timeline->lock);
+}
+
+gpubuf_status order_check_may_drain(struct order *order)
+{
+    for (gpubuf_timeline *timeline = order->all; timeline; timeline = timeline->next) {
+        if (fence_record(latest_fence(timeline)) == GPUBUF_ERROR_CAPTURING) {
+            return GPUBUF_ERROR_CAPTURING;
+        }
+    }
+    return GPUBUF_OK;
 }
 
 bool order_drain(struct order *order)
 {
     bool all_finished = true;
     for (gpubuf_timeline *timeline = order->all; timeline; timeline = timeline->next) {
+        (void)timeline_pay_last_ticket(timeline);
         if (wait_is_over(fence_wait_at_close(latest_fence(timeline)))) {
             timeline->done = UINT64_MAX;
         } else {

@@ -106,7 +106,8 @@ bool fence_poll(gpubuf_fence fence)
     }
     struct record record;
     mutex_take(&fence.timeline->lock);
-    if (records_obtain(fence.timeline, fence.ticket, &record) == GPUBUF_OK && record.event) {
+    if (!record_would_join_streams(fence) &&
+        records_obtain(fence.timeline, fence.ticket, &record) == GPUBUF_OK && record.event) {
         (void)record_poll(fence.timeline, &record);
     }
     mutex_drop(&fence.timeline->lock);

@@ -114,6 +114,12 @@ gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
         return GPUBUF_OK;
     }
     TRY(runtime_check(runtime, __func__));
+    if (!runtime->closed && runtime->references == 1 &&
+        order_check_may_drain(&runtime->order) != GPUBUF_OK) {
+        return fail(GPUBUF_ERROR_CAPTURING,
+                    "%s: the runtime is still open, so close it again after the capture: %s",
+                    __func__, gpubuf_last_error());
+    }
     if (atomic_exchange(&runtime->closed, true)) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the runtime is already closed", __func__);
     }
