@@ -61,8 +61,14 @@ static gpubuf_status assign(struct config *config, struct setting *setting,
     const gpubuf_option *option = &setting->option;
     const char *text = text_for(config, line, option);
     gpubuf_value value;
-    const gpubuf_status status =
-        text ? value_parse(&config->group, option, text, &value) : GPUBUF_ERROR_SYSTEM;
+    gpubuf_status status = text ? GPUBUF_OK : GPUBUF_ERROR_SYSTEM;
+    /* A plugin's own default is meant as it stands. */
+    if (text && option->type == GPUBUF_OPTION_LIMIT && text != option->default_value) {
+        status = value_check_limit_has_unit(text);
+    }
+    if (status == GPUBUF_OK) {
+        status = value_parse(&config->group, option, text, &value);
+    }
     if (status != GPUBUF_OK) {
         return fail(status, "%s: %s: %s", line->origin, option->key, gpubuf_last_error());
     }

@@ -11,6 +11,8 @@
 
 enum {
     SPELLING_BYTES = 32,
+    /* A limit of no more than this, with no unit, was meant as a percentage or in GiB. */
+    MOST_MISTAKEN_LIMIT = 100,
     PERCENT_STEPS = 1000000 /* a percentage is kept to six decimals */
 };
 
@@ -109,6 +111,17 @@ static const char *read_bytes(const struct decimal *number, gpubuf_value *out, c
     return NULL;
 }
 
+static void spell_percentage(uint64_t steps, char spelling[SPELLING_BYTES])
+{
+    int end = snprintf(spelling, SPELLING_BYTES, "%u.%06u", (unsigned)(steps / PERCENT_STEPS),
+                       (unsigned)(steps % PERCENT_STEPS));
+    while (spelling[end - 1] == '0') {
+        end--;
+    }
+    end -= spelling[end - 1] == '.';
+    (void)snprintf(spelling + end, sizeof "%", "%s", steps ? "%" : "");
+}
+
 static const char *read_percentage(const struct decimal *number, gpubuf_value *out, char *spelling)
 {
     const uint64_t all = 100 * (uint64_t)PERCENT_STEPS;
@@ -117,13 +130,7 @@ static const char *read_percentage(const struct decimal *number, gpubuf_value *o
         return "is more than 100%";
     }
     out->fraction = (double)steps / (double)all;
-    int end = snprintf(spelling, SPELLING_BYTES, "%u.%06u", (unsigned)(steps / PERCENT_STEPS),
-                       (unsigned)(steps % PERCENT_STEPS));
-    while (spelling[end - 1] == '0') {
-        end--;
-    }
-    end -= spelling[end - 1] == '.';
-    (void)snprintf(spelling + end, sizeof "%", "%s", steps ? "%" : "");
+    spell_percentage(steps, spelling);
     return NULL;
 }
 
@@ -163,7 +170,12 @@ static const char *read_number(gpubuf_option_type type, const char *text, gpubuf
         return type == GPUBUF_OPTION_LIMIT ? read_percentage(&number, out, spelling)
                                            : "is a percentage, where a size such as 512MiB is due";
     }
-    return read_bytes(&number, out, spelling);
+    const char *const problem = read_bytes(&number, out, spelling);
+    if (!problem && type == GPUBUF_OPTION_LIMIT && out->number > 0 &&
+        out->number <= MOST_MISTAKEN_LIMIT) {
+        (void)snprintf(spelling, SPELLING_BYTES, "%uB", (unsigned)out->number);
+    }
+    return problem;
 }
 
 /* The position of `text` in a list like "auto|none", or -1. The others are suggested. */
@@ -192,6 +204,23 @@ static const char *read_bool(const char *text, struct suggestion *suggestion, gp
     out->number = (uint64_t)position % 2;
     (void)snprintf(spelling, SPELLING_BYTES, "%s", out->number ? "true" : "false");
     return NULL;
+}
+
+gpubuf_status value_check_limit_has_unit(const char *text)
+{
+    struct decimal number;
+    uint64_t steps = 0;
+    if (!read_decimal(text, &number) || *number.rest || !scale(&number, PERCENT_STEPS, &steps) ||
+        steps == 0 || steps > MOST_MISTAKEN_LIMIT * (uint64_t)PERCENT_STEPS) {
+        return GPUBUF_OK;
+    }
+    if (steps > PERCENT_STEPS) {
+        return fail(GPUBUF_ERROR_CONFIG, "'%s' has no unit; did you mean %s%% or %sGiB?", text,
+                    text, text);
+    }
+    char percentage[SPELLING_BYTES];
+    spell_percentage(100 * steps, percentage);
+    return fail(GPUBUF_ERROR_CONFIG, "'%s' has no unit; did you mean %s?", text, percentage);
 }
 
 gpubuf_status value_parse(struct alloc_group *group, const gpubuf_option *option, const char *text,

@@ -10,4 +10,7 @@
 gpubuf_status value_parse(struct alloc_group *group, const gpubuf_option *option, const char *text,
                           gpubuf_value *out);
 
+/* Refuses a limit such as 0.8 or 90, which is surely not meant as that many bytes. */
+gpubuf_status value_check_limit_has_unit(const char *text);
+
 #endif

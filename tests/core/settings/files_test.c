@@ -199,6 +199,9 @@ TEST_AT_HOME(values, have_one_canonical_spelling)
         {"gpubuf.host_limit", "12.50%", "12.5%"},
         {"gpubuf.host_limit", "100%", "100%"},
         {"gpubuf.host_limit", "0%", "0"},
+        {"gpubuf.host_limit", "0", "0"},
+        {"gpubuf.host_limit", "90 bytes", "90B"},
+        {"gpubuf.host_limit", "4000", "4000"},
         {"gpubuf.host_limit", "None", "none"},
     };
     char setting[128];
@@ -216,6 +219,11 @@ TEST_AT_HOME(values, that_are_wrong_are_refused_with_the_cause)
         {"faulty.size=17179869184G", "overflows"},
         {"faulty.count=99999999999999999999", "overflows"},
         {"faulty.size=-1", "negative"},
+        {"device_limit=0.8", "did you mean 80%?"},
+        {"device_limit=.125", "did you mean 12.5%?"},
+        {"host_limit=1.0", "did you mean 100%?"},
+        {"host_limit=90", "did you mean 90% or 90GiB?"},
+        {"device_limit=1.5", "did you mean 1.5% or 1.5GiB?"},
         {"faulty.size=1.5", "add a unit"},
         {"faulty.size=1,024", "comma"},
         {"faulty.size=1 GiBs", "unknown unit"},
