@@ -95,6 +95,9 @@ GPUBUF_API gpubuf_status gpubuf_get_data(gpubuf_buffer *buffer, void *to, size_t
 /**
  * Sets the whole buffer from memory of the context's side. Device memory is read on the context's
  * stream and must last until then; host memory is not touched after the call returns.
+ *
+ * If the device has no room for the buffer, this and the next two calls write its host side
+ * instead, still as one action. They then block.
  */
 GPUBUF_API gpubuf_status gpubuf_buffer_set(gpubuf_buffer *buffer, gpubuf_context *context,
                                            const void *from);

@@ -104,9 +104,9 @@ static gpubuf_status open_collective(gpubuf_context *context, uint32_t flags, co
     return status;
 }
 
-static gpubuf_status prepare_any(gpubuf_context *context, gpubuf_operand *operands, size_t count,
-                                 uint32_t flags, const char *label, const char *call,
-                                 gpubuf_action **out)
+gpubuf_status action_prepare_quietly(gpubuf_context *context, gpubuf_operand *operands,
+                                     size_t count, uint32_t flags, const char *label,
+                                     const char *call, gpubuf_action **out)
 {
     TRY(context_check(context, call));
     if (context->capturing && !(flags & GPUBUF_TASK_FIXES)) {
@@ -128,7 +128,8 @@ NOT_INLINED gpubuf_status action_prepare(gpubuf_context *context, gpubuf_operand
                                          size_t count, uint32_t flags, const char *label,
                                          const char *call, gpubuf_action **out)
 {
-    return context_record(context, prepare_any(context, operands, count, flags, label, call, out));
+    return context_record(
+        context, action_prepare_quietly(context, operands, count, flags, label, call, out));
 }
 
 /* Does the common case itself, and leaves all else, errors included, to action_prepare. */

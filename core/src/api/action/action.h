@@ -15,6 +15,11 @@ gpubuf_status action_prepare(gpubuf_context *context, gpubuf_operand *operands, 
                              uint32_t flags, const char *label, const char *call,
                              gpubuf_action **out);
 
+/* The same, but a failure is left out of the context's error record. */
+gpubuf_status action_prepare_quietly(gpubuf_context *context, gpubuf_operand *operands,
+                                     size_t count, uint32_t flags, const char *label,
+                                     const char *call, gpubuf_action **out);
+
 enum task_kind {
     TASK_SYNCHRONIZE,
     TASK_PREFETCH,

@@ -1,4 +1,7 @@
-/* Setting, getting, filling and copying contents. Each is an ordinary action. */
+/*
+ * Setting, getting, filling and copying contents. Each is one ordinary action: on the context that
+ * the caller named, or on the host if the device has no room for its operands.
+ */
 #include "core/src/api/action/action.h"
 #include "core/src/api/action/operand.h"
 #include "core/src/base/log.h"
@@ -111,6 +114,7 @@ static gpubuf_status copy_bytes(gpubuf_context *context, void *to, const void *f
                                 context->lane.timeline->queue, context->lane.place, &move, 1);
 }
 
+/* Out of memory, with nothing written, if they overlap and there is no room to stage them. */
 static gpubuf_status move_bytes(gpubuf_context *context, void *to, const void *from, size_t bytes)
 {
     const uintptr_t distance = (uintptr_t)to > (uintptr_t)from ? (uintptr_t)to - (uintptr_t)from
@@ -119,7 +123,9 @@ static gpubuf_status move_bytes(gpubuf_context *context, void *to, const void *f
         return copy_bytes(context, to, from, bytes);
     }
     void *staging = NULL;
-    TRY(gpubuf_malloc(context, bytes, &staging));
+    TRY(context_enter(context, "staging a copy between bytes that overlap"));
+    TRY(allocator_allocate(&context->allocator, context->lane.place, bytes, GPUBUF_ALIGNMENT,
+                           &staging));
     gpubuf_status status = copy_bytes(context, staging, from, bytes);
     if (status == GPUBUF_OK) {
         status = copy_bytes(context, to, staging, bytes);
@@ -130,6 +136,32 @@ static gpubuf_status move_bytes(gpubuf_context *context, void *to, const void *f
     return error_restore(status, &cause);
 }
 
+/* After a refusal by the context's device. If the host has no room either, that refusal stands. */
+static gpubuf_status prepare_on_host(gpubuf_context *context, gpubuf_operand *operands,
+                                     size_t count, const char *call, gpubuf_action **out)
+{
+    if (context->lane.place == GPUBUF_HOST) {
+        return GPUBUF_ERROR_OUT_OF_MEMORY;
+    }
+    struct saved_error refusal;
+    error_save(&refusal);
+    gpubuf_context *host = NULL;
+    TRY(gpubuf_context_default(context->runtime, GPUBUF_HOST, &host));
+    const gpubuf_status status = action_prepare_quietly(host, operands, count, 0, call, call, out);
+    return status == GPUBUF_ERROR_OUT_OF_MEMORY ? error_restore(status, &refusal) : status;
+}
+
+/* `(*out)->context` tells which side it is. */
+static gpubuf_status prepare_on_either_side(gpubuf_context *context, gpubuf_operand *operands,
+                                            size_t count, const char *call, gpubuf_action **out)
+{
+    gpubuf_status status = action_prepare_quietly(context, operands, count, 0, call, call, out);
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
+        status = prepare_on_host(context, operands, count, call, out);
+    }
+    return context_record(context, status);
+}
+
 static gpubuf_status prepare_overwrite(gpubuf_context *context, gpubuf_operand *whole,
                                        const void *source, const char *source_name,
                                        const char *call, gpubuf_action **out)
@@ -137,7 +169,18 @@ static gpubuf_status prepare_overwrite(gpubuf_context *context, gpubuf_operand *
     if (gpubuf_buffer_length(whole->buffer)) {
         TRY(context_record(context, check_given(source, source_name, call)));
     }
-    return action_prepare(context, whole, 1, 0, call, call, out);
+    return prepare_on_either_side(context, whole, 1, call, out);
+}
+
+/* Blocks until bytes of the context's side, behind its stream's work, are in host memory. */
+static gpubuf_status download(gpubuf_context *context, void *to, const void *from, size_t bytes)
+{
+    if (!context->lane.timeline) {
+        return copy_bytes(context, to, from, bytes);
+    }
+    const gpubuf_move move = {to, from, bytes, 1, bytes, bytes};
+    return GPUBUF_STRATEGY_CALL(&context->runtime->strategy, copy_to_host,
+                                context->lane.timeline->queue, &move, 1, GPUBUF_MOVE_PAGEABLE);
 }
 
 gpubuf_status gpubuf_buffer_set(gpubuf_buffer *buffer, gpubuf_context *context, const void *from)
@@ -145,7 +188,16 @@ gpubuf_status gpubuf_buffer_set(gpubuf_buffer *buffer, gpubuf_context *context, 
     gpubuf_operand whole = gpubuf_writes(buffer);
     gpubuf_action *action = NULL;
     TRY(prepare_overwrite(context, &whole, from, "from", __func__, &action));
-    return conclude(action, move_bytes(context, whole.pointer, from, size_of(buffer)));
+    if (action->context == context) {
+        return conclude(action, move_bytes(context, whole.pointer, from, size_of(buffer)));
+    }
+    const gpubuf_status status = download(context, whole.pointer, from, size_of(buffer));
+    if (status == GPUBUF_OK) {
+        return context_record(context, gpubuf_register_action(action));
+    }
+    end_failed_action(action, false);
+    return context_record(context, fail(status, "%s: part of the buffer may have been set: %s",
+                                        __func__, gpubuf_last_error()));
 }
 
 gpubuf_status gpubuf_buffer_copy(gpubuf_buffer *buffer, gpubuf_context *context,
@@ -159,9 +211,17 @@ gpubuf_status gpubuf_buffer_copy(gpubuf_buffer *buffer, gpubuf_context *context,
                                             "%s: %zu bytes cannot be copied over %zu; use a view",
                                             __func__, size_of(from), size_of(buffer)));
     }
-    TRY(action_prepare(context, operands, COUNT_OF(operands), 0, __func__, __func__, &action));
-    return conclude(action,
-                    move_bytes(context, operands[0].pointer, operands[1].pointer, size_of(buffer)));
+    TRY(prepare_on_either_side(context, operands, COUNT_OF(operands), __func__, &action));
+    const size_t bytes = size_of(buffer);
+    gpubuf_status status =
+        move_bytes(action->context, operands[0].pointer, operands[1].pointer, bytes);
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
+        end_failed_action(action, false);
+        TRY(context_record(
+            context, prepare_on_host(context, operands, COUNT_OF(operands), __func__, &action)));
+        status = move_bytes(action->context, operands[0].pointer, operands[1].pointer, bytes);
+    }
+    return context_record(context, conclude(action, status));
 }
 
 static void fill_on_cpu(char *to, size_t bytes, const void *element, size_t element_size)
