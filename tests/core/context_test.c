@@ -309,3 +309,33 @@ TEST_CHECKED_ON(GPU_STACKS, context, transfers_on_the_special_stream_are_ordered
     ASSERT_OK(gpubuf_context_release(on_special));
     CLOSE_FIXTURE(&here, buffer);
 }
+
+TEST_ON(DEFAULT_STACK, context, a_new_one_gets_a_busy_stream_only_if_all_retired_ones_are_busy)
+{
+    enum {
+        BUSY = 6,
+        CONTEXTS = 70 /* more than are kept before any stream will do */
+    };
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_context *contexts[CONTEXTS];
+    gpubuf_stream busy[BUSY];
+    for (size_t i = 0; i < CONTEXTS; i++) {
+        contexts[i] = new_context(here.runtime, 0);
+    }
+    standin_or_skip(); /* a GPU has too few hardware queues to stall so many apart */
+    for (size_t i = 0; i < CONTEXTS; i++) {
+        if (i < BUSY) {
+            busy[i] = gpubuf_context_stream(contexts[i]);
+            stall_stream(busy[i]);
+        }
+        ASSERT_OK(gpubuf_context_release(contexts[i]));
+    }
+    let_the_gpu_catch_up();
+    gpubuf_context *fresh = new_context(here.runtime, 0);
+    for (size_t i = 0; i < BUSY; i++) {
+        cr_assert_neq(gpubuf_context_stream(fresh), busy[i]);
+        resume_stream(busy[i]);
+    }
+    ASSERT_OK(gpubuf_context_release(fresh));
+    close_fixture(&here);
+}
