@@ -262,3 +262,25 @@ TEST_ON(ALL_STACKS, buffer, offsets_past_four_gibibytes_work)
     REQUIRE_MOVED(&here, 0, sizeof seen);
     CLOSE_FIXTURE(&here, buffer);
 }
+
+TEST_FLOWS_ON(MIRRORED_STACKS, fixes, repeated_ones_are_undone_one_by_one_latest_first)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.device, 1);
+    const gpubuf_mode modes[] = {GPUBUF_READ, GPUBUF_READ_WRITE, GPUBUF_READ_WRITE, GPUBUF_READ};
+    void *addresses[COUNT_OF(modes)];
+    for (size_t i = 0; i < COUNT_OF(modes); i++) {
+        ASSERT_OK(gpubuf_buffer_fix(buffer, here.device, modes[i], &addresses[i]));
+        cr_assert_eq(addresses[i], addresses[0]);
+    }
+    /* A second writable address is refused for as long as a first is out. */
+    for (size_t left = COUNT_OF(modes); left > 1; left--) {
+        ASSERT_STATUS(gpubuf_buffer_fix(buffer, here.host, GPUBUF_READ_WRITE, NULL),
+                      GPUBUF_ERROR_BUSY);
+        ASSERT_OK(gpubuf_buffer_unfix(buffer, here.device));
+    }
+    ASSERT_OK(gpubuf_buffer_fix(buffer, here.host, GPUBUF_READ_WRITE, NULL));
+    ASSERT_OK(gpubuf_buffer_unfix(buffer, here.device));
+    ASSERT_ERROR(gpubuf_buffer_unfix(buffer, here.device), GPUBUF_ERROR_INVALID, "not fixed");
+    CLOSE_FIXTURE(&here, buffer);
+}

@@ -1,8 +1,6 @@
-/* Raw addresses: fixing a side in place, and counting those fixes for each handle. */
+/* Raw addresses: the calls that fix a side in place. Each is an action that queues nothing. */
 #include "core/src/api/action/action.h"
 #include "core/src/api/buffer/buffer.h"
-
-#include <stdlib.h>
 
 /* Work through an address is ordered by recording on its stream later, which some contexts forbid.
  */
@@ -26,22 +24,10 @@ static gpubuf_status fix(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_
     TRY(context_check(context, call));
     TRY(context_record(context, check_stream(context, mode, call)));
     TRY(action_prepare(context, &whole, 1, GPUBUF_TASK_FIXES, call, call, &action));
-    struct fixed_address *const fixed = calloc(1, sizeof *fixed);
-    gpubuf_status status = fixed ? GPUBUF_OK : fail_malloc("a fixed address");
-    if (fixed && action->task.count) {
-        status = GPUBUF_FLOW_CALL(&buffer->runtime->flow, fix, &action->task, mode, &fixed->token);
-    }
-    void *const address = action->task.count ? action->accesses[0].pointer : NULL;
+    void *address = NULL;
+    const gpubuf_status status = fixes_add(buffer, &action->task, mode, &address);
     (void)gpubuf_cancel_action(action); /* it queued nothing, so nothing is lost if this fails */
-    if (status != GPUBUF_OK) {
-        free(fixed);
-        return context_record(context, status);
-    }
-    fixed->place = context->lane.place;
-    word_lock_take(&buffer->lock);
-    fixed->next = buffer->fixes;
-    buffer->fixes = fixed;
-    word_lock_drop(&buffer->lock);
+    TRY(context_record(context, status));
     if (out) {
         *out = address;
     }
@@ -62,21 +48,10 @@ static gpubuf_status unfix(gpubuf_buffer *buffer, gpubuf_context *context, const
         return fail(GPUBUF_ERROR_INVALID,
                     "%s: the buffer belongs to another runtime than the context", call);
     }
-    word_lock_take(&buffer->lock);
-    struct fixed_address **link = &buffer->fixes;
-    while (*link && (*link)->place != context->lane.place) {
-        link = &(*link)->next;
-    }
-    struct fixed_address *const fixed = *link;
-    if (fixed) {
-        *link = fixed->next;
-    }
-    word_lock_drop(&buffer->lock);
-    if (!fixed) {
+    if (!fixes_undo_latest(buffer, context->lane.place)) {
         return fail(GPUBUF_ERROR_INVALID, "%s: buffer \"%s\" is not fixed on that side", call,
                     gpubuf_buffer_label(buffer));
     }
-    buffer_undo_fix(buffer, fixed);
     return GPUBUF_OK;
 }
 

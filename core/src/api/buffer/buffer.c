@@ -165,23 +165,6 @@ gpubuf_status gpubuf_buffer_retain(gpubuf_buffer *buffer)
     return GPUBUF_OK;
 }
 
-void buffer_undo_fix(gpubuf_buffer *buffer, struct fixed_address *fixed)
-{
-    if (fixed->token) {
-        GPUBUF_FLOW_CALL(&buffer->runtime->flow, unfix, &buffer->storage->for_flow, fixed->token);
-    }
-    free(fixed);
-}
-
-static void unfix_all(gpubuf_buffer *buffer)
-{
-    while (buffer->fixes) {
-        struct fixed_address *const fixed = buffer->fixes;
-        buffer->fixes = fixed->next;
-        buffer_undo_fix(buffer, fixed);
-    }
-}
-
 gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer)
 {
     if (!buffer) {
@@ -196,7 +179,7 @@ gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer)
                             ? strdup(buffer->storage->label)
                             : NULL;
     runtime_retain(runtime);
-    unfix_all(buffer);
+    fixes_undo_all(buffer);
     const gpubuf_status status = storage_release(buffer->storage);
     if (status == GPUBUF_OK || status == GPUBUF_ERROR_DEVICE_FAULT) {
         runtime->handles.live_buffers--;

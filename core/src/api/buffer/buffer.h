@@ -7,6 +7,7 @@
 #ifndef CORE_SRC_API_BUFFER_BUFFER_H
 #define CORE_SRC_API_BUFFER_BUFFER_H
 
+#include "core/src/api/buffer/fixes.h"
 #include "core/src/api/handle.h"
 
 struct storage {
@@ -22,28 +23,17 @@ struct storage {
     struct storage *next;
 };
 
-/* One gpubuf_buffer_fix that has not been undone. */
-struct fixed_address {
-    void *token; /* the flow's; NULL for an empty buffer */
-    int place;
-    struct fixed_address *next;
-};
-
 struct gpubuf_buffer {
     struct handle handle;
     gpubuf_runtime *runtime;
     struct storage *storage;
     size_t first_byte, length, element_size;
     atomic_size_t references;
-    word_lock lock;              /* protects `fixes` */
-    struct fixed_address *fixes; /* latest first */
+    struct fixes fixes;
 };
 
 /* Live and of this process. */
 gpubuf_status buffer_check(const gpubuf_buffer *buffer, const char *call);
-
-/* Undoes one fix, which is in no list any more, and frees it. */
-void buffer_undo_fix(gpubuf_buffer *buffer, struct fixed_address *fixed);
 
 /* Storage with one handle, known to the flow. `wrapped->data` is NULL if it wraps nothing. */
 gpubuf_status storage_create(gpubuf_runtime *runtime, size_t bytes, size_t element_size,
