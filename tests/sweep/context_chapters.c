@@ -129,6 +129,12 @@ static void check_getters(const tour *self)
             "the last error was not set");
 }
 
+static void reclaim_nothing(void *user, int device)
+{
+    (void)user;
+    (void)device;
+}
+
 void tour_runtime(tour *self)
 {
     size_t counters = 0;
@@ -136,6 +142,8 @@ void tour_runtime(tour *self)
     STEP(self, gpubuf_stat_each(self->runtime, count_counter, &counters));
     REQUIRE(counters > 0, "no counter was shown");
     check_getters(self);
+    STEP(self, gpubuf_reset_peaks(self->runtime));
+    STEP(self, gpubuf_add_reclaimer(self->runtime, reclaim_nothing, NULL));
 
     gpubuf_events *events = NULL;
     gpubuf_event event = NULL;

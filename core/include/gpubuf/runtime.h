@@ -57,8 +57,28 @@ GPUBUF_API gpubuf_status gpubuf_stat(gpubuf_runtime *runtime, const char *name, 
 GPUBUF_API gpubuf_status gpubuf_stat_each(gpubuf_runtime *runtime, gpubuf_stat_visitor *visit,
                                           void *user);
 
-/** Gives cached free memory back to the driver. Blocks for work that is pending on that memory. */
+/** Lowers each counter whose name ends in "_peak" to the present value of what it follows. */
+GPUBUF_API gpubuf_status gpubuf_reset_peaks(gpubuf_runtime *runtime);
+
+/**
+ * Gives idle memory back to the driver: this runtime's, and that of every other in the process.
+ * Blocks for work that is pending on that memory.
+ */
 GPUBUF_API gpubuf_status gpubuf_trim(gpubuf_runtime *runtime);
+
+/**
+ * Frees the gpubuf_malloc() blocks of one device that its library merely holds on to. It may block.
+ * It runs on any thread, inside gpubuf_trim() or any call that allocates, so it must not wait for a
+ * lock that is held around those. It may free, but not use buffers or close a runtime.
+ */
+typedef void gpubuf_reclaimer(void *user, int device);
+
+/**
+ * For a library that caches above gpubuf_free(). Until the runtime ends, `reclaim` is called at
+ * each trim, and when any runtime of the process is short of memory, before buffers are spilled.
+ */
+GPUBUF_API gpubuf_status gpubuf_add_reclaimer(gpubuf_runtime *runtime, gpubuf_reclaimer *reclaim,
+                                              void *user);
 
 /** The pool of events that orders this runtime's streams. It lives as long as the runtime. */
 GPUBUF_API gpubuf_status gpubuf_events_provider(gpubuf_runtime *runtime, gpubuf_events **out);

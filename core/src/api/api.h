@@ -73,6 +73,8 @@ struct gpubuf_runtime {
     gpubuf_events events;
     struct handles handles;
     struct block_tables block_tables;
+    struct memory_holder holder;
+    struct stack_for_flows stack_for_flows;
     struct order order;
 };
 

@@ -11,6 +11,8 @@
  */
 enum core_lock_rank {
     RANK_LEAF,              /* every word lock: nothing is taken under one */
+    RANK_USAGE,             /* one place's list of the block tables that have slack */
+    RANK_HOLDERS,           /* the process's list of runtimes */
     RANK_TIMELINE,          /* one timeline's records */
     RANK_WHOLE_STREAM_WAIT, /* one timeline's stream, while the host waits for all of it */
     RANK_TIMELINE_LISTS,    /* a runtime's lists of timelines */

@@ -15,20 +15,36 @@ void allocator_destroy(struct allocator *allocator)
     block_tables_give_back(allocator->all_tables, allocator->table);
 }
 
-/* Asks the strategy again after each spill, until there is room or nothing more can go. */
-static gpubuf_status allocate_by_spilling(const struct allocator *allocator,
-                                          const gpubuf_request *request, gpubuf_block *block,
-                                          gpubuf_fence_set *pending)
+/* With nothing left to spill, a capture may turn out to be all that is in the way. */
+static gpubuf_status try_a_last_time(const struct allocator *allocator, gpubuf_request request,
+                                     gpubuf_block *block, gpubuf_fence_set *pending)
 {
-    gpubuf_status status = GPUBUF_ERROR_OUT_OF_MEMORY;
-    if (request->place == GPUBUF_HOST) {
-        const bool freed_any =
-            allocator->flow->ops.trim && GPUBUF_FLOW_CALL(allocator->flow, trim, GPUBUF_HOST);
-        return freed_any ? GPUBUF_STRATEGY_CALL(allocator->strategy, alloc, request, block, pending)
-                         : status;
-    }
+    struct saved_error refusal;
+    error_save(&refusal);
+    request.flags |= GPUBUF_REQUEST_LAST_TRY;
+    const gpubuf_status status =
+        GPUBUF_STRATEGY_CALL(allocator->strategy, alloc, &request, block, pending);
+    return status == GPUBUF_OK || status == GPUBUF_ERROR_CAPTURING
+               ? status
+               : error_restore(GPUBUF_ERROR_OUT_OF_MEMORY, &refusal);
+}
+
+/* After a refusal: reclaims idle memory and spills, until there is room or nothing more can go. */
+static gpubuf_status make_room_and_allocate(const struct allocator *allocator,
+                                            const gpubuf_request *request, gpubuf_block *block,
+                                            gpubuf_fence_set *pending)
+{
+    struct memory_holder *const holder = allocator->holder;
+    gpubuf_status status = reclaim_and_allocate(holder, CALLER_IS_CORE, request, block, pending);
     while (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
-        TRY(GPUBUF_FLOW_CALL(allocator->flow, make_room, allocator->lane, request->bytes));
+        if (request->place != GPUBUF_HOST) {
+            status = GPUBUF_FLOW_CALL(holder->flow, make_room, allocator->lane, request->bytes);
+        }
+        if (status != GPUBUF_OK) {
+            return status == GPUBUF_ERROR_OUT_OF_MEMORY
+                       ? try_a_last_time(allocator, *request, block, pending)
+                       : status;
+        }
         status = GPUBUF_STRATEGY_CALL(allocator->strategy, alloc, request, block, pending);
     }
     return status;
@@ -56,7 +72,7 @@ gpubuf_status allocator_finish_request(struct allocator *allocator, const gpubuf
 {
     gpubuf_block *const block = &allocator->spares->block;
     if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
-        status = allocate_by_spilling(allocator, request, block, &pending);
+        status = make_room_and_allocate(allocator, request, block, &pending);
     }
     if (status == GPUBUF_OK) {
         status = follow_earlier_users(allocator, request, block, &pending);
@@ -87,12 +103,9 @@ gpubuf_status allocator_allocate(struct allocator *allocator, int place, size_t 
 gpubuf_status allocator_free_or_put_back(struct allocator *allocator, struct live_block *removed)
 {
     gpubuf_fence fence = {NULL, 0};
-    gpubuf_status status = GPUBUF_OK;
-    if (removed->timeline != allocator->request.timeline) {
-        status = GPUBUF_ERROR_INVALID;
-    } else if (removed->timeline) {
-        status = timeline_mark_vouched(removed->timeline, &fence);
-    }
+    const gpubuf_status status = removed->timeline == allocator->request.timeline
+                                     ? timeline_mark_vouched(removed->timeline, &fence)
+                                     : GPUBUF_ERROR_INVALID;
     if (status != GPUBUF_OK) {
         block_table_add(allocator->table, removed);
         return status;

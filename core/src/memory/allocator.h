@@ -9,6 +9,7 @@
 
 #include "common/try.h"
 #include "core/src/memory/block_table.h"
+#include "core/src/memory/reclaim.h"
 #include "core/src/order/timeline.h"
 
 #include <gpubuf/flow.h>
@@ -18,10 +19,11 @@ struct allocator {
     const gpubuf_strategy_stack *strategy;
     struct block_table *table;
     struct live_block *spares; /* left by frees, so that a warm allocation needs no malloc */
+    struct place_count *count; /* the table's, of the context's place */
     gpubuf_request request;    /* the context's place, lane and timeline */
 
-    const gpubuf_flow_stack *flow; /* with `lane`, to make room */
-    gpubuf_lane *lane;
+    struct memory_holder *holder;
+    gpubuf_lane *lane; /* for the flow, to make room */
     struct block_tables *all_tables;
     struct block_table *hint; /* where the last block of another context was found */
 };
@@ -75,6 +77,9 @@ static FAST_PATH gpubuf_status allocator_serve(struct allocator *allocator,
     struct live_block *const live = allocator->spares;
     allocator->spares = live->next;
     live->timeline = allocator->request.timeline;
+    live->count = request == &allocator->request
+                      ? allocator->count
+                      : block_table_count(allocator->table, request->place);
     live->address = live->block.pointer;
     if (alignment > GPUBUF_ALIGNMENT) {
         live->address = (char *)live->address + (-(uintptr_t)live->address & (alignment - 1));
@@ -95,13 +100,19 @@ static FAST_PATH gpubuf_status allocator_try_free(struct allocator *allocator, v
         return GPUBUF_ERROR_INVALID;
     }
     gpubuf_timeline *const timeline = live->timeline;
-    if (UNLIKELY(!timeline || timeline != allocator->request.timeline ||
-                 timeline->reasons_to_record)) {
+    const uint32_t lane = allocator->request.lane;
+    if (UNLIKELY(timeline != allocator->request.timeline)) {
         return allocator_free_or_put_back(allocator, live);
     }
-    const gpubuf_fence fence = timeline_next_fence(timeline);
-    GPUBUF_STRATEGY_CALL(allocator->strategy, free, &live->block, allocator->request.lane, &fence,
-                         1);
+    if (!timeline) {
+        static const gpubuf_fence no_fence; /* a strategy may copy its zero fences */
+        GPUBUF_STRATEGY_CALL(allocator->strategy, free, &live->block, lane, &no_fence, 0);
+    } else if (LIKELY(!timeline->reasons_to_record)) {
+        const gpubuf_fence fence = timeline_next_fence(timeline);
+        GPUBUF_STRATEGY_CALL(allocator->strategy, free, &live->block, lane, &fence, 1);
+    } else {
+        return allocator_free_or_put_back(allocator, live);
+    }
     allocator_keep_spare(allocator, live);
     return GPUBUF_OK;
 }

@@ -1,10 +1,10 @@
 /* The tables of live blocks: everything but adding and finding in one. */
 #include "core/src/memory/block_table.h"
 
+#include "core/src/base/checks.h"
 #include "core/src/order/timeline.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     /* 128 buckets, or 1 KiB: a context that allocates little should cost little. */
@@ -18,11 +18,25 @@ static size_t bucket_count(unsigned shift)
     return (size_t)1 << (64 - shift);
 }
 
-static struct block_table *create(int device_count)
+gpubuf_status block_tables_start(struct block_tables *tables, int device_count)
 {
-    const size_t totals_bytes = ((size_t)device_count + 1) * sizeof(struct block_total);
+    const size_t places = (size_t)device_count + 1;
+    tables->usage = malloc(places * sizeof *tables->usage);
+    if (!tables->usage) {
+        return fail_malloc("a runtime");
+    }
+    for (size_t i = 0; i < places; i++) {
+        tables->usage[i] = usage_make();
+    }
+    tables->places = places;
+    return GPUBUF_OK;
+}
+
+static struct block_table *create(const struct block_tables *tables)
+{
+    const size_t counts_bytes = tables->places * sizeof(struct place_count);
     struct block_table *const table =
-        aligned_alloc(CACHE_LINE, sizeof *table + (totals_bytes / CACHE_LINE + 1) * CACHE_LINE);
+        aligned_alloc(CACHE_LINE, sizeof *table + (counts_bytes / CACHE_LINE + 1) * CACHE_LINE);
     struct live_block **const buckets =
         calloc(bucket_count(FIRST_SHIFT), sizeof(struct live_block *));
     if (!table || !buckets) {
@@ -33,17 +47,20 @@ static struct block_table *create(int device_count)
     *table = (struct block_table){.shift = FIRST_SHIFT,
                                   .buckets = buckets,
                                   .capacity = bucket_count(FIRST_SHIFT) / BUCKETS_PER_BLOCK};
-    memset(table->totals, 0, totals_bytes);
+    for (size_t i = 0; i < tables->places; i++) {
+        table->counts[i] =
+            (struct place_count){0, usage_share_make(&tables->usage[i], &table->lock)};
+    }
     return table;
 }
 
-struct block_table *block_tables_take(struct block_tables *tables, int device_count)
+struct block_table *block_tables_take(struct block_tables *tables)
 {
     word_lock_take(&tables->lock);
     struct block_table *table = tables->unused;
     if (table) {
         tables->unused = table->next_unused;
-    } else if ((table = create(device_count))) {
+    } else if ((table = create(tables))) {
         table->index = tables->count++;
         table->next = tables->all;
         tables->all = table;
@@ -60,7 +77,8 @@ void block_tables_give_back(struct block_tables *tables, struct block_table *tab
     word_lock_drop(&tables->lock);
 }
 
-void block_table_grow(struct block_table *table)
+/* If malloc fails, the chains grow longer instead. */
+static void grow(struct block_table *table)
 {
     assert_locked(&table->lock);
     const size_t old_count = bucket_count(table->shift);
@@ -84,6 +102,15 @@ void block_table_grow(struct block_table *table)
     free(old);
 }
 
+void block_table_settle_and_drop_lock(struct block_table *table, struct place_count *count)
+{
+    if (count->blocks > table->capacity) {
+        grow(table);
+    }
+    word_lock_drop(&table->lock);
+    usage_share_settle(&count->bytes);
+}
+
 struct live_block *block_tables_find(struct block_tables *tables, const void *address, bool remove,
                                      struct block_table **hint)
 {
@@ -95,25 +122,22 @@ struct live_block *block_tables_find(struct block_tables *tables, const void *ad
     return live;
 }
 
-struct block_total block_tables_total(struct block_tables *tables, int place)
+size_t block_tables_count(struct block_tables *tables, int place)
 {
-    struct block_total total = {0, 0};
+    size_t blocks = 0;
     for (struct block_table *table = tables->all; table; table = table->next) {
         word_lock_take(&table->lock);
-        total.blocks += block_table_total(table, place)->blocks;
-        total.bytes += block_table_total(table, place)->bytes;
+        blocks += block_table_count(table, place)->blocks;
         word_lock_drop(&table->lock);
     }
-    return total;
+    return blocks;
 }
 
-struct block_total block_tables_close(struct block_tables *tables,
-                                      const gpubuf_strategy_stack *strategy)
+struct block_total block_tables_free_leaked(struct block_tables *tables,
+                                            const gpubuf_strategy_stack *strategy)
 {
     struct block_total leaked = {0, 0};
-    while (tables->all) {
-        struct block_table *const table = tables->all;
-        tables->all = table->next;
+    for (struct block_table *table = tables->all; table; table = table->next) {
         for (size_t i = 0; i < bucket_count(table->shift); i++) {
             while (table->buckets[i]) {
                 struct live_block *const live = table->buckets[i];
@@ -126,8 +150,17 @@ struct block_total block_tables_close(struct block_tables *tables,
                 free(live);
             }
         }
+    }
+    return leaked;
+}
+
+void block_tables_destroy(struct block_tables *tables)
+{
+    while (tables->all) {
+        struct block_table *const table = tables->all;
+        tables->all = table->next;
         free(table->buckets);
         free(table);
     }
-    return leaked;
+    free(tables->usage);
 }

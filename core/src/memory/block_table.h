@@ -7,7 +7,7 @@
 #ifndef CORE_SRC_MEMORY_BLOCK_TABLE_H
 #define CORE_SRC_MEMORY_BLOCK_TABLE_H
 
-#include "core/src/base/lock_order.h"
+#include "core/src/memory/usage.h"
 
 #include <gpubuf/strategy.h>
 
@@ -15,34 +15,51 @@ struct live_block {
     struct live_block *next;   /* in its bucket, or among an allocator's spares */
     void *address;             /* what the caller got: the block's, or aligned further */
     gpubuf_timeline *timeline; /* that it was allocated on */
+    struct place_count *count; /* of its table and place */
     gpubuf_block block;
 };
 
-struct block_total {
-    size_t blocks, bytes;
+/* What one table has at one place. */
+struct place_count {
+    size_t blocks;
+    struct usage_share bytes;
 };
 
 struct block_table {
-    _Alignas(CACHE_LINE) word_lock lock; /* protects the next four, and `totals` */
+    _Alignas(CACHE_LINE) word_lock lock; /* protects the next three, and `counts` */
     unsigned shift;                      /* 64 less the logarithm of the bucket count */
     struct live_block **buckets;
-    size_t count, capacity;
+    size_t capacity; /* it grows when any one place has more blocks */
 
     uint32_t index; /* its context's gpubuf_lane::index */
     struct block_table *next, *next_unused;
-    struct block_total totals[]; /* the host's, then each device's */
+    struct place_count counts[]; /* the host's, then each device's */
 };
 
-/* All of a runtime's. Zero is empty. */
+/* All of a runtime's. Zero is empty, until block_tables_start. */
 struct block_tables {
+    size_t places;
+    struct usage *usage;             /* for each place */
     struct block_table *_Atomic all; /* only grows */
     word_lock lock;                  /* protects the rest, and adding to `all` */
     struct block_table *unused;      /* those that no context has */
     uint32_t count;
 };
 
+struct block_total {
+    size_t blocks, bytes;
+};
+
+gpubuf_status block_tables_start(struct block_tables *tables, int device_count);
+
+static inline struct usage *block_tables_usage(const struct block_tables *tables, int place)
+{
+    assert((size_t)(place - GPUBUF_HOST) < tables->places);
+    return &tables->usage[place - GPUBUF_HOST];
+}
+
 /* NULL if malloc fails. */
-struct block_table *block_tables_take(struct block_tables *tables, int device_count);
+struct block_table *block_tables_take(struct block_tables *tables);
 
 void block_tables_give_back(struct block_tables *tables, struct block_table *table);
 
@@ -50,14 +67,17 @@ void block_tables_give_back(struct block_tables *tables, struct block_table *tab
 struct live_block *block_tables_find(struct block_tables *tables, const void *address, bool remove,
                                      struct block_table **hint);
 
-struct block_total block_tables_total(struct block_tables *tables, int place);
+size_t block_tables_count(struct block_tables *tables, int place);
 
-/* Frees the tables, and every block that the application did not. Returns the total of those. */
-struct block_total block_tables_close(struct block_tables *tables,
-                                      const gpubuf_strategy_stack *strategy);
+/* Frees every block that the application did not, and returns their total. */
+struct block_total block_tables_free_leaked(struct block_tables *tables,
+                                            const gpubuf_strategy_stack *strategy);
 
-/* If malloc fails, the chains grow longer instead. */
-void block_table_grow(struct block_table *table);
+/* Comes after the flows' fini, which may still free. */
+void block_tables_destroy(struct block_tables *tables);
+
+/* After a change that may call for more buckets, or for usage_share_settle. */
+void block_table_settle_and_drop_lock(struct block_table *table, struct place_count *count);
 
 static inline struct live_block **block_table_bucket(const struct block_table *table,
                                                      const void *address)
@@ -67,23 +87,24 @@ static inline struct live_block **block_table_bucket(const struct block_table *t
     return &table->buckets[((uintptr_t)address * UINT64_C(0x9E3779B97F4A7C15)) >> table->shift];
 }
 
-static inline struct block_total *block_table_total(struct block_table *table, int place)
+static inline struct place_count *block_table_count(struct block_table *table, int place)
 {
-    assert_locked(&table->lock);
-    return table->totals + 1 + place;
+    return &table->counts[place - GPUBUF_HOST];
 }
 
 static inline void block_table_add(struct block_table *table, struct live_block *live)
 {
+    struct place_count *const count = live->count;
+    assert(count == block_table_count(table, live->block.place));
     word_lock_take(&table->lock);
     struct live_block **const bucket = block_table_bucket(table, live->address);
     live->next = *bucket;
     *bucket = live;
-    struct block_total *const total = block_table_total(table, live->block.place);
-    total->blocks++;
-    total->bytes += live->block.bytes;
-    if (UNLIKELY(++table->count > table->capacity)) {
-        block_table_grow(table);
+    count->blocks++;
+    if (UNLIKELY(usage_share_add(&count->bytes, live->block.bytes) ||
+                 count->blocks > table->capacity)) {
+        block_table_settle_and_drop_lock(table, count);
+        return;
     }
     word_lock_drop(&table->lock);
 }
@@ -99,10 +120,11 @@ static inline struct live_block *block_table_find(struct block_table *table, con
     struct live_block *const live = *link;
     if (LIKELY(live && remove)) {
         *link = live->next;
-        table->count--;
-        struct block_total *const total = block_table_total(table, live->block.place);
-        total->blocks--;
-        total->bytes -= live->block.bytes;
+        live->count->blocks--;
+        if (UNLIKELY(usage_share_remove(&live->count->bytes, live->block.bytes))) {
+            block_table_settle_and_drop_lock(table, live->count);
+            return live;
+        }
     }
     word_lock_drop(&table->lock);
     return live;

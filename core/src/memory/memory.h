@@ -3,10 +3,12 @@
  *
  *   gpubuf_malloc --> allocator --> pool --> meter --> pinned --> driver
  *                         |           ^
- *                    block table      +-- the flow, for buffers' copies
+ *                    block table      +-- for_flows <-- the flow, for buffers' copies
  *
  *   allocator     one context's gpubuf_malloc and gpubuf_free, without the checks of arguments
  *   block table   the *live blocks* that one context has allocated, by address
+ *   usage         the bytes in use above the pool, and their peak
+ *   reclaim       gets idle memory back from other runtimes, when a request is refused
  *   meter         counts what is taken from the driver, and applies the limits
  */
 #ifndef CORE_SRC_MEMORY_MEMORY_H
@@ -14,6 +16,7 @@
 
 #include "core/src/memory/allocator.h"
 #include "core/src/memory/block_table.h"
+#include "core/src/memory/for_flows.h"
 #include "core/src/memory/meter.h"
 
 #endif

@@ -47,6 +47,13 @@ static struct account *account_of(struct meter *meter, int place)
     return &meter->accounts[place - GPUBUF_HOST];
 }
 
+static void raise_peak(struct account *account, size_t reserved)
+{
+    size_t peak = atomic_load(&account->peak);
+    while (peak < reserved && !atomic_compare_exchange_weak(&account->peak, &peak, reserved)) {
+    }
+}
+
 static bool is_place(const struct meter *meter, int place)
 {
     return place >= GPUBUF_HOST && place < meter->device_count;
@@ -79,18 +86,31 @@ size_t meter_limit(struct meter *meter, int place)
                                                                                    : SIZE_MAX;
 }
 
+size_t meter_reserved(struct meter *meter, int place)
+{
+    return is_place(meter, place) ? account_of(meter, place)->reserved : 0;
+}
+
+void meter_reset_peak(struct meter *meter, int place)
+{
+    struct account *const account = account_of(meter, place);
+    account->peak = 0;
+    raise_peak(account, account->reserved);
+}
+
 static gpubuf_status refuse(const gpubuf_value *setting, int place, size_t bytes, size_t charged)
 {
     if (place == GPUBUF_HOST) {
         return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                    "out of page-locked memory: %zu bytes on top of %zu would pass "
-                    "host_limit = %s (%s)",
-                    bytes, charged, setting->text, setting->origin);
+                    "out of page-locked memory: %s more, with %s taken, would pass host_limit = "
+                    "%s. Free some, or raise that limit (%s).",
+                    size_text(bytes).text, size_text(charged).text, setting->text, setting->origin);
     }
     return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                "out of memory on device %d: %zu bytes on top of %zu would pass "
-                "device_limit = %s (%s)",
-                place, bytes, charged, setting->text, setting->origin);
+                "out of memory on device %d: %s more, with %s taken, would pass device_limit = %s. "
+                "Free some, or raise that limit (%s).",
+                place, size_text(bytes).text, size_text(charged).text, setting->text,
+                setting->origin);
 }
 
 void meter_set_headroom(struct meter *meter, int device, size_t bytes)
@@ -105,14 +125,28 @@ size_t meter_headroom(struct meter *meter, int place)
     return is_place(meter, place) ? account_of(meter, place)->headroom : 0;
 }
 
-/* A device that cannot say what is free has nothing refused. */
+/* A device that cannot say what is free is taken to have room. */
+static bool has_room(struct meter *meter, int device, size_t bytes, bool whole_granules)
+{
+    gpubuf_place_info info = {.size = sizeof info};
+    if (GPUBUF_STRATEGY_CALL(meter->below, describe_place, device, &info) != GPUBUF_OK) {
+        return true;
+    }
+    const size_t kept = meter_headroom(meter, device) + (whole_granules ? info.granularity : 0);
+    return info.free_bytes >= kept && info.free_bytes - kept >= bytes;
+}
+
+bool meter_only_limit_refuses(struct meter *meter, int place, size_t bytes)
+{
+    const size_t limit = meter_limit(meter, place);
+    return bytes > limit || (bytes > limit - min_size(limit, meter_reserved(meter, place)) &&
+                             (place == GPUBUF_HOST || has_room(meter, place, bytes, true)));
+}
+
 static gpubuf_status check_headroom(struct meter *meter, int place, size_t bytes)
 {
     const size_t headroom = meter_headroom(meter, place);
-    gpubuf_place_info info = {.size = sizeof info};
-    if (!headroom || !bytes ||
-        GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, &info) != GPUBUF_OK ||
-        (info.free_bytes >= headroom && info.free_bytes - headroom >= bytes)) {
+    if (!headroom || !bytes || has_room(meter, place, bytes, false)) {
         return GPUBUF_OK;
     }
     return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
@@ -158,9 +192,7 @@ static gpubuf_status end_request(struct meter *meter, int place, size_t bytes, g
         atomic_fetch_sub(&account->charged, bytes);
     } else if (bytes) {
         const size_t reserved = atomic_fetch_add(&account->reserved, bytes) + bytes;
-        size_t peak = atomic_load(&account->peak);
-        while (peak < reserved && !atomic_compare_exchange_weak(&account->peak, &peak, reserved)) {
-        }
+        raise_peak(account, reserved);
         note_reserved(meter, place, reserved);
     }
     return status;

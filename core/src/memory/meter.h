@@ -35,6 +35,14 @@ void meter_close(struct meter *meter, bool work_is_over);
 void meter_set_headroom(struct meter *meter, int device, size_t bytes);
 size_t meter_headroom(struct meter *meter, int place);
 
+/* The bytes taken from the driver; zero for a place that does not exist. */
+size_t meter_reserved(struct meter *meter, int place);
+
+/* Whether the request passes the limit while the driver has room, so that others cannot help. */
+bool meter_only_limit_refuses(struct meter *meter, int place, size_t bytes);
+
+void meter_reset_peak(struct meter *meter, int place);
+
 /* SIZE_MAX if there is none. */
 size_t meter_limit(struct meter *meter, int place);
 

@@ -16,11 +16,14 @@ static void visit_place(gpubuf_runtime *runtime, int place, bool with_limit,
         visit(user, device_limit, meter_limit(runtime->meter, place));
     }
     meter_stats(runtime->meter, place, visit, user);
+    struct usage *const usage = block_tables_usage(&runtime->block_tables, place);
+    visit(user, place == GPUBUF_HOST ? "host_in_use" : "device_in_use", usage_now(usage));
+    visit(user, place == GPUBUF_HOST ? "host_in_use_peak" : "device_in_use_peak", usage->peak);
     chain_stats(&runtime->setup->flows, place, visit, user);
     chain_stats(&runtime->setup->strategies, place, visit, user);
     order_stats(&runtime->order, place, visit, user);
     visit(user, "contexts_live", contexts_at(runtime, place));
-    visit(user, "blocks_live", block_tables_total(&runtime->block_tables, place).blocks);
+    visit(user, "blocks_live", block_tables_count(&runtime->block_tables, place));
     if (place == GPUBUF_HOST) {
         visit(user, "buffers_live", runtime->handles.live_buffers);
     }
@@ -144,4 +147,14 @@ gpubuf_status gpubuf_stat_each(gpubuf_runtime *runtime, gpubuf_stat_visitor *vis
     }
     group_free(&totals.group);
     return totals.incomplete ? fail_malloc("the counters") : GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_reset_peaks(gpubuf_runtime *runtime)
+{
+    TRY(runtime_check(runtime, __func__));
+    for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
+        meter_reset_peak(runtime->meter, place);
+        usage_reset_peak(block_tables_usage(&runtime->block_tables, place));
+    }
+    return GPUBUF_OK;
 }

@@ -16,13 +16,21 @@ static gpubuf_status start(gpubuf_runtime *runtime)
     TRY(strategies_start(runtime));
     TRY(order_start(&runtime->order, runtime->info.device_count));
     TRY(choose_default_device(runtime));
-    return flows_start(runtime);
+    TRY(block_tables_start(&runtime->block_tables, runtime->info.device_count));
+    runtime->holder = (struct memory_holder){.strategy = &runtime->strategy,
+                                             .flow = &runtime->flow,
+                                             .info = &runtime->info,
+                                             .meter = runtime->meter,
+                                             .fork_generation = &runtime->fork_generation};
+    stack_for_flows_init(&runtime->stack_for_flows, &runtime->holder, &runtime->block_tables);
+    TRY(flows_start(runtime));
+    return holder_join(&runtime->holder);
 }
 
 static void free_leaked_blocks(gpubuf_runtime *runtime)
 {
     const struct block_total leaked =
-        block_tables_close(&runtime->block_tables, &runtime->strategy);
+        block_tables_free_leaked(&runtime->block_tables, &runtime->strategy);
     if (leaked.blocks) {
         log_message(runtime->log_level,
                     runtime->keeps_released_handles ? GPUBUF_LOG_ERROR : GPUBUF_LOG_INFO,
@@ -34,6 +42,7 @@ static void free_leaked_blocks(gpubuf_runtime *runtime)
 /* Also follows a failed start. */
 static void destroy(gpubuf_runtime *runtime)
 {
+    holder_leave(&runtime->holder);
     default_contexts_close(runtime);
     free_leaked_blocks(runtime);
     handles_free_released(runtime);
@@ -46,6 +55,7 @@ static void destroy(gpubuf_runtime *runtime)
     }
     meter_close(runtime->meter, work_is_over);
     chain_stop(&runtime->setup->strategies);
+    block_tables_destroy(&runtime->block_tables);
     order_destroy(&runtime->order);
     setup_free(runtime->setup);
     *(volatile uint32_t *)&runtime->magic = 0;
@@ -138,14 +148,20 @@ gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
 gpubuf_status gpubuf_trim(gpubuf_runtime *runtime)
 {
     TRY(runtime_check(runtime, __func__));
-    TRY(storage_end_unwritten(runtime));
-    for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
-        if (runtime->flow.ops.trim) {
-            (void)GPUBUF_FLOW_CALL(&runtime->flow, trim, place);
-        }
-        GPUBUF_STRATEGY_CALL(&runtime->strategy, trim, place);
+    const gpubuf_status status = storage_end_unwritten(runtime);
+    struct saved_error cause;
+    error_save(&cause);
+    reclaim_everything();
+    return error_restore(status, &cause);
+}
+
+gpubuf_status gpubuf_add_reclaimer(gpubuf_runtime *runtime, gpubuf_reclaimer *reclaim, void *user)
+{
+    TRY(runtime_check(runtime, __func__));
+    if (!reclaim) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: `reclaim` is NULL", __func__);
     }
-    return GPUBUF_OK;
+    return holder_add_reclaimer(&runtime->holder, reclaim, user);
 }
 
 #define TEXT_OF(number) #number

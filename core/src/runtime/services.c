@@ -61,7 +61,9 @@ static size_t serve_headroom(const gpubuf_services *services, int place)
 
 static size_t serve_allocated(const gpubuf_services *services, int place)
 {
-    return block_tables_total(&runtime_of(services)->block_tables, place).bytes;
+    const struct block_tables *const tables = &runtime_of(services)->block_tables;
+    const bool is_place = (size_t)(place - GPUBUF_HOST) < tables->places;
+    return is_place ? usage_of_blocks(block_tables_usage(tables, place)) : 0;
 }
 
 static int serve_default_device(const gpubuf_services *services)

@@ -69,7 +69,7 @@ gpubuf_status flows_start(gpubuf_runtime *runtime)
     for (size_t position = 0; position < chain->count; position++) {
         const struct layer *layer = chain_from_bottom(chain, position);
         gpubuf_services services = services_of(runtime);
-        services.strategy = &runtime->strategy;
+        services.strategy = &runtime->stack_for_flows.flat.strategy;
         services.flow = below ? &below->flow : NULL;
         TRY(chain_start_next(chain, &services, below));
         TRY(layer_check_complete(layer, false));

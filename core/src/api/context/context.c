@@ -51,8 +51,7 @@ static gpubuf_status make_bare(gpubuf_runtime *runtime, int place, gpubuf_contex
     struct handles *const handles = &runtime->handles;
     runtime->used = true;
     gpubuf_context *const context = aligned_alloc(CACHE_LINE, sizeof *context);
-    struct block_table *const table =
-        context ? block_tables_take(&runtime->block_tables, runtime->info.device_count) : NULL;
+    struct block_table *const table = context ? block_tables_take(&runtime->block_tables) : NULL;
     if (!table) {
         free(context);
         return fail_malloc("a context");
@@ -61,7 +60,8 @@ static gpubuf_status make_bare(gpubuf_runtime *runtime, int place, gpubuf_contex
                                 .runtime = runtime,
                                 .allocator = {.strategy = &runtime->strategy,
                                               .table = table,
-                                              .flow = &runtime->flow,
+                                              .count = block_table_count(table, place),
+                                              .holder = &runtime->holder,
                                               .lane = &context->lane,
                                               .all_tables = &runtime->block_tables},
                                 .lane = {.place = place, .index = table->index}};

@@ -112,7 +112,7 @@ gpubuf_leftovers runtime_leftovers(gpubuf_runtime *runtime)
     gpubuf_leftovers live = {.size = sizeof live};
     take_lock_when_no_thread_is_ending(runtime);
     for (int place = GPUBUF_HOST; place < runtime->info.device_count; place++) {
-        live.blocks += block_tables_total(&runtime->block_tables, place).blocks;
+        live.blocks += block_tables_count(&runtime->block_tables, place);
     }
     mutex_take(&handles->lock);
     for (const gpubuf_context *context = handles->contexts; context; context = context->next) {

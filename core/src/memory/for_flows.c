@@ -1,0 +1,40 @@
+/* The two operations that differ in the stack that flows get. */
+#include "core/src/memory/for_flows.h"
+
+#include <string.h>
+
+static gpubuf_status alloc_for_flow(void *self, const gpubuf_request *request, gpubuf_block *out,
+                                    gpubuf_fence_set *pending)
+{
+    const struct stack_for_flows *const stack = self;
+    gpubuf_status status =
+        GPUBUF_STRATEGY_CALL(stack->holder->strategy, alloc, request, out, pending);
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
+        status = reclaim_and_allocate(stack->holder, CALLER_IS_FLOW, request, out, pending);
+    }
+    if (status == GPUBUF_OK) {
+        usage_add_buffer(block_tables_usage(stack->tables, request->place), request->bytes);
+    }
+    return status;
+}
+
+static void free_for_flow(void *self, const gpubuf_block *block, uint32_t lane,
+                          const gpubuf_fence *fences, size_t count)
+{
+    const struct stack_for_flows *const stack = self;
+    usage_remove_buffer(block_tables_usage(stack->tables, block->place), block->bytes);
+    GPUBUF_STRATEGY_CALL(stack->holder->strategy, free, block, lane, fences, count);
+}
+
+void stack_for_flows_init(struct stack_for_flows *stack, struct memory_holder *holder,
+                          struct block_tables *tables)
+{
+    *stack = (struct stack_for_flows){.holder = holder, .tables = tables};
+    struct flat_stack *const flat = &stack->flat;
+    flat->strategy = (gpubuf_strategy_stack){flat->selves, holder->strategy->ops};
+    memcpy(flat->selves, holder->strategy->owners, STRATEGY_SLOTS * sizeof *flat->selves);
+    flat->strategy.ops.alloc = alloc_for_flow;
+    flat->strategy.ops.free = free_for_flow;
+    flat->selves[GPUBUF_SLOT(gpubuf_strategy, alloc)] = stack;
+    flat->selves[GPUBUF_SLOT(gpubuf_strategy, free)] = stack;
+}
