@@ -141,8 +141,8 @@ gpubuf_status stream_allocator::take_context_dropping_lock(guard &lock, stream_s
     return GPUBUF_OK;
 }
 
-gpubuf_status stream_allocator::allocate_once_dropping_lock(guard &lock, stream_state &stream,
-                                                            block &made)
+gpubuf_status stream_allocator::allocate_block_dropping_lock(guard &lock, stream_state &stream,
+                                                             block &made)
 {
     context_slot *slot = nullptr;
     TRY(take_context_dropping_lock(lock, stream, slot));
@@ -155,6 +155,7 @@ gpubuf_status stream_allocator::allocate_once_dropping_lock(guard &lock, stream_
         await_device(lock, freed);
         lock.unlock();
     }
+    /* If memory is short, this calls reclaim(). */
     const gpubuf_status status = gpubuf_malloc(slot->context, made.bytes, &made.pointer);
     lock.lock();
     slot->in_use = false;
@@ -174,17 +175,10 @@ gpubuf_status stream_allocator::allocate(size_t bytes, int device, gpubuf_stream
     const size_t awaiting = stream.device->awaiting_device_bytes;
     if (awaiting > MAX_AWAITING_DEVICE_BYTES && awaiting / 2 > bytes) {
         lock.unlock();
-        (void)reclaim(device); /* If it fails, there may be room all the same. */
+        reclaim(device);
         lock.lock();
     }
-    gpubuf_status status = allocate_once_dropping_lock(lock, stream, made);
-    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
-        lock.unlock();
-        TRY(reclaim(device));
-        lock.lock();
-        status = allocate_once_dropping_lock(lock, stream, made);
-    }
-    TRY(status);
+    TRY(allocate_block_dropping_lock(lock, stream, made));
     try {
         live_[made.pointer].swap(node);
     } catch (const std::bad_alloc &) {
@@ -299,12 +293,12 @@ stream_allocator::block_list stream_allocator::take_held_back([[maybe_unused]] c
     return taken;
 }
 
-gpubuf_status stream_allocator::reclaim(int device) noexcept
+void stream_allocator::reclaim(int device) noexcept
 {
     guard lock(lock_);
     const auto found = devices_.find(device);
     if (found == devices_.end()) {
-        return GPUBUF_OK;
+        return;
     }
     device_state &on = found->second;
     const bool holds_any = !on.awaiting_device.empty() ||
@@ -316,7 +310,7 @@ gpubuf_status stream_allocator::reclaim(int device) noexcept
     lock.unlock();
     const gpubuf_status waited = holds_any ? cuda_wait_for_device(device) : GPUBUF_OK;
     if (waited != GPUBUF_OK && waited != GPUBUF_ERROR_DEVICE_FAULT) {
-        return waited;
+        return; /* The blocks stay held back, for a later call. */
     }
 
     /* Even with nothing to take, this waits until another thread has freed what it took. */
@@ -330,5 +324,4 @@ gpubuf_status stream_allocator::reclaim(int device) noexcept
     give_to_pool(host_, idle);
     lock.lock();
     await_device(lock, idle);
-    return waited;
 }

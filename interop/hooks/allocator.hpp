@@ -50,7 +50,7 @@ class stream_allocator
     void record_stream(void *pointer, gpubuf_stream handle);
 
     /* Waits for the device and frees what is held back on it. No driver call if there is none. */
-    gpubuf_status reclaim(int device) noexcept;
+    void reclaim(int device) noexcept;
 
   private:
     struct stream_state;
@@ -107,7 +107,7 @@ class stream_allocator
                                             uint64_t id);
     gpubuf_status take_context_dropping_lock(guard &lock, stream_state &stream,
                                              context_slot *&out) noexcept;
-    gpubuf_status allocate_once_dropping_lock(guard &lock, stream_state &stream, block &made);
+    gpubuf_status allocate_block_dropping_lock(guard &lock, stream_state &stream, block &made);
     bool add_user(block &used, int device, gpubuf_stream handle) noexcept;
     void await_stream(const guard &lock, block_list &freed) noexcept;
     void await_device(const guard &lock, block_list &freed) noexcept;

@@ -21,6 +21,15 @@ static gpubuf_status refuse_for_want_of_memory()
     return fail(GPUBUF_ERROR_SYSTEM, "no host memory for the hooks' own records");
 }
 
+/* gpubuf calls it when any runtime of the process is trimmed, or is short of memory. */
+static void reclaim(void * /*user*/, int device) noexcept
+{
+    stream_allocator *const allocator = shared_allocator;
+    if (allocator && !forked) {
+        allocator->reclaim(device);
+    }
+}
+
 static gpubuf_status create_allocator(gpubuf_runtime *runtime)
 {
     if (runtime_uses_opencl(runtime)) {
@@ -32,6 +41,7 @@ static gpubuf_status create_allocator(gpubuf_runtime *runtime)
     if (pthread_atfork(nullptr, nullptr, [] { forked = true; }) != 0) {
         return refuse_for_want_of_memory();
     }
+    TRY(gpubuf_add_reclaimer(runtime, reclaim, nullptr));
     gpubuf_context *host = nullptr;
     TRY(gpubuf_context_host(runtime, &host));
     shared_allocator = new (std::nothrow) stream_allocator(runtime, host);
@@ -138,15 +148,10 @@ void gpubuf_torch_record_stream(void *pointer, gpubuf_stream stream)
 
 void gpubuf_torch_empty_cache()
 {
-    if (!shared_allocator) {
-        return;
+    if (shared_allocator) {
+        (void)with_allocator(
+            [](const stream_allocator &allocator) { return gpubuf_trim(allocator.runtime()); });
     }
-    (void)with_allocator([](stream_allocator &allocator) {
-        for (int device = 0; device < gpubuf_device_count(allocator.runtime()); device++) {
-            (void)allocator.reclaim(device);
-        }
-        return gpubuf_trim(allocator.runtime());
-    });
 }
 
 void *gpubuf_cupy_malloc(void *stream, size_t bytes, int device)

@@ -372,6 +372,91 @@ TEST(hooks, empty_cache_gives_back_held_back_memory_too)
     require_nothing_pending();
 }
 
+static void hold_back(size_t bytes)
+{
+    gpubuf_stream doomed = new_stream(framework);
+    void *block = gpubuf_torch_malloc(bytes, 0, doomed);
+    fill(block, 0xA, doomed);
+    destroy_stream(doomed);
+    gpubuf_torch_free(block, bytes, 0, doomed);
+    cr_assert_geq(counter(runtime, "pool_device_used"), bytes);
+}
+
+TEST(hooks, trimming_any_runtime_gives_back_what_is_held_back)
+{
+    start();
+    gpubuf_runtime *another = NULL;
+    ASSERT_OK(gpubuf_open(NULL, NULL, &another));
+    gpubuf_runtime *const trimmed[] = {runtime, another};
+    for (size_t i = 0; i < 2; i++) {
+        hold_back(BLOCK);
+        ASSERT_OK(gpubuf_trim(trimmed[i]));
+        cr_assert_eq(counter(runtime, "device_reserved"), 0);
+    }
+    ASSERT_OK(gpubuf_close(another));
+}
+
+static void use_as_block_and_as_buffer(gpubuf_runtime *of, size_t bytes)
+{
+    gpubuf_context *context = new_context(of, 0);
+    void *block = NULL;
+    hold_back(bytes);
+    ASSERT_OK(gpubuf_malloc(context, bytes, &block));
+    ASSERT_OK(gpubuf_free(context, block));
+
+    hold_back(bytes);
+    gpubuf_buffer *buffer = new_words(of, bytes / sizeof(uint32_t));
+    action_touch(context, gpubuf_writes(buffer));
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    ASSERT_OK(gpubuf_context_release(context));
+}
+
+TEST(hooks, what_is_held_back_serves_the_runtimes_other_users)
+{
+    start();
+    use_as_block_and_as_buffer(runtime, BLOCK);
+}
+
+TEST(hooks, what_is_held_back_serves_another_runtime)
+{
+    const standin_controls *driver = standin_or_skip();
+    start_with_ample_memory();
+    driver->take_memory(0, driver->settings().device_bytes - 256 * MIB);
+    gpubuf_runtime *another = NULL;
+    ASSERT_OK(gpubuf_open(NULL, NULL, &another));
+    use_as_block_and_as_buffer(another, 200 * MIB);
+    ASSERT_OK(gpubuf_close(another));
+}
+
+static void *allocate_on_the_default_stream(void *unused)
+{
+    (void)unused;
+    return gpubuf_torch_malloc(BLOCK, 0, NULL);
+}
+
+TEST(hooks, a_thread_that_waits_for_the_device_holds_up_no_other)
+{
+    const standin_controls *driver = standin_or_skip(); /* to see that it has begun to wait */
+    start();
+    gpubuf_stream side = new_stream(framework);
+    void *small = gpubuf_torch_malloc(KIB, 0, NULL);
+    void *block = filled_block(0xA, side);
+    gpubuf_torch_free(block, BLOCK, 0, side);
+    stall_stream(side);
+    driver->reset_counters();
+    pthread_t waiter;
+    cr_assert_eq(pthread_create(&waiter, NULL, allocate_on_the_default_stream, NULL), 0);
+    while (driver->calls("cuMemFree") == 0) {
+        usleep(100);
+    }
+    gpubuf_torch_free(small, KIB, 0, NULL);
+    gpubuf_torch_free(gpubuf_torch_malloc(KIB, 0, NULL), KIB, 0, NULL);
+    resume_stream(side);
+    void *got = NULL;
+    pthread_join(waiter, &got);
+    cr_assert_not_null(got);
+}
+
 TEST(hooks, running_out_throws_for_torch_and_is_survived)
 {
     start();

@@ -35,7 +35,7 @@ GPUBUF_API void gpubuf_torch_free(void *pointer, size_t bytes, int device, gpubu
 /** For set_record_stream_fn: the block is used on this stream too. Ignores others' pointers. */
 GPUBUF_API void gpubuf_torch_record_stream(void *pointer, gpubuf_stream stream);
 
-/** For set_reset_fn: blocks for the devices in use, then gives all free memory to the driver. */
+/** For set_reset_fn: gpubuf_trim(). It blocks for the devices on which freed blocks are held. */
 GPUBUF_API void gpubuf_torch_empty_cache(void);
 
 /**
