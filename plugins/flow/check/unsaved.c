@@ -180,6 +180,7 @@ static void forget(checker *check, buffer_record *buffer, unsaved *kept)
 {
     mutex_take(&check->lock);
     TAILQ_REMOVE(&buffer->unsaved, kept, link);
+    assert(TAILQ_FIRST(&buffer->unsaved) != kept);
     atomic_fetch_sub(&check->unsaved_count, 1);
     mutex_drop(&check->lock);
     if (kept->shadow) {
