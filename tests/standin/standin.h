@@ -48,6 +48,10 @@ typedef struct {
        left over from earlier work, so the call takes effect all the same and must not be repeated.
      */
     bool left_over_errors;
+    /* CLOCK, 0: keep simulated time, which common/simulated_clock.h reads. Change it only while no
+       work is queued. */
+    bool clock;
+    unsigned copy_threads; /* COPY_THREADS, 12: of the simulated host, to fill staging slots */
 } standin_hardware;
 
 /* What is live now, over all devices. Peaks are since the last reset or reset_counters. */

@@ -75,10 +75,12 @@ static host_mapping *mapping_create(size_t bytes)
     return mapping;
 }
 
-static CUresult mapping_register(const cuda_instance *cuda, host_mapping *mapping)
+static CUresult mapping_register(const cuda_instance *cuda, host_mapping *mapping, page_use use)
 {
     const CUresult result = cuda->driver.MemHostRegister(
-        mapping->start, mapping->bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+        mapping->start, mapping->bytes,
+        CU_MEMHOSTREGISTER_PORTABLE |
+            (use == PAGES_FOR_ANY_USE ? CU_MEMHOSTREGISTER_DEVICEMAP : 0));
     mapping->registered = result == CUDA_SUCCESS;
     return result;
 }
@@ -120,7 +122,7 @@ void page_lock_early_blocks(cuda_instance *cuda)
     const bool entered =
         !LIST_EMPTY(&cuda->early_blocks) && cuda_enter_quietly(cuda, GPUBUF_HOST, &scope);
     for (host_mapping *each = LIST_FIRST(&cuda->early_blocks); each; each = LIST_NEXT(each, link)) {
-        if (!entered || mapping_register(cuda, each) != CUDA_SUCCESS) {
+        if (!entered || mapping_register(cuda, each, PAGES_FOR_ANY_USE) != CUDA_SUCCESS) {
             pageable_bytes += each->bytes;
         }
         each->waiting = false;
@@ -138,13 +140,13 @@ void page_lock_early_blocks(cuda_instance *cuda)
     }
 }
 
-static CUresult lock_pages(const cuda_instance *cuda, gpubuf_block *block)
+static CUresult lock_pages(const cuda_instance *cuda, gpubuf_block *block, page_use use)
 {
     assert_no_locks_held();
     host_mapping *mapping = block->bytes >= HUGE_PAGE && can_register(cuda, block->bytes)
                                 ? mapping_create(block->bytes)
                                 : NULL;
-    if (mapping && mapping_register(cuda, mapping) == CUDA_SUCCESS) {
+    if (mapping && mapping_register(cuda, mapping, use) == CUDA_SUCCESS) {
         block->pointer = mapping->start;
         block->cookie = mapping;
         return CUDA_SUCCESS;
@@ -153,15 +155,16 @@ static CUresult lock_pages(const cuda_instance *cuda, gpubuf_block *block)
         mapping_destroy(mapping);
     }
     block->cookie = NULL;
-    return cuda->driver.MemHostAlloc(&block->pointer, max_size(block->bytes, 1),
-                                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    return cuda->driver.MemHostAlloc(
+        &block->pointer, max_size(block->bytes, 1),
+        CU_MEMHOSTALLOC_PORTABLE | (use == PAGES_FOR_ANY_USE ? CU_MEMHOSTALLOC_DEVICEMAP : 0));
 }
 
-static gpubuf_status alloc_now(cuda_instance *cuda, gpubuf_block *block)
+static gpubuf_status alloc_now(cuda_instance *cuda, gpubuf_block *block, page_use use)
 {
     cuda_scope scope;
     TRY(cuda_enter(cuda, block->place, &scope));
-    const CUresult result = lock_pages(cuda, block);
+    const CUresult result = lock_pages(cuda, block, use);
     cuda_leave(cuda, &scope);
     return cuda_explain_shortage(cuda, cuda_check(cuda, "page-locking", result), GPUBUF_HOST,
                                  block->bytes);
@@ -189,11 +192,11 @@ static gpubuf_status charge_host_limit(cuda_instance *cuda, size_t bytes)
     return GPUBUF_OK;
 }
 
-gpubuf_status page_locked_alloc(cuda_instance *cuda, gpubuf_block *block)
+gpubuf_status page_locked_alloc(cuda_instance *cuda, gpubuf_block *block, page_use use)
 {
     TRY(cuda_refuse_fork(cuda));
     TRY(charge_host_limit(cuda, limited_bytes(block)));
-    const gpubuf_status status = alloc_early(cuda, block) ? GPUBUF_OK : alloc_now(cuda, block);
+    const gpubuf_status status = alloc_early(cuda, block) ? GPUBUF_OK : alloc_now(cuda, block, use);
     if (status) {
         cuda->page_locked_bytes -= limited_bytes(block);
     }

@@ -9,7 +9,7 @@
 
 static gpubuf_status alloc_slot(void *self, gpubuf_block *block)
 {
-    return page_locked_alloc(self, block);
+    return page_locked_alloc(self, block, PAGES_FOR_STAGING);
 }
 
 static void free_slot(void *self, const gpubuf_block *block)

@@ -92,7 +92,7 @@ static gpubuf_status pinned_alloc(void *self, const gpubuf_request *request, gpu
         TRY(alloc_on_device(&state->cuda, &block));
     } else {
         block.access = GPUBUF_BLOCK_HOST | (state->zero_copy ? GPUBUF_BLOCK_DEVICE : 0);
-        TRY(page_locked_alloc(&state->cuda, &block));
+        TRY(page_locked_alloc(&state->cuda, &block, PAGES_FOR_ANY_USE));
     }
     *out = block;
     return GPUBUF_OK;

@@ -1,6 +1,7 @@
 /* Allocating and freeing device, page-locked and managed memory. */
 #include "tests/standin/src/memory.h"
 #include "tests/standin/src/stream.h"
+#include "tests/standin/src/timing.h"
 
 /* Of page-locked memory, and of managed memory. */
 #define HOST_CAPACITY ((size_t)256 << 30)
@@ -74,6 +75,8 @@ static CUresult add_host(enum allocation_kind kind, void **block, size_t bytes)
     }
     count(live, peak, bytes);
     allocation_add(kind, context, (uintptr_t)memory, bytes);
+    if (kind != MEMORY_MANAGED)
+        charge_page_locking(bytes, kind == MEMORY_REGISTERED);
     *block = memory;
     return CUDA_SUCCESS;
 }
@@ -135,6 +138,8 @@ static CUresult wait_and_free(uintptr_t address, enum allocation_kind kind)
     REQUIRE(allocation, INVALID_VALUE);
     const standin_range whole = allocation_whole(allocation);
     race_check(NULL, &whole, "frees");
+    if (kind == MEMORY_LOCKED || kind == MEMORY_REGISTERED)
+        charge_page_locking(whole.bytes, kind == MEMORY_REGISTERED);
     destroy(allocation);
     return released();
 }
@@ -233,7 +238,10 @@ CUresult cuMemHostAlloc(void **out, size_t bytes, unsigned flags)
     const unsigned known =
         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
     REQUIRE(!(flags & ~known), INVALID_VALUE);
-    return alloc_locked(out, bytes);
+    TRY(alloc_locked(out, bytes));
+    if (bytes)
+        allocation_at((uintptr_t)*out)->is_staging_slot = flags == CU_MEMHOSTALLOC_PORTABLE;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemAllocHost(void **out, size_t bytes)
@@ -261,6 +269,7 @@ CUresult cuMemHostRegister(void *block, size_t bytes, unsigned flags)
         return taken->kind == MEMORY_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
                                                 : CUDA_ERROR_INVALID_VALUE;
     TRY(add_host(MEMORY_REGISTERED, &block, bytes));
+    allocation_at(start)->is_staging_slot = flags == CU_MEMHOSTREGISTER_PORTABLE;
     if (flags & CU_MEMHOSTREGISTER_READ_ONLY)
         allocation_at(start)->writers = 0;
     return CUDA_SUCCESS;

@@ -1,10 +1,12 @@
 /* The way into and out of every call: locking, counting, injected failures and thread state. */
 #include "tests/standin/src/memory.h"
 #include "tests/standin/src/stream.h"
+#include "tests/standin/src/timing.h"
 
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -13,6 +15,7 @@ struct driver driver;
 _Thread_local bool in_callback, holds_driver_lock;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint callers_waiting; /* for the lock */
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static pthread_once_t loaded = PTHREAD_ONCE_INIT;
 static pthread_key_t thread_exit_key;
@@ -32,6 +35,8 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
     driver.forked = driver.initialized;
+    driver.hardware.clock &= !driver.forked; /* its sleepers are the parent's threads */
+    callers_waiting = 0;
     pthread_cond_init(&progress, NULL);
     pthread_mutex_unlock(&lock);
 }
@@ -86,14 +91,24 @@ bool driver_lock(const char *call)
     if (holds_driver_lock)
         fatal(call, "a test kernel may not call the driver or its controls");
     pthread_once(&loaded, load);
-    pthread_mutex_lock(&lock);
+    if (pthread_mutex_trylock(&lock) != 0) {
+        callers_waiting++;
+        pthread_mutex_lock(&lock);
+        callers_waiting--;
+    }
     holds_driver_lock = true;
     if (thread.driver_resets != resets) {
         thread = (struct thread){.driver_resets = resets};
         pthread_setspecific(thread_exit_key, &thread);
     }
     thread.call = call;
+    thread.call_has_queued = false;
     return true;
+}
+
+bool driver_has_callers_waiting(void)
+{
+    return callers_waiting != 0;
 }
 
 void driver_leave(const bool *locked)
@@ -101,6 +116,8 @@ void driver_leave(const bool *locked)
     assert_driver_locked();
     (void)locked;
     work_drain_deep_fifo();
+    if (time_is_kept())
+        time_pay_debt();
     holds_driver_lock = false;
     pthread_mutex_unlock(&lock);
 }
@@ -112,6 +129,7 @@ CUresult driver_admit(struct function **self, unsigned traits)
         *self = function_named(thread.call);
     (*self)->calls++;
     thread.call = (*self)->name;
+    charge_call(*self);
     if (traits & NEVER_FAILS)
         return CUDA_SUCCESS;
     thread.left_over_error = failure_for_call(*self, traits);
@@ -125,17 +143,23 @@ CUresult driver_admit(struct function **self, unsigned traits)
     return traits & UNSAFE_IN_CAPTURE ? captures_permit_unsafe_call() : CUDA_SUCCESS;
 }
 
+enum {
+    SECOND = 1000000000,
+    MOMENT = SECOND / 1000
+};
+
 void driver_drop_lock_and_sleep(void)
 {
-    enum {
-        SECOND = 1000000000,
-        MOMENT = SECOND / 1000
-    };
+    driver_drop_lock_and_sleep_for(MOMENT);
+}
+
+void driver_drop_lock_and_sleep_for(long nanoseconds)
+{
     assert_driver_locked();
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_sec += (until.tv_nsec + MOMENT) / SECOND;
-    until.tv_nsec = (until.tv_nsec + MOMENT) % SECOND;
+    until.tv_sec += (until.tv_nsec + nanoseconds) / SECOND;
+    until.tv_nsec = (until.tv_nsec + nanoseconds) % SECOND;
     pthread_cond_timedwait(&progress, &lock, &until);
 }
 

@@ -19,6 +19,7 @@
 #ifndef TESTS_STANDIN_SRC_DRIVER_H
 #define TESTS_STANDIN_SRC_DRIVER_H
 
+#include "common/simulated_clock.h"
 #include "tests/standin/src/api.h"
 #include "tests/standin/src/private_memory.h"
 #include "tests/standin/src/spans.h"
@@ -62,6 +63,20 @@ struct thread {
     CUstreamCaptureMode capture_mode;
     CUresult left_over_error; /* injected into the current call, which goes ahead all the same */
     const char *call;         /* the function that it is in */
+
+    /* For simulated time: see timing.h. */
+    double owed; /* seconds that its calls have cost, and that it has yet to sleep off */
+    double next_kernel_seconds;
+    bool call_has_queued;
+};
+
+struct simulated_time {
+    double now;
+    double staging_until; /* when the host's copy threads will be free */
+    struct fifo *running[STANDIN_MAX_DEVICES][SIMULATED_ENGINES]; /* whose first op each has */
+    simulated_observer *observer;
+    void *observer_user;
+    size_t copied_bytes; /* the most that a copy really moves; 0: all */
 };
 
 extern struct driver {
@@ -74,6 +89,7 @@ extern struct driver {
     standin_traffic traffic;
     uint64_t host_waits;
     uint64_t random;
+    struct simulated_time time;
 
     struct failure one_shot, persistent[MAX_PERSISTENT_FAILURES];
     size_t persistent_count;
@@ -128,6 +144,8 @@ CUresult driver_admit(struct function **self, unsigned traits);
 void driver_restart(const standin_settings *settings);
 /* Drops the lock until driver_wake, or for a moment: a stream may be watching plain memory. */
 void driver_drop_lock_and_sleep(void);
+void driver_drop_lock_and_sleep_for(long nanoseconds);
+bool driver_has_callers_waiting(void);
 void driver_wake(void);
 void driver_drop_lock_and_call(CUhostFn function, void *argument);
 struct thread *this_thread(void);
@@ -162,6 +180,7 @@ struct function {
     int version;
     void (*address)(void);
     uint64_t calls;
+    double price; /* in simulated seconds; 0 until it has been looked up */
 };
 /* The first version of the function, which keeps the count; a _v2 suffix is ignored. */
 struct function *function_named(const char *name);

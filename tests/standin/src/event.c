@@ -1,5 +1,6 @@
 /* Events: a copy of a stream's clock at the moment of recording. */
 #include "tests/standin/src/stream.h"
+#include "tests/standin/src/timing.h"
 
 #include <time.h>
 
@@ -57,7 +58,8 @@ static void run_stamp(struct op *op, void *const *data)
         return;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    event->milliseconds = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+    event->milliseconds = time_is_kept() ? driver.time.now * 1e3
+                                         : (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream stream_handle)
@@ -73,7 +75,10 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle)
     TRY(stream_order(stream));
     event->records++;
     event->capture_id = 0;
+    event->bytes_to_unpack = stream->fifo->bytes_to_unpack;
+    stream->fifo->bytes_to_unpack = 0;
     if (!(event->flags & CU_EVENT_DISABLE_TIMING)) {
+        charge_timed_record();
         struct op *op = op_create(OP_BUILT_IN, NULL, 0, 0);
         op->run = run_stamp;
         op->stamp.event = handle;
@@ -123,7 +128,10 @@ CUresult cuEventSynchronize(CUevent handle)
     struct event *event = NULL;
     TRY(find_to_await(handle, &event));
     CUcontext context = event->context;
+    const size_t bytes_to_unpack = event->bytes_to_unpack;
+    event->bytes_to_unpack = 0;
     work_wait(&event->mark.clock);
+    charge_staging(SIMULATED_DOWNLOADS, bytes_to_unpack);
     return context->fault;
 }
 

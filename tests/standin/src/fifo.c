@@ -1,5 +1,5 @@
 /* Makes operations and fifos, and queues the one on the other. */
-#include "tests/standin/src/work.h"
+#include "tests/standin/src/timing.h"
 
 #include <stdalign.h>
 #include <string.h>
@@ -33,6 +33,10 @@ struct op *op_create(enum op_kind kind, const standin_range *ranges, size_t coun
         op->ranges[i] = ranges[i];
         if (!ranges[i].rows)
             op->ranges[i].rows = 1;
+    }
+    if (kind == OP_KERNEL || (kind == OP_BUILT_IN && count)) {
+        op->kernel_seconds = this_thread()->next_kernel_seconds;
+        this_thread()->next_kernel_seconds = 0;
     }
     return op;
 }
@@ -117,6 +121,7 @@ void fifo_push(struct fifo *fifo, struct op *op)
     fifo->last_push = ++fifos.pushes;
     clock_raise(&fifo->clock, fifo->index, ++fifo->issued);
     race_record(fifo, op);
+    charge_op(fifo, op);
     if (op->traffic)
         *op->traffic += op->ranges[0].bytes * op->ranges[0].rows;
     STAILQ_INSERT_TAIL(&fifo->ops, op, link);

@@ -36,7 +36,8 @@ struct allocation {
     uintptr_t key;             /* names its first physical byte, the same through every alias */
     unsigned readers, writers; /* a bit for each device; only mappings leave some out */
     bool stream_ordered, freed;
-    uint8_t *bytes; /* where the CPU reaches it; made on first use for device memory */
+    bool is_staging_slot; /* page-locked for every context, but not mapped for kernels */
+    uint8_t *bytes;       /* where the CPU reaches it; made on first use for device memory */
     struct used_pages own_pages, *used_pages;
     struct physical *physical;
     struct reservation *reservation;

@@ -118,6 +118,7 @@ static CUresult prefetch(CUdeviceptr address, size_t bytes, CUdevice device, CUs
     const standin_range range = {.address = as_pointer(address), .bytes = bytes};
     struct op *op = op_create(OP_BUILT_IN, &range, 1, 0);
     op->traffic = &driver.traffic.prefetched;
+    op->prefetches_to_host = device == CU_DEVICE_CPU;
     return stream_submit(stream, op);
 }
 

@@ -1,6 +1,6 @@
 /* Runs queued work: only what the host is waiting for, in a seeded order. */
 #include "tests/standin/src/memory.h"
-#include "tests/standin/src/work.h"
+#include "tests/standin/src/timing.h"
 
 #include <stdio.h>
 
@@ -57,7 +57,7 @@ static bool all_ranks_have_started(const struct op *op)
     return op->collective.all_started;
 }
 
-static bool can_run(const struct fifo *fifo)
+bool work_can_run(const struct fifo *fifo)
 {
     const struct op *op = STAILQ_FIRST(&fifo->ops);
     if (fifo->in_host_function || !is_done(op->ahead))
@@ -88,6 +88,16 @@ static bool view_ranges(const struct op *op, void **data)
     return true;
 }
 
+/* A copy has been counted, timed and checked for races at its full size by now. */
+static void shorten_if_asked(struct op *op)
+{
+    const size_t most = driver.time.copied_bytes;
+    for (size_t i = 0; most && op->traffic && i < op->range_count; i++) {
+        op->ranges[i].rows = 1;
+        op->ranges[i].bytes = op->ranges[i].bytes < most ? op->ranges[i].bytes : most;
+    }
+}
+
 static void execute(struct fifo *fifo, struct op *op)
 {
     const bool was_in_callback = in_callback;
@@ -97,6 +107,7 @@ static void execute(struct fifo *fifo, struct op *op)
         driver_drop_lock_and_call(op->host.function, op->host.argument);
         fifo->in_host_function = false;
     } else if (op->run) {
+        shorten_if_asked(op);
         void **data = private_alloc(op->range_count * sizeof *data);
         if (view_ranges(op, data))
             op->run(op, data);
@@ -105,7 +116,7 @@ static void execute(struct fifo *fifo, struct op *op)
     in_callback = was_in_callback;
 }
 
-static void run_first(struct fifo *fifo)
+void work_run_first(struct fifo *fifo)
 {
     assert_driver_locked();
     struct op *op = STAILQ_FIRST(&fifo->ops);
@@ -123,7 +134,7 @@ static bool is_behind(const struct clock *target, size_t index)
     return target->epochs[index] && fifo_at(index)->done < target->epochs[index];
 }
 
-static bool has_run(const struct clock *target)
+bool work_has_run(const struct clock *target)
 {
     for (size_t i = 0; i < target->size; i++)
         if (is_behind(target, i))
@@ -136,7 +147,7 @@ static struct fifo *pick_fifo(const struct clock *target)
     struct fifo *picked = NULL;
     uint64_t candidates = 0;
     for (size_t i = 0; i < target->size; i++)
-        if (is_behind(target, i) && can_run(fifo_at(i)) &&
+        if (is_behind(target, i) && work_can_run(fifo_at(i)) &&
             (++candidates == 1 || random_below(candidates) == 0))
             picked = fifo_at(i);
     return picked;
@@ -189,17 +200,22 @@ static bool want_what_is_in_the_way(struct clock *wanted)
     return added;
 }
 
+static bool run_in_seeded_order(const struct clock *target)
+{
+    struct clock wanted = copy_of(target);
+    do {
+        for (struct fifo *fifo = pick_fifo(&wanted); fifo; fifo = pick_fifo(&wanted))
+            work_run_first(fifo);
+    } while (want_what_is_in_the_way(&wanted));
+    clock_clear(&wanted);
+    return work_has_run(target);
+}
+
 bool work_advance(const struct clock *target)
 {
     assert_driver_locked();
     struct clock copy = copy_of(target);
-    struct clock wanted = copy_of(target);
-    do {
-        for (struct fifo *fifo = pick_fifo(&wanted); fifo; fifo = pick_fifo(&wanted))
-            run_first(fifo);
-    } while (want_what_is_in_the_way(&wanted));
-    const bool finished = has_run(&copy);
-    clock_clear(&wanted);
+    const bool finished = time_is_kept() ? time_wait_for(&copy) : run_in_seeded_order(&copy);
     clock_clear(&copy);
     return finished;
 }
@@ -238,11 +254,11 @@ void work_wait(const struct clock *target)
 
 bool work_poll(const struct clock *target)
 {
-    if (has_run(target)) {
+    if (work_has_run(target)) {
         observe(target);
         return true;
     }
-    if (random_below(POLLS_FOR_PROGRESS) == 0)
+    if (!time_is_kept() && random_below(POLLS_FOR_PROGRESS) == 0)
         work_advance(target);
     return false;
 }

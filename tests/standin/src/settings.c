@@ -49,6 +49,8 @@ standin_hardware hardware_from_environment(void)
         .kernel_bytes = read_number("GPUBUF_STANDIN_KERNEL_MEMORY", 0, most),
         .left_over_errors = read_number("GPUBUF_STANDIN_LEFT_OVER_ERRORS", 0, 1) != 0,
         .queues = (unsigned)read_number("GPUBUF_STANDIN_QUEUES", 0, INT_MAX),
+        .clock = read_number("GPUBUF_STANDIN_CLOCK", 0, 1) != 0,
+        .copy_threads = (unsigned)read_number("GPUBUF_STANDIN_COPY_THREADS", 12, INT_MAX),
     };
 }
 

@@ -32,6 +32,7 @@ struct event {
     uint64_t capture_id; /* 0: it was not */
     size_t capture_step;
     double milliseconds;
+    size_t bytes_to_unpack; /* from staging slots, by whoever waits for it */
 };
 
 /* One step of a graph. Without an operation it waits for step `awaited`, or is such a step. */

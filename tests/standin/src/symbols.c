@@ -9,11 +9,11 @@
 #define CHECKED(type, function) _Generic(&(function), type : (void (*)(void))(function))
 #define ROW(name, version)                                                                         \
     {                                                                                              \
-#name, version, CHECKED(PFN_##name##_v##version, name), 0                                  \
+#name, version, CHECKED(PFN_##name##_v##version, name), 0, 0                               \
     }
 #define ROW_V2(name, version)                                                                      \
     {                                                                                              \
-#name, version, CHECKED(PFN_##name##_v##version, name##_v2), 0                             \
+#name, version, CHECKED(PFN_##name##_v##version, name##_v2), 0, 0                          \
     }
 
 /* A function's versions are in rising order. */

@@ -1,7 +1,7 @@
 /* Virtual memory management. Physical memory is a stretch of one sparse file. On first use a
    mapping appears in a shadow of its reservation, where the CPU sees adjacent mappings as one. */
 #include "tests/standin/src/memory.h"
-#include "tests/standin/src/work.h"
+#include "tests/standin/src/timing.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -276,6 +276,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
     reservation->context = physical->context;
     physical->mappings++;
     driver.live.mappings++;
+    charge_mapping(bytes);
     return CUDA_SUCCESS;
 }
 
@@ -345,6 +346,7 @@ static void unmap(struct allocation *mapping)
         fatal("mmap", "cannot take a mapping out of its shadow");
     allocation_remove(mapping);
     driver.live.mappings--;
+    charge_mapping(whole.bytes);
     destroy_if_unused(physical);
 }
 

@@ -49,6 +49,7 @@ struct fifo {
     struct history reads, writes;
     unsigned hardware_queue; /* counted from 1; 0: it shares none */
     uint64_t last_push;      /* when it was last given work, as a count of all operations */
+    size_t bytes_to_unpack;  /* downloaded into staging slots since its last event */
     bool blocking;           /* the legacy stream waits for it */
     bool retired, in_host_function;
 };
@@ -69,6 +70,15 @@ struct position {
     uint64_t epoch;
 };
 
+/* What an operation needs in simulated time, and how far it has got. */
+struct cost {
+    simulated_engine engine;
+    double left; /* seconds of that engine at full speed; zero if it needs none */
+    double ready_at, started_at, ends_at;
+    uint64_t order; /* in which operations were queued */
+    bool has_started;
+};
+
 /* One allocation: this header, the ranges, then the payload. */
 struct op {
     STAILQ_ENTRY(op) link;
@@ -79,6 +89,8 @@ struct op {
     unsigned pageable;     /* a bit for each range that is ordinary host memory */
     uint64_t *traffic;     /* the counter that its first range adds to */
     struct position ahead; /* in its hardware queue. It delays this one, but orders no memory. */
+    double kernel_seconds; /* unless zero, it is timed as a kernel of this length */
+    struct cost cost;
     void (*run)(struct op *op, void *const *data);
     union {
         struct position wait;
@@ -106,6 +118,7 @@ struct op {
             CUevent event;
             uint64_t serial;
         } stamp;
+        bool prefetches_to_host;
         CUdeviceptr freed;
         CUcontext faulted;
     };
@@ -140,6 +153,10 @@ void fifo_wait(struct fifo *fifo, size_t other, const struct clock *clock);
 void work_reset(void);
 
 /* schedule.c */
+/* Whether nothing holds up the fifo's first operation; and running that. */
+bool work_can_run(const struct fifo *fifo);
+void work_run_first(struct fifo *fifo);
+bool work_has_run(const struct clock *target);
 /* Runs what can run of the work before `target`; true if none is left. */
 bool work_advance(const struct clock *target);
 /* Blocks until that work has run, and orders the host after it. */
