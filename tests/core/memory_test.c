@@ -1,4 +1,4 @@
-/* Peaks of the bytes in use, idle memory elsewhere in the process, and buffers past the limit. */
+/* Peaks, watchers and caps; idle memory elsewhere in the process; and buffers past the limit. */
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
 
@@ -179,4 +179,70 @@ TEST_ON(MIRRORED_STACKS, past_the_limit, views_that_overlap_are_copied_with_no_r
     ASSERT_OK(gpubuf_get_data(buffer, &last, words - 1, 1, 1));
     cr_assert_eq(last, words - 2);
     CLOSE_FIXTURE(&here, buffer, low, high);
+}
+
+static void add_up_changes(void *user, const gpubuf_memory_change *change)
+{
+    size_t *const total = user;
+    cr_assert(change->bytes > 0 && change->device == 0);
+    cr_assert(change->address || (*total == 0 && change->is_taken));
+    *total = change->is_taken ? *total + change->bytes : *total - change->bytes;
+}
+
+TEST_ON(ALL_STACKS, watchers, hear_of_all_the_device_memory_that_comes_and_goes)
+{
+    const fixture here = open_fixture(stack, NULL);
+    size_t total = 0;
+    void *before = new_block(here.device, 3 * MIB);
+    ASSERT_STATUS(gpubuf_add_memory_watcher(here.runtime, NULL, NULL), GPUBUF_ERROR_INVALID);
+    ASSERT_OK(gpubuf_add_memory_watcher(here.runtime, add_up_changes, &total));
+    REQUIRE_COUNTER(&here, "device_reserved", total);
+    void *after = new_block(here.device, 100 * MIB);
+    ASSERT_OK(gpubuf_free(here.host, new_block(here.host, MIB)));
+    cr_assert(total >= 103 * MIB);
+    REQUIRE_COUNTER(&here, "device_reserved", total);
+    ASSERT_OK(gpubuf_free(here.device, before));
+    ASSERT_OK(gpubuf_free(here.device, after));
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    cr_assert(total == 0);
+    close_fixture(&here);
+}
+
+TEST_ON(ALL_STACKS, caps, bound_what_is_taken_until_they_are_lifted)
+{
+    const fixture here = open_fixture(stack, NULL);
+    void *refused = NULL;
+    ASSERT_STATUS(gpubuf_cap_device_memory(here.runtime, GPUBUF_HOST, 0), GPUBUF_ERROR_INVALID);
+    ASSERT_STATUS(gpubuf_cap_device_memory(here.runtime, 99, 0), GPUBUF_ERROR_INVALID);
+    ASSERT_OK(gpubuf_cap_device_memory(here.runtime, 0, 64 * MIB));
+    void *first = new_block(here.device, 30 * MIB);
+    void *second = new_block(here.device, 10 * MIB);
+    ASSERT_STATUS(gpubuf_malloc(here.device, 40 * MIB, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
+    ASSERT_OK(gpubuf_free(here.device, first));
+    first = new_block(here.device, 50 * MIB); /* only by giving the first block's memory back */
+    cr_assert(counter(here.runtime, "device_reserved_peak") <= 64 * MIB);
+
+    ASSERT_OK(gpubuf_cap_device_memory(here.runtime, 0, MIB));
+    ASSERT_STATUS(gpubuf_malloc(here.device, 8 * MIB, &refused), GPUBUF_ERROR_OUT_OF_MEMORY);
+    ASSERT_OK(gpubuf_cap_device_memory(here.runtime, 0, SIZE_MAX));
+    ASSERT_OK(gpubuf_free(here.device, new_block(here.device, 40 * MIB)));
+    ASSERT_OK(gpubuf_free(here.device, first));
+    ASSERT_OK(gpubuf_free(here.device, second));
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, caps, make_buffers_spill)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffers[4];
+    ASSERT_OK(gpubuf_cap_device_memory(here.runtime, 0, 16 * MIB));
+    for (uint32_t i = 0; i < 4; i++) {
+        buffers[i] = new_words(here.runtime, 6 * MIB / WORD);
+        action_fill(here.device, buffers[i], i);
+    }
+    cr_assert(counter(here.runtime, "device_reserved_peak") <= 16 * MIB);
+    for (uint32_t i = 0; i < 4; i++) {
+        check_and_release(buffers[i], i);
+    }
+    close_fixture(&here);
 }

@@ -135,6 +135,12 @@ static void reclaim_nothing(void *user, int device)
     (void)device;
 }
 
+static void watch_nothing(void *user, const gpubuf_memory_change *change)
+{
+    (void)user;
+    (void)change;
+}
+
 void tour_runtime(tour *self)
 {
     size_t counters = 0;
@@ -144,6 +150,8 @@ void tour_runtime(tour *self)
     check_getters(self);
     STEP(self, gpubuf_reset_peaks(self->runtime));
     STEP(self, gpubuf_add_reclaimer(self->runtime, reclaim_nothing, NULL));
+    STEP(self, gpubuf_add_memory_watcher(self->runtime, watch_nothing, NULL));
+    STEP(self, gpubuf_cap_device_memory(self->runtime, 0, SIZE_MAX));
 
     gpubuf_events *events = NULL;
     gpubuf_event event = NULL;

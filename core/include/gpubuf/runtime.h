@@ -80,6 +80,32 @@ typedef void gpubuf_reclaimer(void *user, int device);
 GPUBUF_API gpubuf_status gpubuf_add_reclaimer(gpubuf_runtime *runtime, gpubuf_reclaimer *reclaim,
                                               void *user);
 
+/**
+ * From now on the device seems full once the runtime has taken `bytes` of it; SIZE_MAX ends that.
+ * What was taken before stays usable. `device_limit` holds as well.
+ */
+GPUBUF_API gpubuf_status gpubuf_cap_device_memory(gpubuf_runtime *runtime, int device,
+                                                  size_t bytes);
+
+/** Device memory that the runtime has just taken from the driver, or is about to give back. */
+typedef struct gpubuf_memory_change {
+    void *address;  /**< NULL for all that was taken before the watcher was added. */
+    size_t bytes;   /**< Never zero. */
+    int device;     /**< Where the memory is. */
+    bool is_taken;  /**< Otherwise it is given back. */
+    bool is_mapped; /**< Part of a larger run of addresses, which comes and goes in any pieces. */
+} gpubuf_memory_change;
+
+/** Runs on the thread that causes the change, and on several at once. It must not call gpubuf. */
+typedef void gpubuf_memory_watcher(void *user, const gpubuf_memory_change *change);
+
+/**
+ * Until the runtime starts to close, tells `watch` of each change to the counter "device_reserved".
+ * The changes add up to that counter, if no other thread allocates during this call.
+ */
+GPUBUF_API gpubuf_status gpubuf_add_memory_watcher(gpubuf_runtime *runtime,
+                                                   gpubuf_memory_watcher *watch, void *user);
+
 /** The pool of events that orders this runtime's streams. It lives as long as the runtime. */
 GPUBUF_API gpubuf_status gpubuf_events_provider(gpubuf_runtime *runtime, gpubuf_events **out);
 

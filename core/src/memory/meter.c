@@ -3,6 +3,7 @@
 
 #include "common/size_text.h"
 #include "common/try.h"
+#include "core/src/base/checks.h"
 #include "core/src/base/error.h"
 #include "core/src/base/log.h"
 #include "core/src/order/order.h"
@@ -14,10 +15,17 @@
 struct account {
     const gpubuf_value *setting;    /* NULL if the place has no limit */
     atomic_size_t percentage_bytes; /* what a limit such as 90% comes to; zero until needed */
-    atomic_size_t charged; /* `reserved` and the requests under way; read under a limit only */
+    atomic_size_t charged;          /* `reserved` and the requests under way */
     atomic_size_t reserved;
     atomic_size_t peak;
     atomic_size_t headroom;
+    atomic_size_t cap; /* SIZE_MAX if there is none */
+};
+
+struct watcher {
+    struct watcher *next;
+    gpubuf_memory_watcher *watch;
+    void *user;
 };
 
 /* A freed block whose work could not be waited for. It stays out of use, and stays counted. */
@@ -37,6 +45,7 @@ struct meter {
     bool keeps_fences;
     bool ignores_frees; /* see meter_close */
     struct withheld_block *_Atomic withheld;
+    struct watcher *_Atomic watchers; /* only ever added to */
     int device_count;
     struct flat_stack flat;
     struct account accounts[]; /* the host's, then each device's */
@@ -125,6 +134,24 @@ size_t meter_headroom(struct meter *meter, int place)
     return is_place(meter, place) ? account_of(meter, place)->headroom : 0;
 }
 
+void meter_set_cap(struct meter *meter, int device, size_t bytes)
+{
+    account_of(meter, device)->cap = bytes;
+}
+
+/* Under a cap, the layers above see a device with less free, and so make room as on a full one. */
+static gpubuf_status meter_describe_place(void *self, int place, gpubuf_place_info *info)
+{
+    struct meter *meter = self;
+    TRY(GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, info));
+    const size_t cap = is_place(meter, place) ? account_of(meter, place)->cap : SIZE_MAX;
+    if (cap != SIZE_MAX) {
+        info->free_bytes =
+            min_size(info->free_bytes, cap - min_size(cap, meter_reserved(meter, place)));
+    }
+    return GPUBUF_OK;
+}
+
 /* A device that cannot say what is free is taken to have room. */
 static bool has_room(struct meter *meter, int device, size_t bytes, bool whole_granules)
 {
@@ -138,7 +165,8 @@ static bool has_room(struct meter *meter, int device, size_t bytes, bool whole_g
 
 bool meter_only_limit_refuses(struct meter *meter, int place, size_t bytes)
 {
-    const size_t limit = meter_limit(meter, place);
+    const size_t cap = is_place(meter, place) ? account_of(meter, place)->cap : SIZE_MAX;
+    const size_t limit = min_size(meter_limit(meter, place), cap);
     return bytes > limit || (bytes > limit - min_size(limit, meter_reserved(meter, place)) &&
                              (place == GPUBUF_HOST || has_room(meter, place, bytes, true)));
 }
@@ -163,15 +191,19 @@ static gpubuf_status charge(struct meter *meter, int place, size_t bytes)
     }
     TRY(check_headroom(meter, place, bytes));
     size_t limit = 0;
-    const gpubuf_status status = find_limit(meter, place, &limit);
+    TRY(find_limit(meter, place, &limit));
     struct account *account = account_of(meter, place);
-    if (status != GPUBUF_OK || !account->setting) {
-        return status;
-    }
+    const size_t cap = account->cap;
     size_t charged = atomic_load(&account->charged);
     do {
-        if (bytes > limit - charged) {
+        if (account->setting && bytes > limit - charged) {
             return refuse(account->setting, place, bytes, charged);
+        }
+        if (cap != SIZE_MAX && bytes > cap - min_size(cap, charged)) {
+            return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
+                        "out of memory on device %d: %s more, with %s taken, would pass the cap of "
+                        "%s that the program has set",
+                        place, size_text(bytes).text, size_text(charged).text, size_text(cap).text);
         }
     } while (!atomic_compare_exchange_weak(&account->charged, &charged, charged + bytes));
     return GPUBUF_OK;
@@ -208,10 +240,43 @@ static void refund(struct meter *meter, int place, size_t bytes)
     }
 }
 
+gpubuf_status meter_add_watcher(struct meter *meter, gpubuf_memory_watcher *watch, void *user)
+{
+    struct watcher *const added = malloc(sizeof *added);
+    if (!added) {
+        return fail_malloc("a memory watcher");
+    }
+    for (int device = 0; device < meter->device_count; device++) {
+        const gpubuf_memory_change so_far = {
+            .bytes = meter_reserved(meter, device), .device = device, .is_taken = true};
+        if (so_far.bytes) {
+            watch(user, &so_far);
+        }
+    }
+    *added = (struct watcher){.next = meter->watchers, .watch = watch, .user = user};
+    while (!atomic_compare_exchange_weak(&meter->watchers, &added->next, added)) {
+    }
+    return GPUBUF_OK;
+}
+
+/* Watchers hear of a release before it happens, since another thread may then get the address. */
+static void tell_watchers(const struct meter *meter, gpubuf_memory_change change)
+{
+    if (change.device == GPUBUF_HOST || !change.bytes) {
+        return;
+    }
+    for (const struct watcher *each = meter->watchers; each; each = each->next) {
+        each->watch(each->user, &change);
+    }
+}
+
 static void free_now(struct meter *meter, const gpubuf_block *block, uint32_t lane,
                      const gpubuf_fence *fences, size_t count)
 {
     const gpubuf_block freed = *block; /* `block` may lie in what is freed */
+    tell_watchers(meter, (gpubuf_memory_change){.address = freed.pointer,
+                                                .bytes = freed.bytes,
+                                                .device = freed.place});
     GPUBUF_STRATEGY_CALL(meter->below, free, block, lane, fences, count);
     refund(meter, freed.place, freed.bytes);
 }
@@ -273,8 +338,13 @@ static gpubuf_status charge_and_allocate(struct meter *meter, const gpubuf_reque
                                          gpubuf_block *out, gpubuf_fence_set *pending)
 {
     TRY(charge(meter, request->place, request->bytes));
-    return end_request(meter, request->place, request->bytes,
-                       GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending));
+    TRY(end_request(meter, request->place, request->bytes,
+                    GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending)));
+    tell_watchers(meter, (gpubuf_memory_change){.address = out->pointer,
+                                                .bytes = request->bytes,
+                                                .device = request->place,
+                                                .is_taken = true});
+    return GPUBUF_OK;
 }
 
 static gpubuf_status meter_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,
@@ -323,14 +393,23 @@ static gpubuf_status meter_map(void *self, int place, void *address, size_t byte
 {
     struct meter *meter = self;
     TRY(charge(meter, place, bytes));
-    return end_request(meter, place, bytes,
-                       GPUBUF_STRATEGY_CALL(meter->below, map, place, address, bytes, chunk_bytes));
+    TRY(end_request(meter, place, bytes,
+                    GPUBUF_STRATEGY_CALL(meter->below, map, place, address, bytes, chunk_bytes)));
+    tell_watchers(meter, (gpubuf_memory_change){.address = address,
+                                                .bytes = bytes,
+                                                .device = place,
+                                                .is_taken = true,
+                                                .is_mapped = true});
+    return GPUBUF_OK;
 }
 
 static void meter_unmap(void *self, int place, void *address, size_t bytes)
 {
     struct meter *meter = self;
     if (!meter->ignores_frees) {
+        tell_watchers(meter,
+                      (gpubuf_memory_change){
+                          .address = address, .bytes = bytes, .device = place, .is_mapped = true});
         GPUBUF_STRATEGY_CALL(meter->below, unmap, place, address, bytes);
         refund(meter, place, bytes);
     }
@@ -350,6 +429,11 @@ void meter_close(struct meter *meter, bool work_is_over)
         return;
     }
     meter->ignores_frees = !work_is_over;
+    while (meter->watchers) {
+        struct watcher *const watcher = meter->watchers;
+        meter->watchers = watcher->next;
+        free(watcher);
+    }
     while (meter->withheld) {
         struct withheld_block *const withheld = meter->withheld;
         meter->withheld = withheld->next;
@@ -389,11 +473,15 @@ gpubuf_status meter_create(const struct meter_options *options, struct alloc_gro
     for (int device = 0; device < device_count; device++) {
         account_of(meter, device)->setting = unless_none(options->device_limit);
     }
+    for (int place = GPUBUF_HOST; place < device_count; place++) {
+        account_of(meter, place)->cap = SIZE_MAX;
+    }
     meter->flat = *below;
     meter->flat.owners = meter->flat.selves;
     TAKE_OVER(meter, alloc);
     TAKE_OVER(meter, free);
     TAKE_OVER(meter, trim);
+    TAKE_OVER(meter, describe_place);
     if (below->strategy.ops.map) {
         TAKE_OVER(meter, map);
         TAKE_OVER(meter, unmap);

@@ -6,6 +6,8 @@
 #include "core/src/loader/table.h"
 #include "core/src/order/order.h"
 
+#include <gpubuf/runtime.h>
+
 struct meter;
 
 struct meter_options {
@@ -34,6 +36,10 @@ void meter_close(struct meter *meter, bool work_is_over);
 /* These two are described in gpubuf_services. */
 void meter_set_headroom(struct meter *meter, int device, size_t bytes);
 size_t meter_headroom(struct meter *meter, int place);
+
+/* These two are described at gpubuf_cap_device_memory and gpubuf_add_memory_watcher. */
+void meter_set_cap(struct meter *meter, int device, size_t bytes);
+gpubuf_status meter_add_watcher(struct meter *meter, gpubuf_memory_watcher *watch, void *user);
 
 /* The bytes taken from the driver; zero for a place that does not exist. */
 size_t meter_reserved(struct meter *meter, int place);

@@ -164,6 +164,27 @@ gpubuf_status gpubuf_add_reclaimer(gpubuf_runtime *runtime, gpubuf_reclaimer *re
     return holder_add_reclaimer(&runtime->holder, reclaim, user);
 }
 
+gpubuf_status gpubuf_cap_device_memory(gpubuf_runtime *runtime, int device, size_t bytes)
+{
+    TRY(runtime_check(runtime, __func__));
+    if (device < 0 || device >= runtime->info.device_count) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: there is no device %d, of %d", __func__, device,
+                    runtime->info.device_count);
+    }
+    meter_set_cap(runtime->meter, device, bytes);
+    return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_add_memory_watcher(gpubuf_runtime *runtime, gpubuf_memory_watcher *watch,
+                                        void *user)
+{
+    TRY(runtime_check(runtime, __func__));
+    if (!watch) {
+        return fail(GPUBUF_ERROR_INVALID, "%s: `watch` is NULL", __func__);
+    }
+    return meter_add_watcher(runtime->meter, watch, user);
+}
+
 #define TEXT_OF(number) #number
 #define VERSION_TEXT(major, minor, patch) TEXT_OF(major) "." TEXT_OF(minor) "." TEXT_OF(patch)
 
