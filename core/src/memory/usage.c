@@ -61,7 +61,7 @@ void usage_share_settle(struct usage_share *share)
 void usage_add_buffer(struct usage *usage, size_t bytes)
 {
     usage->of_buffers += bytes;
-    if ((usage->granted += bytes) > usage->peak) {
+    if (atomic_fetch_add(&usage->granted, bytes) + bytes > usage->peak) {
         mutex_take(&usage->lock);
         update_peak(usage);
         mutex_drop(&usage->lock);
