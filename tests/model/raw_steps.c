@@ -189,3 +189,23 @@ void step_squeeze(world *self)
         INSIST(self, gpubuf_free(where->context, taken));
     }
 }
+
+/* Asks for memory that buffers have. With ample memory it asks for what is free, and none moves. */
+void step_make_room(world *self)
+{
+    const program *setup = self->program;
+    const context_slot *where = choose_context(self);
+    const bool is_measured = where->place != GPUBUF_HOST && stack_is_mirrored(&setup->stack) &&
+                             !gpu_is_real() && setup->memory != MEMORY_AMPLE;
+    size_t bytes = random_between(&self->random, 0, MAX_PART_BYTES);
+    if (is_measured) {
+        const size_t resident = device_counter(self->runtime, "device_resident", where->place);
+        bytes = free_on_device(self->runtime, where->place) +
+                random_between(&self->random, 0, resident);
+    }
+    narrate(self, "make room for %zu bytes on place %d", bytes, where->place);
+    self->step_may_not_fit = setup->stack.pooled; /* the ballast keeps its piece */
+    if (ATTEMPT(self, gpubuf_make_room(where->context, bytes)) && is_measured) {
+        REQUIRE(free_on_device(self->runtime, where->place) >= bytes, "no room was made");
+    }
+}

@@ -47,6 +47,7 @@ void step_use_address(world *self);
 void step_unfix(world *self);
 void step_block(world *self);
 void step_squeeze(world *self);
+void step_make_room(world *self);
 void unfix_handle(world *self, handle *slot);
 void free_block(world *self, block *slot, const context_slot *through);
 

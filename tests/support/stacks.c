@@ -5,6 +5,7 @@
 #include "tests/support/driver.h"
 #include "tests/support/require.h"
 
+#include <gpubuf/inspect.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -120,6 +121,15 @@ gpubuf_context *new_context(gpubuf_runtime *runtime, int device)
     gpubuf_context *context = NULL;
     REQUIRE_OK(gpubuf_context_create_with(runtime, device, NULL, &context));
     return context;
+}
+
+size_t free_on_device(gpubuf_runtime *runtime, int device)
+{
+    const gpubuf_runtime_info *info = NULL;
+    gpubuf_place_info place = {.size = sizeof place};
+    REQUIRE_OK(gpubuf_describe(runtime, &info));
+    REQUIRE_OK(GPUBUF_STRATEGY_CALL(info->services->strategy, describe_place, device, &place));
+    return place.free_bytes;
 }
 
 uint64_t counter(gpubuf_runtime *runtime, const char *name)

@@ -70,6 +70,8 @@ gpubuf_status try_open_stack(const test_stack *stack, const char *const *setting
 /* These abort on failure. */
 gpubuf_runtime *open_stack(const test_stack *stack, const char *const *settings);
 gpubuf_context *new_context(gpubuf_runtime *runtime, int device); /* or GPUBUF_HOST */
+/* What the driver says is free on a device. */
+size_t free_on_device(gpubuf_runtime *runtime, int device);
 uint64_t counter(gpubuf_runtime *runtime, const char *name);
 uint64_t device_counter(gpubuf_runtime *runtime, const char *name, int device);
 

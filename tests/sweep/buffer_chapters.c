@@ -199,6 +199,15 @@ void tour_addresses(tour *self)
     copy_operand(self, self->first, gpubuf_writes(z->buffer), gpubuf_reads(y->buffer));
 }
 
+/* A fault may keep memory from going back to the driver, and then there is no such room. */
+static gpubuf_status vacate_device(tour *self)
+{
+    const size_t all = standin() ? standin()->settings().device_bytes : 0;
+    const gpubuf_status status = gpubuf_make_room(self->first, all);
+    return status == GPUBUF_ERROR_OUT_OF_MEMORY && fault_fired(self->fault.kind) ? GPUBUF_OK
+                                                                                 : status;
+}
+
 /* Under a limit of 2 MiB, `huge` is used through windows, and the others spill each other. */
 void tour_windows(tour *self)
 {
@@ -218,6 +227,8 @@ void tour_windows(tour *self)
     void *everything = NULL;
     STEP_INTO(self, &everything, 1, gpubuf_malloc(self->first, 2 * MIB, &everything));
     RELEASE(self, gpubuf_free(self->first, everything));
+    copy_operand(self, self->first, gpubuf_writes(z->buffer), gpubuf_reads(x));
+    STEP(self, vacate_device(self));
 
     copy_operand(self, self->second, gpubuf_tile(z->buffer, GPUBUF_WRITE, 0, 16, 16, 16),
                  gpubuf_tile(huge, GPUBUF_READ, 0, 16, 16, pitch));

@@ -105,6 +105,8 @@ void tour_allocator(tour *self)
         RELEASE(self, gpubuf_free(contexts[i], large));
         RELEASE(self, gpubuf_free_after(contexts[i], aligned, contexts, 2));
     }
+    STEP(self, gpubuf_make_room(self->first, MIB));
+    STEP(self, gpubuf_make_room(self->host, MIB));
     STEP(self, gpubuf_trim(self->runtime));
 }
 
@@ -152,6 +154,11 @@ void tour_runtime(tour *self)
     STEP(self, gpubuf_add_reclaimer(self->runtime, reclaim_nothing, NULL));
     STEP(self, gpubuf_add_memory_watcher(self->runtime, watch_nothing, NULL));
     STEP(self, gpubuf_cap_device_memory(self->runtime, 0, SIZE_MAX));
+    gpubuf_runtime *shared = NULL;
+    STEP(self, gpubuf_share(self->runtime));
+    STEP_INTO(self, &shared, 1, gpubuf_open_shared(&shared));
+    REQUIRE(shared == self->runtime, "another runtime is shared");
+    RELEASE(self, gpubuf_close(shared));
 
     gpubuf_events *events = NULL;
     gpubuf_event event = NULL;

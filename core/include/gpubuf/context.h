@@ -192,4 +192,14 @@ GPUBUF_API gpubuf_status gpubuf_free(gpubuf_context *context, void *pointer);
 GPUBUF_API gpubuf_status gpubuf_free_after(gpubuf_context *context, void *pointer,
                                            gpubuf_context *const *users, size_t count);
 
+/**
+ * Leaves `bytes` of the context's device free, for someone else's cudaMalloc: call that next. If
+ * less is free, it gives back the process's idle memory, then spills this runtime's buffers, and
+ * blocks for both. It waits for no action, and `device_limit` has no bearing on it.
+ *
+ * GPUBUF_ERROR_OUT_OF_MEMORY if that is not enough. Nothing is spilled for a size that blocks and
+ * other programs rule out. For a host context, or without a GPU, it only gives back idle memory.
+ */
+GPUBUF_API gpubuf_status gpubuf_make_room(gpubuf_context *context, size_t bytes);
+
 #endif

@@ -34,10 +34,26 @@ GPUBUF_API gpubuf_status gpubuf_open(const char *path, const char *const *overri
                                      gpubuf_runtime **out);
 
 /**
- * Gives up the runtime. Live buffers and contexts keep it working until the last is released;
+ * Gives the one runtime that the process's libraries share, and with it one pool, one limit and
+ * each other's buffers. The first call opens it, as gpubuf_open() with no path or overrides does.
+ * Each call needs a gpubuf_close() of its own. Any thread may call it.
+ *
+ * It stays the shared one until it has no opener, buffer or context left; a later call then opens
+ * another. A forked child does not get its parent's.
+ */
+GPUBUF_API gpubuf_status gpubuf_open_shared(gpubuf_runtime **out);
+
+/**
+ * Makes this runtime the one that gpubuf_open_shared() gives, so that an application can choose
+ * its settings. It needs no extra close. GPUBUF_ERROR_BUSY if another is shared already.
+ */
+GPUBUF_API gpubuf_status gpubuf_share(gpubuf_runtime *runtime);
+
+/**
+ * Gives up the runtime. Other openers, buffers and contexts keep it working until the last goes;
  * that last call blocks until queued work has finished, and frees all memory. Under `flow = check`,
- * leaks are GPUBUF_ERROR_CHECK, and the runtime is closed all the same. It stays open after
- * GPUBUF_ERROR_CAPTURING: this was that last call, and a capture kept it from waiting.
+ * the last opener hears of leaks as GPUBUF_ERROR_CHECK, and has closed it all the same. It stays
+ * open after GPUBUF_ERROR_CAPTURING: this was that last call, and a capture kept it from waiting.
  */
 GPUBUF_API gpubuf_status gpubuf_close(gpubuf_runtime *runtime);
 

@@ -63,9 +63,10 @@ struct gpubuf_runtime {
     gpubuf_log_level log_level;
     bool keeps_released_handles; /* some flow has GPUBUF_FLOW_KEEPS_RELEASED_HANDLES */
     bool records_every_action;
-    atomic_bool used;         /* a context or a buffer has been made */
-    atomic_bool closed;       /* the opener's reference is gone */
-    atomic_size_t references; /* the opener's, and one for each live storage and context */
+    atomic_bool used;                         /* a context or a buffer has been made */
+    atomic_bool is_shared;                    /* gpubuf_open_shared has given it out, or may */
+    atomic_size_t openers;                    /* calls of gpubuf_close that are still due */
+    atomic_size_t references;                 /* one for each opener, live storage and context */
     void (*destroy)(gpubuf_runtime *runtime); /* called by the last of them */
 
     struct setup *setup; /* the settings, and the plugins that they name */
@@ -82,6 +83,9 @@ struct gpubuf_runtime {
 gpubuf_status runtime_check(gpubuf_runtime *runtime, const char *call);
 
 void runtime_retain(gpubuf_runtime *runtime);
+
+/* For a caller that has no reference of its own. False if the runtime is being destroyed. */
+bool runtime_retain_if_in_use(gpubuf_runtime *runtime);
 
 /* The last reference destroys the runtime, so the caller holds none of its locks. */
 void runtime_release(gpubuf_runtime *runtime);

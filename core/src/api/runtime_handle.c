@@ -34,6 +34,15 @@ void runtime_retain(gpubuf_runtime *runtime)
     atomic_fetch_add_explicit(&runtime->references, 1, memory_order_relaxed);
 }
 
+bool runtime_retain_if_in_use(gpubuf_runtime *runtime)
+{
+    size_t references = runtime->references;
+    while (references &&
+           !atomic_compare_exchange_weak(&runtime->references, &references, references + 1)) {
+    }
+    return references != 0;
+}
+
 void runtime_release(gpubuf_runtime *runtime)
 {
     if (atomic_fetch_sub_explicit(&runtime->references, 1, memory_order_acq_rel) == 1) {

@@ -130,6 +130,15 @@ void reclaim_everything(void)
     }
 }
 
+void reclaim_place(int place)
+{
+    for (struct memory_holder *holder = visit_next(NULL); holder; holder = visit_next(holder)) {
+        if (place < holder->info->device_count) {
+            trim(holder, CALLER_IS_CORE, place);
+        }
+    }
+}
+
 /* Whether both take that place's memory from a GPU's driver, or both from the system. */
 static bool compete(const struct memory_holder *a, const struct memory_holder *b, int place)
 {

@@ -36,8 +36,9 @@ void holder_leave(struct memory_holder *holder);
 gpubuf_status holder_add_reclaimer(struct memory_holder *holder, gpubuf_reclaimer *reclaim,
                                    void *user);
 
-/* Trims every place of every holder. */
+/* Trims every holder: all of its places, or one. */
 void reclaim_everything(void);
+void reclaim_place(int place);
 
 enum reclaim_caller {
     CALLER_IS_CORE,

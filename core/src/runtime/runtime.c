@@ -42,6 +42,7 @@ static void free_leaked_blocks(gpubuf_runtime *runtime)
 /* Also follows a failed start. */
 static void destroy(gpubuf_runtime *runtime)
 {
+    shared_forget(runtime);
     holder_leave(&runtime->holder);
     default_contexts_close(runtime);
     free_leaked_blocks(runtime);
@@ -101,6 +102,7 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
         .fork_generation = fork_generation,
         .log_level = (gpubuf_log_level)section_value(&setup->core, "log_level")->keyword,
         .records_every_action = strcmp(record_events->text, "every_action") == 0,
+        .openers = 1,
         .references = 1,
         .destroy = destroy,
         .setup = setup,
@@ -118,27 +120,35 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
     return GPUBUF_OK;
 }
 
+static gpubuf_status close_for_last_opener(gpubuf_runtime *runtime)
+{
+    const gpubuf_status status = storage_end_unwritten(runtime);
+    if (runtime->flow.ops.closing) {
+        const gpubuf_leftovers live = runtime_leftovers(runtime);
+        TRY(GPUBUF_FLOW_CALL(&runtime->flow, closing, &live));
+    }
+    return status;
+}
+
 gpubuf_status gpubuf_close(gpubuf_runtime *runtime)
 {
     if (!runtime) {
         return GPUBUF_OK;
     }
     TRY(runtime_check(runtime, __func__));
-    if (!runtime->closed && runtime->references == 1 &&
+    if (runtime->openers && runtime->references == 1 &&
         order_check_may_drain(&runtime->order) != GPUBUF_OK) {
         return fail(GPUBUF_ERROR_CAPTURING,
                     "%s: the runtime is still open, so close it again after the capture: %s",
                     __func__, gpubuf_last_error());
     }
-    if (atomic_exchange(&runtime->closed, true)) {
+    size_t openers = runtime->openers;
+    while (openers && !atomic_compare_exchange_weak(&runtime->openers, &openers, openers - 1)) {
+    }
+    if (!openers) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the runtime is already closed", __func__);
     }
-    gpubuf_status status = storage_end_unwritten(runtime);
-    if (runtime->flow.ops.closing) {
-        const gpubuf_leftovers live = runtime_leftovers(runtime);
-        const gpubuf_status verdict = GPUBUF_FLOW_CALL(&runtime->flow, closing, &live);
-        status = verdict == GPUBUF_OK ? status : verdict;
-    }
+    const gpubuf_status status = openers == 1 ? close_for_last_opener(runtime) : GPUBUF_OK;
     struct saved_error cause;
     error_save(&cause);
     runtime_release(runtime);

@@ -26,6 +26,9 @@ gpubuf_status flows_start(gpubuf_runtime *runtime);
 /* Sets the runtime's `default_device` from the `device` key. */
 gpubuf_status choose_default_device(gpubuf_runtime *runtime);
 
+/* Comes first when a runtime is destroyed, in case it is the shared one. */
+void shared_forget(const gpubuf_runtime *runtime);
+
 /* All the services that are the same for each of the runtime's plugins. */
 gpubuf_services services_of(gpubuf_runtime *runtime);
 

@@ -209,7 +209,7 @@ static bool keep_unwritten(struct storage *storage)
 {
     struct handles *const handles = &storage->runtime->handles;
     mutex_take(&handles->lock);
-    const bool kept = !storage->runtime->closed;
+    const bool kept = storage->runtime->openers != 0;
     if (kept) {
         storage->next = handles->unwritten;
         handles->unwritten = storage;

@@ -31,16 +31,6 @@ static void end_claim(gpubuf_context *context)
     context->claimant = 0;
 }
 
-/* A default context holds no reference, so its runtime may be on its way out. */
-static bool retain_if_in_use(gpubuf_runtime *runtime)
-{
-    size_t references = runtime->references;
-    while (references &&
-           !atomic_compare_exchange_weak(&runtime->references, &references, references + 1)) {
-    }
-    return references != 0;
-}
-
 static void report_orphans(gpubuf_runtime *runtime, size_t count)
 {
     log_message(runtime->log_level, GPUBUF_LOG_WARNING,
@@ -62,7 +52,9 @@ static void end_thread(void *unused)
         gpubuf_runtime *const runtime = context->runtime;
         const size_t open = context_open_actions(context);
         end_claim(context);
-        if (open && runtime->fork_generation == fork_generation && retain_if_in_use(runtime)) {
+        /* A default context holds no reference, so its runtime may be on its way out. */
+        if (open && runtime->fork_generation == fork_generation &&
+            runtime_retain_if_in_use(runtime)) {
             context->orphaned = true;
             runtime->handles.has_had_orphans = true;
             mutex_drop(&claims_lock);
