@@ -235,7 +235,7 @@ static size_t host_bytes_kept(const backing *bytes)
     const size_t page = (size_t)getpagesize();
     const bool may_keep = bytes->inexact || bytes->open_uses || bytes->host_address_given ||
                           shadow_has_current(&bytes->shadow, GPUBUF_HOST);
-    return may_keep ? (bytes->shadow.bytes + page - 1) / page * page : 0;
+    return may_keep ? (bytes->shadow.bytes + bytes->most_spare + page - 1) / page * page : 0;
 }
 
 /* A pool may keep a slab for one live block, so the count is checked only without one. */

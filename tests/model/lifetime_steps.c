@@ -148,7 +148,8 @@ void step_view(world *self)
         *slot = (handle){.buffer = view_of(&what),
                          .backing = what.backing,
                          .offset = what.region.offset / what.backing->element_size,
-                         .length = what.operand.length};
+                         .length = what.operand.length,
+                         .is_view = true};
         what.backing->handles++;
     }
 }

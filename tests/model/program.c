@@ -32,6 +32,7 @@ static const step_kind step_kinds[] = {
     {step_wait, 3, true},
     {step_wrap, 4, true},
     {step_view, 4, true},
+    {step_resize, 8, true},
     {step_replace_host, 1, true},
     {step_replace_context, 2, true},
     {step_fix, 4, true},

@@ -34,6 +34,17 @@ void shadow_init(shadow *self, size_t bytes)
     *self = (shadow){bytes, arrays, arrays + bytes, arrays + 2 * bytes};
 }
 
+void shadow_resize(shadow *self, size_t bytes)
+{
+    shadow old = *self;
+    const size_t kept = old.bytes < bytes ? old.bytes : bytes;
+    shadow_init(self, bytes);
+    memcpy(self->value, old.value, kept);
+    memcpy(self->known, old.known, kept);
+    memcpy(self->current, old.current, kept);
+    shadow_free(&old);
+}
+
 void shadow_free(shadow *self)
 {
     free(self->value);

@@ -17,6 +17,8 @@ typedef struct {
 } traffic;
 
 void shadow_init(shadow *self, size_t bytes);
+/* New bytes were never written. */
+void shadow_resize(shadow *self, size_t bytes);
 void shadow_free(shadow *self);
 
 /* Values. `packed` holds the region's rows with no gaps. */

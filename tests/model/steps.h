@@ -36,6 +36,9 @@ void close_context(world *self, context_slot *slot);
 void release_handle(world *self, handle *slot);
 void forget_if_unused(world *self, backing *bytes);
 
+/* resize_steps.c */
+void step_resize(world *self);
+
 /* stall_steps.c */
 void step_read_past_a_collective(world *self);
 void step_replace_busy_context(world *self);

@@ -46,6 +46,7 @@ typedef struct backing {
     struct backing *next; /* in the world's list */
     shadow shadow;
     size_t element_size;
+    size_t most_spare; /* that a copy may have past the end, since a resize */
     size_t row_stride; /* of most of its tiles, so that they meet as in a matrix */
     int handles;
     int open_uses;
@@ -64,6 +65,7 @@ typedef struct {
     gpubuf_buffer *buffer; /* NULL in a free slot */
     backing *backing;
     size_t offset, length; /* elements of the backing */
+    bool is_view;
     context_slot *fixed_at;
     gpubuf_mode fixed_mode;
     void *fixed_address;

@@ -31,7 +31,7 @@ static const chapter chapters[] = {
     {"actions", tour_actions},     {"copies", tour_copies},       {"sides", tour_sides},
     {"wrapping", tour_wrapping},   {"addresses", tour_addresses}, {"open and close", NULL},
     {"contexts", tour_contexts},   {"scratch", tour_scratch},     {"streams", tour_streams},
-    {"allocator", tour_allocator}, {"runtime", tour_runtime},
+    {"allocator", tour_allocator}, {"runtime", tour_runtime},     {"resizing", tour_resizing},
 };
 
 /* The first so many move bytes between the two device contexts. */
@@ -280,4 +280,17 @@ TEST_ON(DEFAULT_STACK, sweep, anything_may_keep_failing_under_check)
 {
     sweep_under(FLOW_check, *stack, FAULT_DRIVER, FAULT_EVERY_CALL);
     sweep_under(FLOW_check, *stack, FAULT_MALLOC, FAULT_EVERY_CALL);
+}
+
+TEST_ON(ALL_STACKS, sweep, anything_may_fail_while_a_resize_is_short_of_room)
+{
+    static const chapter part = {"resizing tightly", tour_resizing_tightly};
+    const bool is_on_host = !stack_has_gpu(stack) || stack->kind == GPUBUF_MEMORY_MAPPED;
+    const char *const *limit =
+        SETTINGS(is_on_host ? "gpubuf.host_limit=2MiB" : "gpubuf.device_limit=2MiB");
+    for (fault_kind kind = stack_has_gpu(stack) ? FAULT_DRIVER : FAULT_MALLOC; kind <= FAULT_MALLOC;
+         kind++) {
+        sweep_chapters((sweep){*stack, kind, FAULT_ONCE, 1, false, limit}, &part, 1);
+        sweep_chapters((sweep){*stack, kind, FAULT_EVERY_CALL, 1, false, limit}, &part, 1);
+    }
 }

@@ -59,6 +59,26 @@ GPUBUF_API gpubuf_status gpubuf_buffer_retain(gpubuf_buffer *buffer);
  */
 GPUBUF_API gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer);
 
+/**
+ * Changes its number of elements. Those that it keeps keep their values, and stay current where
+ * they were; new ones are unspecified. Work may be in flight. A failure changes nothing.
+ *
+ * Copies take spare memory to grow into, so the average cost for each new element is constant. A
+ * device that cannot hold the old copy beside the new spills the old one, so it never needs room
+ * for both. The call blocks only when it moves a copy: for transfers to a host side, for kernels on
+ * memory that both sides share, and when memory is short.
+ *
+ * - It waits for other threads' open actions, and is GPUBUF_ERROR_BUSY for one of this thread's. No
+ *   other thread may pass this handle to any call meanwhile; views are not restricted.
+ * - Views keep their elements and go on sharing them. While there is one, shrinking frees nothing.
+ * - Either side may move. It is GPUBUF_ERROR_BUSY while an address is fixed, through a view too.
+ *   The address from gpubuf_buffer_peek_host() is no longer valid.
+ * - A view, and a buffer that wraps memory, cannot be resized: GPUBUF_ERROR_INVALID.
+ *
+ * The length that it already has always succeeds, and does nothing.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_resize(gpubuf_buffer *buffer, size_t length);
+
 /** Its number of elements. */
 GPUBUF_API size_t gpubuf_buffer_length(const gpubuf_buffer *buffer);
 

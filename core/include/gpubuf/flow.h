@@ -39,7 +39,7 @@ typedef struct gpubuf_wrapped {
 /** The bytes that a buffer and its views share. Storage of no bytes never reaches a flow. */
 typedef struct gpubuf_storage {
     void *state[GPUBUF_MAX_LAYERS]; /**< Each flow's own; NULL at first. */
-    size_t bytes;                   /**< Its size. */
+    size_t bytes;                   /**< Its size, which only `resize` changes. */
     size_t element_size;            /**< Regions are whole elements. */
     const char *label;              /**< The user's text, or "". */
     gpubuf_wrapped wrapped;         /**< Its first contents, if it has any. */
@@ -177,6 +177,16 @@ typedef struct gpubuf_flow {
      * thread while such a task is open.
      */
     void (*lane_orphaned)(void *self);
+    /**
+     * Optional. Holds the task's one access, which is all of a storage that wraps nothing, and
+     * changes gpubuf_storage::bytes to `bytes`, which is not zero. It keeps what both sizes share.
+     * The task is never open. GPUBUF_ERROR_BUSY if there is a fix; a failure changes nothing.
+     *
+     * A flow that defines `attach_buffer` or `detach_buffer` does not inherit this. If such a flow
+     * leaves it out, it is never called: a storage keeps its size, and the core copies to a new
+     * one.
+     */
+    gpubuf_status (*resize)(void *self, gpubuf_task *task, size_t bytes);
 } gpubuf_flow;
 
 /** Stacked flows, flattened: each operation with the instance that defines it. */

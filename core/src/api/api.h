@@ -61,7 +61,8 @@ struct gpubuf_runtime {
     gpubuf_strategy_info info;
     int default_device;
     gpubuf_log_level log_level;
-    bool keeps_released_handles; /* some flow has GPUBUF_FLOW_KEEPS_RELEASED_HANDLES */
+    bool keeps_released_handles;     /* some flow has GPUBUF_FLOW_KEEPS_RELEASED_HANDLES */
+    const char *flow_without_resize; /* the name of one that must not have sizes change; or NULL */
     bool records_every_action;
     atomic_bool used;                         /* a context or a buffer has been made */
     atomic_bool is_shared;                    /* gpubuf_open_shared has given it out, or may */

@@ -75,6 +75,10 @@ gpubuf_status flows_start(gpubuf_runtime *runtime)
         TRY(layer_check_complete(layer, false));
         below = &layer->flat;
         runtime->flow = below->flow;
+        const gpubuf_flow *own = &layer->table.flow;
+        if (!own->resize && (own->attach_buffer || own->detach_buffer)) {
+            runtime->flow_without_resize = own->plugin.name;
+        }
         if (layer->table.plugin.flags & GPUBUF_FLOW_KEEPS_RELEASED_HANDLES) {
             runtime->keeps_released_handles = true;
         }

@@ -6,6 +6,7 @@
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/placement.h"
 #include "plugins/flow/async/room.h"
+#include "plugins/flow/async/spare.h"
 #include "plugins/flow/async/spill.h"
 
 /* Whether the task would take new memory, or hold a copy that a waiter may want to spill. */
@@ -38,6 +39,15 @@ static gpubuf_status fail_busy(const struct flow *flow, int device)
                                 "device %d has no room until other actions have ended", device);
 }
 
+static gpubuf_status place_tightly(struct placement *placement)
+{
+    bool has_no_spare = true;
+    placement->is_short = false;
+    TRY(spare_give_back(placement->flow, placement->task, &has_no_spare));
+    placement->shared_oversized_copy |= !has_no_spare;
+    return placement_attempt(placement, TIGHTLY);
+}
+
 static gpubuf_status place_by_spilling(struct placement *placement, size_t capacity)
 {
     struct flow *const flow = placement->flow;
@@ -54,7 +64,7 @@ static gpubuf_status place_by_spilling(struct placement *placement, size_t capac
         status = placement_attempt(placement, BY_SPILLING);
     }
     if (placement->is_short) {
-        status = placement_attempt(placement, TIGHTLY);
+        status = place_tightly(placement);
     }
     memory_work_end(&flow->devices[device], placement->context);
     return status;

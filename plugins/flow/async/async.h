@@ -91,10 +91,11 @@ struct copy {
     struct hazards hazards;
     struct buffer *buffer;
     int place;
+    bool is_whole; /* its extent is all of the buffer, whatever size that takes */
     bool pageable;
     bool address_given_out; /* at any time, by a fix or by peek_host */
     enum copy_origin origin;
-    gpubuf_block block;
+    gpubuf_block block;          /* of malloc's memory, only `bytes` is set */
     uint32_t last_context_index; /* its buffer's, once it is out of that */
     uint64_t captured_at; /* its device's `searches` when a graph capture last kept it there */
     atomic_uint_least64_t watched_at; /* zero, or 1 + its watch's time when last used or fetched */
@@ -210,6 +211,8 @@ struct buffer {
     struct copy_list idle_windows; /* on devices, neither held nor fixed; oldest first */
     size_t copy_count, device_window_count, idle_window_count, host_window_bytes;
     bool prefers_windows;     /* it once had to take a device window */
+    bool was_resized;         /* so its whole copies may have spare: see spare.h */
+    size_t growing_to;        /* zero; or a size that the next whole copy has spare beyond */
     size_t set_aside_count;   /* of its copies */
     bool kept_others_waiting; /* a copy was set aside, so its next users may have to queue */
 

@@ -51,14 +51,6 @@ static void remove_contents(struct flow *flow, struct buffer *buffer, struct cop
     flow->services->fences_clear(&buffer->writes_of_freed_copies);
 }
 
-static void free_copies(struct flow *flow, const struct copy_list *removed)
-{
-    for (struct copy *copy = TAILQ_FIRST(removed), *next; copy; copy = next) {
-        next = TAILQ_NEXT(copy, link);
-        copy_free(flow, NULL, copy);
-    }
-}
-
 /* All or nothing. */
 static gpubuf_status start_from_wrapped(struct flow *flow, struct buffer *buffer,
                                         const gpubuf_wrapped *wrapped, struct copy_list *removed)
@@ -140,7 +132,7 @@ void async_detach_buffer(void *self, gpubuf_storage *storage)
     await_unlocked_users_unlocking(buffer);
     remove_contents(self, buffer, &removed);
     word_lock_drop(&buffer->lock);
-    free_copies(self, &removed);
+    copies_free(self, &removed);
     free(buffer);
 }
 
@@ -158,7 +150,7 @@ gpubuf_status async_replace_host(void *self, gpubuf_storage *storage, const gpub
                                    storage->label, is_held(buffer) ? "in an open action" : "fixed")
             : start_from_wrapped(flow, buffer, wrapped, &removed);
     word_lock_drop(&buffer->lock);
-    free_copies(flow, &removed);
+    copies_free(flow, &removed);
     return status;
 }
 

@@ -39,7 +39,9 @@ static struct copy *new_copy(struct buffer *buffer, int place, const gpubuf_regi
         return NULL;
     }
     *copy = (struct copy){.extent = *extent, .buffer = buffer, .place = place, .origin = origin};
-    const gpubuf_region all = all_of(buffer);
+    copy->is_whole = extent->bytes == buffer->storage->bytes;
+    /* A window is stale past the buffer's end too, so that growing need not tell it. */
+    const gpubuf_region all = copy->is_whole ? *extent : region_between(0, PTRDIFF_MAX);
     if (origin != FROM_CALLER && !ranges_add(&copy->stale, &all)) {
         free(copy);
         return NULL;
@@ -69,13 +71,14 @@ static size_t bytes_before_base(const gpubuf_region *extent)
     return extent->rows == 1 ? extent->offset % GPUBUF_ALIGNMENT : 0;
 }
 
-static gpubuf_status take_block(struct flow *flow, const struct context *context, struct copy *copy)
+static gpubuf_status take_block(struct flow *flow, const struct context *context, struct copy *copy,
+                                size_t least_bytes)
 {
     const gpubuf_lane *const lane = context ? context->lane : NULL;
     const size_t slot_bytes = context && copy->place != GPUBUF_HOST ? context->slot_bytes : 0;
     const gpubuf_request request = {
-        .bytes =
-            max_size(bytes_before_base(&copy->extent) + region_size(&copy->extent), slot_bytes),
+        .bytes = max_size(bytes_before_base(&copy->extent) + region_size(&copy->extent),
+                          max_size(slot_bytes, least_bytes)),
         .flags = context && context->never_blocks ? GPUBUF_REQUEST_NO_WAIT : 0,
         .place = copy->place,
         .lane = lane ? lane->index : 0,
@@ -83,9 +86,11 @@ static gpubuf_status take_block(struct flow *flow, const struct context *context
     gpubuf_fence_set pending = {0};
     const gpubuf_status status =
         GPUBUF_STRATEGY_CALL(flow->strategy, alloc, &request, &copy->block, &pending);
+    /* The buffer may grow into the rest of a whole copy's block. */
+    const gpubuf_region reused = copy->is_whole ? region_between(0, request.bytes) : copy->extent;
     for (uint32_t i = 0; status == GPUBUF_OK && i < pending.count; i++) {
         hazards_append(flow, &copy->hazards,
-                       &(struct hazard){copy->extent, gpubuf_fences(&pending)[i], true, true});
+                       &(struct hazard){reused, gpubuf_fences(&pending)[i], true, true});
     }
     flow->services->fences_clear(&pending);
     TRY(status);
@@ -96,11 +101,11 @@ static gpubuf_status take_block(struct flow *flow, const struct context *context
 
 /* The work that it begins on the device ends when the copy is added to its buffer, or freed. */
 static gpubuf_status take_device_block(struct flow *flow, struct context *context,
-                                       struct copy *copy)
+                                       struct copy *copy, size_t least_bytes)
 {
     struct device *const device = &flow->devices[copy->place];
     memory_work_begin(device);
-    const gpubuf_status status = take_block(flow, context, copy);
+    const gpubuf_status status = take_block(flow, context, copy, least_bytes);
     if (status == GPUBUF_OK) {
         change_resident(flow, copy, copy->block.bytes, 0);
     } else {
@@ -112,13 +117,21 @@ static gpubuf_status take_device_block(struct flow *flow, struct context *contex
 gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
                             int place, const gpubuf_region *extent, struct copy **out)
 {
+    return copy_allocate_at_least(flow, context, buffer, place, extent, 0, out);
+}
+
+gpubuf_status copy_allocate_at_least(struct flow *flow, struct context *context,
+                                     struct buffer *buffer, int place, const gpubuf_region *extent,
+                                     size_t least_bytes, struct copy **out)
+{
     assert_no_locks_held();
     struct copy *const copy = new_copy(buffer, place, extent, FROM_STRATEGY);
     if (!copy) {
         return fail_malloc(flow);
     }
-    const gpubuf_status status = place == GPUBUF_HOST ? take_block(flow, context, copy)
-                                                      : take_device_block(flow, context, copy);
+    const gpubuf_status status = place == GPUBUF_HOST
+                                     ? take_block(flow, context, copy, least_bytes)
+                                     : take_device_block(flow, context, copy, least_bytes);
     if (status != GPUBUF_OK) {
         copy_delete(flow, copy);
         return status;
@@ -128,7 +141,8 @@ gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct b
 }
 
 gpubuf_status copy_allocate_pageable(struct flow *flow, struct buffer *buffer,
-                                     const gpubuf_region *extent, struct copy **out)
+                                     const gpubuf_region *extent, size_t least_bytes,
+                                     struct copy **out)
 {
     assert(bytes_before_base(extent) == 0);
     struct copy *const copy = new_copy(buffer, GPUBUF_HOST, extent, FROM_MALLOC);
@@ -136,7 +150,8 @@ gpubuf_status copy_allocate_pageable(struct flow *flow, struct buffer *buffer,
         return fail_malloc(flow);
     }
     void *memory = NULL;
-    if (posix_memalign(&memory, GPUBUF_ALIGNMENT, region_size(extent)) != 0) {
+    copy->block.bytes = max_size(region_size(extent), least_bytes);
+    if (posix_memalign(&memory, GPUBUF_ALIGNMENT, copy->block.bytes) != 0) {
         copy_delete(flow, copy);
         return flow->services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
                                     "out of host memory for the %s of buffer \"%s\"",
@@ -304,6 +319,14 @@ void copy_free(struct flow *flow, struct context *context, struct copy *copy)
         break;
     }
     copy_delete(flow, copy);
+}
+
+void copies_free(struct flow *flow, const struct copy_list *removed)
+{
+    for (struct copy *copy = TAILQ_FIRST(removed), *next; copy; copy = next) {
+        next = TAILQ_NEXT(copy, link);
+        copy_free(flow, NULL, copy);
+    }
 }
 
 void copy_users_changed(struct flow *flow, struct context *context, struct copy *copy)

@@ -13,9 +13,15 @@
 gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
                             int place, const gpubuf_region *extent, struct copy **out);
 
+/* The same, in a block that may be longer than the extent needs. */
+gpubuf_status copy_allocate_at_least(struct flow *flow, struct context *context,
+                                     struct buffer *buffer, int place, const gpubuf_region *extent,
+                                     size_t least_bytes, struct copy **out);
+
 /* Takes pageable host memory from malloc. */
 gpubuf_status copy_allocate_pageable(struct flow *flow, struct buffer *buffer,
-                                     const gpubuf_region *extent, struct copy **out);
+                                     const gpubuf_region *extent, size_t least_bytes,
+                                     struct copy **out);
 
 /* For the caller's memory, all of which is current. */
 gpubuf_status copy_of_wrapped(struct flow *flow, struct buffer *buffer,
@@ -32,6 +38,9 @@ void copy_remove_keeping_work(struct flow *flow, struct copy *copy);
 
 /* Frees it behind its pending work. Blocks for that, unless the strategy is a pool. */
 void copy_free(struct flow *flow, struct context *context, struct copy *copy);
+
+/* Frees each of a list that is linked by `link`. */
+void copies_free(struct flow *flow, const struct copy_list *removed);
 
 /* Frees only the record of a copy, and not its memory. */
 void copy_delete(const struct flow *flow, struct copy *copy);
@@ -89,7 +98,7 @@ static inline char *copy_address(const struct copy *copy, size_t offset)
 
 static inline bool copy_is_whole(const struct copy *copy)
 {
-    return copy->extent.bytes == copy->buffer->storage->bytes;
+    return copy->is_whole;
 }
 
 /* Whether it is of a kind that may be spilled, and so is in its device's order of use. */

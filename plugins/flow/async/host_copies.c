@@ -4,6 +4,7 @@
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/plan.h"
 #include "plugins/flow/async/publish.h"
+#include "plugins/flow/async/spare.h"
 #include "plugins/flow/async/unlocking.h"
 
 enum {
@@ -34,7 +35,8 @@ static gpubuf_region choose_extent(const struct buffer *buffer, const gpubuf_reg
     const size_t units_to_end = (region_end(region) + WINDOW_UNIT - 1) / WINDOW_UNIT;
     const gpubuf_region span = region_between(region->offset - region->offset % WINDOW_UNIT,
                                               min_size(units_to_end * WINDOW_UNIT, bytes));
-    const size_t room = bytes / WINDOWS_DIVISOR - buffer->host_window_bytes;
+    const size_t most = bytes / WINDOWS_DIVISOR;
+    const size_t room = most - min_size(most, buffer->host_window_bytes);
     if (region_size(&span) <= room) {
         return span;
     }
@@ -43,11 +45,15 @@ static gpubuf_region choose_extent(const struct buffer *buffer, const gpubuf_reg
 
 /* Page-locked if that can be had, even at the cost of stale copies; or else pageable. */
 static gpubuf_status allocate(struct flow *flow, struct context *context, struct buffer *buffer,
-                              const gpubuf_region *extent, bool is_shared, struct copy **out)
+                              const gpubuf_region *extent, size_t growing_to, bool is_shared,
+                              struct copy **out)
 {
+    const size_t spare = growing_to ? spare_at_most(growing_to) : 0;
     gpubuf_status status;
     do {
-        status = copy_allocate(flow, context, buffer, GPUBUF_HOST, extent, out);
+        status = growing_to
+                     ? spare_allocate(flow, context, buffer, GPUBUF_HOST, growing_to, spare, out)
+                     : copy_allocate(flow, context, buffer, GPUBUF_HOST, extent, out);
     } while (status == GPUBUF_ERROR_OUT_OF_MEMORY && host_copies_free_stale(flow, context, 1));
     if (status == GPUBUF_OK || status == GPUBUF_ERROR_DEVICE_FAULT || is_shared) {
         return status;
@@ -56,7 +62,7 @@ static gpubuf_status allocate(struct flow *flow, struct context *context, struct
         context->would_block = true;
         return status;
     }
-    TRY(copy_allocate_pageable(flow, buffer, extent, out));
+    TRY(copy_allocate_pageable(flow, buffer, extent, growing_to + spare, out));
     flow->services->log(flow->services, GPUBUF_LOG_INFO, "buffer \"%s\" is pageable: %s",
                         buffer->storage->label, flow->services->last_error());
     return GPUBUF_OK;
@@ -77,10 +83,12 @@ gpubuf_status host_copy_make_unlocking(struct flow *flow, struct context *contex
     struct copy *copy = buffer->whole[place_index(GPUBUF_HOST)];
     if (!copy) {
         const gpubuf_region extent = choose_extent(buffer, region);
+        const size_t growing_to = extent.bytes == buffer->storage->bytes ? buffer->growing_to : 0;
         const bool is_shared = buffer->shared;
         buffer->making_host_copy = true;
         buffer_drop_lock(buffer);
-        const gpubuf_status status = allocate(flow, context, buffer, &extent, is_shared, &copy);
+        const gpubuf_status status =
+            allocate(flow, context, buffer, &extent, growing_to, is_shared, &copy);
         buffer_retake_lock(buffer);
         buffer->making_host_copy = false;
         TRY(status);

@@ -6,6 +6,7 @@
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/room.h"
+#include "plugins/flow/async/spare.h"
 #include "plugins/flow/async/spill.h"
 #include "plugins/flow/async/unlocking.h"
 #include "plugins/flow/async/watch.h"
@@ -160,15 +161,26 @@ bool placement_spilling_causes_window(struct placement *placement, size_t capaci
     return found && size_of_buffers(placement) <= capacity;
 }
 
+/* The length of the block for a growing buffer's whole copy. */
+static size_t with_spare(struct placement *placement, int device, size_t bytes)
+{
+    return placement->effort == TIGHTLY
+               ? bytes
+               : bytes + spare_for_action(placement->flow, device, bytes,
+                                          size_of_buffers(placement),
+                                          placement->effort != WITH_FREE_MEMORY);
+}
+
 /* Allocates a device copy, spilling for it if the effort allows. */
 static gpubuf_status allocate(struct placement *placement, struct buffer *buffer, int device,
-                              const gpubuf_region *extent, struct copy **out)
+                              const gpubuf_region *extent, size_t least_bytes, struct copy **out)
 {
     struct flow *const flow = placement->flow;
     struct context *const context = placement->context;
     headroom_before_allocating(flow, device, region_size(extent));
     for (size_t spilled = 0;;) {
-        const gpubuf_status status = copy_allocate(flow, context, buffer, device, extent, out);
+        const gpubuf_status status =
+            copy_allocate_at_least(flow, context, buffer, device, extent, least_bytes, out);
         if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
             if (status == GPUBUF_OK) {
                 headroom_note_taken(flow, device, 0);
@@ -206,10 +218,15 @@ static gpubuf_status make_device_copy_unlocking(struct placement *placement, str
     gpubuf_region extent;
     struct copy *copy = NULL;
     TRY(choose_extent_unlocking(placement, group, device, &extent));
+    const bool grows = buffer->growing_to && extent.bytes == buffer->storage->bytes;
     buffer_drop_lock(buffer);
-    const gpubuf_status status = allocate(placement, buffer, device, &extent, &copy);
+    const size_t least_bytes = grows ? with_spare(placement, device, extent.bytes) : 0;
+    const gpubuf_status status = allocate(placement, buffer, device, &extent, least_bytes, &copy);
     buffer_retake_lock(buffer);
     TRY(status);
+    if (grows) {
+        buffer->growing_to = 0; /* unless it grows again, its next copy has no spare */
+    }
     const bool is_needless = use_existing_copy(placement, group) ||
                              (copy_is_whole(copy) && buffer->whole[place_index(device)]);
     if (!is_needless && copy_add_to_buffer(flow, placement->context, copy)) {

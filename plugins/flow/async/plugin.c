@@ -5,6 +5,7 @@
 #include "plugins/flow/async/fixes.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
+#include "plugins/flow/async/resize.h"
 #include "plugins/flow/async/room.h"
 #include "plugins/flow/async/spill.h"
 #include "plugins/flow/async/streams.h"
@@ -153,6 +154,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .peek_host = async_peek_host,
         .replace_host = async_replace_host,
         .trim = trim,
+        .resize = async_resize,
     };
     return &table;
 }

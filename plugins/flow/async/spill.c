@@ -75,6 +75,17 @@ static void free_unlocking(struct flow *flow, struct context *context, struct bu
     buffer_retake_lock(buffer);
 }
 
+gpubuf_status spill_copy_unlocking(struct flow *flow, struct context *context, struct copy *copy)
+{
+    struct buffer *const buffer = copy->buffer;
+    bool removed = false;
+    TRY(spill_unlocking(flow, context, copy, &removed));
+    if (removed) {
+        free_unlocking(flow, context, buffer, copy);
+    }
+    return GPUBUF_OK;
+}
+
 /* Whoever gets the copy's memory next must be able to wait for the work that is pending on it. */
 static gpubuf_status record_pending(const struct flow *flow, const struct context *context,
                                     const struct copy *copy)

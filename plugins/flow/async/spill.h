@@ -28,6 +28,9 @@ bool spill_for_guess(struct flow *flow, struct context *context, int device);
 gpubuf_status spill_save_unlocking(struct flow *flow, struct context *context, struct copy *copy,
                                    bool *is_clean);
 
+/* Spills a copy that has no obstacle, unless another thread starts to use it meanwhile. */
+gpubuf_status spill_copy_unlocking(struct flow *flow, struct context *context, struct copy *copy);
+
 /* After a window has been made: keeps the number of the buffer's idle windows bounded. */
 gpubuf_status spill_excess_window_unlocking(struct flow *flow, struct context *context,
                                             struct buffer *buffer);

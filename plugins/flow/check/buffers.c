@@ -1,6 +1,7 @@
 /* Keeps each buffer's record, through the operations that are not actions. */
 #include "plugins/flow/check/buffers.h"
 
+#include "common/try.h"
 #include "plugins/flow/check/shadow.h"
 #include "plugins/flow/check/unsaved.h"
 
@@ -209,6 +210,26 @@ gpubuf_status buffer_replace_host(void *self, gpubuf_storage *storage,
         mark_all_written(check, record_of(check, storage));
     }
     return status;
+}
+
+gpubuf_status buffer_resize(void *self, gpubuf_task *task, size_t bytes)
+{
+    checker *check = self;
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    const gpubuf_storage *storage = task->accesses[0].storage;
+    const size_t old_bytes = storage->bytes;
+    /* The first call only waits for other threads' actions, which may leave bytes unsaved. */
+    TRY(GPUBUF_FLOW_CALL(upstream, resize, task, old_bytes));
+    TRY(unsaved_save(check, task));
+    TRY(GPUBUF_FLOW_CALL(upstream, resize, task, bytes));
+    if (bytes < old_bytes) {
+        buffer_record *buffer = record_of(check, storage);
+        const gpubuf_region tail = region_between(bytes, old_bytes);
+        mutex_take(&check->lock);
+        buffer->all_written |= !ranges_remove(&buffer->written, &tail);
+        mutex_drop(&check->lock);
+    }
+    return GPUBUF_OK;
 }
 
 void report_leaked_buffers(checker *check, finding *first)

@@ -10,6 +10,7 @@ void buffer_detach(void *self, gpubuf_storage *storage);
 gpubuf_status buffer_discard(void *self, gpubuf_task *task);
 gpubuf_status buffer_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void **token);
 void buffer_unfix(void *self, gpubuf_storage *storage, void *token);
+gpubuf_status buffer_resize(void *self, gpubuf_task *task, size_t bytes);
 void *buffer_peek_host(void *self, gpubuf_storage *storage);
 gpubuf_status buffer_replace_host(void *self, gpubuf_storage *storage,
                                   const gpubuf_wrapped *wrapped);

@@ -174,6 +174,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .peek_host = buffer_peek_host,
         .replace_host = buffer_replace_host,
         .closing = closing,
+        .resize = buffer_resize,
     };
     return &table;
 }

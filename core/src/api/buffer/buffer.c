@@ -34,7 +34,7 @@ static gpubuf_status create(gpubuf_runtime *runtime, size_t length, size_t eleme
     if (element_size == 0) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the element size is zero", call);
     }
-    if (length > PTRDIFF_MAX / 2 / element_size) {
+    if (length > buffer_most_elements(element_size)) {
         return fail(GPUBUF_ERROR_RANGE, "%s: %zu elements of %zu bytes overflow the address space",
                     call, length, element_size);
     }
@@ -111,9 +111,12 @@ gpubuf_status gpubuf_buffer_replace_host(gpubuf_buffer *buffer, void *data,
     gpubuf_wrap_options new_options;
     TRY(buffer_check(buffer, __func__));
     TRY(read_wrap_options(&new_options, options, data, buffer->length, __func__));
+    TRY(buffer_drop_spare(buffer, __func__));
     struct storage *const storage = buffer->storage;
     if (buffer->length * buffer->element_size != storage->for_flow.bytes) {
-        return fail(GPUBUF_ERROR_INVALID, "%s: the buffer is a view of part of another", __func__);
+        return fail(GPUBUF_ERROR_INVALID, "%s: the buffer %s", __func__,
+                    buffer->is_view ? "is a view of part of another"
+                                    : "was resized, and has views; release them first");
     }
     if (data && data == storage->wrapped_data && storage->wrap.release) {
         return fail(GPUBUF_ERROR_INVALID,
@@ -155,6 +158,7 @@ gpubuf_status gpubuf_buffer_view(gpubuf_buffer *buffer, size_t offset, size_t le
     buffer->storage->handles++;
     init_handle(view, buffer->storage, buffer->first_byte + offset * buffer->element_size,
                 min_size(length, buffer->length - offset), out);
+    view->is_view = true;
     return GPUBUF_OK;
 }
 

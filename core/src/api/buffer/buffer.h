@@ -28,12 +28,22 @@ struct gpubuf_buffer {
     gpubuf_runtime *runtime;
     struct storage *storage;
     size_t first_byte, length, element_size;
+    bool is_view;
     atomic_size_t references;
     struct fixes fixes;
 };
 
 /* Live and of this process. */
 gpubuf_status buffer_check(const gpubuf_buffer *buffer, const char *call);
+
+/* Sizes in bytes, and sums of two, then fit a ptrdiff_t. */
+static inline size_t buffer_most_elements(size_t element_size)
+{
+    return PTRDIFF_MAX / 2 / element_size;
+}
+
+/* If a resize has left the storage longer than the buffer, and no view needs that, shortens it. */
+gpubuf_status buffer_drop_spare(gpubuf_buffer *buffer, const char *call);
 
 /* Storage with one handle, known to the flow. `wrapped->data` is NULL if it wraps nothing. */
 gpubuf_status storage_create(gpubuf_runtime *runtime, size_t bytes, size_t element_size,

@@ -142,6 +142,14 @@ bool fixes_undo_latest(gpubuf_buffer *buffer, int place)
     return found;
 }
 
+bool fixes_exist(gpubuf_buffer *buffer)
+{
+    word_lock_take(&buffer->fixes.lock);
+    const bool exist = buffer->fixes.addresses != NULL;
+    word_lock_drop(&buffer->fixes.lock);
+    return exist;
+}
+
 void fixes_undo_all(gpubuf_buffer *buffer)
 {
     struct fixes *const fixes = &buffer->fixes;

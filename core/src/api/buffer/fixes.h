@@ -24,6 +24,8 @@ gpubuf_status fixes_add(gpubuf_buffer *buffer, gpubuf_task *task, gpubuf_mode mo
 /* Undoes the latest at that place. False if there is none. */
 bool fixes_undo_latest(gpubuf_buffer *buffer, int place);
 
+bool fixes_exist(gpubuf_buffer *buffer);
+
 void fixes_undo_all(gpubuf_buffer *buffer);
 
 #endif

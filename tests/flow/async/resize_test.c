@@ -1,0 +1,195 @@
+/* What resizing moves, and the memory that it needs. */
+#include "tests/support/fixture.h"
+#include "tests/support/support.h"
+
+static void append(const fixture *here, gpubuf_buffer *buffer, size_t words, uint32_t value)
+{
+    const size_t length = gpubuf_buffer_length(buffer);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, length + words));
+    fill_operand(here->device, gpubuf_range(buffer, GPUBUF_WRITE, length, words), value);
+}
+
+static uint32_t word_at(gpubuf_buffer *buffer, size_t index)
+{
+    uint32_t word = 0;
+    ASSERT_OK(gpubuf_get_data(buffer, &word, index, 1, 1));
+    return word;
+}
+
+static const void *device_address(const fixture *here, gpubuf_buffer *buffer)
+{
+    gpubuf_operand all = gpubuf_updates(buffer);
+    ASSERT_OK(gpubuf_register_action(prepare(here->device, &all, 1)));
+    return all.pointer;
+}
+
+TEST_ON(MIRRORED_STACKS, resize, each_byte_stays_current_where_it_was)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_numbered(&here, WORDS);
+    require_numbered(here.device, gpubuf_range(buffer, GPUBUF_READ, 0, WORDS / 2));
+    fill_operand(here.device, gpubuf_range(buffer, GPUBUF_WRITE, 0, 8), FILLER);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, MIB));
+    require_numbered(here.device, gpubuf_range(buffer, GPUBUF_READ, 8, WORDS / 2 - 8));
+    require_numbered(here.host, gpubuf_range(buffer, GPUBUF_READ, 8, WORDS - 8));
+    REQUIRE_MOVED(&here, BYTES / 2, 0);
+    action_touch(here.device, gpubuf_reads(buffer));
+    action_touch(here.host, gpubuf_reads(buffer));
+    REQUIRE_MOVED(&here, BYTES, 8 * WORD);
+    cr_assert_eq(word_at(buffer, 7), FILLER);
+    CLOSE_FIXTURE(&here, buffer);
+}
+
+TEST_ON(GPU_POOL_STACKS, resize, does_not_wait_for_kernels)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
+    stall(here.device);
+    action_fill(here.device, buffer, FILLER);
+    append(&here, buffer, (size_t)4 * WORDS, FILLER);
+    resume(here.device);
+    check_and_release(buffer, FILLER);
+    close_fixture(&here);
+}
+
+TEST_ON(ALL_STACKS, resize, a_thousand_steps_move_the_copy_a_few_times)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_words(here.runtime, 0);
+    const void *address = NULL;
+    size_t words_moved = 0;
+    for (uint32_t step = 0; step < 1000; step++) {
+        append(&here, buffer, 16, step);
+        const void *now = device_address(&here, buffer);
+        words_moved += now != address ? gpubuf_buffer_length(buffer) : 0;
+        address = now;
+    }
+    cr_assert_leq(words_moved, 3 * gpubuf_buffer_length(buffer));
+    REQUIRE_MOVED(&here, 0, 0);
+    for (uint32_t step = 0; step < 1000; step += 37) {
+        cr_assert_eq(word_at(buffer, (size_t)16 * step), step);
+    }
+    CLOSE_FIXTURE(&here, buffer);
+}
+
+/* Only its two ends are written, so that the test is quick. */
+TEST_ON(ALL_STACKS, resize, an_array_of_80_mib_grows_under_a_limit_of_128)
+{
+    const size_t words = 80 * MIB / WORD;
+    const char *limit = stack->kind == GPUBUF_MEMORY_HOST || stack->kind == GPUBUF_MEMORY_MAPPED
+                            ? "gpubuf.host_limit=128MiB"
+                            : "gpubuf.device_limit=128MiB";
+    const fixture here = open_fixture(stack, SETTINGS(limit));
+    const gpubuf_memory_kind kind = stack->kind;
+    gpubuf_buffer *buffer = new_words(here.runtime, words);
+    fill_operand(here.device, gpubuf_tile(buffer, GPUBUF_WRITE, 0, 1, 2, words - 1), FILLER);
+    append(&here, buffer, words / 100, 1);
+    (void)device_address(&here, buffer);
+    cr_assert_leq(counter(here.runtime, "device_reserved_peak"), 128 * MIB);
+    cr_assert_eq(gpubuf_buffer_memory_kind(buffer), kind);
+    cr_assert_eq(word_at(buffer, 0), FILLER);
+    cr_assert_eq(word_at(buffer, words - 1), FILLER);
+    cr_assert_eq(word_at(buffer, words + words / 100 - 1), 1);
+    CLOSE_FIXTURE(&here, buffer);
+}
+
+TEST_ON(MIRRORED_STACKS, resize, growing_up_to_the_limit_spills_a_few_times)
+{
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=8MiB"));
+    gpubuf_buffer *buffer = new_words(here.runtime, 0);
+    append(&here, buffer, 5 * MIB / WORD, FILLER);
+    while (gpubuf_buffer_length(buffer) < 7 * MIB / WORD) {
+        append(&here, buffer, 4 * KIB, FILLER);
+        (void)device_address(&here, buffer);
+    }
+    cr_assert_leq(counter(here.runtime, "spills"), 2);
+    check_and_release(buffer, FILLER);
+    close_fixture(&here);
+}
+
+TEST_ON(MIRRORED_STACKS, resize, growing_on_a_full_device_does_not_spill_at_every_step)
+{
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=8MiB"));
+    gpubuf_buffer *others[32];
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        others[i] = new_words(here.runtime, 256 * KIB / WORD);
+        action_touch(here.device, gpubuf_reads(others[i]));
+    }
+    gpubuf_buffer *buffer = new_words(here.runtime, 0);
+    append(&here, buffer, 2 * MIB / WORD, FILLER);
+    for (size_t step = 0; step < 64; step++) {
+        append(&here, buffer, KIB, FILLER);
+        (void)device_address(&here, buffer);
+    }
+    cr_assert_leq(counter(here.runtime, "bytes_to_host"), 7 * MIB);
+    check_and_release(buffer, FILLER);
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        ASSERT_OK(gpubuf_buffer_release(others[i]));
+    }
+    close_fixture(&here);
+}
+
+TEST_ON(MIRRORED_STACKS, resize, spare_is_given_back_to_an_action_that_needs_the_room)
+{
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=16MiB"));
+    gpubuf_buffer *grown = new_filled(here.device, FILLER);
+    gpubuf_buffer *other = new_words(here.runtime, 8 * MIB / WORD);
+    append(&here, grown, 6 * MIB / WORD - WORDS, FILLER);
+    cr_assert_gt(counter(here.runtime, "device_resident"), 8 * MIB);
+    gpubuf_operand both[] = {gpubuf_updates(grown), gpubuf_reads(other)};
+    ASSERT_OK(gpubuf_register_action(prepare(here.device, both, 2)));
+    REQUIRE_COUNTER(&here, "device_resident", 14 * MIB);
+    require_buffer_holds(grown, FILLER);
+    CLOSE_FIXTURE(&here, grown, other);
+}
+
+TEST_ON(MIRRORED_STACKS, resize, shrinking_gives_memory_back_and_never_moves_what_was_cut_off)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_words(here.runtime, MIB / WORD);
+    action_fill(here.device, buffer, FILLER);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, MIB / WORD / 2));
+    REQUIRE_COUNTER(&here, "device_resident", MIB);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, WORDS));
+    cr_assert_leq(counter(here.runtime, "device_resident"), (size_t)2 * BYTES);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, WORDS + 100));
+    ASSERT_OK(gpubuf_synchronize_to_host(buffer));
+    REQUIRE_MOVED(&here, 0, BYTES);
+    cr_assert_eq(word_at(buffer, WORDS - 1), FILLER);
+    CLOSE_FIXTURE(&here, buffer);
+}
+
+TEST_ON(MIRRORED_STACKS, resize, grows_past_the_device_and_shrinks_back_with_windows_in_place)
+{
+    const size_t words = MIB / WORD;
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=4MiB"));
+    gpubuf_buffer *buffer = new_words(here.runtime, 0);
+    for (uint32_t part = 0; part < 6; part++) {
+        append(&here, buffer, words, part);
+    }
+    ASSERT_OK(gpubuf_buffer_resize(buffer, 4 * words + 1));
+    cr_assert_eq(word_at(buffer, 4 * words), 4);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, words + 1));
+    (void)device_address(&here, buffer);
+    cr_assert_eq(word_at(buffer, words - 1), 0);
+    cr_assert_eq(word_at(buffer, words), 1);
+    CLOSE_FIXTURE(&here, buffer);
+}
+
+TEST_ON(SHARED_STACKS, resize, shared_memory_that_cannot_grow_stays_as_it_was)
+{
+    const fixture here =
+        open_fixture(stack, SETTINGS("gpubuf.device_limit=8MiB", "gpubuf.host_limit=8MiB"));
+    gpubuf_buffer *buffer = new_words(here.runtime, 2 * MIB / WORD);
+    gpubuf_buffer *other = new_words(here.runtime, 4 * MIB / WORD);
+    action_fill(here.device, buffer, FILLER);
+    action_fill(here.device, other, 1);
+    ASSERT_ERROR(gpubuf_buffer_resize(buffer, 9 * MIB / WORD), GPUBUF_ERROR_OUT_OF_MEMORY, "limit");
+    ASSERT_ERROR(gpubuf_buffer_resize(buffer, 6 * MIB / WORD), GPUBUF_ERROR_OUT_OF_MEMORY, "limit");
+    cr_assert_eq(gpubuf_buffer_length(buffer), 2 * MIB / WORD);
+    gpubuf_operand on_host = gpubuf_reads(buffer);
+    ASSERT_OK(gpubuf_register_action(prepare(here.host, &on_host, 1)));
+    cr_assert_eq(on_host.pointer, device_address(&here, buffer));
+    require_buffer_holds(buffer, FILLER);
+    CLOSE_FIXTURE(&here, buffer, other);
+}
