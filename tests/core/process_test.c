@@ -107,7 +107,7 @@ TEST(process, a_slab_has_an_ipc_handle)
 TEST(process, another_process_reads_a_pooled_block_by_ipc_handle_and_offset)
 {
     const test_stack stack = stack_of(STACK_slabs, FLOW_async);
-    skip_unless(gpu_is_real(), "needs a real GPU");
+    skip_unless(stack_can_run(&stack), "needs a GPU or the stand-in driver");
     const fixture here = open_fixture_with_streams(&stack, NULL);
     void *first = new_block(here.on[0], KIB);
     void *block = new_block(here.on[0], WORDS * WORD);

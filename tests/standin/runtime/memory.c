@@ -1,6 +1,8 @@
 /* Allocating, copying, filling and describing memory. */
 #include "tests/standin/runtime/runtime.h"
 
+#include <string.h>
+
 /* With unified addresses, the driver knows the direction of a copy. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -69,6 +71,23 @@ cudaError_t cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int f
     CUcontext to_context = NULL;
     CUcontext from_context = NULL;
     return WITH_CONTEXT(primary_context(to_device, &to_context) ?: primary_context(from_device, &from_context) ?: cuMemcpyPeerAsync((CUdeviceptr)to, to_context, (CUdeviceptr)from, from_context, bytes, stream));
+}
+
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *out, void *pointer)
+{
+    return WITH_CONTEXT(cuIpcGetMemHandle((CUipcMemHandle *)out, (CUdeviceptr)pointer));
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **out, cudaIpcMemHandle_t handle, unsigned flags)
+{
+    CUipcMemHandle same;
+    memcpy(&same, &handle, sizeof same);
+    return WITH_CONTEXT(cuIpcOpenMemHandle((CUdeviceptr *)out, same, flags));
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *pointer)
+{
+    return WITH_CONTEXT(cuIpcCloseMemHandle((CUdeviceptr)pointer));
 }
 
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *out, const void *pointer)

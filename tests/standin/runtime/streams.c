@@ -66,7 +66,7 @@ cudaError_t cudaEventCreate(cudaEvent_t *out)
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *out, unsigned flags)
 {
-    return WITH_CONTEXT(cuEventCreate(out, flags));
+    return WITH_CONTEXT(cuEventCreate(out, flags & ~(unsigned)cudaEventInterprocess));
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event)
@@ -97,6 +97,20 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
 cudaError_t cudaEventElapsedTime(float *out, cudaEvent_t first, cudaEvent_t second)
 {
     return WITH_CONTEXT(cuEventElapsedTime(out, first, second));
+}
+
+/* Queued work runs only when its own process asks for it. So sharing an event waits for it, and the
+   other process gets one that has nothing to wait for. Later records do not reach that process. */
+cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t *out, cudaEvent_t event)
+{
+    *out = (cudaIpcEventHandle_t){{0}};
+    return cudaEventSynchronize(event);
+}
+
+cudaError_t cudaIpcOpenEventHandle(cudaEvent_t *out, cudaIpcEventHandle_t handle)
+{
+    (void)handle;
+    return cudaEventCreateWithFlags(out, cudaEventDisableTiming);
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode)

@@ -86,8 +86,10 @@ static void destroy(struct allocation *allocation)
     const standin_range whole = allocation_whole(allocation);
     race_forget(&whole);
     if (allocation->kind == MEMORY_DEVICE) {
-        if (!allocation->freed)
+        if (!allocation->freed && !allocation_is_imported(allocation))
             device_refund(allocation->context, whole.bytes);
+        if (allocation->shared.bytes)
+            allocation_stop_sharing(allocation);
         private_free(allocation->bytes, whole.bytes);
     } else {
         *(allocation->kind == MEMORY_MANAGED ? &driver.live.managed_bytes
@@ -174,6 +176,14 @@ CUresult cuMemFree(CUdeviceptr address)
     if (!address)
         return CUDA_SUCCESS;
     return wait_and_free(address, is_device_address(address) ? MEMORY_DEVICE : MEMORY_MANAGED);
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address)
+{
+    ENTER(FREE);
+    const struct allocation *allocation = starting_at(address, MEMORY_DEVICE);
+    REQUIRE(allocation && allocation_is_imported(allocation), INVALID_VALUE);
+    return wait_and_free(address, MEMORY_DEVICE);
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *out, size_t bytes, CUstream handle)

@@ -4,6 +4,8 @@
 
 #include "tests/standin/src/driver.h"
 
+#include <sys/types.h>
+
 /* Device addresses are numbers from a part of the address space where Linux and the sanitizers map
    nothing, so the CPU faults on them and they cost nothing. Allocations have one space of
    ADDRESS_SPACE_BYTES, and reservations the next. */
@@ -29,6 +31,19 @@ struct used_pages {
     size_t bytes;
 };
 
+/* A stretch of a file that some process has open. */
+struct shared_bytes {
+    pid_t process;
+    int file;
+    off_t offset;
+    size_t bytes; /* zero: nothing is shared */
+};
+
+struct exported_memory {
+    struct shared_bytes where;
+    CUmemAllocationProp properties;
+};
+
 struct allocation {
     struct span span;
     enum allocation_kind kind;
@@ -39,6 +54,7 @@ struct allocation {
     bool is_staging_slot; /* page-locked for every context, but not mapped for kernels */
     uint8_t *bytes;       /* where the CPU reaches it; made on first use for device memory */
     struct used_pages own_pages, *used_pages;
+    struct shared_bytes shared; /* if it has a legacy handle, or was opened by one */
     struct physical *physical;
     struct reservation *reservation;
 };
@@ -90,6 +106,8 @@ void allocations_reset(void);
 /* Gives noise to the pages of [offset, offset + bytes) that have never been used. */
 void noise_on_first_use(struct used_pages *used_pages, uint8_t *base, size_t offset, size_t bytes,
                         bool overwrites);
+/* No page gets noise from now on, since another process may have written it. */
+void used_pages_fill(struct used_pages *used_pages);
 void used_pages_clear(struct used_pages *used_pages);
 /* Host memory full of noise, which costs only the pages touched; NULL when out of memory. */
 void *noise_alloc(size_t bytes);
@@ -104,7 +122,15 @@ CUresult device_charge_overhead(CUcontext context, size_t bytes);
 void allocations_remember_as_dead(CUcontext context);
 void allocations_drop(CUcontext context);
 
+/* sharing.c */
+/* Replaces the pages at `at`. False if the file has gone. */
+bool shared_bytes_map(const struct shared_bytes *shared, void *at);
+bool allocation_is_imported(const struct allocation *allocation);
+void allocation_stop_sharing(struct allocation *allocation);
+
 /* vmm.c */
+CUresult physical_export(CUmemGenericAllocationHandle handle, struct exported_memory *out);
+CUresult physical_import(const struct exported_memory *exported, CUmemGenericAllocationHandle *out);
 uint8_t *mapping_bytes(const struct allocation *mapping);
 const CUmemAllocationProp *mapping_properties(const struct allocation *mapping);
 /* Destroys the device's mappings and handles, and the reservations that were made for it. */

@@ -56,6 +56,13 @@ void noise_on_first_use(struct used_pages *used_pages, uint8_t *base, size_t off
     }
 }
 
+void used_pages_fill(struct used_pages *used_pages)
+{
+    if (!used_pages->bits)
+        used_pages->bits = private_alloc(bitmap_bytes(used_pages));
+    memset(used_pages->bits, 0xff, bitmap_bytes(used_pages));
+}
+
 void used_pages_clear(struct used_pages *used_pages)
 {
     private_free(used_pages->bits, bitmap_bytes(used_pages));

@@ -82,14 +82,16 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *out, void *host, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address)
+/* Of mapped memory, it gives the one mapping. */
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *bytes, CUdeviceptr address)
 {
     ENTER(NEEDS_CONTEXT);
     const struct allocation *allocation = allocation_at(address);
-    REQUIRE(out && allocation && allocation->kind == MEMORY_DEVICE && !allocation->stream_ordered,
-            INVALID_VALUE);
-    *out = (CUipcMemHandle){{0}};
-    memcpy(out->reserved, &allocation->span.start, sizeof allocation->span.start);
+    REQUIRE(allocation, NOT_FOUND);
+    if (start)
+        *start = allocation->span.start;
+    if (bytes)
+        *bytes = allocation_whole(allocation).bytes;
     return CUDA_SUCCESS;
 }
 

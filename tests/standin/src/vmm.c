@@ -18,6 +18,7 @@ enum {
 struct physical {
     CUcontext context;
     off_t offset;
+    struct shared_bytes imported; /* if it is another process's, and `offset` only names it */
     struct used_pages used_pages;
     size_t mappings;
     CUmemAllocationProp properties;
@@ -48,20 +49,33 @@ static uint8_t *shadow_of(const struct allocation *mapping)
     return mapping->reservation->shadow + (mapping->span.start - mapping->reservation->span.start);
 }
 
-uint8_t *mapping_bytes(const struct allocation *mapping)
+static struct shared_bytes locate(const struct physical *physical)
 {
+    if (physical->imported.bytes)
+        return physical->imported;
     if (!vmm.file_bytes)
         vmm.file = memfd_create("standin-device", MFD_CLOEXEC);
     if (vmm.file_bytes < vmm.next_offset && ftruncate(vmm.file, vmm.next_offset) != 0)
         fatal("memfd", "cannot grow the file behind device memory");
     vmm.file_bytes = vmm.next_offset;
+    return (struct shared_bytes){getpid(), vmm.file, physical->offset, physical->used_pages.bytes};
+}
+
+uint8_t *mapping_bytes(const struct allocation *mapping)
+{
+    const struct shared_bytes where = locate(mapping->physical);
     struct reservation *reservation = mapping->reservation;
     if (!reservation->shadow)
         reservation->shadow = private_map(size_of(&reservation->span), PROT_NONE);
-    if (!reservation->shadow ||
-        mmap(shadow_of(mapping), size_of(&mapping->span), PROT_READ | PROT_WRITE,
-             MAP_SHARED | MAP_FIXED, vmm.file, mapping->physical->offset) == MAP_FAILED)
+    if (!reservation->shadow)
         fatal("mmap", "no address space for the shadow of a reservation");
+    const bool is_mapped =
+        mapping->physical->imported.bytes
+            ? shared_bytes_map(&where, shadow_of(mapping))
+            : mmap(shadow_of(mapping), where.bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                   where.file, where.offset) != MAP_FAILED;
+    if (!is_mapped)
+        fatal("mmap", "cannot put a mapping in its shadow");
     return shadow_of(mapping);
 }
 
@@ -82,10 +96,11 @@ static void destroy_if_unused(struct physical *physical)
     if (physical->references || physical->mappings)
         return;
     const size_t bytes = physical->used_pages.bytes;
-    if (physical->used_pages.bits)
+    if (physical->used_pages.bits && !physical->imported.bytes)
         (void)fallocate(vmm.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, physical->offset,
                         (off_t)bytes);
-    device_refund(physical->context, bytes);
+    if (!physical->imported.bytes)
+        device_refund(physical->context, bytes);
     used_pages_clear(&physical->used_pages);
     private_free(physical, sizeof *physical);
 }
@@ -179,6 +194,38 @@ static CUmemGenericAllocationHandle add_reference(struct physical *physical)
     return (uintptr_t)physical->handle;
 }
 
+static struct physical *add_physical(size_t bytes, const CUmemAllocationProp *properties)
+{
+    struct physical *physical = private_alloc(sizeof *physical);
+    *physical = (struct physical){.context = &driver.devices[properties->location.id],
+                                  .offset = vmm.next_offset,
+                                  .used_pages = {.bytes = bytes},
+                                  .properties = *properties};
+    vmm.next_offset += (off_t)bytes;
+    return physical;
+}
+
+CUresult physical_export(CUmemGenericAllocationHandle handle, struct exported_memory *out)
+{
+    struct physical *physical = handle_use(HANDLE_MEMORY, as_pointer(handle));
+    REQUIRE(physical && (physical->properties.requestedHandleTypes &
+                         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+            INVALID_VALUE);
+    used_pages_fill(&physical->used_pages);
+    *out = (struct exported_memory){locate(physical), physical->properties};
+    return CUDA_SUCCESS;
+}
+
+CUresult physical_import(const struct exported_memory *exported, CUmemGenericAllocationHandle *out)
+{
+    TRY(check_properties(&exported->properties));
+    struct physical *physical = add_physical(exported->where.bytes, &exported->properties);
+    physical->imported = exported->where;
+    used_pages_fill(&physical->used_pages);
+    *out = add_reference(physical);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
@@ -188,13 +235,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes,
     TRY(check_sharing(properties));
     CUcontext context = &driver.devices[properties->location.id];
     TRY(device_charge(context, bytes));
-    struct physical *physical = private_alloc(sizeof *physical);
-    *physical = (struct physical){.context = context,
-                                  .offset = vmm.next_offset,
-                                  .used_pages = {.bytes = bytes},
-                                  .properties = *properties};
-    vmm.next_offset += (off_t)bytes;
-    *out = add_reference(physical);
+    *out = add_reference(add_physical(bytes, properties));
     return CUDA_SUCCESS;
 }
 
