@@ -2,6 +2,7 @@
 
 import json
 import unittest
+from xml.etree import ElementTree
 
 from harness import BUILD, ON_STANDIN, CommandTest
 
@@ -15,7 +16,15 @@ CPU_ROWS = {
     "churn",
     "action",
 }
-GPU_ROWS = {"dependency", "transfer", "pageable", "strided", "pipeline", "unified"}
+GPU_ROWS = {
+    "dependency",
+    "transfer",
+    "pageable",
+    "strided",
+    "pipeline",
+    "unified",
+    "loops",
+}
 ON_CPU = ("--set", "pool.upstream=host")
 MOCK_PEER = BUILD / "tests/bench/.libs/mock-peer.so"
 
@@ -60,6 +69,33 @@ class Bench(CommandTest):
         text = self.gpubuf("bench", "--only", "action").stdout
         self.assertIn("NOT A GPU", text)
         self.assertIn("[stand-in]", text)
+
+    def simulate(self, *words):
+        result = self.gpubuf("bench", "--json", *words, GPUBUF_STANDIN_CLOCK=1)
+        return json.loads(result.stdout)
+
+    @unittest.skipUnless(ON_STANDIN, "needs the stand-in driver")
+    def test_simulated_times_are_labelled_and_repeat(self):
+        report = self.simulate("--quick", "--only", "pipeline")
+        self.assertIn("SIMULATED, NOT A GPU", report["notice"])
+        self.assertEqual([row["ran_on"] for row in report["rows"]], ["simulated"])
+        self.assertEqual(report, self.simulate("--quick", "--only", "pipeline"))
+        (row,) = self.simulate("--only", "action")["rows"]
+        self.assertIn("simulated clock", row["not_run"])
+
+    @unittest.skipUnless(ON_STANDIN, "needs the stand-in driver")
+    def test_a_simulated_loop_has_the_bound_that_arithmetic_gives_and_is_drawn(self):
+        words = ("--loop", "inference", "--fits", "50", "--plot", "pass.svg")
+        (row,) = self.simulate(*words)["rows"]
+        times = {figure["name"]: figure["median"] for figure in row["figures"]}
+        self.assertEqual(list(times), ["gpubuf", "LRU", "by hand", "the bound"])
+        layer = 1e3 * 32 * 2**20 / 53.7e9
+        self.assertAlmostEqual(times["the bound"] / (1.2 * 32 * layer), 1, delta=0.02)
+        self.assertAlmostEqual(times["LRU"] / (60 * layer), 1, delta=0.05)
+        self.assertEqual(min(times.values()), times["the bound"])
+        picture = ElementTree.parse(self.folder / "pass.svg").getroot()
+        self.assertIn("simulated, not a GPU", "".join(picture.itertext()))
+        self.assertGreater(len(picture.findall(".//{*}rect")), 3 * (60 + 30))
 
     def test_each_trace_has_its_rows_and_the_mean_is_theirs(self):
         names = self.write_trace("a.csv", 2**28), self.write_trace('b".csv', 2**20)
@@ -107,6 +143,13 @@ class Bench(CommandTest):
         self.assertIn(
             "'chrun'", self.gpubuf("bench", "--only", "chrun", status=2).stderr
         )
+        for words, cause in (
+            (("--fits", "100"), "'100'"),
+            (("--seed", "-1"), "'-1'"),
+            (("--only", "churn", "--seed", "1"), "'loops'"),
+            (("--loop", "tiles", "--plot", "a.svg"), "--fits"),
+        ):
+            self.assertIn(cause, self.gpubuf("bench", *words, status=2).stderr)
         self.assertIn("absent.csv", self.gpubuf("bench", "absent.csv", status=1).stderr)
         empty = self.write_trace("empty.csv", 0)
         self.assertIn("allocates nothing", self.gpubuf("bench", empty, status=1).stderr)

@@ -10,6 +10,9 @@ bench_experiment bench_traces, bench_churn, bench_action;
 
 /* These need a GPU, and exist only in a build with CUDA. */
 bench_experiment bench_dependency, bench_transfer, bench_pageable, bench_strided, bench_pipeline,
-    bench_unified;
+    bench_unified, bench_loops;
+
+/* Whether --loop may name it. */
+bool bench_has_loop(const char *name);
 
 #endif

@@ -4,8 +4,14 @@
 gpubuf_status fixture_open(bench_fixture *fixture, const bench_session *session,
                            const char *setting)
 {
+    return fixture_open_with(fixture, session, (const char *const[]){setting, NULL});
+}
+
+gpubuf_status fixture_open_with(bench_fixture *fixture, const bench_session *session,
+                                const char *const *settings)
+{
     *fixture = (bench_fixture){.gpu = session->gpu};
-    const gpubuf_status status = bench_open(session, setting, &fixture->runtime);
+    const gpubuf_status status = cli_open(session->arguments, settings, &fixture->runtime);
     if (status == GPUBUF_OK) {
         MUST(gpubuf_context_create(fixture->runtime, GPUBUF_DEFAULT_DEVICE, &fixture->device));
         MUST(gpubuf_context_host(fixture->runtime, &fixture->host));

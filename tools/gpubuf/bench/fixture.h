@@ -15,6 +15,9 @@ typedef struct bench_fixture {
 /* `setting` may be NULL. It fails only if the runtime does not open. */
 gpubuf_status fixture_open(bench_fixture *fixture, const bench_session *session,
                            const char *setting);
+/* The same with a list of settings, which ends with NULL. */
+gpubuf_status fixture_open_with(bench_fixture *fixture, const bench_session *session,
+                                const char *const *settings);
 void fixture_close(const bench_fixture *fixture);
 
 gpubuf_buffer *fixture_buffer(const bench_fixture *fixture, size_t words);

@@ -6,6 +6,10 @@
 
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* The tests' driver has this in its device's name. It launches kernels, but runs none. */
+#define STANDIN_NAME "gpubuf stand-in"
 
 enum {
     BLOCK_THREADS = 256,
@@ -54,11 +58,16 @@ void gpu_open(bench_session *session)
     GPU_CALL(gpu, DeviceGet, &gpu->device, session->device);
     GPU_CALL(gpu, DevicePrimaryCtxRetain, &context, gpu->device);
     GPU_CALL(gpu, CtxSetCurrent, context);
-    if (gpu->driver.LaunchKernel) {
+    if (!strstr(session->device_name, STANDIN_NAME)) {
         load_kernel(gpu);
     }
     session->gpu = gpu;
     session->machine = gpu->kernel ? MACHINE_GPU : MACHINE_STANDIN;
+    session->clock = gpu->clock = simulated_clock_find();
+    if (session->clock) {
+        session->machine = MACHINE_SIMULATED;
+        bench_use_clock(session->clock);
+    }
 }
 
 void gpu_close(bench_gpu *gpu)
@@ -136,6 +145,9 @@ void gpu_copy_rows(const bench_gpu *gpu, CUstream stream, uint32_t *to, size_t t
 void gpu_launch(const bench_gpu *gpu, CUstream stream, gpu_work work)
 {
     work.stride = max_size(work.stride, 1);
+    if (gpu->clock) {
+        gpu->clock->next_is_kernel(1e-9 * (double)work.spin_ns);
+    }
     if (gpu->kernel) {
         void *arguments[] = {&work.to, &work.from, &work.words, &work.stride, &work.spin_ns};
         const unsigned blocks = (unsigned)min_size(work.words / BLOCK_THREADS + 1, gpu->blocks);

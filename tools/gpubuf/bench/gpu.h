@@ -5,7 +5,7 @@
 #include "plugins/backend/cuda/driver.h"
 #include "tools/gpubuf/bench/session.h"
 
-/* What only baselines call. The stand-in driver lacks most of them. */
+/* What only baselines call. The stand-in driver lacks some of them. */
 #define BASELINE_FUNCTIONS(X)                                                                      \
     X(MemAllocAsync, 11020, false)                                                                 \
     X(MemFreeAsync, 11020, false)                                                                  \
@@ -23,8 +23,9 @@ typedef struct bench_gpu {
         BASELINE_FUNCTIONS(DRIVER_MEMBER)
     } driver;
     CUdevice device;
-    CUfunction kernel; /* NULL on the stand-in */
-    unsigned blocks;   /* as many as run at once */
+    CUfunction kernel;            /* NULL on the stand-in */
+    const simulated_clock *clock; /* NULL unless the stand-in keeps time */
+    unsigned blocks;              /* as many as run at once */
 } bench_gpu;
 
 /* The kernel's arguments; see kernel.h. A stride of zero means one. */

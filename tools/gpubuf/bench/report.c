@@ -9,6 +9,7 @@
 static const char *const machine_names[] = {[MACHINE_CPU] = "cpu",
                                             [MACHINE_OPENCL] = "opencl",
                                             [MACHINE_STANDIN] = "stand-in",
+                                            [MACHINE_SIMULATED] = "simulated",
                                             [MACHINE_GPU] = "gpu"};
 
 static const char *const notices[] = {
@@ -16,6 +17,9 @@ static const char *const notices[] = {
     [MACHINE_OPENCL] = "OpenCL: only the rows that need no CUDA ran.",
     [MACHINE_STANDIN] = "STAND-IN DRIVER, NOT A GPU: this run tests the benchmark's code, and its "
                         "figures mean nothing.",
+    [MACHINE_SIMULATED] =
+        "SIMULATED, NOT A GPU: these times come from the stand-in driver's clock, "
+        "and leave out the CPU's own instructions.",
     [MACHINE_GPU] = NULL};
 
 typedef struct cpu_model {
@@ -36,7 +40,7 @@ static cpu_model find_cpu_model(void)
     return model;
 }
 
-/* Targets are for the full sizes, on real hardware. */
+/* Targets are for the full sizes, on real or simulated hardware. */
 static const char *outcome(const bench_session *session, const bench_verdict *verdict)
 {
     if (session->quick || verdict->target == 0) {

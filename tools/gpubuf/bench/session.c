@@ -57,8 +57,18 @@ uint64_t bench_stat(gpubuf_runtime *runtime, const char *name)
     return value;
 }
 
+static const simulated_clock *simulated;
+
+void bench_use_clock(const simulated_clock *clock)
+{
+    simulated = clock;
+}
+
 double bench_seconds(void)
 {
+    if (simulated) {
+        return simulated->seconds();
+    }
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;

@@ -12,6 +12,7 @@
 #define TOOLS_GPUBUF_BENCH_SESSION_H
 
 #include "common/compiler.h"
+#include "common/simulated_clock.h"
 #include "tools/gpubuf/cli.h"
 
 #include <gpubuf/gpubuf.h>
@@ -26,8 +27,9 @@ enum {
 
 typedef enum bench_machine {
     MACHINE_CPU,
-    MACHINE_OPENCL,  /* any OpenCL device: the baselines, which are CUDA's, cannot run */
-    MACHINE_STANDIN, /* a driver that runs no kernels: its times say nothing */
+    MACHINE_OPENCL,    /* any OpenCL device: the baselines, which are CUDA's, cannot run */
+    MACHINE_STANDIN,   /* a driver that runs no kernels: its times say nothing */
+    MACHINE_SIMULATED, /* that driver with its clock on, which gives every time */
     MACHINE_GPU
 } bench_machine;
 
@@ -54,11 +56,20 @@ typedef struct bench_row {
     char not_run[160];                    /* why, or "" */
 } bench_row;
 
+/* What the command line asks of the experiment `loops`. */
+typedef struct loop_options {
+    const char *name, *plot; /* or NULL */
+    unsigned percent;        /* that fits; zero for each of the usual four */
+    uint64_t seed;
+} loop_options;
+
 typedef struct bench_session {
     const cli_arguments *arguments;
     bench_machine machine;
     bool quick;
     size_t rounds;
+    loop_options loops;
+    const simulated_clock *clock; /* NULL unless the machine is simulated */
     int device;
     char device_name[128];   /* "" on the CPU */
     struct bench_gpu *gpu;   /* NULL without CUDA */
@@ -103,7 +114,9 @@ static inline bench_verdict bench_at_most(double target, const char *measure, do
     return (bench_verdict){measure, value, target, true};
 }
 
+/* Real time, unless it has been given a clock. */
 double bench_seconds(void);
+void bench_use_clock(const simulated_clock *clock);
 uint64_t bench_random(uint64_t *state);
 size_t bench_cpus(void);
 
