@@ -81,9 +81,10 @@ static gpubuf_status trace_alloc(void *instance, const gpubuf_request *request, 
     record_file *const self = instance;
     const gpubuf_status status =
         GPUBUF_STRATEGY_CALL(self->services->strategy, alloc, request, out, pending);
+    const bool is_repeat = request->flags & GPUBUF_REQUEST_LAST_TRY; /* of one that has its row */
     if (status == GPUBUF_OK && is_recorded(out)) {
         record(self, "allocate", out, request->lane);
-    } else if (status != GPUBUF_OK && request->place != GPUBUF_HOST) {
+    } else if (status != GPUBUF_OK && request->place != GPUBUF_HOST && !is_repeat) {
         const gpubuf_block refused = {.bytes = request->bytes, .place = request->place};
         record(self, "allocate failure", &refused, request->lane);
     }
