@@ -37,6 +37,7 @@ class TracesTest(CommandTest):
         self.assertEqual(
             (report["events"], report["peak_live_bytes"]), (5367, SCIENCE_LIVE)
         )
+        self.assertEqual(report["peak_in_use_bytes"], SCIENCE_LIVE)
         self.assertGreaterEqual(report["peak_reserved_bytes"], SCIENCE_LIVE)
         self.assertGreater(report["ns_per_op"], 0)
         self.assertRegex(

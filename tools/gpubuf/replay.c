@@ -21,12 +21,14 @@ static json_t *devices_as_json(const measure_request *request)
     for (size_t i = 0; i < request->input->device_count; i++) {
         const device_trace *const part = &request->input->devices[i];
         const bool is_named = part->device != GPUBUF_DEFAULT_DEVICE;
-        json_append(&devices,
-                    JSON_OBJECT_OF({"number", is_named ? json_integer(part->device) : json_null()},
-                                   {"events", json_of_count(part->trace.event_count)},
-                                   {"peak_live_bytes", json_of_count(part->trace.peak_live_bytes)},
-                                   {"peak_reserved_bytes",
-                                    json_of_count(request->devices[i].peak_reserved_bytes)}));
+        json_append(
+            &devices,
+            JSON_OBJECT_OF(
+                {"number", is_named ? json_integer(part->device) : json_null()},
+                {"events", json_of_count(part->trace.event_count)},
+                {"peak_live_bytes", json_of_count(part->trace.peak_live_bytes)},
+                {"peak_in_use_bytes", json_of_count(request->devices[i].peak_in_use_bytes)},
+                {"peak_reserved_bytes", json_of_count(request->devices[i].peak_reserved_bytes)}));
     }
     return devices;
 }
@@ -50,6 +52,7 @@ static int print_json(const measure_request *request, const measurement *result)
                        {"events", json_of_count(totals->event_count)},
                        {"streams", json_of_count(stream_count(request->input))},
                        {"peak_live_bytes", json_of_count(totals->peak_live_bytes)},
+                       {"peak_in_use_bytes", json_of_count(result->peak_in_use_bytes)},
                        {"peak_reserved_bytes", json_of_count(result->peak_reserved_bytes)},
                        {"ns_per_op", json_of_number(result->ns_per_op)},
                        {"cold_ns_per_op", json_of_number(result->cold_ns_per_op)},
@@ -86,6 +89,8 @@ static void print_text(const measure_request *request, const measurement *result
            streams == 1 ? "" : "s");
     printf("%-20s %14" PRIu64 "  %s\n", "peak_live_bytes", totals->peak_live_bytes,
            text_of_size(totals->peak_live_bytes).text);
+    printf("%-20s %14" PRIu64 "  %s\n", "peak_in_use_bytes", result->peak_in_use_bytes,
+           text_of_size(result->peak_in_use_bytes).text);
     printf("%-20s %14" PRIu64 "  %s, %.3f x live\n", "peak_reserved_bytes",
            result->peak_reserved_bytes, text_of_size(result->peak_reserved_bytes).text,
            measure_overhead(result, request->input));

@@ -182,10 +182,12 @@ static gpubuf_status measure_device(measuring *self, const device_trace *part,
     TRY(player_open(&playing, self->runtime, device, &part->trace));
     describe_device(self->runtime, device, out);
     play_passes(self, part, &playing, out);
+    out->peak_in_use_bytes = read_counter(self, part, "device_in_use_peak");
     out->peak_reserved_bytes = read_counter(self, part, "device_reserved_peak");
     player_close(&playing);
 
     measurement *const result = &self->result;
+    result->peak_in_use_bytes += out->peak_in_use_bytes;
     result->peak_reserved_bytes += out->peak_reserved_bytes;
     result->highest_reserved_peak =
         max_size(result->highest_reserved_peak, out->peak_reserved_bytes);

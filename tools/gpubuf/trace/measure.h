@@ -23,7 +23,7 @@ typedef struct memory_history {
 
 /* What became of one device's events. */
 typedef struct device_measurement {
-    uint64_t peak_reserved_bytes;
+    uint64_t peak_in_use_bytes, peak_reserved_bytes;
     size_t limit;       /* device_limit in bytes, or SIZE_MAX */
     size_t total_bytes; /* of the device that they were played on */
     gpubuf_status status;
@@ -45,7 +45,8 @@ typedef struct measurement {
     char failure[1024];   /* its cause, with the row */
     bool failed_at_row;   /* and not while starting */
     backend_kind backend;
-    uint64_t peak_reserved_bytes;   /* the sum of the devices' peaks */
+    uint64_t peak_in_use_bytes;     /* the sum of the devices' peaks */
+    uint64_t peak_reserved_bytes;   /* likewise */
     uint64_t highest_reserved_peak; /* the highest of them */
     double cold_ns_per_op;          /* the first pass */
     double ns_per_op;               /* the median of the others */
