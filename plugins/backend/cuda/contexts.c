@@ -56,21 +56,25 @@ static SLOW_PATH gpubuf_status retain_context(cuda_instance *cuda, int number, C
     TRY(cuda_check(cuda, "cuDevicePrimaryCtxRetain",
                    retain_relaxed(&cuda->driver, device->handle, &context)));
     unsigned long long id = 0;
-    const gpubuf_status status =
+    gpubuf_status status =
         cuda->driver.CtxGetId ? CUDA_CALL(cuda, CtxGetId, context, &id) : GPUBUF_OK;
-    if (status) {
+    mutex_take(&cuda->early_lock);
+    if (!status) {
+        status = page_lock_early_blocks(cuda, context);
+    }
+    const bool is_kept = !status && !device->context; /* or else another thread was first */
+    if (is_kept) {
+        device->context_id = id;
+        device->context = context;
+    }
+    if (!status && cuda->host_memory_device == NO_DEVICE) {
+        cuda->host_memory_device = number;
+    }
+    mutex_drop(&cuda->early_lock);
+    if (!is_kept) {
         CUDA_RELEASE(cuda, DevicePrimaryCtxRelease, device->handle);
-        return status;
     }
-    device->context_id = id;
-    CUcontext none = NULL;
-    if (!atomic_compare_exchange_strong(&device->context, &none, context)) {
-        CUDA_RELEASE(cuda, DevicePrimaryCtxRelease, device->handle); /* another thread was first */
-    }
-    int no_device = NO_DEVICE;
-    if (atomic_compare_exchange_strong(&cuda->host_memory_device, &no_device, number)) {
-        page_lock_early_blocks(cuda);
-    }
+    TRY(status);
     *out = context;
     return GPUBUF_OK;
 }

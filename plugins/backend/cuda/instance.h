@@ -35,7 +35,8 @@ enum {
 /*
  * Of the locks here and in the two strategies, a thread holds one at a time, and none across a
  * transfer, a wait or a mapping. The two that are held across a slow call, `early_lock` and
- * `stuck_lock`, are needed only by whoever has an early block or has seen an unmap fail.
+ * `stuck_lock`, are needed only by whoever starts a device, has an early block or has seen an unmap
+ * fail.
  */
 enum cuda_lock_rank {
     RANK_CUDA
@@ -62,7 +63,7 @@ typedef struct cuda_instance {
     /* The first device used, or NO_DEVICE. All host memory is page-locked in its context. */
     atomic_int host_memory_device;
     atomic_size_t page_locked_bytes; /* bytes of host blocks and staging slots together */
-    mutex early_lock; /* protects the list below, and the flags of the early blocks */
+    mutex early_lock; /* protects the list below, its blocks' flags, and starting a device */
     LIST_HEAD(, host_mapping) early_blocks; /* those that are not yet page-locked */
     mutex events_lock;                      /* protects each device's `events` */
     staging_ring *staging;

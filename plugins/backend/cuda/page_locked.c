@@ -31,6 +31,7 @@ typedef struct host_mapping {
     void *start; /* of the block */
     size_t bytes;
     bool is_early;
+    bool is_zero_copy;
     bool waiting, registered; /* of an early block, under `early_lock` */
 } host_mapping;
 
@@ -88,8 +89,7 @@ static CUresult mapping_register(const cuda_instance *cuda, host_mapping *mappin
 /* False if the block cannot wait, or a device has come into use meanwhile. */
 static bool alloc_early(cuda_instance *cuda, gpubuf_block *block)
 {
-    /* Kernels must reach a zero-copy block, so a failure to lock it cannot be found out later. */
-    if (cuda->driver.device_count == 1 || (block->access & GPUBUF_BLOCK_DEVICE) ||
+    if (cuda->driver.device_count == 1 || block->place != GPUBUF_HOST ||
         cuda_device_in_use(cuda) != NO_DEVICE || !can_register(cuda, block->bytes)) {
         return false;
     }
@@ -98,6 +98,7 @@ static bool alloc_early(cuda_instance *cuda, gpubuf_block *block)
         return false;
     }
     mapping->is_early = true;
+    mapping->is_zero_copy = block->access & GPUBUF_BLOCK_DEVICE;
     mutex_take(&cuda->early_lock);
     const bool waiting = cuda->host_memory_device == NO_DEVICE;
     mapping->waiting = waiting;
@@ -114,30 +115,59 @@ static bool alloc_early(cuda_instance *cuda, gpubuf_block *block)
     return true;
 }
 
-void page_lock_early_blocks(cuda_instance *cuda)
+static void unregister_early_blocks(cuda_instance *cuda)
 {
-    size_t pageable_bytes = 0;
-    mutex_take(&cuda->early_lock);
-    cuda_scope scope;
-    const bool entered =
-        !LIST_EMPTY(&cuda->early_blocks) && cuda_enter_quietly(cuda, GPUBUF_HOST, &scope);
     for (host_mapping *each = LIST_FIRST(&cuda->early_blocks); each; each = LIST_NEXT(each, link)) {
-        if (!entered || mapping_register(cuda, each, PAGES_FOR_ANY_USE) != CUDA_SUCCESS) {
-            pageable_bytes += each->bytes;
+        if (each->registered) {
+            CUDA_RELEASE(cuda, MemHostUnregister, each->start);
+            each->registered = false;
         }
+    }
+}
+
+/* Any other block works unlocked too, but kernels must reach a zero-copy one: then none is locked.
+ */
+static CUresult register_early_blocks(cuda_instance *cuda, CUcontext context)
+{
+    driver_scope scope;
+    const CUresult entered = driver_scope_open(&cuda->driver, context, &scope);
+    CUresult failure = CUDA_SUCCESS;
+    for (host_mapping *each = LIST_FIRST(&cuda->early_blocks); each && failure == CUDA_SUCCESS;
+         each = LIST_NEXT(each, link)) {
+        const CUresult result =
+            entered == CUDA_SUCCESS ? mapping_register(cuda, each, PAGES_FOR_ANY_USE) : entered;
+        failure = each->is_zero_copy ? result : CUDA_SUCCESS;
+    }
+    if (failure != CUDA_SUCCESS) {
+        unregister_early_blocks(cuda);
+    }
+    if (entered == CUDA_SUCCESS) {
+        driver_scope_close(&cuda->driver, &scope);
+    }
+    return failure;
+}
+
+gpubuf_status page_lock_early_blocks(cuda_instance *cuda, CUcontext context)
+{
+    assert_locked(&cuda->early_lock);
+    if (LIST_EMPTY(&cuda->early_blocks)) {
+        return GPUBUF_OK;
+    }
+    TRY(cuda_check(cuda, "page-locking the zero_copy buffers that were made so far",
+                   register_early_blocks(cuda, context)));
+    size_t pageable_bytes = 0;
+    for (host_mapping *each = LIST_FIRST(&cuda->early_blocks); each; each = LIST_NEXT(each, link)) {
+        pageable_bytes += each->registered ? 0 : each->bytes;
         each->waiting = false;
     }
     LIST_INIT(&cuda->early_blocks);
-    mutex_drop(&cuda->early_lock);
-    if (entered) {
-        cuda_leave(cuda, &scope);
-    }
     if (pageable_bytes) {
         cuda->services->log(cuda->services, GPUBUF_LOG_WARNING,
                             "%s of host memory could not be page-locked; the driver will "
                             "stage their transfers",
                             size_text(pageable_bytes).text);
     }
+    return GPUBUF_OK;
 }
 
 static CUresult lock_pages(const cuda_instance *cuda, gpubuf_block *block, page_use use)

@@ -16,7 +16,10 @@ typedef enum page_use {
 gpubuf_status page_locked_alloc(cuda_instance *cuda, gpubuf_block *block, page_use use);
 void page_locked_free(cuda_instance *cuda, const gpubuf_block *block);
 
-/* Locks the blocks that were made before any device was in use. Called once, when the first is. */
-void page_lock_early_blocks(cuda_instance *cuda);
+/*
+ * Under `early_lock`, before a device's context is first used: locks the blocks that have waited
+ * for one. After a failure they still wait.
+ */
+gpubuf_status page_lock_early_blocks(cuda_instance *cuda, CUcontext context);
 
 #endif

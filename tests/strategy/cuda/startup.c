@@ -77,13 +77,31 @@ TEST(startup, host_memory_is_locked_through_the_programs_own_device)
     rig_close();
 }
 
-TEST(startup, shared_host_memory_that_comes_first_takes_the_configured_device)
+TEST(startup, zero_copy_buffers_wait_for_a_device_which_starts_only_if_they_can_be_locked)
 {
     need_devices(2);
-    cr_assert_eq(rig_try_open((rig_settings){.zero_copy = true, .default_device = 1}), GPUBUF_OK);
-    rig_alloc(GPUBUF_HOST, KIB);
+    const test_stack stack = stack_of(STACK_zero_copy, FLOW_async);
+    gpubuf_runtime *runtime = open_stack(&stack, NULL);
+    gpubuf_context *host = new_context(runtime, GPUBUF_HOST);
+    gpubuf_buffer *buffers[] = {new_words(runtime, KIB), new_words(runtime, KIB)};
+    action_fill(host, buffers[0], 1);
+    action_fill(host, buffers[1], 2);
+    cr_assert_eq(active_contexts(), 0);
+    gpubuf_context *device = NULL;
+    if (standin()) {
+        standin()->fail_named_call("cuMemHostRegister", 2);
+        ASSERT_ERROR(gpubuf_context_create(runtime, 1, &device), GPUBUF_ERROR_OUT_OF_MEMORY,
+                     "zero_copy");
+    }
+    device = new_context(runtime, 1);
+    action_copy(device, buffers[1], buffers[0]);
+    require_buffer_holds(buffers[1], 1);
     cr_assert_eq(active_contexts(), 1U << 1);
-    rig_close();
+    ASSERT_OK(gpubuf_buffer_release(buffers[0]));
+    ASSERT_OK(gpubuf_buffer_release(buffers[1]));
+    ASSERT_OK(gpubuf_context_release(device));
+    ASSERT_OK(gpubuf_context_release(host));
+    close_without_leaks(runtime);
 }
 
 TEST(startup, free_bytes_are_exact_once_anyone_has_a_context)
