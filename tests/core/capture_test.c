@@ -234,3 +234,41 @@ TEST_ON(DEFAULT_STACK, undeclared_capture, closing_frees_everything_or_is_refuse
         cr_assert(!standin() || standin()->resources().device_bytes == 0);
     }
 }
+
+TEST_ON(DEFAULT_STACK, undeclared_capture, the_legacy_stream_is_borrowed_during_one_unasked)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_stream blocking = NULL;
+    ASSERT_OK(gpubuf_context_make_current(here.device));
+    cr_assert_eq(DRIVER_CALL(cuStreamCreate, (gpubuf_stream *, unsigned), &blocking, 0), 0);
+    begin_own_capture(blocking);
+    const uint64_t asked = standin() ? standin()->calls("cuStreamGetId") : 0;
+    gpubuf_context *legacy = new_borrower(&here, NULL, 0);
+    cr_assert(!standin() || standin()->calls("cuStreamGetId") == asked);
+    end_own_capture(blocking);
+    ASSERT_OK(gpubuf_context_release(legacy));
+    destroy_stream(blocking);
+    close_fixture(&here);
+}
+
+TEST_ON(GPU_POOL_STACKS, undeclared_capture, memory_that_only_it_keeps_back_is_no_lack_of_memory)
+{
+    const fixture here = open_fixture(stack, SETTINGS("device_limit=8MiB"));
+    gpubuf_stream stream = new_stream(here.device);
+    gpubuf_context *borrower = new_borrower(&here, stream, 0);
+    gpubuf_buffer *buffer = new_words(here.runtime, 6 * MIB / WORD);
+    gpubuf_operand whole = gpubuf_writes(buffer);
+    gpubuf_action *action = NULL;
+    void *block = NULL;
+    ASSERT_OK(gpubuf_free(borrower, new_block(borrower, 8 * MIB)));
+    begin_own_capture(stream);
+    ASSERT_STATUS(gpubuf_malloc(here.device, 6 * MIB, &block), GPUBUF_ERROR_CAPTURING);
+    ASSERT_ERROR(gpubuf_prepare_action(here.device, &whole, 1, &action), GPUBUF_ERROR_CAPTURING,
+                 "until a graph capture ends");
+    ASSERT_STATUS(gpubuf_malloc(here.device, 9 * MIB, &block), GPUBUF_ERROR_OUT_OF_MEMORY);
+    end_own_capture(stream);
+    action_touch(here.device, whole);
+    ASSERT_OK(gpubuf_context_release(borrower));
+    destroy_stream(stream);
+    CLOSE_FIXTURE(&here, buffer);
+}

@@ -1,4 +1,5 @@
 /* The last release of wrapped memory among open actions, and threads that end with one open. */
+#include "tests/support/actor.h"
 #include "tests/support/fixture.h"
 #include "tests/support/log.h"
 #include "tests/support/support.h"
@@ -188,4 +189,78 @@ TEST_FLOWS_ON(DEFAULT_STACK, lifetime, nobody_waits_for_an_action_whose_thread_h
         check_and_release(other.buffer, word);
     }
     close_fixture(&here);
+}
+
+typedef struct {
+    actor thread;
+    gpubuf_context *context;
+    gpubuf_operand operand;
+    gpubuf_action *action;
+    gpubuf_status status;
+    bool blames_ended_thread;
+} attempt;
+
+static void make_attempt(void *argument)
+{
+    attempt *const self = argument;
+    self->status = gpubuf_prepare_action(self->context, &self->operand, 1, &self->action);
+    self->blames_ended_thread = strstr(gpubuf_last_error(), "thread has ended") != NULL;
+}
+
+/* Returns when it has been made, or waits. */
+static void begin_attempt(attempt *self, gpubuf_context *context, gpubuf_operand operand)
+{
+    *self = (attempt){.context = context, .operand = operand};
+    actor_start(&self->thread);
+    actor_begin(&self->thread, make_attempt, self);
+    actors_settle(&self->thread, 1);
+}
+
+static void end_action(void *argument)
+{
+    REQUIRE_OK(gpubuf_register_action(((attempt *)argument)->action));
+}
+
+/* The waiter needs what the leaver has: its range, or else its memory. */
+static void wait_for_leaver_and_stayer(const test_stack *stack, bool for_memory)
+{
+    const fixture here =
+        open_fixture_with_streams(stack, SETTINGS("device_limit=16MiB", "log_level=none"));
+    gpubuf_buffer *left = new_words(here.runtime, 4 * MIB / WORD);
+    gpubuf_buffer *stayed = new_words(here.runtime, 8 * MIB / WORD);
+    gpubuf_buffer *large = new_words(here.runtime, 14 * MIB / WORD);
+    gpubuf_buffer *medium = new_words(here.runtime, 8 * MIB / WORD);
+    attempt leaver;
+    attempt stayer;
+    attempt waiter;
+    begin_attempt(&leaver, here.on[0], gpubuf_writes(left));
+    begin_attempt(&stayer, here.on[1], gpubuf_writes(stayed));
+    begin_attempt(&waiter, here.on[2], gpubuf_writes(for_memory ? large : left));
+    cr_assert(waiter.thread.busy);
+    actor_stop(&leaver.thread);
+    actor_finish(&waiter.thread);
+    cr_assert(waiter.status == GPUBUF_ERROR_BUSY && waiter.blames_ended_thread);
+    actor_stop(&waiter.thread);
+
+    begin_attempt(&waiter, here.on[2], gpubuf_writes(for_memory ? medium : stayed));
+    cr_assert(waiter.thread.busy, "an action whose thread lives is still waited for");
+    actor_run(&stayer.thread, end_action, &stayer);
+    actor_finish(&waiter.thread);
+    ASSERT_OK(waiter.status);
+    actor_run(&waiter.thread, end_action, &waiter);
+    actor_stop(&waiter.thread);
+    actor_stop(&stayer.thread);
+    ASSERT_OK(gpubuf_register_action(leaver.action));
+    action_touch(here.device, gpubuf_writes(large));
+    CLOSE_FIXTURE(&here, left, stayed, large, medium);
+}
+
+TEST_ON(DEFAULT_STACK, lifetime, the_end_of_a_thread_wakes_those_who_wait_for_its_range)
+{
+    wait_for_leaver_and_stayer(stack, false);
+}
+
+TEST_ON(DEFAULT_STACK, lifetime, and_those_who_wait_for_its_memory)
+{
+    wait_for_leaver_and_stayer(stack, true);
 }

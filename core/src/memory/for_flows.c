@@ -7,10 +7,15 @@ static gpubuf_status alloc_for_flow(void *self, const gpubuf_request *request, g
                                     gpubuf_fence_set *pending)
 {
     const struct stack_for_flows *const stack = self;
-    gpubuf_status status =
-        GPUBUF_STRATEGY_CALL(stack->holder->strategy, alloc, request, out, pending);
+    const gpubuf_strategy_stack *const strategy = stack->holder->strategy;
+    gpubuf_request first = *request;
+    first.flags &= ~(uint64_t)GPUBUF_REQUEST_LAST_TRY; /* the flow knows nothing of reclaiming */
+    gpubuf_status status = GPUBUF_STRATEGY_CALL(strategy, alloc, &first, out, pending);
     if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
-        status = reclaim_and_allocate(stack->holder, CALLER_IS_FLOW, request, out, pending);
+        status = reclaim_and_allocate(stack->holder, CALLER_IS_FLOW, &first, out, pending);
+    }
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY && first.flags != request->flags) {
+        status = GPUBUF_STRATEGY_CALL(strategy, alloc, request, out, pending);
     }
     if (status == GPUBUF_OK) {
         usage_add_buffer(block_tables_usage(stack->tables, request->place), request->bytes);

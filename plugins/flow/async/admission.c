@@ -102,6 +102,12 @@ static gpubuf_status place(struct flow *flow, gpubuf_task *task, bool *again)
     if (!*again && outcome == SHORTAGE_BUSY && shortage.only_tries) {
         return fail_busy(flow, shortage.device);
     }
+    if (!*again && outcome == SHORTAGE_BUSY && context->waiter.may_wait) {
+        return flow->services->fail(GPUBUF_ERROR_BUSY,
+                                    "device %d has no room while an action is open whose thread "
+                                    "has ended; register or cancel it from another",
+                                    shortage.device);
+    }
     return *again ? GPUBUF_OK : room_refuse(flow, context, &shortage);
 }
 

@@ -44,7 +44,7 @@
 enum lock_rank {
     RANK_WATCH = 3,  /* watch.lock, one at a time */
     RANK_BUFFER = 2, /* buffer.lock, one at a time. Under a lock below it may only be tried. */
-    RANK_LAST = 1,   /* device.lock, device.streams_lock, flow.host_lock; one at a time */
+    RANK_LAST = 1,   /* device.lock, device.streams_lock, the flow's locks; one at a time */
 };
 
 /* Work that may still be reading or writing part of a copy. */
@@ -114,6 +114,7 @@ struct copy {
     uint64_t lru_key;            /* last_use when it was last looked at */
     enum obstacle set_aside_for; /* what took it out of the queue; needs the buffer's lock too */
     struct copy *next_skipped;
+    LIST_ENTRY(copy) among_kept; /* while it is set aside for an action */
 };
 
 TAILQ_HEAD(copy_list, copy);
@@ -258,7 +259,8 @@ struct context {
     uint64_t now;           /* its clock for last_use */
     gpubuf_fence_set waits; /* what the task being prepared must follow */
     struct waiter waiter;
-    bool is_watched; /* its actions tell the watch of themselves */
+    bool is_watched;  /* its actions tell the watch of themselves */
+    bool is_last_try; /* it can make no more room for the copy that it is allocating */
 
     /* Only for the context of guess.h. */
     bool guesses;
@@ -306,6 +308,7 @@ struct device {
     size_t lru_count, lru_capacity;
     size_t spillable_count; /* in the queue or set aside; `lru` has room for all */
     size_t set_aside_bytes[OBSTACLES];
+    LIST_HEAD(, copy) kept_by_actions;
 
     struct waiter *waiters;
     atomic_size_t waiter_count; /* may be read without the lock */
@@ -330,6 +333,10 @@ struct flow {
     mutex host_lock; /* protects these lists of host copies; see host_copies.h and unfreed.h */
     struct copy_list maybe_stale, unfreed;
     size_t maybe_stale_count;
+
+    atomic_bool has_had_orphans; /* see orphans.h */
+    mutex hold_sleepers_lock;
+    LIST_HEAD(, hold_sleeper) hold_sleepers;
 };
 
 static inline size_t place_index(int place)

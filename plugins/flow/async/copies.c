@@ -71,6 +71,17 @@ static size_t bytes_before_base(const gpubuf_region *extent)
     return extent->rows == 1 ? extent->offset % GPUBUF_ALIGNMENT : 0;
 }
 
+static uint64_t request_flags(const struct flow *flow, const struct context *context, int place)
+{
+    if (context && context->never_blocks) {
+        return GPUBUF_REQUEST_NO_WAIT;
+    }
+    /* Mapped memory is never spilled, so no later try could find more room. */
+    const bool is_last = place == GPUBUF_HOST ? flow->info.kind == GPUBUF_MEMORY_MAPPED
+                                              : context && context->is_last_try;
+    return is_last ? GPUBUF_REQUEST_LAST_TRY : 0;
+}
+
 static gpubuf_status take_block(struct flow *flow, const struct context *context, struct copy *copy,
                                 size_t least_bytes)
 {
@@ -79,7 +90,7 @@ static gpubuf_status take_block(struct flow *flow, const struct context *context
     const gpubuf_request request = {
         .bytes = max_size(bytes_before_base(&copy->extent) + region_size(&copy->extent),
                           max_size(slot_bytes, least_bytes)),
-        .flags = context && context->never_blocks ? GPUBUF_REQUEST_NO_WAIT : 0,
+        .flags = request_flags(flow, context, copy->place),
         .place = copy->place,
         .lane = lane ? lane->index : 0,
         .timeline = lane && lane->place == copy->place ? lane->timeline : NULL};

@@ -3,6 +3,7 @@
 
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/nesting.h"
+#include "plugins/flow/async/orphans.h"
 
 #include <stdlib.h>
 
@@ -275,6 +276,12 @@ static gpubuf_status refuse(const struct flow *flow, const struct conflict *conf
                                     "declare it there, before gpubuf_context_begin_capture",
                                     label);
     }
+    if (hold_is_orphaned(flow, conflict->blocker)) {
+        return flow->services->fail(GPUBUF_ERROR_BUSY,
+                                    "bytes %zu to %zu of buffer \"%s\" are held by an action whose "
+                                    "thread has ended; register or cancel it from another",
+                                    wanted->region.offset, region_end(&wanted->region), label);
+    }
     return flow->services->fail(
         GPUBUF_ERROR_BUSY, "bytes %zu to %zu of buffer \"%s\" are %s%s", wanted->region.offset,
         region_end(&wanted->region), label,
@@ -314,17 +321,18 @@ gpubuf_status holds_take(struct flow *flow, gpubuf_task *task)
             first = holds_first_on_buffer(first->sibling);
             continue;
         }
-        if (!conflict.blocker || !context_of(flow, task)->waiter.may_wait) {
+        if (!conflict.blocker || !context_of(flow, task)->waiter.may_wait ||
+            hold_is_orphaned(flow, conflict.blocker)) {
             const gpubuf_status status = refuse(flow, &conflict);
             word_lock_drop(&buffer->lock);
             return status;
         }
-        struct sleeper sleeper;
-        sleeper_add(&conflict.blocker->sleepers, &sleeper);
+        struct hold_sleeper sleeper;
+        hold_sleeper_add(flow, &sleeper, conflict.blocker);
         queue_on_buffer(flow, first);
         word_lock_drop(&buffer->lock);
         holds_queue(flow, task);
-        sleeper_sleep(&sleeper);
+        hold_sleeper_sleep(flow, &sleeper);
         first = holds_of(flow, task);
     }
     if (task->flags & GPUBUF_TASK_PREFETCH) {

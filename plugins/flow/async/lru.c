@@ -83,7 +83,13 @@ void lru_set_aside(struct device *device, struct copy *copy, enum obstacle obsta
         device->set_aside_bytes[copy->set_aside_for] -= copy->block.bytes;
         buffer->set_aside_count--;
     }
+    if (copy->set_aside_for == OBSTACLE_ACTION) {
+        LIST_REMOVE(copy, among_kept);
+    }
     copy->set_aside_for = obstacle;
+    if (obstacle == OBSTACLE_ACTION) {
+        LIST_INSERT_HEAD(&device->kept_by_actions, copy, among_kept);
+    }
     if (obstacle != OBSTACLE_NONE) {
         device->set_aside_bytes[obstacle] += copy->block.bytes;
         buffer->set_aside_count++;

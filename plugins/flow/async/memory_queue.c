@@ -1,6 +1,8 @@
 /* Each device's queue of requests that wait for memory. */
 #include "plugins/flow/async/memory_queue.h"
 
+#include "plugins/flow/async/orphans.h"
+
 /*
  * A request that no open action is in the way of is refused after so many disturbed attempts. Busy
  * threads could otherwise keep one that can never fit from learning so.
@@ -26,6 +28,13 @@ void memory_changed_locked(struct device *device, struct context *context)
     if (device->waiters) {
         pthread_cond_signal(&device->waiters->wake);
     }
+}
+
+void memory_changed(struct device *device)
+{
+    mutex_take(&device->lock);
+    memory_changed_locked(device, NULL);
+    mutex_drop(&device->lock);
 }
 
 void memory_work_end_locked(struct device *device, struct context *context)
@@ -131,24 +140,31 @@ static void drop_lock_and_wait_briefly(struct device *device, struct waiter *wai
     note_lock_taken(&device->lock);
 }
 
-/* Whether the request would fit if the open actions ended. */
+/* What a waiter learns before it takes the device's lock. */
+struct taken {
+    size_t by_blocks, by_orphans;
+};
+
+/* Whether the request would fit if the open actions ended, but for `kept_bytes` of theirs. */
 static bool actions_are_in_the_way(const struct device *device, const struct shortage *shortage,
-                                   size_t block_bytes)
+                                   size_t block_bytes, size_t kept_bytes)
 {
-    const size_t staying = device->set_aside_bytes[OBSTACLE_FIX] + block_bytes;
-    return device->set_aside_bytes[OBSTACLE_ACTION] &&
+    const size_t staying = device->set_aside_bytes[OBSTACLE_FIX] + block_bytes + kept_bytes;
+    return device->set_aside_bytes[OBSTACLE_ACTION] > kept_bytes &&
            shortage->needed <= shortage->capacity - min_size(shortage->capacity, staying);
 }
 
 /* Sets `out` and returns true, or returns false after a sleep. */
 static bool decide_or_sleep(struct device *device, struct waiter *waiter,
-                            const struct shortage *shortage, size_t block_bytes,
+                            const struct shortage *shortage, struct taken taken,
                             enum shortage_outcome *out)
 {
     assert_locked(&device->lock);
     const bool is_first = device->waiters == waiter;
-    const bool is_blocked = actions_are_in_the_way(device, shortage, block_bytes);
-    const bool waits_for_actions = is_blocked && waiter->may_wait;
+    const size_t block_bytes = taken.by_blocks;
+    const bool is_blocked = actions_are_in_the_way(device, shortage, block_bytes, 0);
+    const bool waits_for_actions =
+        waiter->may_wait && actions_are_in_the_way(device, shortage, block_bytes, taken.by_orphans);
     const bool goes_on = waits_for_actions || waiter->retries < MOST_RETRIES;
     const bool is_settled = !device->busy_count && !device->set_aside_bytes[OBSTACLE_TRANSFER];
     const bool blocks_were_freed = block_bytes < waiter->block_bytes_seen;
@@ -183,9 +199,10 @@ enum shortage_outcome memory_await(struct flow *flow, struct waiter *waiter,
     memory_queue_join(flow, device, waiter);
     enum shortage_outcome outcome = SHORTAGE_NO_ROOM;
     for (bool decided = false; !decided;) {
-        const size_t block_bytes = flow->services->allocated(flow->services, shortage->device);
+        const struct taken taken = {flow->services->allocated(flow->services, shortage->device),
+                                    orphans_bytes_held(flow, device)};
         mutex_take(&device->lock);
-        decided = decide_or_sleep(device, waiter, shortage, block_bytes, &outcome);
+        decided = decide_or_sleep(device, waiter, shortage, taken, &outcome);
         mutex_drop(&device->lock);
     }
     return outcome;

@@ -28,6 +28,7 @@ void memory_work_end_locked(struct device *device, struct context *context);
 
 /* Tells the first waiter that `context`, which may be NULL, has changed what could be had. */
 void memory_changed_locked(struct device *device, struct context *context);
+void memory_changed(struct device *device);
 
 /* Before an attempt: from now on, other threads' changes to the device count as disturbing it. */
 void memory_watch(struct device *device, struct waiter *waiter);
@@ -52,7 +53,7 @@ struct shortage {
 
 enum shortage_outcome {
     SHORTAGE_TRY_AGAIN,
-    SHORTAGE_BUSY, /* other actions are in the way, and it may not wait for them */
+    SHORTAGE_BUSY, /* other actions are in the way, and it may not wait, or they are orphans */
     SHORTAGE_NO_ROOM
 };
 

@@ -179,9 +179,12 @@ static gpubuf_status allocate(struct placement *placement, struct buffer *buffer
     struct context *const context = placement->context;
     headroom_before_allocating(flow, device, region_size(extent));
     for (size_t spilled = 0;;) {
+        context->is_last_try = placement->effort == TIGHTLY;
         const gpubuf_status status =
             copy_allocate_at_least(flow, context, buffer, device, extent, least_bytes, out);
-        if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
+        const bool met_capture = context->is_last_try && status == GPUBUF_ERROR_CAPTURING;
+        context->is_last_try = false;
+        if (status != GPUBUF_ERROR_OUT_OF_MEMORY && !met_capture) {
             if (status == GPUBUF_OK) {
                 headroom_note_taken(flow, device, 0);
             }
@@ -202,7 +205,7 @@ static gpubuf_status allocate(struct placement *placement, struct buffer *buffer
         if (!result.try_again) {
             placement->is_short = true;
             placement->device = device;
-            placement->met_capture = result.met_capture;
+            placement->met_capture = met_capture || result.met_capture;
             return GPUBUF_ERROR_OUT_OF_MEMORY;
         }
         spilled += result.bytes;

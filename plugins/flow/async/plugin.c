@@ -5,6 +5,7 @@
 #include "plugins/flow/async/fixes.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
+#include "plugins/flow/async/orphans.h"
 #include "plugins/flow/async/resize.h"
 #include "plugins/flow/async/room.h"
 #include "plugins/flow/async/spill.h"
@@ -33,7 +34,8 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
                           .learns_loops = services->option(services, "learn_loops")->number &&
                                           info.kind == GPUBUF_MEMORY_MIRRORED,
                           .devices = devices,
-                          .host_lock = MUTEX_INITIALIZER(RANK_LAST)};
+                          .host_lock = MUTEX_INITIALIZER(RANK_LAST),
+                          .hold_sleepers_lock = MUTEX_INITIALIZER(RANK_LAST)};
     TAILQ_INIT(&flow->maybe_stale);
     TAILQ_INIT(&flow->unfreed);
     for (int device = 0; device < info.device_count; device++) {
@@ -154,6 +156,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .peek_host = async_peek_host,
         .replace_host = async_replace_host,
         .trim = trim,
+        .lane_orphaned = async_lane_orphaned,
         .resize = async_resize,
     };
     return &table;

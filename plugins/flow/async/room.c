@@ -69,8 +69,8 @@ gpubuf_status room_refuse(struct flow *flow, struct context *context,
     const int device = shortage->device;
     if (shortage->met_capture) {
         return services->fail(GPUBUF_ERROR_CAPTURING,
-                              "device %d has no room until a graph capture ends: the buffers that "
-                              "could be spilled were last used on the capturing stream",
+                              "device %d has no room until a graph capture ends: the memory that "
+                              "could be had was last used on the capturing stream",
                               device);
     }
     size_t kept_by[OBSTACLES];
