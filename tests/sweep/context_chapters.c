@@ -110,6 +110,42 @@ void tour_allocator(tour *self)
     STEP(self, gpubuf_trim(self->runtime));
 }
 
+static void add_slab(void *total, void *address, size_t bytes)
+{
+    (void)address;
+    *(size_t *)total += bytes;
+}
+
+void tour_private_pools(tour *self)
+{
+    gpubuf_private_pool *pool = NULL;
+    void *ordinary = NULL;
+    void *small = NULL;
+    void *large = NULL;
+    size_t slab_bytes = 0;
+    STEP_INTO(self, &ordinary, 1, gpubuf_malloc(self->first, KIB, &ordinary));
+    STEP_INTO(self, &pool, 1, gpubuf_private_pool_create(self->runtime, 0, &pool));
+    STEP(self, gpubuf_context_use_pool(self->first, pool));
+    STEP(self, gpubuf_context_begin_capture(self->first));
+    STEP_INTO(self, &small, 1, gpubuf_malloc(self->first, KIB, &small));
+    STEP_INTO(self, &large, 1, gpubuf_malloc_aligned(self->first, 3 * MIB, 4 * KIB, &large));
+    RELEASE(self, gpubuf_free(self->first, small));
+    STEP(self, gpubuf_free(self->first, ordinary));
+    STEP(self, gpubuf_context_end_capture(self->first));
+
+    relay_through(self, self->first, large);
+    RELEASE(self, gpubuf_free_after(self->first, large, &self->second, 1));
+    STEP(self, gpubuf_private_pool_restore(pool, large, KIB));
+    STEP_INTO(self, &small, 1, gpubuf_malloc(self->first, MIB, &small));
+    relay_through(self, self->first, small);
+    STEP(self, gpubuf_private_pool_each_slab(pool, add_slab, &slab_bytes));
+    REQUIRE(slab_bytes > 3 * MIB, "the pool has lost memory");
+    RELEASE(self, gpubuf_free(self->first, small));
+    RELEASE(self, gpubuf_private_pool_trim(self->first, pool));
+    RELEASE(self, gpubuf_free(self->first, large));
+    RELEASE(self, gpubuf_private_pool_release(self->first, pool));
+}
+
 static void count_counter(void *user, const char *name, uint64_t value)
 {
     (void)name;

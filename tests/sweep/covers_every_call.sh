@@ -4,7 +4,8 @@ set -eu
 cd "${abs_top_srcdir:?}"
 
 calls=$(cd core/include/gpubuf &&
-    sed -n 's/^GPUBUF_API [^(]*\(gpubuf_[a-z_]*\)(.*/\1/p' action.h buffer.h context.h runtime.h)
+    sed -n 's/^GPUBUF_API [^(]*\(gpubuf_[a-z_]*\)(.*/\1/p' \
+        action.h buffer.h context.h private_pool.h runtime.h)
 [ -n "$calls" ]
 
 status=0

@@ -88,6 +88,7 @@ void copy_operand(tour *self, gpubuf_context *context, gpubuf_operand to, gpubuf
 tour_chapter tour_actions, tour_copies, tour_sides, tour_wrapping, tour_addresses, tour_windows;
 /* context_chapters.c */
 tour_chapter tour_contexts, tour_scratch, tour_streams, tour_allocator, tour_runtime;
+tour_chapter tour_private_pools;
 /* shape_chapters.c */
 tour_chapter tour_resizing, tour_resizing_tightly;
 

@@ -123,7 +123,7 @@ GPUBUF_API gpubuf_status gpubuf_context_synchronize(gpubuf_context *context);
  * gpubuf_context_end_capture(), the context accepts only actions nested in it, which make no
  * driver call; whatever else needs its stream is GPUBUF_ERROR_CAPTURING. Launch the graph inside
  * that action, or inside a later one with the same operands if gpubuf_buffer_fix() has kept their
- * addresses.
+ * addresses. With gpubuf_context_use_pool(), the context can also allocate and free.
  */
 GPUBUF_API gpubuf_status gpubuf_context_begin_capture(gpubuf_context *context);
 

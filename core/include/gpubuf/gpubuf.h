@@ -17,6 +17,7 @@
 #include <gpubuf/action.h>
 #include <gpubuf/buffer.h>
 #include <gpubuf/context.h>
+#include <gpubuf/private_pool.h>
 #include <gpubuf/runtime.h>
 #include <gpubuf/types.h>
 

@@ -67,7 +67,7 @@ struct gpubuf_runtime {
     atomic_bool used;                         /* a context or a buffer has been made */
     atomic_bool is_shared;                    /* gpubuf_open_shared has given it out, or may */
     atomic_size_t openers;                    /* calls of gpubuf_close that are still due */
-    atomic_size_t references;                 /* one for each opener, live storage and context */
+    atomic_size_t references;                 /* one for each opener, storage, context and pool */
     void (*destroy)(gpubuf_runtime *runtime); /* called by the last of them */
 
     struct setup *setup; /* the settings, and the plugins that they name */
@@ -75,6 +75,7 @@ struct gpubuf_runtime {
     gpubuf_events events;
     struct handles handles;
     struct block_tables block_tables;
+    struct private_pools private_pools;
     struct memory_holder holder;
     struct stack_for_flows stack_for_flows;
     struct order order;

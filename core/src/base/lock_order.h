@@ -19,6 +19,7 @@ enum core_lock_rank {
     RANK_CLAIMS,            /* every thread's list of the contexts that it has claimed */
     RANK_HANDLES,           /* a runtime's lists of contexts and abandoned storage */
     RANK_SHARED_RESOURCES,  /* the special stream and scratch of a context and its copies */
+    RANK_PRIVATE_POOLS,     /* all of a runtime's private pools */
     RANK_DEFAULT_CONTEXTS,  /* the end of any thread's default contexts */
 };
 

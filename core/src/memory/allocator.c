@@ -100,6 +100,28 @@ gpubuf_status allocator_allocate(struct allocator *allocator, int place, size_t 
     return allocator_serve(allocator, &request, alignment, out);
 }
 
+gpubuf_status allocator_allocate_idle(struct allocator *allocator, size_t bytes, void **out)
+{
+    /* With one lane for all contexts, a pool tends to put these blocks side by side. */
+    const gpubuf_request own = allocator->request;
+    allocator->request = (gpubuf_request){.place = own.place};
+    const gpubuf_status status =
+        allocator_allocate(allocator, own.place, bytes, GPUBUF_ALIGNMENT, out);
+    allocator->request = own;
+    return status;
+}
+
+bool allocator_rename(struct allocator *allocator, const void *pointer, void *name)
+{
+    struct live_block *const live =
+        block_tables_find(allocator->all_tables, pointer, true, &allocator->hint);
+    if (live) {
+        live->address = name;
+        block_table_add(allocator->hint, live); /* the table that it was in */
+    }
+    return live != NULL;
+}
+
 gpubuf_status allocator_free_or_put_back(struct allocator *allocator, struct live_block *removed)
 {
     gpubuf_fence fence = {NULL, 0};

@@ -35,6 +35,13 @@ void allocator_destroy(struct allocator *allocator);
 gpubuf_status allocator_allocate(struct allocator *allocator, int place, size_t bytes,
                                  size_t alignment, void **out);
 
+/* On the context's device, with no work pending on it. It does not touch the context's stream. */
+gpubuf_status allocator_allocate_idle(struct allocator *allocator, size_t bytes, void **out);
+
+/* From now on any context's block is freed by `name`, not by its address. False if there is none.
+ */
+bool allocator_rename(struct allocator *allocator, const void *pointer, void *name);
+
 /* Frees any context's block behind `fences`, which it clears, and behind the stream that made it.
  */
 gpubuf_status allocator_free(struct allocator *allocator, void *pointer, gpubuf_fence_set *fences);

@@ -7,6 +7,7 @@
  *
  *   allocator     one context's gpubuf_malloc and gpubuf_free, without the checks of arguments
  *   block table   the *live blocks* that one context has allocated, by address
+ *   private/      private pools, which divide blocks of the allocator's for graphs
  *   usage         the bytes in use above the pool, and their peak
  *   reclaim       gets idle memory back from other runtimes, when a request is refused
  *   meter         counts what is taken from the driver, and applies the limits
@@ -18,5 +19,6 @@
 #include "core/src/memory/block_table.h"
 #include "core/src/memory/for_flows.h"
 #include "core/src/memory/meter.h"
+#include "core/src/memory/private/private_pool.h"
 
 #endif

@@ -6,6 +6,7 @@
 #include "core/src/base/checks.h"
 #include "core/src/base/error.h"
 #include "core/src/base/log.h"
+#include "core/src/memory/reserved_ranges.h"
 #include "core/src/order/order.h"
 
 #include <stdlib.h>
@@ -47,6 +48,7 @@ struct meter {
     struct withheld_block *_Atomic withheld;
     struct watcher *_Atomic watchers; /* only ever added to */
     int device_count;
+    struct reserved_ranges reserved_ranges;
     struct flat_stack flat;
     struct account accounts[]; /* the host's, then each device's */
 };
@@ -415,9 +417,23 @@ static void meter_unmap(void *self, int place, void *address, size_t bytes)
     }
 }
 
+static gpubuf_status meter_reserve(void *self, int place, size_t bytes, gpubuf_block *out)
+{
+    struct meter *meter = self;
+    TRY(GPUBUF_STRATEGY_CALL(meter->below, reserve, place, bytes, out));
+    reserved_ranges_add(&meter->reserved_ranges, out);
+    return GPUBUF_OK;
+}
+
+const void *meter_reservation_of(struct meter *meter, const void *address)
+{
+    return reserved_ranges_find(&meter->reserved_ranges, address);
+}
+
 static void meter_unreserve(void *self, const gpubuf_block *reservation)
 {
-    const struct meter *meter = self;
+    struct meter *meter = self;
+    reserved_ranges_remove(&meter->reserved_ranges, reservation);
     if (!meter->ignores_frees) {
         GPUBUF_STRATEGY_CALL(meter->below, unreserve, reservation);
     }
@@ -485,6 +501,7 @@ gpubuf_status meter_create(const struct meter_options *options, struct alloc_gro
     if (below->strategy.ops.map) {
         TAKE_OVER(meter, map);
         TAKE_OVER(meter, unmap);
+        TAKE_OVER(meter, reserve);
         TAKE_OVER(meter, unreserve);
     }
     *out = meter;

@@ -49,6 +49,9 @@ bool meter_only_limit_refuses(struct meter *meter, int place, size_t bytes);
 
 void meter_reset_peak(struct meter *meter, int place);
 
+/* The start of the reserved addresses that this one is among, or NULL: see reserved_ranges.h. */
+const void *meter_reservation_of(struct meter *meter, const void *address);
+
 /* SIZE_MAX if there is none. */
 size_t meter_limit(struct meter *meter, int place);
 

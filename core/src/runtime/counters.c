@@ -23,7 +23,13 @@ static void visit_place(gpubuf_runtime *runtime, int place, bool with_limit,
     chain_stats(&runtime->setup->strategies, place, visit, user);
     order_stats(&runtime->order, place, visit, user);
     visit(user, "contexts_live", contexts_at(runtime, place));
-    visit(user, "blocks_live", block_tables_count(&runtime->block_tables, place));
+    const struct private_totals pools = private_pools_totals(&runtime->private_pools, place);
+    const size_t in_tables = block_tables_count(&runtime->block_tables, place);
+    visit(user, "blocks_live", in_tables - min_size(in_tables, pools.table_entries) + pools.blocks);
+    if (place != GPUBUF_HOST) {
+        visit(user, "private_pool_used", pools.used_bytes);
+        visit(user, "private_pool_free", pools.free_bytes);
+    }
     if (place == GPUBUF_HOST) {
         visit(user, "buffers_live", runtime->handles.live_buffers);
     }

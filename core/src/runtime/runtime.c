@@ -107,6 +107,7 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
         .destroy = destroy,
         .setup = setup,
         .events.runtime = runtime,
+        .private_pools.lock = MUTEX_INITIALIZER(RANK_PRIVATE_POOLS),
         .handles.lock = MUTEX_INITIALIZER(RANK_HANDLES)};
     const gpubuf_status status = start(runtime);
     if (status != GPUBUF_OK) {

@@ -25,7 +25,7 @@ gpubuf_status context_enter(gpubuf_context *context, const char *call)
         return timeline_enter_thread(timeline);
     }
     /* The capture of another context on its stream has ended. */
-    if (!context_allows_fast_path(context)) {
+    if (!context_allows_fast_path(context) && !context->pool_use.pool) {
         context_refresh(context);
     }
     return GPUBUF_OK;
@@ -35,8 +35,8 @@ void context_refresh(gpubuf_context *context)
 {
     const gpubuf_lane *const lane = &context->lane;
     timeline_set_fast_path_key(lane->timeline, &context->fast_path_key);
-    const bool is_fast =
-        !context_is_capturing(context) && !(lane->timeline && lane->timeline->per_thread);
+    const bool is_fast = !context_is_capturing(context) && !context->pool_use.pool &&
+                         !(lane->timeline && lane->timeline->per_thread);
     context->fast_path_key = is_fast ? CONTEXT_MAGIC + fork_generation : 0;
     if (context_is_capturing(context)) { /* another context on its stream began just now */
         context->fast_path_key = 0;
@@ -105,6 +105,7 @@ static void unmake(gpubuf_context *context)
         free(resources);
     }
     context_drop_actions(context);
+    context_leave_pool(context);
     allocator_destroy(&context->allocator);
 
     mutex_take(&handles->lock);

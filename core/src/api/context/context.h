@@ -58,6 +58,7 @@ struct gpubuf_context {
 
     size_t actions_before_capture;
     bool capturing; /* gpubuf_context_begin_capture was called on this one */
+    struct pool_use pool_use;
 
     bool is_default;
     bool leaves_timeline;              /* to the resources, when it ends */
@@ -66,7 +67,8 @@ struct gpubuf_context {
     struct movable_state movable;
 };
 
-/* In one comparison: live, of this process, not capturing, and not on the per-thread stream. */
+/* In one comparison: live, of this process, not capturing, not on the per-thread stream, and using
+   no private pool. */
 static inline bool context_allows_fast_path(const gpubuf_context *context)
 {
     if (!context) {
@@ -90,7 +92,7 @@ static inline bool context_is_capturing(const gpubuf_context *context)
 /* context_check, and ready to have work queued on its stream. */
 gpubuf_status context_enter(gpubuf_context *context, const char *call);
 
-/* Recomputes what the fast paths read, after its timeline or `capturing` has changed. */
+/* Recomputes what the fast paths read, after its timeline, pool or `capturing` has changed. */
 void context_refresh(gpubuf_context *context);
 
 /* Puts a failure in the error record of a context that may be invalid, and returns it. */
@@ -101,6 +103,9 @@ gpubuf_status context_make(gpubuf_runtime *runtime, int place,
                            const gpubuf_context_options *options, gpubuf_context **out);
 
 void context_destroy(gpubuf_context *context);
+
+/* Stops using its private pool, if it has one. */
+void context_leave_pool(gpubuf_context *context);
 
 /* Gives a new context the scratch that its options name. */
 gpubuf_status scratch_give(gpubuf_context *context, const gpubuf_context_options *options);

@@ -1,10 +1,23 @@
 /* gpubuf_malloc and gpubuf_free: their checks, and the choice of the allocator's warm path. */
 #include "core/src/api/context/context.h"
 
+/* context_enter, but a capture with a private pool is let through. */
+static gpubuf_status enter_for_memory(gpubuf_context *context, const char *call)
+{
+    TRY(context_check(context, call));
+    if (context->capturing && !context->pool_use.pool) {
+        return fail(GPUBUF_ERROR_CAPTURING,
+                    "%s: the context's stream is capturing a graph, which would go on using freed "
+                    "memory; call gpubuf_context_use_pool before gpubuf_context_begin_capture",
+                    call);
+    }
+    return context->capturing ? GPUBUF_OK : context_enter(context, call);
+}
+
 static gpubuf_status check_and_allocate(gpubuf_context *context, size_t bytes, size_t alignment,
                                         void **out, const char *call)
 {
-    TRY(context_enter(context, call));
+    TRY(enter_for_memory(context, call));
     TRY(check_given(out, "out", call));
     if (alignment == 0 || (alignment & (alignment - 1))) {
         return fail(GPUBUF_ERROR_INVALID, "%s: the alignment %zu is not a power of two", call,
@@ -17,6 +30,9 @@ static gpubuf_status check_and_allocate(gpubuf_context *context, size_t bytes, s
     if (bytes == 0) {
         *out = NULL;
         return GPUBUF_OK;
+    }
+    if (context->pool_use.pool) {
+        return private_pool_allocate(context->pool_use, &context->allocator, bytes, alignment, out);
     }
     const gpubuf_strategy_stack *const strategy = context->allocator.strategy;
     if (context->lane.place == GPUBUF_HOST && strategy->ops.start_page_locking) {
@@ -61,10 +77,12 @@ static gpubuf_status refuse_to_free(gpubuf_status status, const char *call)
 static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
                                     gpubuf_context *const *users, size_t count, const char *call)
 {
-    TRY(context_enter(context, call));
+    TRY(enter_for_memory(context, call));
     TRY(count ? check_given(users, "users", call) : GPUBUF_OK);
+    bool is_shared = false;
     for (size_t i = 0; i < count; i++) {
         TRY(context_check(users[i], call));
+        is_shared |= users[i] != context;
         if (users[i]->runtime != context->runtime) {
             return fail(GPUBUF_ERROR_INVALID, "%s: user %zu belongs to another runtime", call, i);
         }
@@ -82,6 +100,11 @@ static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
             return refuse_to_free(status, call);
         }
         fences_add(&fences, fence);
+    }
+    struct private_pools *const pools = &context->runtime->private_pools;
+    if (pools->block_count || context->capturing) {
+        return private_pools_free(pools, context->pool_use, &context->allocator, pointer, &fences,
+                                  is_shared);
     }
     return allocator_free(&context->allocator, pointer, &fences);
 }

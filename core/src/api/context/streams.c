@@ -93,6 +93,9 @@ static gpubuf_status begin_capture(gpubuf_context *context, const char *call)
     TRY(timeline ? timeline_begin_capture(timeline) : GPUBUF_OK);
     context->capturing = true;
     context->actions_before_capture = context->open_actions;
+    if (context->pool_use.pool) {
+        private_pool_begin_capture(&context->pool_use);
+    }
     context_refresh(context);
     return GPUBUF_OK;
 }
@@ -112,6 +115,9 @@ static gpubuf_status end_capture(gpubuf_context *context, const char *call)
         return fail(GPUBUF_ERROR_BUSY, "%s: register the captured actions first", call);
     }
     context->capturing = false;
+    if (context->pool_use.pool) {
+        private_pool_end_capture(&context->pool_use);
+    }
     if (context->lane.timeline) {
         timeline_end_capture(context->lane.timeline);
     }
