@@ -10,6 +10,7 @@ struct capture {
     bool invalidated;
     struct clock issued; /* by branch; the origin must have waited for all of it by the end */
     struct graph graph;
+    CUgraph handle; /* of the unfinished graph, once somebody has asked for it */
 };
 
 static LIST_HEAD(, capture) captures;
@@ -97,6 +98,8 @@ static void destroy(struct capture *capture)
         if (stream->capture == capture)
             leave_capture(stream);
     LIST_REMOVE(capture, link);
+    if (capture->handle)
+        handle_close(HANDLE_GRAPH, capture->handle);
     clock_clear(&capture->issued);
     graph_clear(&capture->graph);
     private_free(capture, sizeof *capture);
@@ -216,27 +219,45 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *out)
     return read_status(stream, out);
 }
 
+/* It shows no nodes, and the unfinished graph's handle ends with the capture. */
+static CUresult read_capture(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                             CUgraph *graph, const CUgraphNode **last_nodes,
+                             size_t *last_node_count)
+{
+    struct stream *stream = NULL;
+    TRY(stream_find(handle, &stream));
+    TRY(read_status(stream, status));
+    struct capture *capture = stream->capture;
+    if (id && capture)
+        *id = capture->id;
+    if (graph && capture && !capture->handle)
+        capture->handle = handle_open(HANDLE_GRAPH, &capture->graph);
+    if (graph)
+        *graph = capture ? capture->handle : NULL;
+    if (last_nodes)
+        *last_nodes = NULL;
+    if (last_node_count)
+        *last_node_count = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **last_nodes,
+                                   size_t *last_node_count)
+{
+    ENTER(PLAIN);
+    return read_capture(handle, status, id, graph, last_nodes, last_node_count);
+}
+
 #if CUDA_VERSION >= 13000
-/* It shows neither the unfinished graph nor its nodes. */
 CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
                                 CUgraph *graph, const CUgraphNode **last_nodes,
                                 const CUgraphEdgeData **edges, size_t *last_node_count)
 {
     ENTER(PLAIN);
-    struct stream *stream = NULL;
-    TRY(stream_find(handle, &stream));
-    TRY(read_status(stream, status));
-    if (id && stream->capture)
-        *id = stream->capture->id;
-    if (graph)
-        *graph = NULL;
-    if (last_nodes)
-        *last_nodes = NULL;
     if (edges)
         *edges = NULL;
-    if (last_node_count)
-        *last_node_count = 0;
-    return CUDA_SUCCESS;
+    return read_capture(handle, status, id, graph, last_nodes, last_node_count);
 }
 #endif
 

@@ -25,6 +25,7 @@ void graph_clear(struct graph *graph)
     for (size_t i = 0; i < graph->count; i++)
         if (graph->steps[i].op)
             op_destroy(graph->steps[i].op);
+    user_objects_release(graph);
     private_free(graph->steps, graph->capacity * sizeof *graph->steps);
     *graph = (struct graph){0};
 }
@@ -79,6 +80,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph handle, unsigned 
             step.op = op_clone(step.op);
         graph_append(&executable->graph, step);
     }
+    user_objects_copy(&executable->graph, graph);
     driver.live.graphs++;
     *out = handle_open(HANDLE_EXEC, executable);
     return CUDA_SUCCESS;

@@ -49,6 +49,7 @@ struct step {
 struct graph {
     struct step *steps;
     size_t count, capacity, branches;
+    struct retained *retained; /* its user objects */
 };
 
 static inline bool stream_is_special(CUstream handle)
@@ -90,5 +91,9 @@ size_t graph_append(struct graph *graph, struct step step);
 void graph_clear(struct graph *graph);
 /* Moves the steps into a new graph object. */
 CUgraph graph_publish(struct graph *graph);
+
+/* user_object.c */
+void user_objects_copy(struct graph *to, const struct graph *from);
+void user_objects_release(struct graph *graph);
 
 #endif
