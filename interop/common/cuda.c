@@ -1,4 +1,5 @@
-/* Waiting for a whole device, and telling streams apart, through the binding of the CUDA driver. */
+/* Waiting for a whole device, telling streams apart and finding captures, through the binding of
+ * the CUDA driver. */
 #include "interop/common/cuda.h"
 
 #include "common/lock.h"
@@ -97,7 +98,7 @@ static gpubuf_status identify(CUstream stream, uint64_t *id)
     if (capturing) {
         return fail(GPUBUF_ERROR_CAPTURING,
                     "the stream is capturing a CUDA graph, which would go on using this memory "
-                    "after it is freed; get the memory before the capture");
+                    "after it is freed; get the memory before the capture, or from a private pool");
     }
     TRY(CALL(StreamGetId, stream, &found));
     *id = found;
@@ -117,5 +118,51 @@ gpubuf_status cuda_identify_stream(int device, gpubuf_stream stream, uint64_t *i
     TRY(enter_device(handle, &scope));
     const gpubuf_status status = identify(stream, id);
     leave_device(handle, &scope);
+    return status;
+}
+
+static gpubuf_status find_capture(CUstream stream, cuda_capture *out)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    CUgraph graph = NULL;
+    TRY(CALL(StreamGetCaptureInfo, stream, &status, &id, &graph, NULL, NULL));
+    if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
+        return fail(GPUBUF_ERROR_CAPTURING,
+                    "an earlier error has spoiled the stream's graph capture; end the capture");
+    }
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+        return GPUBUF_ERROR_CAPTURING; /* Another stream's is in the way, as the last error says. */
+    }
+    *out = (cuda_capture){.id = id, .graph = graph};
+    return GPUBUF_OK;
+}
+
+gpubuf_status cuda_find_capture(int device, gpubuf_stream stream, cuda_capture *out)
+{
+    CUdevice handle = 0;
+    driver_scope scope;
+    TRY(load_driver_once());
+    TRY(CALL(DeviceGet, &handle, device));
+    TRY(enter_device(handle, &scope));
+    const gpubuf_status status = find_capture(stream, out);
+    leave_device(handle, &scope);
+    return status;
+}
+
+gpubuf_status cuda_call_at_end_of_graph(const cuda_capture *capture, void (*ended)(void *),
+                                        void *argument)
+{
+    CUuserObject object = NULL;
+    gpubuf_status status =
+        CALL(UserObjectCreate, &object, argument, ended, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (status != GPUBUF_OK) {
+        ended(argument);
+        return status;
+    }
+    status = CALL(GraphRetainUserObject, capture->graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (status != GPUBUF_OK) {
+        (void)driver.UserObjectRelease(object, 1);
+    }
     return status;
 }

@@ -20,6 +20,21 @@ gpubuf_status cuda_wait_for_device(int device);
 /* The id of a live stream, which no later one shares. GPUBUF_ERROR_CAPTURING if it captures. */
 gpubuf_status cuda_identify_stream(int device, gpubuf_stream stream, uint64_t *id);
 
+typedef struct cuda_capture {
+    uint64_t id; /* No other capture has it. */
+    void *graph; /* The unfinished one. */
+} cuda_capture;
+
+/* The capture that a live stream is in. GPUBUF_ERROR_CAPTURING if it is in none that can go on. */
+gpubuf_status cuda_find_capture(int device, gpubuf_stream stream, cuda_capture *out);
+
+/*
+ * Has `ended` called once the graph and all its copies are destroyed, and their launches are over.
+ * If this fails, that is at once, or soon. `ended` must not call the driver.
+ */
+gpubuf_status cuda_call_at_end_of_graph(const cuda_capture *capture, void (*ended)(void *),
+                                        void *argument);
+
 #ifdef __cplusplus
 }
 #endif

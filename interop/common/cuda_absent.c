@@ -21,3 +21,17 @@ gpubuf_status cuda_identify_stream(int device, gpubuf_stream stream, uint64_t *i
     (void)device, (void)stream, (void)id;
     return refuse();
 }
+
+gpubuf_status cuda_find_capture(int device, gpubuf_stream stream, cuda_capture *out)
+{
+    (void)device, (void)stream, (void)out;
+    return refuse();
+}
+
+gpubuf_status cuda_call_at_end_of_graph(const cuda_capture *capture, void (*ended)(void *),
+                                        void *argument)
+{
+    (void)capture;
+    ended(argument);
+    return refuse();
+}

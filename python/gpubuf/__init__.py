@@ -9,7 +9,7 @@ with gpubuf.Runtime() as runtime:
 
 from ._actions import Context, Operand, View
 from ._buffer import Buffer
-from ._cupy_allocator import install_cupy_allocator
+from ._cupy_allocator import CupyPool, install_cupy_allocator
 from ._hooks import hooks_stats
 from ._library import Error, OutOfMemoryError
 from ._runtime import Runtime
@@ -18,6 +18,7 @@ from ._torch_allocator import install_torch_allocator
 __all__ = [
     "Buffer",
     "Context",
+    "CupyPool",
     "Error",
     "Operand",
     "OutOfMemoryError",

@@ -74,6 +74,10 @@ _SIGNATURES: dict[str, dict[str, tuple[Any, ...]]] = {
         "hooks_runtime": (c_int, _OUT),
         "hooks_malloc": (c_int, c_size_t, c_int, _P, _OUT),
         "hooks_free": (c_int, _P),
+        "hooks_empty_cache": (c_int,),
+        "cupy_start": (None, _P),
+        "cupy_usage": (c_int, c_int, _P),
+        "cupy_set_limit": (c_int, c_int, c_size_t),
     },
 }
 

@@ -53,6 +53,7 @@
     X(StreamDestroy, 4000, true)                                                                   \
     X(StreamGetId, 12000, true)                                                                    \
     X(StreamGetCtx, 9020, true)                                                                    \
+    X(StreamGetCaptureInfo, 11030, true)                                                           \
     X(StreamIsCapturing, 10000, true)                                                              \
     X(StreamSynchronize, 2000, true)                                                               \
     X(StreamWaitEvent, 3020, true)                                                                 \
@@ -61,6 +62,9 @@
     X(EventRecord, 2000, true)                                                                     \
     X(EventQuery, 2000, true)                                                                      \
     X(EventSynchronize, 2000, true)                                                                \
+    X(UserObjectCreate, 11030, true)                                                               \
+    X(UserObjectRelease, 11030, true)                                                              \
+    X(GraphRetainUserObject, 11030, true)                                                          \
     X(MemGetAllocationGranularity, 10020, true)                                                    \
     X(MemAddressReserve, 10020, true)                                                              \
     X(MemAddressFree, 10020, true)                                                                 \
