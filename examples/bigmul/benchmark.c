@@ -104,10 +104,6 @@ static void stream(const workload *w)
         launch(w->s, GEMM, operands, 3);
         must(gpubuf_register_action(action));
         first += rows.rows;
-        if (first < 2 * n) {
-            const gpubuf_operand next = panel(w->p, first);
-            must(gpubuf_prefetch(w->s->worker, &next, 1));
-        }
     }
 }
 

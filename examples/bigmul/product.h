@@ -17,7 +17,7 @@ typedef struct {
 product product_create(const session *s, size_t order, size_t tile, const char *file);
 void product_release(const product *p);
 
-/* Runs the tile loop. If `fetch`, finished tiles start for the host at once. */
+/* Runs the tile loop. If `fetch`, finished tiles go to the host meanwhile. */
 void product_compute(const session *s, const product *p, bool fetch);
 
 /* Dies unless C = A B. */
@@ -29,8 +29,5 @@ double *times_vector(const session *s, gpubuf_buffer *matrix, const double *vect
 /* Prints the rates in memory and with a quarter of the data on the GPU, beside their baselines.
    It closes the session, to open another under the limit. */
 void benchmark(session s, size_t order, size_t tile, size_t repeats);
-
-/* Wall-clock time. */
-double seconds(void);
 
 #endif

@@ -49,10 +49,11 @@ static void show_progress(size_t done, size_t steps)
     }
 }
 
-static void wait_for(const session *s, gpubuf_operand *result)
+static void read_on_host(const session *s, gpubuf_operand result)
 {
+    result.mode = GPUBUF_READ;
     gpubuf_action *action = NULL;
-    must(gpubuf_prepare_action(s->host, result, 1, &action));
+    must(gpubuf_prepare_action(s->host, &result, 1, &action));
     must(gpubuf_register_action(action));
 }
 
@@ -60,7 +61,7 @@ void product_compute(const session *s, const product *p, bool fetch)
 {
     const size_t side = tiles_a_side(p);
     const size_t steps = side * side * side;
-    gpubuf_operand arriving = {0};
+    gpubuf_operand finished = {0};
     for (size_t step = 0; step < steps; step++) {
         gpubuf_operand operands[3];
         gpubuf_action *action = NULL;
@@ -69,19 +70,13 @@ void product_compute(const session *s, const product *p, bool fetch)
         launch(s, GEMM, operands, 3);
         must(gpubuf_register_action(action));
 
-        /* While that runs, upload the next tiles, and write back a finished one. */
-        gpubuf_operand result = operands[2];
-        if (step + 1 < steps) {
-            declare(p, step + 1, operands);
-            must(gpubuf_prefetch(s->worker, operands, 3));
-        }
+        /* Nothing above waits, so the next tiles upload while this one is computed. The host takes
+           each result one tile late, which keeps the GPU busy and the progress bar honest. */
         if (fetch && (step + 1) % side == 0) {
-            result.mode = GPUBUF_READ;
-            must(gpubuf_prefetch(s->host, &result, 1));
-            if (arriving.buffer) {
-                wait_for(s, &arriving); /* So the bar runs no more than a tile ahead of the GPU. */
+            if (finished.buffer) {
+                read_on_host(s, finished);
             }
-            arriving = result;
+            finished = operands[2];
         }
         show_progress(step + 1, steps);
     }

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum {
     EXIT_USAGE = 2
@@ -53,6 +54,13 @@ void *allocate(size_t count, size_t size)
         die("no memory for %zu items of %zu bytes", count, size);
     }
     return memory;
+}
+
+double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 /* Sets `s->processor` to the runtime's device. NULL, or why kernels cannot be launched there. */

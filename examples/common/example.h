@@ -50,6 +50,9 @@ __attribute__((noreturn, format(printf, 1, 2))) void die_of_misuse(const char *f
 /* Dies with gpubuf's own explanation unless the call succeeded. */
 void must(gpubuf_status status);
 
+/* Wall-clock time. */
+double seconds(void);
+
 /* calloc(), or dies. */
 __attribute__((malloc, returns_nonnull)) void *allocate(size_t count, size_t size);
 
