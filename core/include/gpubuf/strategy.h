@@ -205,6 +205,18 @@ typedef struct gpubuf_strategy {
      * may pass to the driver itself.
      */
     gpubuf_status (*start_page_locking)(void *self);
+
+    /**
+     * Optional. Queues a call of `function`, which may be on any thread and must not use the
+     * driver. The stream's later work waits until it returns.
+     */
+    gpubuf_status (*stream_call)(void *self, gpubuf_queue queue, void (*function)(void *user),
+                                 void *user);
+    /**
+     * Optional. Says whether the device's default streams, the legacy one and this thread's, are
+     * idle. GPUBUF_ERROR_UNSUPPORTED if the queue's stream synchronizes with the legacy one.
+     */
+    gpubuf_status (*query_default_streams)(void *self, gpubuf_queue queue, bool *idle);
 } gpubuf_strategy;
 
 /** Stacked strategies, flattened: each operation with the instance that defines it. */

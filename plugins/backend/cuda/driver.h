@@ -52,6 +52,9 @@
     X(StreamCreate, 2000, true)                                                                    \
     X(StreamDestroy, 4000, true)                                                                   \
     X(StreamGetId, 12000, true)                                                                    \
+    X(StreamGetFlags, 5050, true)                                                                  \
+    X(StreamQuery, 2000, true)                                                                     \
+    X(LaunchHostFunc, 10000, true)                                                                 \
     X(StreamGetCtx, 9020, true)                                                                    \
     X(StreamGetCaptureInfo, 11030, true)                                                           \
     X(StreamIsCapturing, 10000, true)                                                              \

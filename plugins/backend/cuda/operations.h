@@ -10,6 +10,9 @@ void cuda_stream_destroy(void *self, gpubuf_queue queue);
 gpubuf_status cuda_stream_identify(void *self, gpubuf_queue queue, uint64_t *out);
 gpubuf_status cuda_stream_wait(void *self, gpubuf_queue queue, gpubuf_event event);
 gpubuf_status cuda_stream_synchronize(void *self, gpubuf_queue queue);
+gpubuf_status cuda_stream_call(void *self, gpubuf_queue queue, void (*function)(void *user),
+                               void *user);
+gpubuf_status cuda_query_default_streams(void *self, gpubuf_queue queue, bool *idle);
 gpubuf_status cuda_event_create(void *self, int device, gpubuf_event *out);
 void cuda_event_destroy(void *self, int device, gpubuf_event event);
 gpubuf_status cuda_event_record(void *self, gpubuf_queue queue, gpubuf_event event);
@@ -36,6 +39,7 @@ void cuda_stats(void *self, int place, gpubuf_stat_visitor *visit, void *user);
     .stream_wait = cuda_stream_wait, .stream_synchronize = cuda_stream_synchronize,                \
     .event_create = cuda_event_create, .event_destroy = cuda_event_destroy,                        \
     .event_record = cuda_event_record, .event_query = cuda_event_query,                            \
-    .event_synchronize = cuda_event_synchronize
+    .event_synchronize = cuda_event_synchronize, .stream_call = cuda_stream_call,                  \
+    .query_default_streams = cuda_query_default_streams
 
 #endif

@@ -156,6 +156,49 @@ gpubuf_status cuda_stream_synchronize(void *self, gpubuf_queue queue)
     return status;
 }
 
+gpubuf_status cuda_stream_call(void *self, gpubuf_queue queue, void (*function)(void *user),
+                               void *user)
+{
+    cuda_instance *cuda = self;
+    cuda_scope scope;
+    TRY(cuda_enter_stream(cuda, queue, &scope));
+    const gpubuf_status status = CUDA_CALL(cuda, LaunchHostFunc, queue.stream, function, user);
+    cuda_leave(cuda, &scope);
+    return status;
+}
+
+static gpubuf_status query_default_streams(const cuda_instance *cuda, CUstream own, bool *idle)
+{
+    unsigned flags = 0;
+    if (!is_built_in(own)) {
+        TRY(CUDA_CALL(cuda, StreamGetFlags, own, &flags));
+    }
+    if (!(flags & CU_STREAM_NON_BLOCKING)) {
+        return cuda->services->fail(GPUBUF_ERROR_UNSUPPORTED,
+                                    "the stream synchronizes with the legacy stream");
+    }
+    TRY(cuda_refuse_capture(cuda, CU_STREAM_LEGACY));
+    TRY(cuda_refuse_capture(cuda, CU_STREAM_PER_THREAD));
+    CUresult result = cuda->driver.StreamQuery(CU_STREAM_LEGACY);
+    if (result == CUDA_SUCCESS) {
+        result = cuda->driver.StreamQuery(CU_STREAM_PER_THREAD);
+    }
+    if (result != CUDA_ERROR_NOT_READY) {
+        TRY(cuda_check(cuda, "cuStreamQuery", result));
+    }
+    *idle = result == CUDA_SUCCESS;
+    return GPUBUF_OK;
+}
+
+gpubuf_status cuda_query_default_streams(void *self, gpubuf_queue queue, bool *idle)
+{
+    cuda_scope scope;
+    TRY(cuda_enter_stream(self, queue, &scope));
+    const gpubuf_status status = query_default_streams(self, queue.stream, idle);
+    cuda_leave(self, &scope);
+    return status;
+}
+
 static gpubuf_status create_event(cuda_instance *cuda, int device, gpubuf_event *out)
 {
     CUevent event = NULL;

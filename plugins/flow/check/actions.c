@@ -4,6 +4,8 @@
 #include "common/try.h"
 #include "plugins/flow/check/buffers.h"
 #include "plugins/flow/check/compare.h"
+#include "plugins/flow/check/device_quarantine.h"
+#include "plugins/flow/check/pause.h"
 #include "plugins/flow/check/unsaved.h"
 
 #include <stdlib.h>
@@ -12,6 +14,7 @@ typedef struct action_record {
     TAILQ_ENTRY(action_record) link;
     name name;
     const gpubuf_task *task;
+    stream_pause *pause; /* NULL if it has none */
     /* Both are zero for an action that is not compared: one in a capture, or one that fixes. */
     size_t declaration_count, operand_count;
     declaration *declarations; /* in the same allocation, after the operands */
@@ -116,13 +119,10 @@ static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *t
     }
     finding first = {0};
     report_unwritten_reads(check, record, &first);
+    device_quarantine_check_buffers(check, task, &first);
     TRY(finding_status(check, &first));
-    return open_operands(check, record, task);
-}
-
-static bool is_only_declaration(const declaration *declared)
-{
-    return LIST_FIRST(&declared->watch->declarations) == declared && !LIST_NEXT(declared, link);
+    TRY(open_operands(check, record, task));
+    return pause_begin(check, task->lane, record->operands, record->operand_count, &record->pause);
 }
 
 static gpubuf_status restore_operands(const action_record *record)
@@ -135,7 +135,7 @@ static gpubuf_status restore_operands(const action_record *record)
         watched->lost_track |= restored != GPUBUF_OK;
         /* Saving is an action, and another open one on this context may not allow it. */
         if (restored != GPUBUF_OK && restored != GPUBUF_ERROR_DEVICE_FAULT && !watched->shadow &&
-            is_only_declaration(operand->declaration)) {
+            declaration_is_alone(operand->declaration)) {
             unsaved_keep_contents(operand);
         }
         status = first_failure(status, restored);
@@ -176,6 +176,13 @@ static gpubuf_status abandon(checker *check, action_record *record, gpubuf_task 
     return check->services->fail(status, "%s", cause);
 }
 
+/* The quarantine must never be the reason why a call runs out of memory. */
+static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status status)
+{
+    return status == GPUBUF_ERROR_OUT_OF_MEMORY &&
+           device_quarantine_free_all(check, task->lane->place);
+}
+
 /* An action that this one waits for may leave bytes unsaved too, hence the second look. */
 static gpubuf_status prepare_upstream(checker *check, gpubuf_task *task)
 {
@@ -183,9 +190,14 @@ static gpubuf_status prepare_upstream(checker *check, gpubuf_task *task)
     if (task->flags & GPUBUF_TASK_CAPTURED) {
         return GPUBUF_FLOW_CALL(upstream, prepare_action, task);
     }
+    pause_resume(check, task->lane);
     for (;;) {
         TRY(unsaved_save(check, task));
-        TRY(GPUBUF_FLOW_CALL(upstream, prepare_action, task));
+        const gpubuf_status status = GPUBUF_FLOW_CALL(upstream, prepare_action, task);
+        if (made_room(check, task, status)) {
+            continue;
+        }
+        TRY(status);
         if (!unsaved_concerns(check, task)) {
             return GPUBUF_OK;
         }
@@ -234,8 +246,35 @@ static gpubuf_status fetch(const action_record *record)
     return GPUBUF_OK;
 }
 
-static void compare(const action_record *record, bool is_cancelled, finding *first)
+/* Looks in the outputs for NaNs that came from where the action had no right to read. */
+static void trace_nans(checker *check, const action_record *record, finding *first)
 {
+    nans_seen seen = {0};
+    bool has_output = false;
+    for (size_t i = 0; i < record->operand_count; i++) {
+        const checked_operand *operand = &record->operands[i];
+        if (operand->mode & GPUBUF_WRITE) {
+            nans_look(&seen, operand->declaration->watch->found, &operand->region);
+            has_output = true;
+        }
+    }
+    for (size_t i = 0; i < record->declaration_count && has_output; i++) {
+        compare_with_mark(&record->declarations[i], &seen, &record->name, first);
+    }
+    device_quarantine_trace(check, &seen, first);
+}
+
+/* The causes come before their effects: an output may be unwritten because of an old pointer. */
+static void compare(checker *check, const action_record *record, bool is_cancelled, finding *first)
+{
+    if (record->operand_count) {
+        device_quarantine_check_stream(check, record->task->lane, first);
+    }
+    for (size_t i = 0; i < record->operand_count && !is_cancelled; i++) {
+        if (record->operands[i].mode & GPUBUF_WRITE) {
+            compare_with_wrapped(&record->operands[i], &record->name, first);
+        }
+    }
     for (size_t i = 0; i < record->declaration_count; i++) {
         compare_with_expected(&record->declarations[i], is_cancelled, &record->name, first);
     }
@@ -243,6 +282,9 @@ static void compare(const action_record *record, bool is_cancelled, finding *fir
         if (record->operands[i].mode == GPUBUF_WRITE) {
             compare_with_poison(&record->operands[i], &record->name, first);
         }
+    }
+    if (!is_cancelled) {
+        trace_nans(check, record, first);
     }
 }
 
@@ -266,9 +308,13 @@ static gpubuf_status end(checker *check, gpubuf_task *task, bool is_cancelled)
     mutex_drop(&check->lock);
 
     finding first = {0};
+    if (record->operand_count) {
+        pause_resume(check, task->lane); /* it may be another action's */
+    }
+    pause_end(record->pause, &record->name, &first);
     gpubuf_status status = fetch(record);
     if (status == GPUBUF_OK) {
-        compare(record, is_cancelled, &first);
+        compare(check, record, is_cancelled, &first);
     } else {
         services->fail(status, "in %s: %s", record->name.text, services->last_error());
     }
@@ -300,15 +346,36 @@ gpubuf_status action_cancel(void *self, gpubuf_task *task)
     return end(self, task, true);
 }
 
+/* The program may use other streams from now on, so the second samples must have been taken. */
+gpubuf_status action_wait_till_ready(void *self, gpubuf_task *task)
+{
+    checker *check = self;
+    const action_record *record = task->state[check->services->layer];
+    if (record->pause) {
+        pause_resume(check, task->lane);
+    }
+    TRY(GPUBUF_FLOW_CALL(check->services->flow, wait_till_ready, task));
+    return record->pause ? wait_for_context(check, task->lane) : GPUBUF_OK;
+}
+
+static gpubuf_status synchronize_upstream(checker *check, gpubuf_task *task, bool to_host)
+{
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    if (to_host) {
+        return GPUBUF_FLOW_CALL(upstream, synchronize_to_host, task);
+    }
+    const gpubuf_status status = GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task);
+    return made_room(check, task, status) ? GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task)
+                                          : status;
+}
+
 /* As in prepare_upstream. A prefetch promises nothing, and must not wait. */
 static gpubuf_status synchronize(checker *check, gpubuf_task *task, bool to_host)
 {
-    const gpubuf_flow_stack *upstream = check->services->flow;
     const bool saves = !(task->flags & (GPUBUF_TASK_PREFETCH | GPUBUF_TASK_CAPTURED));
     do {
         TRY(saves ? unsaved_save(check, task) : GPUBUF_OK);
-        TRY(to_host ? GPUBUF_FLOW_CALL(upstream, synchronize_to_host, task)
-                    : GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task));
+        TRY(synchronize_upstream(check, task, to_host));
     } while (saves && unsaved_concerns(check, task));
     return GPUBUF_OK;
 }

@@ -4,6 +4,7 @@
 #include "common/try.h"
 #include "plugins/flow/check/shadow.h"
 #include "plugins/flow/check/unsaved.h"
+#include "plugins/flow/check/wrapped.h"
 
 #include <stdlib.h>
 
@@ -64,14 +65,20 @@ gpubuf_status buffer_attach(void *self, gpubuf_storage *storage)
     if (!buffer) {
         return check->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory to check a buffer");
     }
-    const gpubuf_status status = GPUBUF_FLOW_CALL(check->services->flow, attach_buffer, storage);
-    if (status != GPUBUF_OK) {
-        free(buffer);
-        return status;
-    }
     buffer->storage = storage;
     TAILQ_INIT(&buffer->unsaved);
     buffer->number = atomic_fetch_add(&check->buffers_made, 1) + 1;
+    gpubuf_status status = storage->wrapped.data
+                               ? wrapped_note(check, buffer, &storage->wrapped, &buffer->wrapped)
+                               : GPUBUF_OK;
+    if (status == GPUBUF_OK) {
+        status = GPUBUF_FLOW_CALL(check->services->flow, attach_buffer, storage);
+    }
+    if (status != GPUBUF_OK) {
+        wrapped_forget(check, buffer->wrapped);
+        free(buffer);
+        return status;
+    }
     storage->state[check->services->layer] = buffer;
     if (storage->wrapped.data) {
         mark_all_written(check, buffer);
@@ -92,6 +99,7 @@ void buffer_detach(void *self, gpubuf_storage *storage)
     unsaved_drop(check, buffer);
     shadows_stop_keeping(check, buffer);
     assert(LIST_EMPTY(&buffer->shadows));
+    wrapped_forget(check, buffer->wrapped);
     ranges_clear(&buffer->written);
     free(buffer);
     GPUBUF_FLOW_CALL(check->services->flow, detach_buffer, storage);
@@ -202,12 +210,17 @@ gpubuf_status buffer_replace_host(void *self, gpubuf_storage *storage,
                                   const gpubuf_wrapped *wrapped)
 {
     checker *check = self;
+    buffer_record *const buffer = record_of(check, storage);
+    struct wrapped_range *replacement = NULL;
+    TRY(wrapped_note(check, buffer, wrapped, &replacement));
     const gpubuf_status status =
         GPUBUF_FLOW_CALL(check->services->flow, replace_host, storage, wrapped);
+    wrapped_forget(check, status == GPUBUF_OK ? buffer->wrapped : replacement);
     if (status == GPUBUF_OK) {
-        unsaved_drop(check, record_of(check, storage));
-        shadows_stop_keeping(check, record_of(check, storage));
-        mark_all_written(check, record_of(check, storage));
+        buffer->wrapped = replacement;
+        unsaved_drop(check, buffer);
+        shadows_stop_keeping(check, buffer);
+        mark_all_written(check, buffer);
     }
     return status;
 }

@@ -1,6 +1,7 @@
 /* The `check` flow's table, options and lifetime: it catches programs that break declarations. */
 #include "plugins/flow/check/actions.h"
 #include "plugins/flow/check/buffers.h"
+#include "plugins/flow/check/device_quarantine.h"
 #include "plugins/flow/check/quarantine.h"
 
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 
 enum {
     MAX_MARGIN = 1 << 30,    /* keeps the sizes of shadows far from overflowing */
+    MAX_PAUSE_MS = 60000,    /* any more would look like a hang */
     AUTO_SHADOW_DIVISOR = 4, /* most of the device is left to the program */
 };
 
@@ -29,6 +31,14 @@ static const gpubuf_option options[] = {
      .type = GPUBUF_OPTION_BOOL,
      .default_value = "true",
      .help = "Refuse an action that reads bytes which were never written."},
+    {.key = "shadow_wrapped",
+     .type = GPUBUF_OPTION_BOOL,
+     .default_value = "false",
+     .help = "Guard wrapped memory on its own side too; actions must then use operands' pointers."},
+    {.key = "pause_ms",
+     .type = GPUBUF_OPTION_COUNT,
+     .default_value = "20",
+     .help = "How long a stream is paused in an action, to catch launches on others; 0 is never."},
     {0},
 };
 
@@ -56,7 +66,6 @@ static gpubuf_status set_up(checker *check)
         return status;
     }
     check->mirrored = info.kind == GPUBUF_MEMORY_MIRRORED;
-    check->has_device = info.kind != GPUBUF_MEMORY_HOST;
     check->device_count = (size_t)info.device_count;
     check->quarantine = quarantine_create();
     check->shadow_room = calloc(check->device_count, sizeof *check->shadow_room);
@@ -84,7 +93,9 @@ static void fini(void *self)
         finding only_logged = {0};
         report_stale_pointers(check, &only_logged, true);
     }
+    (void)device_quarantine_free_all(check, ANY_DEVICE);
     quarantine_destroy(check->quarantine);
+    ranges_clear(&check->ever_wrapped);
     free(check->shadow_room);
     free(check);
 }
@@ -96,6 +107,11 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
         return services->fail(GPUBUF_ERROR_CONFIG, "%s: check.margin is %s; the most is 1GiB",
                               margin->origin, margin->text);
     }
+    const gpubuf_value *pause = services->option(services, "pause_ms");
+    if (pause->number > MAX_PAUSE_MS) {
+        return services->fail(GPUBUF_ERROR_CONFIG, "%s: check.pause_ms is %s; the most is %d",
+                              pause->origin, pause->text, MAX_PAUSE_MS);
+    }
     checker *check = calloc(1, sizeof *check);
     if (!check) {
         return services->fail(GPUBUF_ERROR_SYSTEM, "no host memory for the check flow");
@@ -104,10 +120,13 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
     /* Rounded up, so that a shadow is aligned as the real copy is. */
     check->margin = (margin->number + GPUBUF_ALIGNMENT - 1) / GPUBUF_ALIGNMENT * GPUBUF_ALIGNMENT;
     check->checks_unwritten_reads = services->option(services, "unwritten_reads")->number != 0;
+    check->shadows_wrapped = services->option(services, "shadow_wrapped")->number != 0;
+    check->pause_ms = pause->number;
     check->next_seed = fresh_seed();
     check->lock = (mutex)MUTEX_INITIALIZER(RANK_CHECKER);
     TAILQ_INIT(&check->live_buffers);
     TAILQ_INIT(&check->open_actions);
+    TAILQ_INIT(&check->retired_shadows);
     const gpubuf_status status = set_up(check);
     if (status != GPUBUF_OK) {
         fini(check);
@@ -126,6 +145,22 @@ static void stats(void *self, int place, gpubuf_stat_visitor *visit, void *user)
     }
 }
 
+static gpubuf_status make_room(void *self, gpubuf_lane *lane, size_t bytes)
+{
+    checker *check = self;
+    return device_quarantine_free_all(check, lane->place)
+               ? GPUBUF_OK
+               : GPUBUF_FLOW_CALL(check->services->flow, make_room, lane, bytes);
+}
+
+static bool trim(void *self, int place)
+{
+    checker *check = self;
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    const bool freed = device_quarantine_free_all(check, place);
+    return (upstream->ops.trim && GPUBUF_FLOW_CALL(upstream, trim, place)) || freed;
+}
+
 static gpubuf_status closing(void *self, const gpubuf_leftovers *live)
 {
     checker *check = self;
@@ -135,6 +170,7 @@ static gpubuf_status closing(void *self, const gpubuf_leftovers *live)
     finding first = {0};
     report_open_actions(check, &first);
     report_stale_pointers(check, &first, true);
+    device_quarantine_check_all(check, &first);
     report_leaked_buffers(check, &first);
     if (live->blocks) {
         report(check, &first,
@@ -166,6 +202,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .prepare_action = action_prepare,
         .register_action = action_register,
         .cancel_action = action_cancel,
+        .wait_till_ready = action_wait_till_ready,
         .synchronize_to_host = action_synchronize_to_host,
         .synchronize_to_device = action_synchronize_to_device,
         .discard = buffer_discard,
@@ -173,8 +210,10 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .unfix = buffer_unfix,
         .peek_host = buffer_peek_host,
         .replace_host = buffer_replace_host,
+        .make_room = make_room,
         .closing = closing,
         .resize = buffer_resize,
+        .trim = trim,
     };
     return &table;
 }

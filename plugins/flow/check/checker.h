@@ -5,7 +5,7 @@
  *
  *   checker ─┬─ buffer_record   one for each buffer: the bytes that have a value, its raw addresses
  *            ├─ action_record   one for each open action, with a checked_operand for each operand
- *            └─ quarantine      host shadows whose actions have ended
+ *            └─ quarantines     shadows whose actions have ended: the host's, and the devices'
  *   context ─── watch           one for each buffer that the context's open actions use
  *                 ├─ shadow, and two images: `expected` and `found`
  *                 └─ declaration   one for each of those actions: what it said it would do there
@@ -17,8 +17,11 @@
  *           Only declared writes are copied back. An action that can have none works "in place".
  * image     Host memory laid out as a shadow. Offsets in both count from the start of the margin.
  * poison    Random bytes. They fill a GPUBUF_WRITE operand, to show what was left unwritten.
- * guard     Poison on both sides of each declared row, to show stray writes.
- * finding   One broken rule, worded for the user.
+ * guard     NaNs on both sides of each declared row, to show stray writes and reads. More NaNs lie
+ *           beyond the guards, and are not compared.
+ * mark      The random payload of some NaNs, by which they are known again in a kernel's results.
+ * pause     Keeps the context's stream from running during an action, to show work on other
+ * streams. finding   One broken rule, worded for the user.
  *
  * The ABI calls a context a lane, an action a task, an operand an access and a buffer a storage.
  */
@@ -52,6 +55,8 @@ typedef struct buffer_record {
     uint64_t number; /* names it if it has no label */
     /* One more than the element that its last GPUBUF_WRITE may have left unwritten, or zero. */
     atomic_size_t maybe_unwritten;
+    atomic_bool maybe_overread;    /* its last reader's results had half of its guards' mark */
+    struct wrapped_range *wrapped; /* NULL unless it wraps memory */
 
     TAILQ_ENTRY(buffer_record) link;
     ranges written;     /* the bytes that have a value */
@@ -70,12 +75,14 @@ typedef struct checker {
     const gpubuf_services *services;
     size_t device_count;
     bool mirrored; /* each side has bytes of its own */
-    bool has_device;
     size_t margin; /* the length of a guard */
     bool checks_unwritten_reads;
+    bool shadows_wrapped; /* the program does not use its own pointers to wrapped memory */
+    uint64_t pause_ms;
+    atomic_uint_fast64_t first_pause_ns, pause_timeouts;
     atomic_uint_fast64_t findings, unguarded;        /* counters */
     atomic_uint_fast64_t actions_made, buffers_made; /* to number them */
-    atomic_uint_fast64_t next_seed;                  /* of poison */
+    atomic_uint_fast64_t next_seed;                  /* of poison and marks */
     atomic_size_t unsaved_count;                     /* of all buffers; nearly always zero */
     struct quarantine *quarantine;
 
@@ -84,7 +91,25 @@ typedef struct checker {
     TAILQ_HEAD(, action_record) open_actions;
     uint64_t unsaved_made;
     size_t *shadow_room; /* for each device: the bytes that shadows may still take */
+    TAILQ_HEAD(retired_shadows, retired_shadow) retired_shadows; /* of devices; oldest first */
+    size_t retired_count;
+    uint64_t look_rounds; /* counts the times that they were gone through */
+    LIST_HEAD(, wrapped_range) wrapped;
+    ranges ever_wrapped; /* the addresses in `wrapped`, and some that have left it */
 } checker;
+
+static inline uint64_t next_seed(checker *check)
+{
+    /* Far enough apart that no two seeds share a word of poison. */
+    return atomic_fetch_add(&check->next_seed, 0x9E3779B97F4A7C15U);
+}
+
+/* The least row around those offsets that begins and ends at multiples of GPUBUF_ALIGNMENT. */
+static inline gpubuf_region aligned_span(size_t start, size_t end)
+{
+    return region_between(start / GPUBUF_ALIGNMENT * GPUBUF_ALIGNMENT,
+                          (end + GPUBUF_ALIGNMENT - 1) / GPUBUF_ALIGNMENT * GPUBUF_ALIGNMENT);
+}
 
 static inline buffer_record *record_of(const checker *check, const gpubuf_storage *storage)
 {

@@ -1,4 +1,4 @@
-/* Finds and words stray writes and missing writes. */
+/* Finds and words stray writes, missing writes and stray reads. */
 #include "plugins/flow/check/compare.h"
 
 #include "plugins/flow/check/buffers.h"
@@ -132,5 +132,48 @@ void compare_with_poison(const checked_operand *operand, const name *action, fin
                "%s left element %zu of %s unwritten, though it declared GPUBUF_WRITE; declare "
                "less, or GPUBUF_READ_WRITE",
                action->text, element, buffer_name(watched->buffer).text);
+    }
+}
+
+void compare_with_mark(const declaration *declared, const nans_seen *seen, const name *action,
+                       finding *first)
+{
+    const watch *watched = declared->watch;
+    const int words = watched->shadow ? nans_of_mark(seen, watched->mark) : 0;
+    /* The next watch has another mark, so half of each is as good as both halves of one. */
+    const bool twice_in_a_row = atomic_exchange(&watched->buffer->maybe_overread, words > 0);
+    if (words == 2 || (words == 1 && twice_in_a_row)) {
+        report(watched->check, first,
+               "%s read %s outside the declared range, and its results hold the NaNs from there; "
+               "declare all that it reads, such as a stencil's halo",
+               action->text, buffer_name(watched->buffer).text);
+    }
+}
+
+void compare_with_wrapped(const checked_operand *operand, const name *action, finding *first)
+{
+    const watch *watched = operand->declaration->watch;
+    const uintptr_t wrapped = (uintptr_t)watched->storage->wrapped.data;
+    const bool is_wrapped =
+        wrapped && (uintptr_t)operand->pointer - wrapped < watched->storage->bytes;
+    if (!is_wrapped || !watched->shadow || watched->shadow->on_device || watched->lost_track ||
+        (buffer_raw_modes(watched->check, watched->buffer) & GPUBUF_WRITE)) {
+        return;
+    }
+    const gpubuf_region *region = &operand->region;
+    bool differs = false;
+    for (size_t row = 0; row < region->rows; row++) {
+        const size_t at = region->offset + row * region->stride;
+        const unsigned char *const real = operand->pointer + row * operand->pitch;
+        if (memcmp(real, watched->expected + at, region->bytes) != 0) {
+            memcpy(watched->found + at, real, region->bytes); /* so that the write is not undone */
+            differs = true;
+        }
+    }
+    if (differs) {
+        report(watched->check, first,
+               "%s wrote %s through the program's own pointer to the wrapped memory; use the "
+               "operand's pointer",
+               action->text, buffer_name(watched->buffer).text);
     }
 }

@@ -26,13 +26,18 @@ gpubuf_status finding_status(const checker *check, const finding *first)
                           : GPUBUF_OK;
 }
 
+void report_stale_pointer(checker *check, finding *first, const pointer_owner *owner)
+{
+    report(check, first,
+           "a pointer to %s was used after %s had ended; prepare another action, or keep the "
+           "address with gpubuf_buffer_fix()",
+           owner->buffer.text, owner->action.text);
+}
+
 void report_stale_pointers(checker *check, finding *first, bool thorough)
 {
     pointer_owner owner;
     while (quarantine_find(check->quarantine, thorough, &owner)) {
-        report(check, first,
-               "a pointer to %s was used after %s had ended; prepare another action, or keep the "
-               "address with gpubuf_buffer_fix()",
-               owner.buffer.text, owner.action.text);
+        report_stale_pointer(check, first, &owner);
     }
 }

@@ -20,6 +20,9 @@ __attribute__((format(printf, 3, 4))) void report(checker *check, finding *first
 /* GPUBUF_ERROR_CHECK with the finding as this thread's error, or GPUBUF_OK if there is none. */
 gpubuf_status finding_status(const checker *check, const finding *first);
 
+/* Reports that a pointer was used after its action ended. */
+void report_stale_pointer(checker *check, finding *first, const pointer_owner *owner);
+
 /* Reports host pointers that were used after their actions ended. See quarantine_find(). */
 void report_stale_pointers(checker *check, finding *first, bool thorough);
 

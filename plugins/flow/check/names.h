@@ -18,6 +18,8 @@ typedef struct name {
 /* The action that was given a pointer, and the buffer that it points into. */
 typedef struct pointer_owner {
     name action, buffer;
+    uint64_t buffer_number;
+    size_t element_size;
 } pointer_owner;
 
 /* `buffer "weights"`, or without a label `buffer #3`, counting from 1 in the order made. */

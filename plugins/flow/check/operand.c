@@ -7,12 +7,28 @@
 
 #include <string.h>
 
+enum {
+    /*
+     * A forgotten halo is a few rows or planes away, and a range is at least one of those. So NaNs
+     * go this many times its length to each side, up to eight planes of 512 by 512 doubles.
+     */
+    REACH_IN_LENGTHS = 16,
+    MAX_REACH = 16 << 20,
+    MAX_FILLED_BYTES = 256 << 20, /* a column of a huge matrix would take too long */
+};
+
+typedef enum filler {
+    AS_IT_IS,
+    WITH_POISON,
+    WITH_NANS,
+} filler;
+
 /* Copies runs between one image and the context's side. */
 typedef struct transfer {
     const watch *watch;
     const checked_operand *real; /* whose real copy is that side; NULL if the shadow is */
     unsigned char *image;
-    bool poisons; /* fills each run of the image with poison first */
+    filler fills; /* each run of the image, first */
     copy_batch batch;
 } transfer;
 
@@ -28,8 +44,10 @@ static void transfer_run(void *user, size_t offset, size_t bytes)
     transfer *const self = user;
     unsigned char *const side =
         self->real ? real_address(self->real, offset) : self->watch->shadow->memory + offset;
-    if (self->poisons) {
+    if (self->fills == WITH_POISON) {
         poison_fill(self->watch->seed, self->image, offset, bytes);
+    } else if (self->fills == WITH_NANS) {
+        nan_fill(self->watch->mark, self->image, offset, bytes);
     }
     if (self->batch.uploads) {
         batch_add(&self->batch, side, self->image + offset, bytes);
@@ -41,7 +59,7 @@ static void transfer_run(void *user, size_t offset, size_t bytes)
 static transfer with_real_copy(const checked_operand *self, unsigned char *image, bool uploads)
 {
     const watch *watched = self->declaration->watch;
-    return (transfer){watched, self, image, false, watch_batch(watched, uploads)};
+    return (transfer){watched, self, image, AS_IT_IS, watch_batch(watched, uploads)};
 }
 
 /* An upload to the memory that the action works on. */
@@ -75,7 +93,7 @@ static gpubuf_status load_contents(checked_operand *self)
     }
     watched->has_poison |= poisons;
     transfer up = to_working_copy(self, poisons ? watched->found : watched->expected);
-    up.poisons = poisons;
+    up.fills = poisons ? WITH_POISON : AS_IT_IS;
     return transfer_outside(&up, &self->region, DECLARED, NULL);
 }
 
@@ -104,9 +122,59 @@ static gpubuf_status write_guards(const checked_operand *self)
     const watch *watched = self->declaration->watch;
     const gpubuf_region guarded = with_guards(&self->region, watched->check->margin);
     transfer up = to_working_copy(self, watched->expected);
-    up.poisons = true;
+    up.fills = WITH_NANS;
     TRY(transfer_outside(&up, &guarded, WATCHED, NULL));
     return declare(self, WATCHED, &guarded);
+}
+
+typedef struct nan_filling {
+    const watch *watch;
+    gpubuf_status status;
+} nan_filling;
+
+static bool fill_piece(void *user, const gpubuf_region *piece)
+{
+    nan_filling *const self = user;
+    const watch *watched = self->watch;
+    if (watched->shadow->on_device) {
+        self->status = nan_fill_device(watched->check->services, watched->lane->timeline,
+                                       watched->mark, watched->shadow->memory, piece);
+    } else {
+        nan_fill(watched->mark, watched->shadow->memory, piece->offset, piece->bytes);
+    }
+    return self->status == GPUBUF_OK;
+}
+
+/* How far beyond its guards a read of the operand might stray. */
+static size_t reach_of(const checked_operand *self)
+{
+    if (!(self->mode & GPUBUF_READ)) {
+        return 0;
+    }
+    /* A tile may be a small part of a plane. */
+    return self->region.rows > 1
+               ? MAX_REACH
+               : min_size(self->region.bytes, MAX_REACH / REACH_IN_LENGTHS) * REACH_IN_LENGTHS;
+}
+
+/* Puts NaNs there. What earlier operands had of the shadow is left alone. */
+static gpubuf_status fill_surroundings(const checked_operand *self)
+{
+    watch *const watched = self->declaration->watch;
+    const size_t margin = watched->check->margin;
+    const gpubuf_region guarded = with_guards(&self->region, margin);
+    const gpubuf_region reached = region_between(
+        guarded.offset - min_size(guarded.offset, reach_of(self)),
+        min_size(region_end(&guarded) + reach_of(self), watched->storage->bytes + 2 * margin));
+    const gpubuf_region filled = aligned_span(reached.offset, region_end(&reached));
+    const size_t unguarded = reached.bytes - region_size(&guarded);
+    nan_filling filling = {watched, GPUBUF_OK};
+    if (reach_of(self) > 0 && unguarded > 0 && unguarded <= MAX_FILLED_BYTES) {
+        ranges_walk(&watched->filled, &filled, false, fill_piece, &filling);
+    }
+    TRY(filling.status);
+    return ranges_add(&watched->filled, &filled) ? GPUBUF_OK
+                                                 : fail_malloc_for(watched->check, watched->buffer);
 }
 
 gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access)
@@ -119,6 +187,9 @@ gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf
                                 .pitch = access->pitch};
     opened->region.offset += watched->check->margin;
     atomic_fetch_add(&watched->check->unguarded, watched->shadow ? 0 : 1);
+    if (watched->shadow) {
+        TRY(fill_surroundings(opened));
+    }
     TRY(load_contents(opened));
     TRY(declare(opened, DECLARED, &opened->region));
     TRY(declare(opened, WATCHED, &opened->region));
@@ -150,7 +221,7 @@ gpubuf_status declaration_fetch(const declaration *self)
 {
     const watch *watched = self->watch;
     assert(watched->shadow);
-    transfer down = {watched, NULL, watched->found, false, watch_batch(watched, false)};
+    transfer down = {watched, NULL, watched->found, AS_IT_IS, watch_batch(watched, false)};
     ranges_walk(&self->bytes[WATCHED], &self->span, true, transfer_piece, &down);
     return batch_finish(&down.batch);
 }

@@ -1,6 +1,7 @@
 /* Decides when an action may be given a shadow, and allocates and frees them. */
 #include "plugins/flow/check/shadow.h"
 
+#include "plugins/flow/check/device_quarantine.h"
 #include "plugins/flow/check/quarantine.h"
 
 #include <stdlib.h>
@@ -39,7 +40,7 @@ static bool address_is_known(const checker *check, const buffer_record *buffer, 
 {
     assert_locked(&check->lock);
     const gpubuf_wrapped *wrapped = &buffer->storage->wrapped;
-    if (wrapped->data && (wrapped->place == place || !check->has_device)) {
+    if (wrapped->data && wrapped->place == place && !check->shadows_wrapped) {
         return true;
     }
     if (!check->mirrored) {
@@ -49,47 +50,61 @@ static bool address_is_known(const checker *check, const buffer_record *buffer, 
            buffer->addresses_at[place - GPUBUF_HOST];
 }
 
-static bool take_room(checker *check, const shadow *copy)
+static bool take_room(checker *check, int device, size_t bytes)
 {
     mutex_take(&check->lock);
-    const bool fits = copy->bytes <= check->shadow_room[copy->place];
-    check->shadow_room[copy->place] -= fits ? copy->bytes : 0;
+    const bool fits = bytes <= check->shadow_room[device];
+    check->shadow_room[device] -= fits ? bytes : 0;
     mutex_drop(&check->lock);
     return fits;
 }
 
-static void return_room(checker *check, const shadow *copy)
+static void return_room(checker *check, int device, size_t bytes)
 {
     mutex_take(&check->lock);
-    check->shadow_room[copy->place] += copy->bytes;
+    check->shadow_room[device] += bytes;
     mutex_drop(&check->lock);
 }
 
-/* Never spills for a shadow, so that checking changes nothing about what moves. */
-static unsigned char *allocate_on_device(checker *check, shadow *copy, const gpubuf_lane *lane)
+static gpubuf_status allocate(checker *check, const gpubuf_lane *lane, size_t bytes,
+                              gpubuf_block *out)
 {
-    if (!take_room(check, copy)) {
-        return NULL;
+    if (!take_room(check, lane->place, bytes)) {
+        return GPUBUF_ERROR_OUT_OF_MEMORY;
     }
     const gpubuf_services *services = check->services;
-    const gpubuf_request request = {
-        .bytes = copy->bytes, .place = lane->place, .lane = lane->index};
+    const gpubuf_request request = {.bytes = bytes, .place = lane->place, .lane = lane->index};
     gpubuf_fence_set pending = {0};
-    gpubuf_status status =
-        GPUBUF_STRATEGY_CALL(services->strategy, alloc, &request, &copy->block, &pending);
+    gpubuf_status status = GPUBUF_STRATEGY_CALL(services->strategy, alloc, &request, out, &pending);
     for (uint32_t i = 0; status == GPUBUF_OK && i < pending.count; i++) {
         status = services->timeline_wait(lane->timeline, gpubuf_fences(&pending)[i]);
         if (status != GPUBUF_OK) {
-            GPUBUF_STRATEGY_CALL(services->strategy, free, &copy->block, lane->index,
+            GPUBUF_STRATEGY_CALL(services->strategy, free, out, lane->index,
                                  gpubuf_fences(&pending), pending.count);
         }
     }
     services->fences_clear(&pending);
     if (status != GPUBUF_OK) {
-        return_room(check, copy);
-        return NULL;
+        return_room(check, lane->place, bytes);
     }
-    return copy->block.pointer;
+    return status;
+}
+
+bool shadow_room_allocate(checker *check, const gpubuf_lane *lane, size_t bytes, gpubuf_block *out)
+{
+    gpubuf_status status = allocate(check, lane, bytes, out);
+    while (status == GPUBUF_ERROR_OUT_OF_MEMORY &&
+           device_quarantine_free_oldest(check, lane->place)) {
+        status = allocate(check, lane, bytes, out);
+    }
+    return status == GPUBUF_OK;
+}
+
+void shadow_room_free(checker *check, const gpubuf_block *block, gpubuf_fence last_use)
+{
+    GPUBUF_STRATEGY_CALL(check->services->strategy, free, block, 0, &last_use,
+                         last_use.timeline ? 1 : 0);
+    return_room(check, block->place, block->bytes);
 }
 
 static shadow *make(checker *check, buffer_record *buffer, const gpubuf_lane *lane)
@@ -102,8 +117,11 @@ static shadow *make(checker *check, buffer_record *buffer, const gpubuf_lane *la
                      .place = lane->place,
                      .on_device = lane->timeline != NULL,
                      .in_use = true};
-    copy->memory =
-        copy->on_device ? allocate_on_device(check, copy, lane) : map_sparse(copy->bytes);
+    if (!copy->on_device) {
+        copy->memory = map_sparse(copy->bytes);
+    } else if (shadow_room_allocate(check, lane, copy->bytes, &copy->block)) {
+        copy->memory = copy->block.pointer;
+    }
     if (!copy->memory) {
         free(copy);
         return NULL;
@@ -129,12 +147,10 @@ shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane 
     return copy || known ? copy : make(check, buffer, lane);
 }
 
-static void destroy(checker *check, shadow *copy)
+void shadow_destroy(checker *check, shadow *copy)
 {
     if (copy->on_device) {
-        GPUBUF_STRATEGY_CALL(check->services->strategy, free, &copy->block, 0, &copy->last_use,
-                             copy->last_use.timeline ? 1 : 0);
-        return_room(check, copy);
+        shadow_room_free(check, &copy->block, copy->last_use);
     } else {
         munmap(copy->memory, copy->bytes);
     }
@@ -178,8 +194,10 @@ void shadow_release(checker *check, shadow *copy, const gpubuf_region *used,
     if (!is_unneeded) {
         return;
     }
-    if (copy->on_device || used->bytes == 0) {
-        destroy(check, copy);
+    if (used->bytes == 0) {
+        shadow_destroy(check, copy);
+    } else if (copy->on_device) {
+        device_quarantine_admit(check, copy, used, owner);
     } else {
         retire_to_quarantine(check, copy, used, owner);
     }
@@ -220,7 +238,7 @@ void shadows_stop_keeping(checker *check, buffer_record *buffer)
     mutex_drop(&check->lock);
     for (shadow *copy = LIST_FIRST(&idle); copy; copy = next) {
         next = LIST_NEXT(copy, link);
-        destroy(check, copy);
+        shadow_destroy(check, copy);
     }
 }
 
@@ -239,6 +257,6 @@ void shadow_unretain(checker *check, shadow *copy)
     const bool is_unneeded = unlist_if_unneeded(check, copy);
     mutex_drop(&check->lock);
     if (is_unneeded) {
-        destroy(check, copy);
+        shadow_destroy(check, copy);
     }
 }

@@ -25,12 +25,22 @@ unsigned char *map_sparse(size_t bytes);
 /* The buffer with both margins, in whole pages. */
 size_t shadow_bytes(const checker *check, const buffer_record *buffer);
 
+/*
+ * Device memory for the context's stream, out of `check.shadow_limit`. It empties the quarantine if
+ * need be, but never spills a buffer. False if there is no room.
+ */
+bool shadow_room_allocate(checker *check, const gpubuf_lane *lane, size_t bytes, gpubuf_block *out);
+void shadow_room_free(checker *check, const gpubuf_block *block, gpubuf_fence last_use);
+
 /* NULL if the program may know the real address of that side, or there is no room. */
 shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane *lane);
 
 /* `used` contains all that `owner` and earlier actions were given of it. */
 void shadow_release(checker *check, shadow *copy, const gpubuf_region *used,
                     const pointer_owner *owner);
+
+/* For a shadow that its buffer no longer lists. */
+void shadow_destroy(checker *check, shadow *copy);
 
 /* Keeps a shadow that is in use at `place`. Gives the memory of the one kept there, or NULL. */
 unsigned char *shadow_keep(checker *check, buffer_record *buffer, int place);

@@ -5,9 +5,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* Far enough apart that no two watches share a word of poison. */
-static const uint64_t SEED_STEP = 0x9E3779B97F4A7C15U;
-
 static int compare_watches(const void *left, const void *right)
 {
     const uintptr_t a = (uintptr_t)((const watch *)left)->storage;
@@ -36,7 +33,8 @@ static watch *watch_start(checker *check, gpubuf_lane *lane, buffer_record *buff
                     .buffer = buffer,
                     .lane = lane,
                     .expected = map_sparse(2 * bytes),
-                    .seed = atomic_fetch_add(&check->next_seed, SEED_STEP)};
+                    .seed = next_seed(check),
+                    .mark = nan_mark_make(next_seed(check), buffer->storage->element_size)};
     if (!self->expected) {
         goto free_watch;
     }
@@ -59,10 +57,14 @@ static void watch_end(watch *self, const name *action)
     checker *check = self->check;
     tdelete(self, &self->lane->state[check->services->layer], compare_watches);
     if (self->shadow) {
-        const pointer_owner owner = {.action = *action, .buffer = buffer_name(self->buffer)};
+        const pointer_owner owner = {.action = *action,
+                                     .buffer = buffer_name(self->buffer),
+                                     .buffer_number = self->buffer->number,
+                                     .element_size = self->storage->element_size};
         self->shadow->last_use = check->services->timeline_advance(self->lane->timeline);
         shadow_release(check, self->shadow, &self->span, &owner);
     }
+    ranges_clear(&self->filled);
     munmap(self->expected, 2 * shadow_bytes(check, self->buffer));
     free(self);
 }

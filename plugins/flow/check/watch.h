@@ -3,6 +3,7 @@
 #define PLUGINS_FLOW_CHECK_WATCH_H
 
 #include "plugins/flow/check/batch.h"
+#include "plugins/flow/check/nans.h"
 #include "plugins/flow/check/shadow.h"
 
 typedef enum byte_kind {
@@ -32,6 +33,8 @@ typedef struct watch {
     unsigned char *found;                  /* an image of what they do hold */
     gpubuf_region span;                    /* one row that contains all that was ever watched */
     uint64_t seed;                         /* of its poison */
+    nan_mark mark;                         /* of its guards */
+    ranges filled;                         /* the parts of the shadow that need no more NaNs */
     bool has_poison;                       /* some GPUBUF_WRITE operand was poisoned */
     bool lost_track; /* a copy failed, so `expected` is wrong and nothing more is compared */
 } watch;
@@ -48,6 +51,11 @@ void declaration_close(declaration *closed, const name *action);
 
 /* False if malloc fails. */
 bool declaration_add(declaration *self, byte_kind kind, const gpubuf_region *region);
+
+static inline bool declaration_is_alone(const declaration *self)
+{
+    return LIST_FIRST(&self->watch->declarations) == self && !LIST_NEXT(self, link);
+}
 
 /* Receives one run of bytes of an image. */
 typedef void run_visitor(void *user, size_t offset, size_t bytes);

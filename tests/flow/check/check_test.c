@@ -1,57 +1,8 @@
 /* The `check` flow: a planted bug for each finding, and correct programs that look like bugs. */
-#include "tests/support/fixture.h"
-#include "tests/support/support.h"
+#include "tests/flow/check/bench.h"
 
 #include <signal.h>
 #include <stdlib.h>
-
-/* A checked runtime, with one numbered buffer labelled "grid". */
-typedef struct {
-    test_stack stack;
-    fixture here;
-    gpubuf_buffer *grid;
-} bench;
-
-static const bench *open_bench(const test_stack *stack, const char *const *settings)
-{
-    static bench made;
-    made.stack = *stack;
-    made.stack.flow = FLOW_check;
-    capture_log();
-    made.here = open_fixture(&made.stack, settings);
-    made.grid = new_numbered(&made.here, WORDS);
-    ASSERT_OK(gpubuf_buffer_set_label(made.grid, "grid"));
-    return &made;
-}
-
-static void close_bench(const bench *at, uint64_t findings)
-{
-    REQUIRE_COUNTER(&at->here, "check_findings", findings);
-    CLOSE_FIXTURE(&at->here, at->grid);
-}
-
-static gpubuf_action *begin_step(gpubuf_context *context, gpubuf_operand *operand)
-{
-    gpubuf_action *action = NULL;
-    ASSERT_OK(gpubuf_prepare_action_with(context, operand, 1, 0, "step", &action));
-    return action;
-}
-
-/* An action that declares one operand, then fills `words` from `first`, counted from its pointer.
- */
-static gpubuf_status step(gpubuf_context *context, gpubuf_operand operand, ptrdiff_t first,
-                          size_t words)
-{
-    gpubuf_action *action = begin_step(context, &operand);
-    kernel_fill(context, (uint32_t *)operand.pointer + first, FILLER, words);
-    return gpubuf_register_action(action);
-}
-
-#define ASSERT_FINDING(call, text)                                                                 \
-    do {                                                                                           \
-        ASSERT_ERROR(call, GPUBUF_ERROR_CHECK, text);                                              \
-        cr_assert(strstr(captured_log(), text), "not logged: %s", text);                           \
-    } while (0)
 
 TEST_ON(ALL_STACKS, check, a_write_to_a_read_operand)
 {
@@ -176,8 +127,6 @@ static volatile uint32_t *stale_pointer(const bench *at)
     ASSERT_OK(gpubuf_register_action(begin_step(at->here.host, &operand)));
     return operand.pointer;
 }
-
-static const char STALE[] = "a pointer to buffer \"grid\" was used after action \"step\" had ended";
 
 TEST_ON(ALL_STACKS, check, a_host_pointer_used_after_its_action)
 {

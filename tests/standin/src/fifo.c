@@ -120,6 +120,8 @@ void fifo_push(struct fifo *fifo, struct op *op)
         op->ahead = last_in_hardware_queue(fifo);
     fifo->last_push = ++fifos.pushes;
     clock_raise(&fifo->clock, fifo->index, ++fifo->issued);
+    if (op->kind == OP_HOST_FUNCTION)
+        fifo->last_host_function = fifo->issued;
     race_record(fifo, op);
     charge_op(fifo, op);
     if (op->traffic)

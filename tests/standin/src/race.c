@@ -60,6 +60,12 @@ static void remember(struct fifo *fifo, const standin_range *range, const char *
     fifo->last_access = fifo->issued;
 }
 
+/* The function may block until the host has seen other work finish, which orders the two. */
+static bool is_behind_host_function(const struct fifo *fifo, const struct access *access)
+{
+    return fifo->done < fifo->last_host_function && access->epoch > fifo->last_host_function;
+}
+
 static const struct access *find_newer(const struct history *history, const struct piece *piece,
                                        uint64_t epoch)
 {
@@ -78,7 +84,7 @@ static bool races_with(const struct accessor *who, const standin_range *range,
         const struct access *found = write;
         if (!found && (range->mode & STANDIN_WRITE))
             found = find_newer(&other->reads, &piece, known);
-        if (!found)
+        if (!found || (other != who->fifo && is_behind_host_function(other, found)))
             continue;
         const uintptr_t skipped = found->span.start > piece.key ? found->span.start - piece.key : 0;
         violation("race: %s on %s %p %s %p with no order after the %s by %s on stream %p",

@@ -142,15 +142,28 @@ bool work_has_run(const struct clock *target)
     return true;
 }
 
-static struct fifo *pick_fifo(const struct clock *target)
+static bool starts_with_host_function(const struct fifo *fifo)
+{
+    return STAILQ_FIRST(&fifo->ops)->kind == OP_HOST_FUNCTION;
+}
+
+static struct fifo *pick_among(const struct clock *target, bool host_functions)
 {
     struct fifo *picked = NULL;
     uint64_t candidates = 0;
     for (size_t i = 0; i < target->size; i++)
         if (is_behind(target, i) && work_can_run(fifo_at(i)) &&
+            starts_with_host_function(fifo_at(i)) == host_functions &&
             (++candidates == 1 || random_below(candidates) == 0))
             picked = fifo_at(i);
     return picked;
+}
+
+/* Host functions come last: on a GPU, other streams would go on while one blocks. */
+static struct fifo *pick_fifo(const struct clock *target)
+{
+    struct fifo *picked = pick_among(target, false);
+    return picked ? picked : pick_among(target, true);
 }
 
 /* Callers' clocks may change or go while the lock is dropped, so each of these works on a copy. */

@@ -43,9 +43,10 @@ struct fifo {
     size_t queued_bytes;
     struct clock clock;
     uint64_t issued, done;
-    uint64_t observed;    /* the host knows that this much has run */
-    uint64_t released;    /* stalls up to here have ended */
-    uint64_t last_access; /* the newest epoch in the histories */
+    uint64_t observed;           /* the host knows that this much has run */
+    uint64_t released;           /* stalls up to here have ended */
+    uint64_t last_access;        /* the newest epoch in the histories */
+    uint64_t last_host_function; /* its epoch */
     struct history reads, writes;
     unsigned hardware_queue; /* counted from 1; 0: it shares none */
     uint64_t last_push;      /* when it was last given work, as a count of all operations */
