@@ -1,19 +1,24 @@
 /* Steps that prepare, run and end actions. */
 #include "tests/model/steps.h"
 
-static placed_region placed(const part *what)
+static placed_region placed(const part *what, size_t plane)
 {
+    uint8_t *const pointer = what->operand.pointer;
     const size_t pitch = what->operand.pitch * what->backing->element_size;
-    return (placed_region){&what->backing->shadow, what->region, what->operand.pointer,
+    return (placed_region){&what->backing->shadow, plane_of(what, plane),
+                           pointer + plane * what->plane_pitch * what->backing->element_size,
                            what->region.rows > 1 ? pitch : what->region.bytes};
 }
 
-/* The first elements of the first rows. */
+/* The first elements of the first rows of the first planes. */
 static void shrink(world *self, part *what)
 {
     what->operand.length = random_between(&self->random, 1, what->operand.length);
     what->operand.rows = what->region.rows = random_between(&self->random, 1, what->region.rows);
     what->region.bytes = what->operand.length * what->backing->element_size;
+    if (planes_of(what) > 1) {
+        what->operand.reserved[0] = random_between(&self->random, 1, planes_of(what));
+    }
 }
 
 /* Operand by operand, so a later one that overlaps an earlier one must see its writes. An update
@@ -24,11 +29,14 @@ static void run_kernel(world *self, const open_action *open)
     for (size_t i = 0; i < open->count; i++) {
         part what = open->parts[i];
         if (what.operand.mode & GPUBUF_READ) {
-            tape_read(self->tape, context, placed(&what));
+            for (size_t plane = 0; plane < planes_of(&what); plane++) {
+                tape_read(self->tape, context, placed(&what, plane));
+            }
             shrink(self, &what);
         }
-        if ((what.operand.mode & GPUBUF_WRITE) && !open->will_cancel) {
-            tape_write(self->tape, context, placed(&what), &self->random);
+        const bool writes = (what.operand.mode & GPUBUF_WRITE) && !open->will_cancel;
+        for (size_t plane = 0; writes && plane < planes_of(&what); plane++) {
+            tape_write(self->tape, context, placed(&what, plane), &self->random);
         }
     }
 }
@@ -66,6 +74,7 @@ static gpubuf_status prepare(world *self, open_action *open)
         open->on->context, operands, open->count, flags, NULL, &open->action);
     for (size_t i = 0; i < open->count; i++) {
         open->parts[i].operand = operands[i];
+        open->parts[i].plane_pitch = gpubuf_action_plane_pitch(open->action, i);
     }
     return status;
 }
@@ -99,13 +108,19 @@ void end_action(world *self, open_action *open)
     }
 }
 
+static size_t span_of(const part *what)
+{
+    return plane_of(what, planes_of(what) - 1).offset - what->region.offset +
+           region_span(what->region);
+}
+
 /* Operands that alias share one window, which may have to be their whole span. */
 static bool needs_wide_window(const open_action *open, const part *added)
 {
     for (size_t i = 0; i < open->count; i++) {
         const part *other = &open->parts[i];
         if (other->backing == added->backing &&
-            max_size(region_span(other->region), region_span(added->region)) > MAX_PART_BYTES) {
+            max_size(span_of(other), span_of(added)) > MAX_PART_BYTES) {
             return true;
         }
     }

@@ -3,6 +3,7 @@
 
 enum {
     ZONES = 4,
+    GRID_ROWS = 4,    /* in a plane */
     FINE_ROWS = 1100, /* enough for a stride to be widened to its span */
 };
 
@@ -78,6 +79,21 @@ static void choose_fine_rows(uint64_t *random, const handle *of, size_t most, bo
                          most / out->length);
 }
 
+/* Makes a tile a box. Most boxes of a backing with a common row stride lie on one grid. */
+static void choose_planes(uint64_t *random, const handle *of, size_t most, gpubuf_operand *out)
+{
+    const size_t rows = min_size(out->rows, random_between(random, 1, GRID_ROWS));
+    const size_t span = (rows - 1) * out->row_stride + out->length;
+    const size_t stride = random_one_in(random, 4)
+                              ? span + random_below(random, 2 * out->row_stride)
+                              : GRID_ROWS * out->row_stride;
+    const size_t fitting = (of->length - out->offset - span) / stride + 1;
+    const size_t planes = min_size(min_size(random_between(random, 2, MAX_PLANES), fitting),
+                                   most / (rows * out->length));
+    *out = gpubuf_box(out->buffer, out->mode, out->offset, out->length, rows, out->row_stride,
+                      planes, stride);
+}
+
 bool choose_part(world *self, handle *of, part_shape shape, gpubuf_mode mode, part *out)
 {
     of = of ? of : choose_handle(self);
@@ -90,11 +106,16 @@ bool choose_part(world *self, handle *of, part_shape shape, gpubuf_mode mode, pa
     if (self->program->fine_strides && shape != SHAPE_RANGE && !random_one_in(&self->random, 5)) {
         choose_fine_rows(&self->random, of, MAX_PART_BYTES / size, shape == SHAPE_STRIDED,
                          &operand);
-    } else if (shape == SHAPE_STRIDED || (shape == SHAPE_ANY && random_one_in(&self->random, 3))) {
+    } else if (shape == SHAPE_STRIDED || (shape == SHAPE_ANY && random_one_in(&self->random, 2))) {
         choose_rows(&self->random, of, MAX_PART_BYTES / size, shape == SHAPE_STRIDED, &operand);
+        if (shape == SHAPE_ANY && random_one_in(&self->random, 2)) {
+            choose_planes(&self->random, of, MAX_PART_BYTES / size, &operand);
+        }
     }
-    *out = (part){of->backing, operand,
-                  contiguous((of->offset + operand.offset) * size, operand.length * size)};
+    *out =
+        (part){.backing = of->backing,
+               .operand = operand,
+               .region = contiguous((of->offset + operand.offset) * size, operand.length * size)};
     if (operand.rows > 1) {
         out->region.rows = operand.rows;
         out->region.stride = operand.row_stride * size;

@@ -12,7 +12,7 @@
 enum {
     PORTABLE_AND_MAPPED = 3,
     STEP_BYTES = TAPE_BYTES / 4, /* more than any one step uses */
-    STEP_READINGS = 64,
+    STEP_READINGS = 256,
 };
 
 static void enter_device(gpubuf_runtime *runtime, int device)

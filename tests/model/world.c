@@ -29,6 +29,20 @@ void narrate_part(const world *self, const char *call, const context_slot *where
     narrate(self, "%s on context %td (place %d): %s %p+%zu, %zu bytes x %zu rows, %zu apart", call,
             where - self->contexts, where->place, modes[what->operand.mode], (void *)what->backing,
             what->region.offset, what->region.bytes, what->region.rows, what->region.stride);
+    if (planes_of(what) > 1) {
+        narrate(self, "  in %zu planes, %zu apart", planes_of(what),
+                plane_of(what, 1).offset - what->region.offset);
+    }
+}
+
+static bool parts_overlap(const part *a, const part *b)
+{
+    for (size_t pair = 0; pair < planes_of(a) * planes_of(b); pair++) {
+        if (regions_overlap(plane_of(a, pair / planes_of(b)), plane_of(b, pair % planes_of(b)))) {
+            return true;
+        }
+    }
+    return false;
 }
 
 bool conflicts_with(const open_action *open, const part *what)
@@ -37,7 +51,7 @@ bool conflicts_with(const open_action *open, const part *what)
         const part *held = &open->parts[i];
         if (held->backing == what->backing &&
             ((held->operand.mode | what->operand.mode) & GPUBUF_WRITE) &&
-            regions_overlap(held->region, what->region)) {
+            parts_overlap(held, what)) {
             return true;
         }
     }
@@ -57,8 +71,13 @@ bool is_held(const world *self, const part *what)
 /* The check flow refuses a read of bytes that were never written. */
 bool may_read(const world *self, const part *what)
 {
-    return self->program->stack.flow != FLOW_check ||
-           shadow_is_known(&what->backing->shadow, what->region);
+    for (size_t plane = 0; self->program->stack.flow == FLOW_check && plane < planes_of(what);
+         plane++) {
+        if (!shadow_is_known(&what->backing->shadow, plane_of(what, plane))) {
+            return false;
+        }
+    }
+    return true;
 }
 
 void mark_used(world *self, backing *bytes)
@@ -78,20 +97,36 @@ static void note_stride(backing *bytes, gpubuf_region region)
     }
 }
 
+/* Planes without gaps are the rows of a tile. */
+static void note_strides(const part *what)
+{
+    const gpubuf_region plane = what->region;
+    note_stride(what->backing, plane);
+    if (region_span(plane) == region_size(plane) && planes_of(what) > 1) {
+        note_stride(what->backing,
+                    (gpubuf_region){plane.offset, region_size(plane), planes_of(what),
+                                    plane_of(what, 1).offset - plane.offset});
+    }
+}
+
 void expect_read(world *self, const part *what, int place)
 {
-    const gpubuf_region region = what->region;
-    note_stride(what->backing, region);
+    note_strides(what);
     mark_used(self, what->backing);
-    shadow_read_at(&what->backing->shadow, region, place, self->program->peers, &self->expected);
+    for (size_t plane = 0; plane < planes_of(what); plane++) {
+        shadow_read_at(&what->backing->shadow, plane_of(what, plane), place, self->program->peers,
+                       &self->expected);
+    }
 }
 
 void expect_write(world *self, const part *what, int place)
 {
     backing *bytes = what->backing;
-    note_stride(bytes, what->region);
+    note_strides(what);
     mark_used(self, bytes);
-    shadow_write_at(&bytes->shadow, what->region, place);
+    for (size_t plane = 0; plane < planes_of(what); plane++) {
+        shadow_write_at(&bytes->shadow, plane_of(what, plane), place);
+    }
     if (region_size(what->region) == bytes->shadow.bytes && !bytes->fixed && !bytes->open_uses) {
         bytes->inexact = bytes->may_widen = false;
         bytes->first_stride = 0;
@@ -101,8 +136,9 @@ void expect_write(world *self, const part *what, int place)
 part all_of(const handle *of, gpubuf_mode mode)
 {
     const size_t size = of->backing->element_size;
-    return (part){of->backing, gpubuf_range(of->buffer, mode, 0, of->length),
-                  contiguous(of->offset * size, of->length * size)};
+    return (part){.backing = of->backing,
+                  .operand = gpubuf_range(of->buffer, mode, 0, of->length),
+                  .region = contiguous(of->offset * size, of->length * size)};
 }
 
 gpubuf_buffer *view_of(const part *what)

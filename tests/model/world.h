@@ -29,6 +29,7 @@ enum {
     BLOCKS = 4,
     USUAL_OPERANDS = 3, /* so many always fit */
     MAX_OPERANDS = 12,
+    MAX_PLANES = 6,
     MAX_PART_BYTES = 8192,
     MAX_WRAPPED_BYTES = 192 * 1024,
 };
@@ -76,8 +77,22 @@ typedef struct {
 typedef struct {
     backing *backing;
     gpubuf_operand operand;
-    gpubuf_region region; /* the same in bytes of the backing */
+    gpubuf_region region; /* the same in bytes of the backing; of a box, the first plane */
+    size_t plane_pitch;   /* of a box that is prepared */
 } part;
+
+static inline size_t planes_of(const part *what)
+{
+    return gpubuf_operand_planes(&what->operand);
+}
+
+/* A part that is no box is its own only plane. */
+static inline gpubuf_region plane_of(const part *what, size_t plane)
+{
+    gpubuf_region region = what->region;
+    region.offset += plane * what->operand.reserved[1] * what->backing->element_size;
+    return region;
+}
 
 typedef struct {
     gpubuf_action *action; /* NULL in a free slot */

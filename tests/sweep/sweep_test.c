@@ -32,7 +32,7 @@ static const chapter chapters[] = {
     {"wrapping", tour_wrapping},   {"addresses", tour_addresses}, {"open and close", NULL},
     {"contexts", tour_contexts},   {"scratch", tour_scratch},     {"streams", tour_streams},
     {"allocator", tour_allocator}, {"runtime", tour_runtime},     {"resizing", tour_resizing},
-    {"pools", tour_private_pools},
+    {"pools", tour_private_pools}, {"boxes", tour_boxes},
 };
 
 /* The first so many move bytes between the two device contexts. */
@@ -40,7 +40,7 @@ enum {
     CROSSING_CHAPTERS = 5
 };
 
-static const chapter windows = {"windows", tour_windows};
+static const chapter windows[] = {{"windows", tour_windows}, {"box windows", tour_box_windows}};
 
 typedef struct {
     const char *failed; /* the first call that was failed; NULL if the chapter makes too few */
@@ -178,10 +178,10 @@ static void sweep_four_devices(const test_stack *stack, fault_extent extent, boo
 static void sweep_tight_limits(const test_stack *stack, fault_kind kind, fault_extent extent)
 {
     sweep_chapters((sweep){*stack, kind, extent, 1, false, SETTINGS("gpubuf.device_limit=2MiB")},
-                   &windows, 1);
+                   windows, COUNT_OF(windows));
     sweep_chapters((sweep){*stack, kind, extent, 4, true,
                            SETTINGS("gpubuf.device_limit=2MiB", "gpubuf.host_limit=2MiB")},
-                   &windows, 1);
+                   windows, COUNT_OF(windows));
 }
 
 TEST_ON(GPU_STACKS, sweep, every_driver_call_may_fail)

@@ -90,6 +90,6 @@ tour_chapter tour_actions, tour_copies, tour_sides, tour_wrapping, tour_addresse
 tour_chapter tour_contexts, tour_scratch, tour_streams, tour_allocator, tour_runtime;
 tour_chapter tour_private_pools;
 /* shape_chapters.c */
-tour_chapter tour_resizing, tour_resizing_tightly;
+tour_chapter tour_resizing, tour_resizing_tightly, tour_boxes, tour_box_windows;
 
 #endif

@@ -5,18 +5,24 @@
 
 #include <gpubuf/types.h>
 
+/** Flags of a gpubuf_operand. */
+enum {
+    /** As gpubuf_box() sets: `reserved` holds the number of planes, and then their stride. */
+    GPUBUF_OPERAND_BOX = 1 << 8,
+};
+
 /** The elements that an action uses of one buffer. Overlapping operands of an action alias. */
 typedef struct gpubuf_operand {
     gpubuf_buffer *buffer; /**< Of the context's runtime. */
     gpubuf_mode mode;      /**< GPUBUF_WRITE promises to overwrite all that is declared. */
-    uint32_t flags;        /**< Zero. */
+    uint32_t flags;        /**< Zero, or GPUBUF_OPERAND_BOX. */
     size_t offset;         /**< The first element. */
     size_t length;         /**< Elements in a row; may be GPUBUF_TO_END unless it is a tile. */
     size_t rows;           /**< Above 1: a tile of `rows` runs of `length` elements. */
     size_t row_stride;     /**< For a tile: elements from row to row, at least `length`. */
     void *pointer;        /**< Out: the element at `offset`, until the action ends; NULL if none. */
     size_t pitch;         /**< Out: elements from row to row at `pointer`. Not always row_stride. */
-    uint64_t reserved[2]; /**< Zero. */
+    uint64_t reserved[2]; /**< Zero, unless it is a box. */
 } gpubuf_operand;
 
 /** An operand for `rows` runs of `length` elements, `row_stride` apart. */
@@ -28,6 +34,28 @@ static inline gpubuf_operand gpubuf_tile(gpubuf_buffer *buffer, gpubuf_mode mode
         operand.length = 0;
     }
     return operand;
+}
+
+/**
+ * An operand for `planes` tiles, `plane_stride` elements apart: a block of a 3D grid. Each plane
+ * must end before the next begins. Once it is prepared, element (x, y, z) of the box is at
+ * `pointer` + z * gpubuf_action_plane_pitch() + y * `pitch` + x.
+ */
+static inline gpubuf_operand gpubuf_box(gpubuf_buffer *buffer, gpubuf_mode mode, size_t offset,
+                                        size_t length, size_t rows, size_t row_stride,
+                                        size_t planes, size_t plane_stride)
+{
+    gpubuf_operand operand = gpubuf_tile(buffer, mode, offset, length, rows, row_stride);
+    operand.flags = GPUBUF_OPERAND_BOX;
+    operand.reserved[0] = planes;
+    operand.reserved[1] = plane_stride;
+    return operand;
+}
+
+/** How many planes it has: 1 unless it is a box. */
+static inline size_t gpubuf_operand_planes(const gpubuf_operand *operand)
+{
+    return operand->flags & GPUBUF_OPERAND_BOX ? operand->reserved[0] : 1;
 }
 
 /** An operand for `length` elements from `offset` on. */
@@ -102,6 +130,13 @@ GPUBUF_API gpubuf_status gpubuf_try_prepare_action(gpubuf_context *context,
 GPUBUF_API gpubuf_status gpubuf_prepare_action_all_write(gpubuf_context *context,
                                                          gpubuf_operand *operands, size_t count,
                                                          gpubuf_action **out);
+
+/**
+ * The elements from plane to plane at the pointer of an open action's box, which in a window is not
+ * `plane_stride`. `operand_index` counts all the operands that were prepared. Zero for an operand
+ * that is empty or is no box, and if there is no such action or operand.
+ */
+GPUBUF_API size_t gpubuf_action_plane_pitch(const gpubuf_action *action, size_t operand_index);
 
 /**
  * Ends an action whose work is queued, or done: its writes become the contents. Open actions end

@@ -54,12 +54,22 @@ typedef struct gpubuf_lane {
     uint32_t index; /**< For gpubuf_request::lane. */
 } gpubuf_lane;
 
-/** One operand that is not empty. This structure never grows. */
+/** Flags of a gpubuf_access. */
+enum {
+    /**
+     * It is the next plane of a box, which begins with the last access that lacks this flag. The
+     * planes have one storage, mode and shape, and are a constant stride apart. Their pointers must
+     * be a constant distance apart too, with one pitch; if not, the core cancels the task.
+     */
+    GPUBUF_ACCESS_NEXT_PLANE = 1,
+};
+
+/** One operand that is not empty, or one plane of a box. This structure never grows. */
 typedef struct gpubuf_access {
     gpubuf_storage *storage; /**< Whose bytes. */
     gpubuf_region region;    /**< Which of them. */
     gpubuf_mode mode;        /**< For what. */
-    uint32_t flags;          /**< Zero. */
+    uint32_t flags;          /**< GPUBUF_ACCESS_ flags. */
     void *pointer;           /**< Out: where the region's first byte is. */
     size_t pitch;            /**< Out: bytes from row to row there, a whole number of elements. */
 } gpubuf_access;
@@ -72,6 +82,8 @@ enum {
     GPUBUF_TASK_CAPTURED = 1 << 17,
     /** `fix` follows, so the pointers outlive the task, and must not be replaced by others. */
     GPUBUF_TASK_FIXES = 1 << 18,
+    /** Some access has GPUBUF_ACCESS_NEXT_PLANE. */
+    GPUBUF_TASK_BOXES = 1 << 22,
 };
 
 /** An action, as a flow sees it. Only the core makes one. */

@@ -60,6 +60,19 @@ static gpubuf_status batch_flush(batch *copies)
     return status;
 }
 
+/* For a move whose rows touch on both sides. So may the planes of a box, which are then one copy.
+ */
+static bool batch_extend_last(batch *copies, const gpubuf_move *move)
+{
+    const size_t last = copies->count - 1;
+    if (!copies->count || copies->to[last] + copies->bytes[last] != driver_address(move->to) ||
+        copies->from[last] + copies->bytes[last] != driver_address(move->from)) {
+        return false;
+    }
+    copies->bytes[last] += move->bytes;
+    return true;
+}
+
 static gpubuf_status batch_add_rows(batch *copies, const gpubuf_move *move)
 {
     gpubuf_status status = GPUBUF_OK;
@@ -89,7 +102,8 @@ static gpubuf_status queue_move(batch *copies, int device, const gpubuf_move *gi
     const gpubuf_move *move = &flat;
     const cuda_instance *cuda = copies->cuda;
     if (move->rows == 1) {
-        return batch_add_rows(copies, move);
+        return given->rows > 1 && batch_extend_last(copies, move) ? GPUBUF_OK
+                                                                  : batch_add_rows(copies, move);
     }
     if (max_size(move->to_pitch, move->from_pitch) <= cuda->devices[device].max_pitch) {
         const CUDA_MEMCPY2D plane = driver_plane(move);

@@ -28,16 +28,18 @@
 
 static bool needs_fetching(const struct hold *hold)
 {
-    return (hold->mode & GPUBUF_READ) && ranges_intersect(&hold->copy->stale, &hold->region);
+    const struct box box = hold_box(hold);
+    return (hold->mode & GPUBUF_READ) && box_intersects_set(&box, &hold->copy->stale);
 }
 
 /* A download to pageable memory keeps others off its bytes, so it waits for their writers first. */
 static gpubuf_status await_writers_unlocking(struct flow *flow, const struct hold *hold)
 {
+    const struct box box = hold_box(hold);
     gpubuf_fence_set writers = {0};
     struct copy_search search = copies_overlapping(hold->buffer, &hold->region);
     for (struct copy *copy; (copy = copies_next(&search));) {
-        hazards_gather(flow, copy, &hold->region, false, NULL, &writers);
+        hazards_gather_box(flow, copy, &box, false, NULL, &writers);
     }
     buffer_drop_lock(hold->buffer);
     const gpubuf_status status = wait_for_fences(flow, &writers, NULL);
@@ -70,10 +72,10 @@ static gpubuf_status make_current_unlocking(struct requester *requester, const s
     if (hold->copy->pageable && needs_fetching(hold)) {
         TRY(await_writers_unlocking(flow, hold));
     }
+    const struct box box = hold_box(hold);
     for (;;) {
         TRY(publish_postponed(flow, buffer));
-        TRY(needs_fetching(hold) ? fetch_unlocking(requester, hold->copy, &hold->region)
-                                 : GPUBUF_OK);
+        TRY(needs_fetching(hold) ? fetch_box_unlocking(requester, hold->copy, &box) : GPUBUF_OK);
         if (requester->is_prefetch || !buffer->transfers ||
             !transfers_conflict(hold->copy, &hold->region,
                                 hold_writes(hold) || fixes_let_stream_write(hold))) {
@@ -95,11 +97,25 @@ static void forget_past_waiters(const struct flow *flow, struct buffer *buffer)
     choose_path(buffer);
 }
 
+/* `accesses` has one for each plane. */
+static void set_outputs(gpubuf_access *accesses, const struct copy *copy, const struct box *box)
+{
+    char *const first = copy_address(copy, box->plane.offset);
+    const size_t pitch = copy_pitch(copy, &box->plane);
+    const ptrdiff_t plane_pitch =
+        box->planes > 1 ? copy_address(copy, box->plane.offset + box->stride) - first : 0;
+    for (size_t index = 0; index < box->planes; index++) {
+        accesses[index].pointer = first + (ptrdiff_t)index * plane_pitch;
+        accesses[index].pitch = pitch;
+    }
+}
+
 /* Step 3 for one hold. It adds the waits of step 4 to its context's, and sets the outputs. */
 static gpubuf_status start_hold_unlocking(struct flow *flow, struct context *context,
                                           struct hold *hold)
 {
     const gpubuf_task *const task = hold->task;
+    const struct box box = hold_box(hold);
     const bool prefetches = task->flags & GPUBUF_TASK_PREFETCH;
     if (!hold->nested) {
         struct requester requester = {.flow = flow,
@@ -115,12 +131,10 @@ static gpubuf_status start_hold_unlocking(struct flow *flow, struct context *con
     if (!hold->nested && !prefetches) {
         const bool writes =
             hold_writes(hold) || (hold->buffer->fix_count && fixes_let_stream_write(hold));
-        hazards_gather(flow, hold->copy, &hold->region, writes, task->lane->timeline,
-                       &context->waits);
+        hazards_gather_box(flow, hold->copy, &box, writes, task->lane->timeline, &context->waits);
     }
     hold->started = !prefetches;
-    hold->access->pointer = copy_address(hold->copy, hold->region.offset);
-    hold->access->pitch = copy_pitch(hold->copy, &hold->region);
+    set_outputs(hold->access, hold->copy, &box);
     lru_touch(hold->copy, lru_tick(flow, context));
     if (hold->buffer->kept_others_waiting) {
         forget_past_waiters(flow, hold->buffer);
@@ -182,7 +196,7 @@ gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
 {
     struct flow *const flow = self;
     struct context *const context = context_of(flow, task);
-    if (UNLIKELY(task->flags & GPUBUF_TASK_CAPTURED)) {
+    if (UNLIKELY(task->flags & (GPUBUF_TASK_CAPTURED | GPUBUF_TASK_BOXES))) {
         return prepare_slowly(flow, task);
     }
     const uint64_t now = lru_tick(flow, context);
@@ -222,7 +236,7 @@ static NOT_INLINED void end_hold_slowly_unlocking(struct flow *flow, gpubuf_task
     struct buffer *const buffer = hold->buffer;
     task->held_abandoned = task->held_abandoned || buffer->abandoned;
     hold_release(flow, context, hold);
-    if (wrote && (buffer->unpublished || !publish(flow, hold->copy, &hold->region))) {
+    if (wrote && (buffer->unpublished || !publish_hold(flow, hold))) {
         publish_later(hold);
         return;
     }
@@ -231,15 +245,42 @@ static NOT_INLINED void end_hold_slowly_unlocking(struct flow *flow, gpubuf_task
         /* If this fails, the wait that must precede the address's next use brings the bytes. */
         (void)fixes_write_through_unlocking(&requester, hold);
     }
-    hold_keep_spare(context, hold);
+    hold_retire(context, hold);
+}
+
+/* end_task for a task that is captured, or has boxes. */
+static NOT_INLINED gpubuf_status end_task_slowly(struct flow *flow, gpubuf_task *task,
+                                                 bool publishes, bool record_at_once)
+{
+    if (task->flags & GPUBUF_TASK_CAPTURED) {
+        holds_drop(flow, task); /* its work runs when the graph does, in another action */
+        return GPUBUF_OK;
+    }
+    const gpubuf_fence fence = flow->services->timeline_advance(task->lane->timeline);
+    for (struct hold *hold = holds_of(flow, task), *next; hold; hold = next) {
+        struct buffer *const buffer = hold->buffer;
+        const bool wrote = publishes && (hold->mode & GPUBUF_WRITE);
+        const struct box box = hold_box(hold);
+        const struct hazard hazard = hazard_of(&box, fence, wrote, false);
+        next = hold->sibling;
+        word_lock_take(&buffer->lock);
+        hazards_supersede(flow, &hold->copy->hazards, &hazard);
+        record_at_once |= hold->record_at_once;
+        record_at_once |= hazards_forget_awaited(buffer, fence.timeline);
+        end_hold_slowly_unlocking(flow, task, hold, wrote);
+        word_lock_drop(&buffer->lock);
+    }
+    if (record_at_once && publishes) {
+        (void)flow->services->fence_record(fence);
+    }
+    return GPUBUF_OK;
 }
 
 static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bool publishes,
                                         bool record_at_once)
 {
-    if (UNLIKELY(task->flags & GPUBUF_TASK_CAPTURED)) {
-        holds_drop(flow, task); /* its work runs when the graph does, in another action */
-        return GPUBUF_OK;
+    if (UNLIKELY(task->flags & (GPUBUF_TASK_CAPTURED | GPUBUF_TASK_BOXES))) {
+        return end_task_slowly(flow, task, publishes, record_at_once);
     }
     struct context *const context = context_of(flow, task);
     const gpubuf_fence fence = flow->services->timeline_advance(task->lane->timeline);
@@ -301,7 +342,8 @@ gpubuf_status async_wait_till_ready(void *self, gpubuf_task *task)
     for (const struct hold *hold = holds_of(flow, task); hold; hold = hold->sibling) {
         word_lock_take(&hold->buffer->lock);
         fixes_mark_streams(flow, hold->buffer, &hold->region, hold_writes(hold));
-        hazards_gather(flow, hold->copy, &hold->region, hold_writes(hold), NULL, &context->waits);
+        const struct box box = hold_box(hold);
+        hazards_gather_box(flow, hold->copy, &box, hold_writes(hold), NULL, &context->waits);
         word_lock_drop(&hold->buffer->lock);
         if (hold->nested) { /* the outer action's work so far has no fence yet */
             flow->services->fences_add(&context->waits,
@@ -321,6 +363,7 @@ gpubuf_status async_synchronize(void *self, gpubuf_task *task)
 static gpubuf_status forget_contents(struct flow *flow, const struct hold *hold)
 {
     struct buffer *const buffer = hold->buffer;
+    assert(!hold->is_box);
     TRY(publish_postponed(flow, buffer));
     buffer->only_current_copy = NULL;
     if (!ranges_remove(&buffer->written, &hold->region)) {

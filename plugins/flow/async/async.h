@@ -9,7 +9,7 @@
  *              +-- fixes, likewise
  *
  *     copy      memory at one place (the host or a device) for a buffer's bytes
- *     window    a copy of only one range or tile of a buffer
+ *     window    a copy of only one range, tile or box of a buffer
  *     current   a byte of a copy that has the buffer's latest value; otherwise it is stale
  *     hold      an action's claim on a region, from prepare to register
  *     hazard    queued work that may still be reading or writing a region of a copy
@@ -30,6 +30,7 @@
 #include "common/try.h"
 #include "plugins/flow/async/region_index.h"
 #include "plugins/flow/async/sleeper.h"
+#include "plugins/support/ranges/box.h"
 #include "plugins/support/ranges/ranges.h"
 
 #include <gpubuf/flow.h>
@@ -49,11 +50,25 @@ enum lock_rank {
 
 /* Work that may still be reading or writing part of a copy. */
 struct hazard {
-    gpubuf_region region;
+    gpubuf_region region; /* of a box, the first plane: see hazard_box */
     gpubuf_fence fence;
     bool writes;
     bool is_transfer; /* or other work that is no action, and whose event is recorded already */
+    uint32_t more_planes;
+    size_t plane_stride;
 };
+
+static inline struct box hazard_box(const struct hazard *hazard)
+{
+    return (struct box){hazard->region, (size_t)hazard->more_planes + 1, hazard->plane_stride};
+}
+
+static inline struct hazard hazard_of(const struct box *box, gpubuf_fence fence, bool writes,
+                                      bool is_transfer)
+{
+    return (struct hazard){box->plane, fence, writes, is_transfer, (uint32_t)(box->planes - 1),
+                           box->stride};
+}
 
 /* A copy's hazards. They are added to `items`, which is emptied into `indexed` when it is full. */
 struct hazards {
@@ -95,7 +110,8 @@ struct copy {
     bool pageable;
     bool address_given_out; /* at any time, by a fix or by peek_host */
     enum copy_origin origin;
-    gpubuf_block block;          /* of malloc's memory, only `bytes` is set */
+    struct box box;     /* zero; or all that a window has room for, with `extent` as its bounds */
+    gpubuf_block block; /* of malloc's memory, only `bytes` is set */
     uint32_t last_context_index; /* its buffer's, once it is out of that */
     uint64_t captured_at; /* its device's `searches` when a graph capture last kept it there */
     atomic_uint_least64_t watched_at; /* zero, or 1 + its watch's time when last used or fetched */
@@ -133,7 +149,7 @@ struct hold {
     struct buffer *buffer;
     struct copy *copy; /* once set, that copy stays where it is */
     const gpubuf_task *task;
-    gpubuf_region region;
+    gpubuf_region region; /* of a box, the bounds: see hold_box */
     gpubuf_mode mode;
     uint8_t state;            /* an enum hold_state */
     bool started;             /* its pointer is out, so the bytes may be changing */
@@ -141,7 +157,10 @@ struct hold {
     bool record_at_once;      /* bytes were moved for it, so others are likely to wait for it too */
     struct sleeper *sleepers; /* prepares that wait for it */
 
+    bool is_box; /* false in every spare hold, so that the fast path need not set it */
+
     /* The fast path leaves the rest unset. */
+    struct box box; /* if it is one */
     struct use use; /* in the buffer's index or queue; its owner is the lane */
     gpubuf_access *access;
     struct copy *outer_copy; /* if it is nested */
@@ -150,9 +169,20 @@ struct hold {
     struct hold *next_on_buffer;
     struct hold *group; /* see windows.h: the first of its group, or NULL before grouping */
     struct hold *next_in_group, *last_in_group;
-    gpubuf_region window;       /* of the first of a group: what the group's copy must contain */
+    struct box window;          /* of the first of a group: what the group's copy must contain */
     struct region_node scratch; /* for indexes that last one call */
 };
+
+/* Exactly the bytes that it holds. */
+static inline struct box hold_box(const struct hold *hold)
+{
+    return hold->is_box ? hold->box : box_of(&hold->region);
+}
+
+static inline size_t hold_size(const struct hold *hold)
+{
+    return hold->is_box ? box_size(&hold->box) : region_size(&hold->region);
+}
 
 /* An address that is out. */
 struct fix {
@@ -170,8 +200,7 @@ struct transfer {
     struct transfer *next;
     const struct copy *source, *target;
     const struct pieces *pieces;
-    const gpubuf_region *regions; /* as which it is ordered; they contain the pieces */
-    size_t region_count;
+    const struct box *bounds; /* NULL; or what it is ordered as, in place of its many pieces */
     bool overtaken; /* some of those bytes were written meanwhile, so what it brings is stale */
 };
 
@@ -363,6 +392,11 @@ static inline struct hold *holds_of(const struct flow *flow, const gpubuf_task *
 static inline gpubuf_region all_of(const struct buffer *buffer)
 {
     return region_between(0, buffer->storage->bytes);
+}
+
+static inline struct box box_of_all(const struct buffer *buffer)
+{
+    return (struct box){all_of(buffer), 1, 0};
 }
 
 /* The fast path in action.c looks at none of these. Call this after changing any. */

@@ -12,9 +12,8 @@
 
 #include <stdlib.h>
 
-size_t copy_pitch(const struct copy *copy, const gpubuf_region *region)
+static size_t pitch_in(const gpubuf_region *extent, const gpubuf_region *region)
 {
-    const gpubuf_region *const extent = &copy->extent;
     if (extent->rows == 1 || region->rows == 1) {
         return region->stride;
     }
@@ -25,9 +24,49 @@ size_t copy_pitch(const struct copy *copy, const gpubuf_region *region)
     return region_contains(extent, &span) ? region->stride : 0;
 }
 
+size_t copy_pitch(const struct copy *copy, const gpubuf_region *region)
+{
+    const struct box *const box = &copy->box;
+    if (!box->planes || region->rows == 1) {
+        return pitch_in(&copy->extent, region);
+    }
+    if (region->stride % box->stride == 0) {
+        return region->stride / box->stride * region_size(&box->plane);
+    }
+    const gpubuf_region plane = box_plane(box, (region->offset - box->plane.offset) / box->stride);
+    return region_end(region) <= region_end(&plane) ? pitch_in(&plane, region) : 0;
+}
+
 bool copy_serves(const struct copy *copy, const gpubuf_region *region)
 {
-    return region_contains(&copy->extent, region) && copy_pitch(copy, region) != 0;
+    const struct box wanted = box_of(region);
+    return (copy->box.planes ? box_contains(&copy->box, &wanted)
+                             : region_contains(&copy->extent, region)) &&
+           copy_pitch(copy, region) != 0;
+}
+
+bool copy_serves_box(const struct copy *copy, const struct box *box)
+{
+    if (box->planes == 1) {
+        return copy_serves(copy, &box->plane);
+    }
+    const struct box room = copy_box(copy);
+    const size_t pitch = box_contains(&room, box) ? copy_pitch(copy, &box->plane) : 0;
+    /* Each plane lies as the first does, if the copy has no gaps or they recur with the planes. */
+    const size_t period = room.planes > 1 ? room.stride : room.plane.stride;
+    if (!pitch || room.plane.rows == 1 || box->stride % period == 0) {
+        return pitch != 0;
+    }
+    const size_t first = copy_position(copy, box->plane.offset);
+    const size_t plane_pitch = copy_position(copy, box->plane.offset + box->stride) - first;
+    for (size_t index = 1; index < box->planes; index++) {
+        const gpubuf_region plane = box_plane(box, index);
+        if (copy_pitch(copy, &plane) != pitch ||
+            copy_position(copy, plane.offset) != first + index * plane_pitch) {
+            return false;
+        }
+    }
+    return true;
 }
 
 /* Every byte is stale, unless the memory is the caller's. NULL if malloc fails. */
@@ -88,7 +127,7 @@ static gpubuf_status take_block(struct flow *flow, const struct context *context
     const gpubuf_lane *const lane = context ? context->lane : NULL;
     const size_t slot_bytes = context && copy->place != GPUBUF_HOST ? context->slot_bytes : 0;
     const gpubuf_request request = {
-        .bytes = max_size(bytes_before_base(&copy->extent) + region_size(&copy->extent),
+        .bytes = max_size(bytes_before_base(&copy->extent) + copy_size(copy),
                           max_size(slot_bytes, least_bytes)),
         .flags = request_flags(flow, context, copy->place),
         .place = copy->place,
@@ -100,8 +139,9 @@ static gpubuf_status take_block(struct flow *flow, const struct context *context
     /* The buffer may grow into the rest of a whole copy's block. */
     const gpubuf_region reused = copy->is_whole ? region_between(0, request.bytes) : copy->extent;
     for (uint32_t i = 0; status == GPUBUF_OK && i < pending.count; i++) {
-        hazards_append(flow, &copy->hazards,
-                       &(struct hazard){reused, gpubuf_fences(&pending)[i], true, true});
+        hazards_append(
+            flow, &copy->hazards,
+            &(struct hazard){reused, gpubuf_fences(&pending)[i], true, .is_transfer = true});
     }
     flow->services->fences_clear(&pending);
     TRY(status);
@@ -128,17 +168,24 @@ static gpubuf_status take_device_block(struct flow *flow, struct context *contex
 gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
                             int place, const gpubuf_region *extent, struct copy **out)
 {
-    return copy_allocate_at_least(flow, context, buffer, place, extent, 0, out);
+    const struct box box = box_of(extent);
+    return copy_allocate_at_least(flow, context, buffer, place, &box, 0, out);
 }
 
 gpubuf_status copy_allocate_at_least(struct flow *flow, struct context *context,
-                                     struct buffer *buffer, int place, const gpubuf_region *extent,
+                                     struct buffer *buffer, int place, const struct box *extent,
                                      size_t least_bytes, struct copy **out)
 {
     assert_no_locks_held();
-    struct copy *const copy = new_copy(buffer, place, extent, FROM_STRATEGY);
+    const gpubuf_region bounds = box_bounds(extent);
+    struct copy *const copy = new_copy(buffer, place, &bounds, FROM_STRATEGY);
     if (!copy) {
         return fail_malloc(flow);
+    }
+    /* Planes that touch may have all of the buffer as their bounds, and then get all of it. */
+    if (extent->planes > 1 && !copy->is_whole) {
+        assert(place != GPUBUF_HOST);
+        copy->box = *extent;
     }
     const gpubuf_status status = place == GPUBUF_HOST
                                      ? take_block(flow, context, copy, least_bytes)
@@ -184,7 +231,8 @@ gpubuf_status copy_of_wrapped(struct flow *flow, struct buffer *buffer,
     }
     copy->base = wrapped->data;
     copy->pageable = wrapped->place == GPUBUF_HOST && !(wrapped->flags & GPUBUF_WRAP_PAGE_LOCKED);
-    hazards_append(flow, &copy->hazards, &(struct hazard){all, wrapped->fence, true, true});
+    hazards_append(flow, &copy->hazards,
+                   &(struct hazard){all, wrapped->fence, true, .is_transfer = true});
     *out = copy;
     return GPUBUF_OK;
 }

@@ -13,9 +13,9 @@
 gpubuf_status copy_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
                             int place, const gpubuf_region *extent, struct copy **out);
 
-/* The same, in a block that may be longer than the extent needs. */
+/* The same for any box, in a block that may be longer than that needs. */
 gpubuf_status copy_allocate_at_least(struct flow *flow, struct context *context,
-                                     struct buffer *buffer, int place, const gpubuf_region *extent,
+                                     struct buffer *buffer, int place, const struct box *extent,
                                      size_t least_bytes, struct copy **out);
 
 /* Takes pageable host memory from malloc. */
@@ -84,16 +84,42 @@ static inline struct copy *copies_next(struct copy_search *search)
 /* Whether it contains the region, with rows a constant pitch apart. */
 bool copy_serves(const struct copy *copy, const gpubuf_region *region);
 
+/* Likewise, with planes a constant pitch apart too. */
+bool copy_serves_box(const struct copy *copy, const struct box *box);
+
 /* The pitch of a region in the extent; zero if its rows are not a constant pitch apart. */
 size_t copy_pitch(const struct copy *copy, const gpubuf_region *region);
 
+/* Exactly the bytes that it has room for. */
+static inline struct box copy_box(const struct copy *copy)
+{
+    return copy->box.planes ? copy->box : box_of(&copy->extent);
+}
+
+static inline size_t copy_size(const struct copy *copy)
+{
+    return copy->box.planes ? box_size(&copy->box) : region_size(&copy->extent);
+}
+
+/* How far from `base` a byte of the buffer is. */
+static inline size_t copy_position(const struct copy *copy, size_t offset)
+{
+    const gpubuf_region *plane = &copy->extent;
+    size_t distance = offset - plane->offset;
+    size_t planes_before = 0;
+    if (copy->box.planes) {
+        plane = &copy->box.plane;
+        planes_before = distance / copy->box.stride * region_size(plane);
+        distance %= copy->box.stride;
+    }
+    return planes_before +
+           (plane->rows == 1 ? distance
+                             : distance / plane->stride * plane->bytes + distance % plane->stride);
+}
+
 static inline char *copy_address(const struct copy *copy, size_t offset)
 {
-    const gpubuf_region *const extent = &copy->extent;
-    const size_t distance = offset - extent->offset;
-    return copy->base + (extent->rows == 1 ? distance
-                                           : distance / extent->stride * extent->bytes +
-                                                 distance % extent->stride);
+    return copy->base + copy_position(copy, offset);
 }
 
 static inline bool copy_is_whole(const struct copy *copy)
@@ -108,10 +134,9 @@ static inline bool copy_is_spillable(const struct copy *copy)
 }
 
 /* Whether it takes more room than the window would, and could be spilled once it is not held. */
-static inline bool copy_is_oversized(const struct copy *copy, const gpubuf_region *window)
+static inline bool copy_is_oversized(const struct copy *copy, const struct box *window)
 {
-    return region_size(&copy->extent) > region_size(window) && copy_is_spillable(copy) &&
-           !copy->fix_count;
+    return copy_size(copy) > box_size(window) && copy_is_spillable(copy) && !copy->fix_count;
 }
 
 #endif

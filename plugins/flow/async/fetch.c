@@ -29,7 +29,7 @@ static bool is_at(enum distance distance, int from, int to)
 struct fetch {
     struct requester *requester;
     struct copy *target;
-    const gpubuf_region *region;
+    const struct box *box;
     struct pieces missing;
     struct pieces taken; /* from the source in hand */
 };
@@ -65,18 +65,19 @@ static gpubuf_status take_from_unlocking(struct fetch *fetch, struct copy *sourc
         return GPUBUF_OK;
     }
     if (distance == THROUGH_THE_HOST) { /* the next pass finds them there */
-        return transfer_to_host_unlocking(requester, source, &fetch->taken, fetch->region);
+        return transfer_to_host_unlocking(requester, source, &fetch->taken, fetch->box);
     }
     if (distance == SAME_PLACE && source->place == GPUBUF_HOST && requester->is_prefetch) {
         requester->gave_way = true; /* the CPU would have to wait for the source's download */
         return GPUBUF_OK;
     }
-    return transfer_unlocking(requester, source, fetch->target, &fetch->taken, fetch->region);
+    return transfer_unlocking(requester, source, fetch->target, &fetch->taken, fetch->box);
 }
 
 static gpubuf_status take_at_unlocking(struct fetch *fetch, enum distance distance)
 {
-    struct copy_search search = copies_overlapping(fetch->target->buffer, fetch->region);
+    const gpubuf_region bounds = box_bounds(fetch->box);
+    struct copy_search search = copies_overlapping(fetch->target->buffer, &bounds);
     for (struct copy *source; fetch->missing.count && (source = copies_next(&search));) {
         if (source != fetch->target && is_at(distance, source->place, fetch->target->place)) {
             copy_begin_transfer(source);
@@ -90,13 +91,13 @@ static gpubuf_status take_at_unlocking(struct fetch *fetch, enum distance distan
 
 /* Plans what is missing, and takes it from the sources nearer than `limit`. */
 static gpubuf_status make_pass_unlocking(struct requester *requester, struct copy *target,
-                                         const gpubuf_region *region, enum distance limit)
+                                         const struct box *box, enum distance limit)
 {
     TRY(publish_postponed(requester->flow, target->buffer));
-    struct fetch fetch = {.requester = requester, .target = target, .region = region};
+    struct fetch fetch = {.requester = requester, .target = target, .box = box};
     requester->plan_is_old = false;
     gpubuf_status status =
-        plan_missing(target, region, &fetch.missing) ? GPUBUF_OK : fail_malloc(requester->flow);
+        plan_missing(target, box, &fetch.missing) ? GPUBUF_OK : fail_malloc(requester->flow);
     copy_begin_transfer(target);
     for (enum distance distance = 0; distance < limit && status == GPUBUF_OK; distance++) {
         status = take_at_unlocking(&fetch, distance);
@@ -110,14 +111,21 @@ static gpubuf_status make_pass_unlocking(struct requester *requester, struct cop
 gpubuf_status fetch_unlocking(struct requester *requester, struct copy *target,
                               const gpubuf_region *region)
 {
+    const struct box box = box_of(region);
+    return fetch_box_unlocking(requester, target, &box);
+}
+
+gpubuf_status fetch_box_unlocking(struct requester *requester, struct copy *target,
+                                  const struct box *box)
+{
     assert_locked(&target->buffer->lock);
     requester->gave_way = false;
     /* While the lock is dropped, bytes may move to a source that the pass has already tried. */
-    while (ranges_intersect(&target->stale, region) && !requester->gave_way) {
-        TRY(make_pass_unlocking(requester, target, region, DISTANCES));
+    while (box_intersects_set(box, &target->stale) && !requester->gave_way) {
+        TRY(make_pass_unlocking(requester, target, box, DISTANCES));
         if (!requester->plan_is_old && !requester->gave_way) {
             /* What is left was never written, and any bytes will do for it. */
-            return publish_replica(target, region) ? GPUBUF_OK : fail_malloc(requester->flow);
+            return publish_box_replica(target, box) ? GPUBUF_OK : fail_malloc(requester->flow);
         }
     }
     return GPUBUF_OK;
@@ -127,5 +135,6 @@ gpubuf_status fetch_within_host_unlocking(struct flow *flow, struct copy *target
 {
     assert(target->place == GPUBUF_HOST);
     struct requester requester = {.flow = flow};
-    return make_pass_unlocking(&requester, target, &target->extent, SAME_PLACE + 1);
+    const struct box all = copy_box(target);
+    return make_pass_unlocking(&requester, target, &all, SAME_PLACE + 1);
 }

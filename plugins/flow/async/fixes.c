@@ -38,8 +38,9 @@ static void mark_stream(const struct flow *flow, const struct fix *fix)
 {
     if (fix->timeline && fix->mode != GPUBUF_FIX_ONLY) {
         const gpubuf_fence fence = flow->services->timeline_mark(fix->timeline);
-        hazards_append(flow, &fix->copy->hazards,
-                       &(struct hazard){fix->region, fence, fix->mode & GPUBUF_WRITE, true});
+        hazards_append(
+            flow, &fix->copy->hazards,
+            &(struct hazard){fix->region, fence, fix->mode & GPUBUF_WRITE, .is_transfer = true});
     }
 }
 
@@ -59,7 +60,8 @@ static bool leave_out_open(const struct fix *fix, struct pieces *pieces)
     bool ok = true;
     struct hold_search search = holds_conflicting(fix->copy->buffer, &fix->region, true);
     for (const struct hold *hold; ok && (hold = holds_next(&search));) {
-        ok = !hold->started || hold->copy == fix->copy || ranges_add(&open, &hold->region);
+        const struct box box = hold_box(hold);
+        ok = !hold->started || hold->copy == fix->copy || box_add_to_set(&box, &open);
     }
     ok = ok && (!open.root || pieces_keep(pieces, &open, false));
     ranges_clear(&open);

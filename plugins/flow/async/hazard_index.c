@@ -30,7 +30,8 @@ void hazard_index_remove(struct use_index *index, struct hazard *hazard)
 static void insert(struct use_index *index, struct indexed_hazard *indexed)
 {
     const struct hazard *const hazard = &indexed->hazard;
-    use_index_add(index, &indexed->use, &hazard->region, hazard->writes, hazard->fence.timeline);
+    const gpubuf_region bounds = hazard_bounds(hazard);
+    use_index_add(index, &indexed->use, &bounds, hazard->writes, hazard->fence.timeline);
 }
 
 /* The two oldest of a timeline's reads, or of its writes. */
@@ -84,15 +85,17 @@ bool hazard_index_add(struct use_index *index, const struct hazard *added)
 bool hazard_index_supersede(const struct flow *flow, struct use_index *index,
                             const struct hazard *added)
 {
-    struct use_search search = added->writes ? uses_conflicting(&added->region, true)
-                                             : uses_owned_by(&added->region, added->fence.timeline);
+    const gpubuf_region bounds = hazard_bounds(added);
+    struct use_search search = added->writes ? uses_conflicting(&bounds, true)
+                                             : uses_owned_by(&bounds, added->fence.timeline);
     bool replaced = false;
     for (struct hazard *old; (old = hazard_index_next(index, &search));) {
         if (!hazard_supersedes(flow, added, old)) {
             continue;
         }
+        const gpubuf_region old_bounds = hazard_bounds(old);
         if (!replaced && old->fence.timeline == added->fence.timeline &&
-            old->writes == added->writes && region_equals(&old->region, &added->region)) {
+            old->writes == added->writes && region_equals(&old_bounds, &bounds)) {
             *old = *added;
             replaced = true;
         } else {

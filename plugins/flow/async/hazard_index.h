@@ -12,10 +12,19 @@ enum {
     MOST_HAZARDS_OF_A_STREAM = 16
 };
 
+static inline gpubuf_region hazard_bounds(const struct hazard *hazard)
+{
+    const struct box box = hazard_box(hazard);
+    return box_bounds(&box);
+}
+
 /* Makes `into` stand for both. They are of one timeline, and both read or both write. */
 static inline void hazard_merge(struct hazard *into, const struct hazard *other)
 {
-    into->region = region_span_of_both(&into->region, &other->region);
+    const gpubuf_region bounds[] = {hazard_bounds(into), hazard_bounds(other)};
+    into->region = region_span_of_both(&bounds[0], &bounds[1]);
+    into->more_planes = 0;
+    into->plane_stride = 0;
     if (into->fence.ticket < other->fence.ticket) {
         into->fence.ticket = other->fence.ticket;
     }
@@ -28,8 +37,9 @@ static inline bool hazard_supersedes(const struct flow *flow, const struct hazar
     /* Reads do not wait for each other, so one stands only for its own stream's. */
     const bool is_ordered =
         added->writes || (!old->writes && old->fence.timeline == added->fence.timeline);
+    const struct box boxes[] = {hazard_box(added), hazard_box(old)};
     /* A transfer is queued without the buffer's lock, and so misses what was added meanwhile. */
-    return is_ordered && region_contains(&added->region, &old->region) &&
+    return is_ordered && box_contains(&boxes[0], &boxes[1]) &&
            (!added->is_transfer ||
             flow->services->timeline_follows(added->fence.timeline, old->fence));
 }

@@ -142,20 +142,22 @@ static void remember_awaited(struct buffer *buffer, gpubuf_timeline *timeline)
     buffer->awaited_streams[buffer->awaited_stream_count++] = timeline;
 }
 
-static bool conflicts(const struct hazard *hazard, const gpubuf_region *region, bool writes)
+static bool conflicts(const struct hazard *hazard, const struct box *box, bool writes)
 {
-    return (writes || hazard->writes) && region_overlaps(&hazard->region, region);
+    const struct box pending = hazard_box(hazard);
+    return (writes || hazard->writes) && box_overlaps(&pending, box);
 }
 
 /* The next indexed hazard that the timeline does not follow. It drops those that are done. */
 static const struct hazard *next_to_follow(const struct flow *flow, struct hazards *list,
-                                           struct use_search *search,
+                                           struct use_search *search, const struct box *box,
                                            const gpubuf_timeline *timeline)
 {
     for (struct hazard *hazard; (hazard = hazard_index_next(&list->indexed, search));) {
         if (flow->services->fence_is_done(hazard->fence)) {
             hazard_index_remove(&list->indexed, hazard);
-        } else if (!flow->services->timeline_follows(timeline, hazard->fence)) {
+        } else if (conflicts(hazard, box, true) &&
+                   !flow->services->timeline_follows(timeline, hazard->fence)) {
             return hazard;
         }
     }
@@ -173,7 +175,8 @@ static NOT_INLINED bool others_allow(const struct flow *flow, struct hazards *li
         }
     }
     struct use_search search = uses_conflicting(region, writes);
-    return !next_to_follow(flow, list, &search, timeline);
+    const struct box box = box_of(region);
+    return !next_to_follow(flow, list, &search, &box, timeline);
 }
 
 bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
@@ -190,7 +193,8 @@ bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_re
         const struct hazard *const hazard = &list->items[i];
         if (hazard->fence.timeline != timeline &&
             !flow->services->timeline_follows(timeline, hazard->fence)) {
-            if (conflicts(hazard, region, mode & GPUBUF_WRITE)) {
+            const struct box box = box_of(region);
+            if (conflicts(hazard, &box, mode & GPUBUF_WRITE)) {
                 return false;
             }
             no_wait_modes &= hazard->writes ? 0 : GPUBUF_READ;
@@ -213,19 +217,27 @@ static void add_wait(const struct flow *flow, struct buffer *buffer, const struc
 void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
                     bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits)
 {
+    const struct box box = box_of(region);
+    hazards_gather_box(flow, copy, &box, writes, timeline, waits);
+}
+
+void hazards_gather_box(const struct flow *flow, struct copy *copy, const struct box *box,
+                        bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits)
+{
     assert_locked(&copy->buffer->lock);
     struct hazards *const list = &copy->hazards;
     for (uint32_t i = 0; i < list->count; i++) {
         const struct hazard *const hazard = &list->items[i];
-        if (conflicts(hazard, region, writes) &&
+        if (conflicts(hazard, box, writes) &&
             !flow->services->timeline_follows(timeline, hazard->fence)) {
             add_wait(flow, copy->buffer, hazard, waits);
         }
     }
     if (is_indexed(list)) {
-        struct use_search search = uses_conflicting(region, writes);
+        const gpubuf_region bounds = box_bounds(box);
+        struct use_search search = uses_conflicting(&bounds, writes);
         for (const struct hazard *hazard;
-             (hazard = next_to_follow(flow, list, &search, timeline));) {
+             (hazard = next_to_follow(flow, list, &search, box, timeline));) {
             add_wait(flow, copy->buffer, hazard, waits);
         }
     }

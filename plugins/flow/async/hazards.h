@@ -30,12 +30,15 @@ static FAST_PATH void hazards_record(const struct flow *flow, struct hazards *li
     } else if (!fence.timeline) {
         return;
     }
-    hazards_supersede(flow, list, &(struct hazard){*region, fence, writes, false});
+    hazards_supersede(flow, list, &(struct hazard){*region, fence, .writes = writes});
 }
 
 /* Adds to `waits` what an access on `timeline`, or the host for NULL, must follow and does not. */
 void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
                     bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits);
+
+void hazards_gather_box(const struct flow *flow, struct copy *copy, const struct box *box,
+                        bool writes, const gpubuf_timeline *timeline, gpubuf_fence_set *waits);
 
 /* hazards_allow by looking at the hazards. Fills the cache. */
 bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,

@@ -12,7 +12,21 @@ struct hold_search holds_conflicting(const struct buffer *buffer, const gpubuf_r
 {
     assert_locked(&buffer->lock);
     return (struct hold_search){buffer->holds, &buffer->indexed_holds,
-                                uses_conflicting(region, writes)};
+                                uses_conflicting(region, writes), box_of(region)};
+}
+
+struct hold_search holds_conflicting_with(const struct hold *hold)
+{
+    struct hold_search search = holds_conflicting(hold->buffer, &hold->region, hold_writes(hold));
+    search.box = hold_box(hold);
+    return search;
+}
+
+/* For a hold whose region overlaps the box's bounds. */
+static bool truly_overlaps(const struct hold *hold, const struct box *box)
+{
+    const struct box held = hold_box(hold);
+    return (held.planes | box->planes) == 1 || box_planes_overlap(&held, box);
 }
 
 struct hold *holds_next(struct hold_search *search)
@@ -20,12 +34,18 @@ struct hold *holds_next(struct hold_search *search)
     while (search->next_listed) {
         struct hold *const hold = search->next_listed;
         search->next_listed = hold->next;
-        if (use_search_matches(&search->uses, &hold->region, hold_writes(hold), hold->task->lane)) {
+        if (use_search_matches(&search->uses, &hold->region, hold_writes(hold), hold->task->lane) &&
+            truly_overlaps(hold, &search->box)) {
             return hold;
         }
     }
-    struct use *const use = use_index_next(search->index, &search->uses);
-    return use ? CONTAINER_OF(use, struct hold, use) : NULL;
+    for (struct use *use; (use = use_index_next(search->index, &search->uses));) {
+        struct hold *const hold = CONTAINER_OF(use, struct hold, use);
+        if (truly_overlaps(hold, &search->box)) {
+            return hold;
+        }
+    }
+    return NULL;
 }
 
 bool holds_list_admits(const struct buffer *buffer, const gpubuf_task *task,
@@ -110,7 +130,7 @@ void holds_drop(struct flow *flow, gpubuf_task *task)
         task->held_abandoned = task->held_abandoned || hold->buffer->abandoned;
         hold_release(flow, context, hold);
         word_lock_drop(&hold->buffer->lock);
-        hold_keep_spare(context, hold);
+        hold_retire(context, hold);
     }
 }
 
@@ -145,6 +165,24 @@ static void link_by_buffer(struct hold *holds)
     }
 }
 
+/* Extends a new hold to the planes that follow its access, and gives the last of them. */
+static gpubuf_access *take_in_planes(struct hold *hold)
+{
+    const gpubuf_access *const end = hold->task->accesses + hold->task->count;
+    gpubuf_access *const first = hold->access;
+    gpubuf_access *last = first;
+    while (last + 1 != end && (last[1].flags & GPUBUF_ACCESS_NEXT_PLANE)) {
+        last++;
+    }
+    if (last != first) {
+        hold->is_box = true;
+        hold->box = (struct box){first->region, (size_t)(last - first) + 1,
+                                 first[1].region.offset - first->region.offset};
+        hold->region = box_bounds(&hold->box);
+    }
+    return last;
+}
+
 gpubuf_status holds_create(struct flow *flow, gpubuf_task *task)
 {
     struct context *const context = context_of(flow, task);
@@ -160,6 +198,7 @@ gpubuf_status holds_create(struct flow *flow, gpubuf_task *task)
         hold->started = hold->nested = hold->record_at_once = false;
         hold->copy = NULL;
         hold->access = access;
+        access = task->flags & GPUBUF_TASK_BOXES ? take_in_planes(hold) : access;
     }
     link_by_buffer(holds_of(flow, task));
 
@@ -182,18 +221,19 @@ static struct hold *find_blocker(const struct flow *flow, const struct hold *hol
     const struct waiter *const waiter = &context_of(flow, hold->task)->waiter;
     struct hold *blocker = NULL;
     if (!waiter->thread_holds_action && !(hold->task->flags & GPUBUF_TASK_PREFETCH)) {
+        const struct box wanted = hold_box(hold);
         uint64_t latest = 0;
         struct use_search search = uses_conflicting(&hold->region, hold_writes(hold));
         for (struct use *use; (use = use_index_next(&hold->buffer->queued_holds, &search));) {
             struct hold *const queued = CONTAINER_OF(use, struct hold, use);
             const uint64_t arrival = context_of(flow, queued->task)->waiter.arrival;
-            if (latest <= arrival && arrival < waiter->arrival) {
+            if (latest <= arrival && arrival < waiter->arrival && truly_overlaps(queued, &wanted)) {
                 latest = arrival;
                 blocker = queued;
             }
         }
     }
-    struct hold_search taken = holds_conflicting(hold->buffer, &hold->region, hold_writes(hold));
+    struct hold_search taken = holds_conflicting_with(hold);
     return blocker ? blocker : holds_next(&taken);
 }
 
@@ -300,7 +340,7 @@ static void drop_skipped(struct flow *flow, gpubuf_task *task)
         struct hold *const hold = *link;
         if (hold->is_skipped) {
             *link = hold->sibling;
-            hold_keep_spare(context_of(flow, task), hold);
+            hold_retire(context_of(flow, task), hold);
         } else {
             link = &hold->sibling;
         }

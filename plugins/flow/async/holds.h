@@ -41,12 +41,14 @@ void holds_free_spare(struct context *context);
 struct hold_search {
     struct hold *next_listed;
     const struct use_index *index;
-    struct use_search uses;
+    struct use_search uses; /* of the box's bounds */
+    struct box box;
 };
 
 /* Those that conflict with reading, or writing, the region. All that overlap do with writing. */
 struct hold_search holds_conflicting(const struct buffer *buffer, const gpubuf_region *region,
                                      bool writes);
+struct hold_search holds_conflicting_with(const struct hold *hold);
 struct hold *holds_next(struct hold_search *search);
 
 /* For the fast path: whether the short list has room for the access, and nothing against it. */
@@ -89,6 +91,13 @@ static inline void hold_keep_spare(struct context *context, struct hold *hold)
 {
     hold->sibling = context->spare_holds;
     context->spare_holds = hold;
+}
+
+/* The same for a hold that may be of a box. */
+static inline void hold_retire(struct context *context, struct hold *hold)
+{
+    hold->is_box = false;
+    hold_keep_spare(context, hold);
 }
 
 #endif

@@ -49,7 +49,8 @@ static gpubuf_status prefetch_unlocking(struct requester *requester, const struc
 
     /* Pages taken from under a running kernel would only fault back. */
     gpubuf_fence_set waits = {0};
-    hazards_gather(flow, hold->copy, &hold->region, false, stream->timeline, &waits);
+    const struct box box = hold_box(hold);
+    hazards_gather_box(flow, hold->copy, &box, false, stream->timeline, &waits);
     buffer_drop_lock(hold->buffer);
     const gpubuf_status status = queue_prefetch(requester, hold, stream->timeline, &waits, pieces);
     const gpubuf_fence fence = flow->services->timeline_advance(stream->timeline);
@@ -58,7 +59,8 @@ static gpubuf_status prefetch_unlocking(struct requester *requester, const struc
     buffer_retake_lock(hold->buffer);
 
     /* As a write, so that the access waits for its pages instead of faulting on them. */
-    hazards_append(flow, &hold->copy->hazards, &(struct hazard){hold->region, fence, true, true});
+    const struct hazard hazard = hazard_of(&box, fence, true, true);
+    hazards_append(flow, &hold->copy->hazards, &hazard);
     TRY(status);
 
     const size_t bytes = pieces_size(pieces);
@@ -79,8 +81,9 @@ static gpubuf_status prefetch_part_unlocking(struct requester *requester, const 
 {
     struct pieces pieces = {0};
     gpubuf_status status = GPUBUF_OK;
-    if (!pieces_add_from(&pieces, &hold->buffer->migrated[place_index(device)], &hold->region,
-                         is_there)) {
+    const struct box box = hold_box(hold);
+    if (!pieces_add_from_box(&pieces, &hold->buffer->migrated[place_index(device)], &box,
+                             is_there)) {
         status = fail_malloc(requester->flow);
     } else if (pieces.count) {
         status = prefetch_unlocking(requester, hold, device, &pieces);
@@ -95,7 +98,8 @@ gpubuf_status migrate_unlocking(struct requester *requester, const struct hold *
     const struct flow *const flow = requester->flow;
     const int place = requester->context->lane->place;
     ranges *const migrated = hold->buffer->migrated;
-    if (ranges_cover(&migrated[place_index(place)], &hold->region)) {
+    const struct box box = hold_box(hold);
+    if (box_is_in_set(&box, &migrated[place_index(place)])) {
         return GPUBUF_OK;
     }
     if (place != GPUBUF_HOST) {
@@ -107,7 +111,7 @@ gpubuf_status migrate_unlocking(struct requester *requester, const struct hold *
     const bool takes_gaps = hold->region.stride - hold->region.bytes <= LONGEST_GAP_TAKEN_ALONG;
     const gpubuf_region gone = takes_gaps ? region_span(&hold->region) : hold->region;
     for (size_t index = 0; index < hold->buffer->place_count; index++) {
-        if (!(index == place_index(place) ? ranges_add(&migrated[index], &hold->region)
+        if (!(index == place_index(place) ? box_add_to_set(&box, &migrated[index])
                                           : ranges_remove(&migrated[index], &gone))) {
             return fail_malloc(flow);
         }

@@ -6,6 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    /* Fewer are a call each in any order. */
+    FEWEST_TILES_TO_GROUP = 4
+};
+
 /* Writes the moves to `moves`, unless it is NULL, and returns how many they are. */
 static size_t list_moves(const struct copy *source, const struct copy *target,
                          const struct pieces *pieces, gpubuf_move *moves)
@@ -55,6 +60,34 @@ static gpubuf_status call_strategy(const struct flow *flow, gpubuf_queue queue,
     return GPUBUF_STRATEGY_CALL(flow->strategy, copy_device, queue, source->place, moves, count);
 }
 
+static int compare_shapes(const void *first, const void *second)
+{
+    const gpubuf_move *const a = first;
+    const gpubuf_move *const b = second;
+    const uintptr_t keys[][2] = {{a->rows, b->rows},
+                                 {a->bytes, b->bytes},
+                                 {a->to_pitch, b->to_pitch},
+                                 {(uintptr_t)a->to, (uintptr_t)b->to}};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (keys[i][0] != keys[i][1]) {
+            return keys[i][0] < keys[i][1] ? -1 : 1;
+        }
+    }
+    return 0;
+}
+
+/* A box's planes are cut up alike. Side by side, a strategy can make their parts one 3D copy. */
+static void group_by_shape(gpubuf_move *moves, size_t count)
+{
+    size_t tiles = 0;
+    for (size_t i = 0; i < count; i++) {
+        tiles += moves[i].rows > 1;
+    }
+    if (tiles >= FEWEST_TILES_TO_GROUP) {
+        qsort(moves, count, sizeof *moves, compare_shapes);
+    }
+}
+
 static gpubuf_status queue_disjoint(const struct flow *flow, gpubuf_timeline *timeline,
                                     const struct copy *source, const struct copy *target,
                                     const struct pieces *pieces)
@@ -68,6 +101,7 @@ static gpubuf_status queue_disjoint(const struct flow *flow, gpubuf_timeline *ti
     list_moves(source, target, pieces, moves);
     gpubuf_status status = GPUBUF_OK;
     if (timeline) {
+        group_by_shape(moves, count);
         status = call_strategy(flow, flow->services->timeline_queue(timeline), source, target,
                                moves, count);
     } else {

@@ -10,7 +10,7 @@ static struct hold_search search_around(const struct hold *inner)
     const struct buffer *const buffer = inner->buffer;
     assert_locked(&buffer->lock);
     return (struct hold_search){buffer->holds, &buffer->indexed_holds,
-                                uses_owned_by(&inner->region, inner->task->lane)};
+                                uses_owned_by(&inner->region, inner->task->lane), hold_box(inner)};
 }
 
 static bool can_nest_in(const struct hold *inner, const struct hold *outer)
@@ -18,7 +18,8 @@ static bool can_nest_in(const struct hold *inner, const struct hold *outer)
     /* Fixing touches no byte, so an output can be fixed inside the action that writes it. */
     const gpubuf_mode needed =
         inner->task->flags & GPUBUF_TASK_FIXES ? inner->mode & GPUBUF_WRITE : inner->mode;
-    return (outer->mode & needed) == needed && copy_serves(outer->copy, &inner->region);
+    const struct box wanted = hold_box(inner);
+    return (outer->mode & needed) == needed && copy_serves_box(outer->copy, &wanted);
 }
 
 /* Whether the outer holds in one copy contain the inner one between them. */
@@ -29,10 +30,11 @@ static bool contain_together(const struct hold *inner, const struct copy *copy)
     struct hold_search search = search_around(inner);
     for (const struct hold *outer; ok && (outer = holds_next(&search));) {
         if (outer->copy == copy && can_nest_in(inner, outer)) {
-            ok = ranges_add(&held, &outer->region);
+            const struct box box = hold_box(outer);
+            ok = box_add_to_set(&box, &held);
         }
     }
-    ok = ok && ranges_cover(&held, &inner->region);
+    ok = ok && box_is_in_set(&search.box, &held);
     ranges_clear(&held);
     return ok;
 }
@@ -43,7 +45,8 @@ struct copy *nesting_find_copy(const struct hold *inner)
     struct hold_search search = search_around(inner);
     for (const struct hold *outer; (outer = holds_next(&search));) {
         if (can_nest_in(inner, outer)) {
-            if (region_contains(&outer->region, &inner->region)) {
+            const struct box box = hold_box(outer);
+            if (box_contains(&box, &search.box)) {
                 return outer->copy;
             }
             partial = partial ? partial : outer->copy;

@@ -124,12 +124,12 @@ static int choose_place(const struct placement *placement, const struct buffer *
 
 /* Whether a new device copy for the group is of the whole buffer, or a window. */
 static gpubuf_status choose_extent_unlocking(struct placement *placement, const struct hold *group,
-                                             int device, gpubuf_region *out)
+                                             int device, struct box *out)
 {
     struct buffer *const buffer = group->buffer;
     const size_t bytes = buffer->storage->bytes;
     size_t capacity = placement->flow->devices[device].capacity;
-    const bool has_choice = !buffer->shared && group->window.bytes != bytes;
+    const bool has_choice = !buffer->shared && box_size(&group->window) != bytes;
     if (has_choice && !capacity) {
         buffer_drop_lock(buffer);
         const gpubuf_status status = room_capacity(placement->flow, device, &capacity);
@@ -141,7 +141,7 @@ static gpubuf_status choose_extent_unlocking(struct placement *placement, const 
         (placement->effort == TIGHTLY || buffer->prefers_windows ||
          size_of_buffers(placement) > capacity ||
          (placement->effort == BY_SPILLING && bytes > capacity / SMALL_BUFFER_DIVISOR));
-    *out = is_window ? group->window : all_of(buffer);
+    *out = is_window ? group->window : box_of_all(buffer);
     return GPUBUF_OK;
 }
 
@@ -152,7 +152,7 @@ bool placement_spilling_causes_window(struct placement *placement, size_t capaci
          hold = hold->sibling) {
         struct buffer *const buffer = hold->buffer;
         const size_t bytes = buffer->storage->bytes;
-        if (region_size(&hold->region) < bytes && bytes > capacity / SMALL_BUFFER_DIVISOR) {
+        if (hold_size(hold) < bytes && bytes > capacity / SMALL_BUFFER_DIVISOR) {
             word_lock_take(&buffer->lock);
             found = !buffer->whole[place_index(placement->device)] && !buffer->prefers_windows;
             word_lock_drop(&buffer->lock);
@@ -173,11 +173,11 @@ static size_t with_spare(struct placement *placement, int device, size_t bytes)
 
 /* Allocates a device copy, spilling for it if the effort allows. */
 static gpubuf_status allocate(struct placement *placement, struct buffer *buffer, int device,
-                              const gpubuf_region *extent, size_t least_bytes, struct copy **out)
+                              const struct box *extent, size_t least_bytes, struct copy **out)
 {
     struct flow *const flow = placement->flow;
     struct context *const context = placement->context;
-    headroom_before_allocating(flow, device, region_size(extent));
+    headroom_before_allocating(flow, device, box_size(extent));
     for (size_t spilled = 0;;) {
         context->is_last_try = placement->effort == TIGHTLY;
         const gpubuf_status status =
@@ -191,13 +191,13 @@ static gpubuf_status allocate(struct placement *placement, struct buffer *buffer
             return status;
         }
         /* Later requests could take what it spills for ever, unless they queue behind it. */
-        if (spilled >= region_size(extent) &&
+        if (spilled >= box_size(extent) &&
             memory_was_disturbed(&flow->devices[device], &context->waiter)) {
             memory_queue_join(flow, &flow->devices[device], &context->waiter);
         }
         struct spill_result result = {0};
         if (placement->effort >= BY_SPILLING) {
-            watch_shortage(flow, device, region_size(extent));
+            watch_shortage(flow, device, box_size(extent));
             TRY(spill_one(flow, context, device, &result));
         } else if (placement->effort == WITH_HEADROOM) {
             result.try_again = headroom_give_up(flow, context, device);
@@ -218,12 +218,12 @@ static gpubuf_status make_device_copy_unlocking(struct placement *placement, str
 {
     struct flow *const flow = placement->flow;
     struct buffer *const buffer = group->buffer;
-    gpubuf_region extent;
+    struct box extent;
     struct copy *copy = NULL;
     TRY(choose_extent_unlocking(placement, group, device, &extent));
-    const bool grows = buffer->growing_to && extent.bytes == buffer->storage->bytes;
+    const bool grows = buffer->growing_to && box_size(&extent) == buffer->storage->bytes;
     buffer_drop_lock(buffer);
-    const size_t least_bytes = grows ? with_spare(placement, device, extent.bytes) : 0;
+    const size_t least_bytes = grows ? with_spare(placement, device, box_size(&extent)) : 0;
     const gpubuf_status status = allocate(placement, buffer, device, &extent, least_bytes, &copy);
     buffer_retake_lock(buffer);
     TRY(status);
@@ -253,8 +253,9 @@ static gpubuf_status place_group_unlocking(struct placement *placement, struct h
             TRY(make_device_copy_unlocking(placement, group, place));
             continue;
         }
-        const gpubuf_region region =
-            placement->task->flags & GPUBUF_TASK_FIXES ? all_of(buffer) : group->window;
+        const gpubuf_region region = placement->task->flags & GPUBUF_TASK_FIXES
+                                         ? all_of(buffer)
+                                         : box_bounds(&group->window);
         struct copy *copy = NULL;
         TRY(host_copy_make_unlocking(placement->flow, placement->context, buffer, &region, &copy));
         give_to_group(placement, group, copy);
@@ -319,7 +320,7 @@ static size_t bytes_needed_on_buffer(const struct placement *placement, struct h
         if (is_group_without_copy(hold)) {
             const struct copy *const copy = windows_find(hold, placement->device, true);
             const bool is_there_anyway = copy && (!copy_is_spillable(copy) || copy->fix_count);
-            total = add_saturating(total, is_there_anyway ? 0 : region_size(&hold->window));
+            total = add_saturating(total, is_there_anyway ? 0 : box_size(&hold->window));
         }
     }
     return total;

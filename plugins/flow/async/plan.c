@@ -81,6 +81,17 @@ bool pieces_add_from(struct pieces *pieces, const ranges *set, const gpubuf_regi
     return ranges_walk(set, region, member, append, pieces);
 }
 
+bool pieces_add_from_box(struct pieces *pieces, const ranges *set, const struct box *box,
+                         bool member)
+{
+    bool ok = true;
+    for (size_t index = 0; ok && index < box->planes; index++) {
+        const gpubuf_region plane = box_plane(box, index);
+        ok = pieces_add_from(pieces, set, &plane, member);
+    }
+    return ok;
+}
+
 static bool select_parts(const struct pieces *pieces, const ranges *set, bool member,
                          struct pieces *out)
 {
@@ -101,12 +112,12 @@ bool pieces_keep(struct pieces *pieces, const ranges *set, bool member)
     return ok;
 }
 
-bool plan_missing(const struct copy *copy, const gpubuf_region *region, struct pieces *out)
+bool plan_missing(const struct copy *copy, const struct box *box, struct pieces *out)
 {
     assert_locked(&copy->buffer->lock);
     const ranges *const written = &copy->buffer->written;
-    return pieces_add_from(out, &copy->stale, region, true) &&
-           (ranges_cover(written, region) || pieces_keep(out, written, true));
+    return pieces_add_from_box(out, &copy->stale, box, true) &&
+           (box_is_in_set(box, written) || pieces_keep(out, written, true));
 }
 
 bool plan_take(const struct copy *source, struct pieces *missing, struct pieces *taken)
@@ -118,7 +129,8 @@ bool plan_take(const struct copy *source, struct pieces *missing, struct pieces 
 bool plan_current(const struct copy *copy, struct pieces *out)
 {
     assert_locked(&copy->buffer->lock);
-    return pieces_add_from(out, &copy->stale, &copy->extent, false) &&
+    const struct box box = copy_box(copy);
+    return pieces_add_from_box(out, &copy->stale, &box, false) &&
            pieces_keep(out, &copy->buffer->written, true);
 }
 
@@ -140,12 +152,15 @@ static bool add_size(void *bytes, const gpubuf_region *piece)
     return true;
 }
 
-bool plan_is_all_that_is_stale(const struct copy *copy, const gpubuf_region *region,
+bool plan_is_all_that_is_stale(const struct copy *copy, const struct box *box,
                                const struct pieces *pieces)
 {
     assert_locked(&copy->buffer->lock);
     size_t stale_bytes = 0;
-    (void)ranges_walk(&copy->stale, region, true, add_size, &stale_bytes);
+    for (size_t index = 0; index < box->planes; index++) {
+        const gpubuf_region plane = box_plane(box, index);
+        (void)ranges_walk(&copy->stale, &plane, true, add_size, &stale_bytes);
+    }
     bool is_all = !pieces->may_overlap && stale_bytes == pieces_size(pieces);
     for (size_t i = 0; is_all && i < pieces->count; i++) {
         is_all = ranges_cover(&copy->stale, &pieces->items[i]);

@@ -25,11 +25,14 @@ bool pieces_add(struct pieces *pieces, const gpubuf_region *piece);
 bool pieces_add_from(struct pieces *pieces, const ranges *set, const gpubuf_region *region,
                      bool member);
 
+bool pieces_add_from_box(struct pieces *pieces, const ranges *set, const struct box *box,
+                         bool member);
+
 /* Keeps only the parts that are in, or out of, the set. */
 bool pieces_keep(struct pieces *pieces, const ranges *set, bool member);
 
-/* The bytes of `region` that have been written and are stale in `copy`. */
-bool plan_missing(const struct copy *copy, const gpubuf_region *region, struct pieces *out);
+/* The bytes of `box` that have been written and are stale in `copy`. */
+bool plan_missing(const struct copy *copy, const struct box *box, struct pieces *out);
 
 /* Moves to `taken` those of the missing pieces that `source` has. */
 bool plan_take(const struct copy *source, struct pieces *missing, struct pieces *taken);
@@ -40,8 +43,8 @@ bool plan_current(const struct copy *copy, struct pieces *out);
 /* The bytes that no other copy has. */
 bool plan_only_here(const struct copy *copy, struct pieces *out);
 
-/* Whether the pieces, which lie in `region`, are exactly what is stale of it in `copy`. */
-bool plan_is_all_that_is_stale(const struct copy *copy, const gpubuf_region *region,
+/* Whether the pieces, which lie in `box`, are exactly what is stale of it in `copy`. */
+bool plan_is_all_that_is_stale(const struct copy *copy, const struct box *box,
                                const struct pieces *pieces);
 
 #endif

@@ -42,6 +42,48 @@ bool publish_replica(struct copy *copy, const gpubuf_region *region)
     return ranges_remove(&copy->stale, region);
 }
 
+bool publish_box_replica(struct copy *copy, const struct box *box)
+{
+    bool ok = true;
+    for (size_t index = 0; ok && index < box->planes; index++) {
+        const gpubuf_region plane = box_plane(box, index);
+        ok = publish_replica(copy, &plane);
+    }
+    return ok;
+}
+
+/* A loop most often writes a box that it wrote before, and which no other copy has read since. */
+static bool is_published(const struct copy *copy, const struct hold *hold)
+{
+    const struct buffer *const buffer = hold->buffer;
+    if (buffer->transfers || box_intersects_set(&hold->box, &copy->stale) ||
+        !box_is_in_set(&hold->box, &buffer->written)) {
+        return false;
+    }
+    struct copy_search search = copies_overlapping(buffer, &hold->region);
+    const struct copy *other = copies_next(&search);
+    while (other && (other == copy || box_is_in_set(&hold->box, &other->stale))) {
+        other = copies_next(&search);
+    }
+    return !other;
+}
+
+bool publish_hold(struct flow *flow, const struct hold *hold)
+{
+    if (!hold->is_box) {
+        return publish(flow, hold->copy, &hold->region);
+    }
+    if (hold->buffer->only_current_copy == hold->copy || is_published(hold->copy, hold)) {
+        return true;
+    }
+    bool ok = true;
+    for (size_t index = 0; ok && index < hold->box.planes; index++) {
+        const gpubuf_region plane = box_plane(&hold->box, index);
+        ok = publish(flow, hold->copy, &plane);
+    }
+    return ok;
+}
+
 void publish_later(struct hold *hold)
 {
     struct hold **link = &hold->buffer->unpublished;
@@ -61,7 +103,7 @@ gpubuf_status publish_postponed(struct flow *flow, struct buffer *buffer)
     }
     while (buffer->unpublished) {
         struct hold *const hold = buffer->unpublished;
-        if (!publish(flow, hold->copy, &hold->region)) {
+        if (!publish_hold(flow, hold)) {
             return fail_malloc(flow);
         }
         buffer->unpublished = hold->next;

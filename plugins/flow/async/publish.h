@@ -18,8 +18,13 @@ static FAST_PATH bool publish(struct flow *flow, struct copy *copy, const gpubuf
     return copy->buffer->only_current_copy == copy || publish_slowly(flow, copy, region);
 }
 
+/* The same for what a hold has written. */
+bool publish_hold(struct flow *flow, const struct hold *hold);
+
 /* Marks `region` current in one more copy. Likewise. */
 bool publish_replica(struct copy *copy, const gpubuf_region *region);
+
+bool publish_box_replica(struct copy *copy, const struct box *box);
 
 /* Takes an ended hold whose write could not be published. */
 void publish_later(struct hold *hold);

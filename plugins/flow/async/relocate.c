@@ -26,7 +26,8 @@ static gpubuf_status fill_unlocking(struct requester *requester, struct copy *co
         const bool is_full = !missing.count;
         if (status == GPUBUF_OK && !is_full) {
             requester->plan_is_old = false;
-            status = transfer_unlocking(requester, copy, fresh, &missing, &copy->extent);
+            const struct box all = copy_box(copy);
+            status = transfer_unlocking(requester, copy, fresh, &missing, &all);
         }
         pieces_free(&missing);
         if (status != GPUBUF_OK || is_full) {

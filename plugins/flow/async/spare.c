@@ -63,7 +63,7 @@ bool spare_is_excessive(const struct copy *copy)
 gpubuf_status spare_allocate(struct flow *flow, struct context *context, struct buffer *buffer,
                              int place, size_t bytes, size_t spare, struct copy **out)
 {
-    const gpubuf_region all = all_of(buffer);
+    const struct box all = box_of_all(buffer);
     for (;; spare = spare > bytes / LAST_TRIED_DIVISOR + GPUBUF_ALIGNMENT ? spare / 2 : 0) {
         const gpubuf_status status =
             copy_allocate_at_least(flow, context, buffer, place, &all, bytes + spare, out);

@@ -27,7 +27,8 @@ gpubuf_status spill_save_unlocking(struct flow *flow, struct context *context, s
                                       .in_background = true,
                                       .is_prefetch = context->guesses};
         copy_begin_transfer(copy);
-        status = transfer_to_host_unlocking(&requester, copy, &dirty, &copy->extent);
+        const struct box all = copy_box(copy);
+        status = transfer_to_host_unlocking(&requester, copy, &dirty, &all);
         copy_end_transfer(flow, context, copy);
         if (requester.queued_any) {
             count_up(flow, copy->place, BYTES_SPILLED, pieces_size(&dirty));

@@ -12,7 +12,7 @@
 #include "plugins/flow/async/unlocking.h"
 #include "plugins/flow/async/widen.h"
 
-/* More pieces than this are ordered as the one region that bounds them, to keep hazards few. */
+/* More pieces than this are ordered as the one box that bounds them, to keep hazards few. */
 enum {
     MOST_ORDERED_APART = 4
 };
@@ -25,6 +25,17 @@ static bool any_overlaps(const gpubuf_region *regions, size_t count, const gpubu
         }
     }
     return false;
+}
+
+/* A transfer is ordered as this many parts, which contain its pieces. */
+static size_t part_count(const struct transfer *transfer)
+{
+    return transfer->bounds ? 1 : transfer->pieces->count;
+}
+
+static struct box part_of(const struct transfer *transfer, size_t index)
+{
+    return transfer->bounds ? *transfer->bounds : box_of(&transfer->pieces->items[index]);
 }
 
 void transfers_overtake(struct buffer *buffer, const gpubuf_region *region)
@@ -41,7 +52,8 @@ bool transfers_conflict(const struct copy *copy, const gpubuf_region *region, bo
     assert_locked(&copy->buffer->lock);
     for (const struct transfer *other = copy->buffer->transfers; other; other = other->next) {
         if ((other->target == copy || (writes && other->source == copy)) &&
-            any_overlaps(other->regions, other->region_count, region)) {
+            (other->bounds ? box_overlaps_region(other->bounds, region)
+                           : any_overlaps(other->pieces->items, other->pieces->count, region))) {
             return true;
         }
     }
@@ -49,21 +61,21 @@ bool transfers_conflict(const struct copy *copy, const gpubuf_region *region, bo
 }
 
 static struct transfer transfer_of(const struct copy *source, const struct copy *target,
-                                   const struct pieces *pieces, const gpubuf_region *bounds)
+                                   const struct pieces *pieces, const struct box *bounds)
 {
-    const bool apart = pieces->count <= MOST_ORDERED_APART;
     return (struct transfer){.source = source,
                              .target = target,
                              .pieces = pieces,
-                             .regions = apart ? pieces->items : bounds,
-                             .region_count = apart ? pieces->count : 1};
+                             .bounds = pieces->count > MOST_ORDERED_APART ? bounds : NULL};
 }
 
 static bool conflicts_with_others(const struct transfer *transfer)
 {
-    for (size_t i = 0; i < transfer->region_count; i++) {
-        if (transfers_conflict(transfer->source, &transfer->regions[i], false) ||
-            transfers_conflict(transfer->target, &transfer->regions[i], true)) {
+    for (size_t i = 0; i < part_count(transfer); i++) {
+        const struct box part = part_of(transfer, i);
+        const gpubuf_region bounds = box_bounds(&part);
+        if (transfers_conflict(transfer->source, &bounds, false) ||
+            transfers_conflict(transfer->target, &bounds, true)) {
             return true;
         }
     }
@@ -99,7 +111,7 @@ static bool would_block(struct context *context, const struct copy *source,
 /* Sleeps until nothing conflicts, and leaves in `pieces` what is then still to be moved. */
 static gpubuf_status await_turn_unlocking(struct requester *requester, const struct copy *source,
                                           const struct copy *target, struct pieces *pieces,
-                                          const gpubuf_region *bounds)
+                                          const struct box *bounds)
 {
     for (;;) {
         if (requester->plan_is_old) {
@@ -206,9 +218,10 @@ static struct outcome queue_unlocking(struct requester *requester, const struct 
     }
     gpubuf_timeline *const timeline = stream ? stream->timeline : NULL;
     gpubuf_fence_set waits = {0};
-    for (size_t i = 0; i < transfer->region_count; i++) {
-        hazards_gather(flow, source, &transfer->regions[i], false, timeline, &waits);
-        hazards_gather(flow, target, &transfer->regions[i], true, timeline, &waits);
+    for (size_t i = 0; i < part_count(transfer); i++) {
+        const struct box part = part_of(transfer, i);
+        hazards_gather_box(flow, source, &part, false, timeline, &waits);
+        hazards_gather_box(flow, target, &part, true, timeline, &waits);
     }
     buffer_drop_lock(target->buffer);
     const struct outcome outcome = run(flow, transfer, &waits, timeline);
@@ -217,12 +230,12 @@ static struct outcome queue_unlocking(struct requester *requester, const struct 
     requester->plan_is_old = true;
 
     /* A batch that fails may be partly queued, so its hazards count either way. */
-    for (size_t i = 0; stream && outcome.ordered == GPUBUF_OK && i < transfer->region_count; i++) {
-        const gpubuf_region region = transfer->regions[i];
-        record_transfer(flow, source, &(struct hazard){region, outcome.fence, false, true},
-                        outcome.queued);
-        record_transfer(flow, target, &(struct hazard){region, outcome.fence, true, true},
-                        outcome.queued);
+    for (size_t i = 0; stream && outcome.ordered == GPUBUF_OK && i < part_count(transfer); i++) {
+        const struct box part = part_of(transfer, i);
+        const struct hazard read = hazard_of(&part, outcome.fence, false, true);
+        const struct hazard write = hazard_of(&part, outcome.fence, true, true);
+        record_transfer(flow, source, &read, outcome.queued);
+        record_transfer(flow, target, &write, outcome.queued);
     }
     if (stream) {
         stream_end(flow, stream, outcome.fence);
@@ -235,9 +248,8 @@ static struct outcome queue_unlocking(struct requester *requester, const struct 
 static bool publish_pieces(struct copy *target, const struct transfer *transfer)
 {
     const struct pieces *const pieces = transfer->pieces;
-    if (transfer->region_count < pieces->count &&
-        plan_is_all_that_is_stale(target, transfer->regions, pieces)) {
-        return publish_replica(target, transfer->regions);
+    if (transfer->bounds && plan_is_all_that_is_stale(target, transfer->bounds, pieces)) {
+        return publish_box_replica(target, transfer->bounds);
     }
     bool ok = true;
     for (size_t i = 0; ok && i < pieces->count; i++) {
@@ -269,7 +281,7 @@ static gpubuf_status move_unlocking(struct requester *requester, struct transfer
 
 gpubuf_status transfer_unlocking(struct requester *requester, struct copy *source,
                                  struct copy *target, struct pieces *pieces,
-                                 const gpubuf_region *bounds)
+                                 const struct box *bounds)
 {
     struct buffer *const buffer = target->buffer;
     assert_locked(&buffer->lock);
@@ -300,7 +312,7 @@ gpubuf_status transfer_unlocking(struct requester *requester, struct copy *sourc
 }
 
 gpubuf_status transfer_to_host_unlocking(struct requester *requester, struct copy *source,
-                                         struct pieces *pieces, const gpubuf_region *bounds)
+                                         struct pieces *pieces, const struct box *bounds)
 {
     const gpubuf_region region = pieces->count == 1 ? pieces->items[0] : pieces_span(pieces);
     struct copy *host = host_copy_find(source->buffer, &region);

@@ -31,11 +31,11 @@ struct requester {
  */
 gpubuf_status transfer_unlocking(struct requester *requester, struct copy *source,
                                  struct copy *target, struct pieces *pieces,
-                                 const gpubuf_region *bounds);
+                                 const struct box *bounds);
 
 /* The same, to a host copy that it finds or makes. */
 gpubuf_status transfer_to_host_unlocking(struct requester *requester, struct copy *source,
-                                         struct pieces *pieces, const gpubuf_region *bounds);
+                                         struct pieces *pieces, const struct box *bounds);
 
 /* For a write that is being published: what others' transfers bring of those bytes is stale. */
 void transfers_overtake(struct buffer *buffer, const gpubuf_region *region);

@@ -24,8 +24,9 @@ static bool host_is_overwriting(const struct copy *copy)
 {
     struct hold_search writes = holds_conflicting(copy->buffer, &copy->extent, false);
     for (const struct hold *hold; (hold = holds_next(&writes));) {
+        const struct box box = hold_box(hold);
         if (hold->started && hold->copy->place == GPUBUF_HOST &&
-            ranges_intersect(&hold->copy->stale, &hold->region)) {
+            box_intersects_set(&box, &hold->copy->stale)) {
             return true;
         }
     }

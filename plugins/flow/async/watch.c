@@ -113,6 +113,17 @@ struct buffer *watch_lock_buffer(const struct watch *watch, const struct loop_us
     return buffer;
 }
 
+struct box watch_box_of(const struct loop_use *use)
+{
+    const gpubuf_region *const bounds = &use->region;
+    if (!use->row_bytes) {
+        return box_of(bounds);
+    }
+    const size_t rows = (bounds->bytes - use->row_bytes) / use->row_stride + 1;
+    return (struct box){
+        {bounds->offset, use->row_bytes, rows, use->row_stride}, bounds->rows, bounds->stride};
+}
+
 struct copy *watch_find_copy(const struct buffer *buffer, int device, const struct loop_use *use)
 {
     assert_locked(&buffer->lock);
@@ -165,8 +176,13 @@ static bool describe_device_hold(struct flow *flow, const struct hold *hold, siz
         return false;
     }
     struct watch *const watch = watch_of(flow, copy->place);
-    const size_t bytes = region_size(&copy->extent);
-    *out = (struct loop_use){.region = copy_is_whole(copy) ? hold->region : copy->extent,
+    const size_t bytes = copy_size(copy);
+    const struct box box = copy_is_whole(copy) ? hold_box(hold) : copy_box(copy);
+    const gpubuf_region bounds = box_bounds(&box);
+    const bool is_box = box.planes > 1 && bounds.rows > 1;
+    *out = (struct loop_use){.region = bounds,
+                             .row_bytes = is_box ? box.plane.bytes : 0,
+                             .row_stride = is_box ? box.plane.stride : 0,
                              .bytes = bytes,
                              .role = role_of(watch, hold->buffer, copy->place, index),
                              .kind = (enum use_kind)hold->mode,

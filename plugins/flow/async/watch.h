@@ -50,6 +50,9 @@ void watch_release(struct flow *flow, struct buffer *buffer);
 /* The buffer that has the use's role, with its lock taken; or NULL. */
 struct buffer *watch_lock_buffer(const struct watch *watch, const struct loop_use *use);
 
+/* The bytes that it declared, or all that its window has room for. */
+struct box watch_box_of(const struct loop_use *use);
+
 /* The copy that a use stands for, if it is on the device and may be spilled; or NULL. */
 struct copy *watch_find_copy(const struct buffer *buffer, int device, const struct loop_use *use);
 

@@ -49,12 +49,18 @@ static bool is_held_by_others(const struct choice *choice, const gpubuf_region *
     return false;
 }
 
+static bool has_room_for(const struct copy *copy, const gpubuf_region *piece)
+{
+    const struct box boxes[] = {copy_box(copy), box_of(piece)};
+    return box_contains(&boxes[0], &boxes[1]);
+}
+
 static bool is_safe(const struct choice *choice, const gpubuf_region *piece)
 {
     const struct copy *const source = choice->source;
     const struct copy *const target = choice->target;
     /* A byte that was never written is stale everywhere, and any value will do for it. */
-    return region_contains(&source->extent, piece) && region_contains(&target->extent, piece) &&
+    return has_room_for(source, piece) && has_room_for(target, piece) &&
            !is_held_by_others(choice, piece) && !transfers_conflict(source, piece, false) &&
            !transfers_conflict(target, piece, true) &&
            ranges_walk(&source->stale, piece, true, is_unwritten, source->buffer);
@@ -110,9 +116,9 @@ static gpubuf_region rows_within(const gpubuf_region *bounds, const gpubuf_regio
                           bounds->stride);
 }
 
-static bool strides_mix(const struct choice *choice, const gpubuf_region *region)
+/* `stride` is the one that the operand has, or zero. */
+static bool strides_mix(const struct choice *choice, const gpubuf_region *region, size_t stride)
 {
-    size_t stride = region->rows > 1 ? region->stride : 0;
     return ranges_have_other_stride(&choice->target->stale, region, &stride) ||
            ranges_have_other_stride(&choice->source->stale, region, &stride) ||
            ranges_have_other_stride(&choice->target->buffer->written, region, &stride);
@@ -127,8 +133,29 @@ static bool is_fine_stride(const struct choice *choice, const gpubuf_region *pie
            piece->stride - piece->bytes <= COST_OF_A_ROW;
 }
 
+/*
+ * Pieces of one shape in every plane are one copy, so what a box's pieces cost is judged by how
+ * many there are to a plane. The only other way to move them is the whole box.
+ */
+static void try_box(struct choice *choice, const struct box *box)
+{
+    const size_t copies = choice->best->count / box->planes;
+    const gpubuf_region span = pieces_span(choice->best);
+    if (copies <= MOST_EXACT_PIECES || !strides_mix(choice, &span, box->plane.stride) ||
+        box_size(box) > pieces_size(choice->best) + copies * COST_OF_A_COPY) {
+        return;
+    }
+    bool is_listed = true;
+    for (size_t index = 0; is_listed && index < box->planes; index++) {
+        const gpubuf_region plane = box_plane(box, index);
+        is_listed = pieces_add(&choice->trial, &plane);
+    }
+    end_trial(choice, is_listed);
+    pieces_free(&choice->trial);
+}
+
 void widen_pieces(const struct copy *source, const struct copy *target, const gpubuf_task *task,
-                  const gpubuf_region *bounds, struct pieces *pieces)
+                  const struct box *bounds, struct pieces *pieces)
 {
     assert_locked(&target->buffer->lock);
     assert(pieces->count > 0);
@@ -142,6 +169,10 @@ void widen_pieces(const struct copy *source, const struct copy *target, const gp
         (pieces->count <= MOST_EXACT_PIECES && rows < FEWEST_ROWS_TO_WIDEN)) {
         return;
     }
+    if (bounds->planes > 1) {
+        try_box(&choice, bounds);
+        return;
+    }
     const gpubuf_region span = pieces_span(pieces);
     if (pieces->count == 1) {
         if (is_fine_stride(&choice, pieces->items) && is_safe(&choice, &span)) {
@@ -149,8 +180,8 @@ void widen_pieces(const struct copy *source, const struct copy *target, const gp
         }
         return;
     }
-    const gpubuf_region region = rows_within(bounds, &span);
-    if (!strides_mix(&choice, &region)) {
+    const gpubuf_region region = rows_within(&bounds->plane, &span);
+    if (!strides_mix(&choice, &region, region.rows > 1 ? region.stride : 0)) {
         return;
     }
     for (size_t i = 0; i < pieces->count; i++) {

@@ -19,6 +19,6 @@
  * NULL. If malloc fails, the pieces stay as they are.
  */
 void widen_pieces(const struct copy *source, const struct copy *target, const gpubuf_task *task,
-                  const gpubuf_region *bounds, struct pieces *pieces);
+                  const struct box *bounds, struct pieces *pieces);
 
 #endif

@@ -24,8 +24,7 @@ static struct hold *group_of(struct hold *hold)
 static void join(struct hold *group, struct hold *other)
 {
     if (group != other) {
-        group->window =
-            region_around(&group->window, &other->window, group->buffer->storage->bytes);
+        group->window = box_around(&group->window, &other->window, group->buffer->storage->bytes);
         group->last_in_group->next_in_group = other;
         group->last_in_group = other->last_in_group;
         other->group = group;
@@ -34,11 +33,22 @@ static void join(struct hold *group, struct hold *other)
 
 static bool serves_group(const struct copy *copy, const struct hold *group)
 {
-    const struct hold *hold = group;
-    while (hold && copy_serves(copy, &hold->region)) {
-        hold = hold->next_in_group;
+    for (const struct hold *hold = group; hold; hold = hold->next_in_group) {
+        const struct box box = hold_box(hold);
+        if (!copy_serves_box(copy, &box)) {
+            return false;
+        }
     }
-    return !hold;
+    return true;
+}
+
+/* A window on the host is of the bounds, so those must do too. */
+static bool window_serves_group(const struct hold *group)
+{
+    const struct copy of_bounds = {.extent = box_bounds(&group->window)};
+    return serves_group(&of_bounds, group) &&
+           (group->window.planes == 1 ||
+            serves_group(&(struct copy){.extent = of_bounds.extent, .box = group->window}, group));
 }
 
 void windows_group(struct hold *first_on_buffer)
@@ -56,24 +66,30 @@ void windows_group(struct hold *first_on_buffer)
     for (struct hold *hold = first_on_buffer; hold; hold = hold->next_on_buffer) {
         hold->group = hold->last_in_group = hold;
         hold->next_in_group = NULL;
-        hold->window = hold->region;
+        const struct box held = hold_box(hold);
+        hold->window = held;
         struct region_search search = region_search_of(&hold->region, 0, 0);
         for (struct region_node *node; (node = region_index_next(&earlier, &search));) {
-            join(group_of(CONTAINER_OF(node, struct hold, scratch)), group_of(hold));
+            struct hold *const other = CONTAINER_OF(node, struct hold, scratch);
+            const struct box found = exactly ? hold_box(other) : group_of(other)->window;
+            if (!box_overlaps(&found, &held)) {
+                continue;
+            }
+            join(group_of(other), group_of(hold));
             if (!exactly) {
                 region_index_remove(&earlier, node);
             }
         }
         if (hold->next_on_buffer) {
-            region_index_add(&earlier, &hold->scratch, 0,
-                             exactly ? &hold->region : &group_of(hold)->window);
+            const gpubuf_region bounds = box_bounds(exactly ? &held : &group_of(hold)->window);
+            region_index_add(&earlier, &hold->scratch, 0, &bounds);
         }
     }
     /* In a tile, the rows of a hold with another stride might not be a constant pitch apart. */
     for (struct hold *hold = first_on_buffer; hold; hold = hold->next_on_buffer) {
-        if (hold->group == hold && hold->next_in_group &&
-            !serves_group(&(struct copy){.extent = hold->window}, hold)) {
-            hold->window = region_span(&hold->window);
+        if (hold->group == hold && hold->next_in_group && !window_serves_group(hold)) {
+            const gpubuf_region bounds = box_bounds(&hold->window);
+            hold->window = (struct box){region_span(&bounds), 1, 0};
         }
     }
 }
@@ -141,8 +157,9 @@ bool windows_group_is_split(const struct hold *group)
     }
     for (const struct hold *a = in_another_copy ? group : NULL; a; a = a->next_in_group) {
         for (const struct hold *b = a->nested ? group : NULL; b; b = b->next_in_group) {
+            const struct box boxes[] = {hold_box(a), hold_box(b)};
             if (a->copy != b->copy && ((a->mode | b->mode) & GPUBUF_WRITE) &&
-                region_overlaps(&a->region, &b->region)) {
+                box_overlaps(&boxes[0], &boxes[1])) {
                 return true;
             }
         }

@@ -63,7 +63,9 @@ static gpubuf_move cut_part(cursor *left, size_t room)
     return part;
 }
 
-/* Gives the slot as many parts as fit. Each starts a cache line, which no two threads then share.
+/*
+ * Gives the slot as many parts as fit. One of a single row ends its cache line, which no two
+ * threads then share. Tiles are left touching, so that the planes of a box can be one 3D copy.
  */
 static void load_slot(pipeline *transfer, ring_slot *slot)
 {
@@ -82,7 +84,8 @@ static void load_slot(pipeline *transfer, ring_slot *slot)
         out_of_slot[job->count++] =
             (gpubuf_move){part.to, packed, part.bytes, part.rows, part.to_pitch, part.bytes};
         job->bytes += part.bytes * part.rows;
-        used += (part.bytes * part.rows + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+        const size_t unit = part.rows > 1 ? 1 : CACHE_LINE;
+        used = (used + part.bytes * part.rows + unit - 1) / unit * unit;
     }
 }
 

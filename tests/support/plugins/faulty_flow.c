@@ -20,6 +20,16 @@ static gpubuf_status lose_offset(void *self, gpubuf_task *task)
     return status;
 }
 
+static gpubuf_status move_last_plane(void *self, gpubuf_task *task)
+{
+    const gpubuf_services *services = self;
+    const gpubuf_status status = GPUBUF_FLOW_CALL(services->flow, prepare_action, task);
+    if (status == GPUBUF_OK && task->count > 1) {
+        task->accesses[task->count - 1].pointer = task->accesses[0].pointer;
+    }
+    return status;
+}
+
 static void log_note(void *self, const gpubuf_note *note)
 {
     const gpubuf_services *services = self;
@@ -34,7 +44,9 @@ const gpubuf_flow *gpubuf_flow_entry(void)
     table = (gpubuf_flow){
         .plugin = {GPUBUF_ABI_MAJOR, sizeof table, .name = "faulty-flow", .help = "For tests.",
                    .upstream = has_fault("no_upstream") ? NULL : "async"},
-        .prepare_action = has_fault("offset") ? lose_offset : NULL,
+        .prepare_action = has_fault("offset")          ? lose_offset
+                          : has_fault("uneven_planes") ? move_last_plane
+                                                       : NULL,
         .register_action = has_fault("forgets_writes") ? cancel_instead : NULL,
         .observe = log_note,
     };

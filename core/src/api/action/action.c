@@ -1,6 +1,7 @@
 /* Opening and ending actions. */
 #include "core/src/api/action/action.h"
 
+#include "core/src/api/action/boxes.h"
 #include "core/src/api/action/operand.h"
 
 enum {
@@ -20,29 +21,58 @@ static bool has_spare(const gpubuf_context *context, size_t count)
 static gpubuf_status make_spare(gpubuf_context *context, size_t count, const char *call)
 {
     if (count > MOST_OPERANDS) {
-        return fail(GPUBUF_ERROR_RANGE, "%s: %zu operands are more than the %d allowed", call,
-                    count, MOST_OPERANDS);
+        return fail(
+            GPUBUF_ERROR_RANGE,
+            "%s: %zu operands are more than the %d allowed (each plane of a box counts as one)",
+            call, count, MOST_OPERANDS);
     }
     return has_spare(context, count)
                ? GPUBUF_OK
                : context_make_spare_action(context, max_size(count, LEAST_CAPACITY));
 }
 
-/* Fills in the first spare action's accesses, leaving out the empty operands. */
+/* How many operands there are, with each plane of a box as one. */
+static gpubuf_status count_planes(const gpubuf_context *context, const gpubuf_operand *operands,
+                                  size_t count, const char *call, size_t *out)
+{
+    size_t total = count;
+    for (size_t i = 0; i < count && total <= MOST_OPERANDS; i++) {
+        if (operand_is_box(&operands[i])) {
+            TRY(box_translate(context->runtime, &operands[i], i, call, NULL));
+            total += max_size(box_access_count(&operands[i]), 1) - 1;
+        }
+    }
+    *out = total;
+    return GPUBUF_OK;
+}
+
+/*
+ * Fills in the first spare action's accesses, leaving out the empty operands. It sets the task's
+ * flags to GPUBUF_TASK_BOXES or to none.
+ */
 static gpubuf_status translate_all(gpubuf_context *context, const gpubuf_operand *operands,
                                    size_t count, uint32_t flags, const char *call)
 {
     TRY(count ? check_given(operands, "operands", call) : GPUBUF_OK);
-    TRY(make_spare(context, count, call));
+    size_t planes = 0;
+    TRY(count_planes(context, operands, count, call, &planes));
+    TRY(make_spare(context, planes, call));
     gpubuf_task *const task = &((gpubuf_action *)context->spare_actions)->task;
     task->count = 0;
+    task->flags = planes > count ? GPUBUF_TASK_BOXES : 0;
     for (size_t i = 0; i < count; i++) {
         gpubuf_operand operand = operands[i];
         if ((flags & GPUBUF_ACTION_ALL_WRITE) && operand.mode == GPUBUF_READ) {
             operand.mode = GPUBUF_READ_WRITE;
         }
-        TRY(operand_translate(context->runtime, &operand, i, call, &task->accesses[task->count]));
-        task->count += task->accesses[task->count].region.bytes != 0;
+        gpubuf_access *const next = &task->accesses[task->count];
+        if (operand_is_box(&operand)) {
+            TRY(box_translate(context->runtime, &operand, i, call, next));
+            task->count += box_access_count(&operand);
+        } else {
+            TRY(operand_translate(context->runtime, &operand, i, call, next));
+            task->count += next->region.bytes != 0;
+        }
     }
     return GPUBUF_OK;
 }
@@ -72,9 +102,20 @@ static size_t row_length(const gpubuf_operand *operand)
                                             : operand->length;
 }
 
-static void hand_out(gpubuf_operand *operands, size_t count, const gpubuf_access *access)
+static void hand_out(gpubuf_action *action, gpubuf_operand *operands, size_t count)
 {
-    for (gpubuf_operand *operand = operands; count--; operand++) {
+    const gpubuf_access *access = action->accesses;
+    size_t *const plane_pitches = action_plane_pitches(action);
+    for (size_t i = 0; i < count; i++) {
+        gpubuf_operand *const operand = &operands[i];
+        if (operand_is_box(operand)) {
+            plane_pitches[i] = box_hand_out(operand, access);
+            access += box_access_count(operand);
+            action->plane_pitch_count = i + 1;
+            action->ends_slowly = true;
+            continue;
+        }
+        plane_pitches[i] = 0;
         const size_t length = row_length(operand);
         operand->pointer = length ? access->pointer : NULL;
         operand->pitch = length && access->region.rows > 1
@@ -104,6 +145,24 @@ static gpubuf_status open_collective(gpubuf_context *context, uint32_t flags, co
     return status;
 }
 
+/* Cancels an action whose flow knows nothing of boxes, and has put one's planes in several copies.
+ */
+static gpubuf_status check_spacing(gpubuf_action *action, const char *call)
+{
+    const gpubuf_access *const uneven = boxes_find_uneven(&action->task);
+    if (!uneven) {
+        return GPUBUF_OK;
+    }
+    (void)fail(GPUBUF_ERROR_UNSUPPORTED,
+               "%s: the flow '%s', or one beneath it, cannot give the planes of a box of buffer "
+               "\"%s\" one pointer; declare a tile for each plane",
+               call, action->context->runtime->flow.ops.plugin.name, uneven->storage->label);
+    struct saved_error cause;
+    error_save(&cause);
+    (void)gpubuf_cancel_action(action);
+    return error_restore(GPUBUF_ERROR_UNSUPPORTED, &cause);
+}
+
 gpubuf_status action_prepare_quietly(gpubuf_context *context, gpubuf_operand *operands,
                                      size_t count, uint32_t flags, const char *label,
                                      const char *call, gpubuf_action **out)
@@ -118,9 +177,13 @@ gpubuf_status action_prepare_quietly(gpubuf_context *context, gpubuf_operand *op
     TRY(context_claim(context));
     TRY(translate_all(context, operands, count, flags, call));
     flags &= ~(uint32_t)GPUBUF_ACTION_ALL_WRITE;
-    TRY(is_collective(context, flags) ? open_collective(context, flags, label, out)
-                                      : open_spare(context, flags, label, out));
-    hand_out(operands, count, (*out)->accesses);
+    gpubuf_action *action = (gpubuf_action *)context->spare_actions;
+    flags |= action->task.flags;
+    TRY(is_collective(context, flags) ? open_collective(context, flags, label, &action)
+                                      : open_spare(context, flags, label, &action));
+    TRY(flags & GPUBUF_TASK_BOXES ? check_spacing(action, call) : GPUBUF_OK);
+    hand_out(action, operands, count);
+    *out = action;
     return GPUBUF_OK;
 }
 
@@ -192,6 +255,13 @@ gpubuf_status gpubuf_prepare_action_all_write(gpubuf_context *context, gpubuf_op
     return action_prepare(context, operands, count, GPUBUF_ACTION_ALL_WRITE, NULL, __func__, out);
 }
 
+size_t gpubuf_action_plane_pitch(const gpubuf_action *action, size_t operand_index)
+{
+    return handle_is(action, ACTION_MAGIC) && operand_index < action->plane_pitch_count
+               ? action_plane_pitches(action)[operand_index]
+               : 0;
+}
+
 static gpubuf_status check_open(const gpubuf_action *action, const char *call)
 {
     TRY(handle_check(action, ACTION_MAGIC, "action", call));
@@ -215,6 +285,7 @@ static NOT_INLINED gpubuf_status end_slowly(gpubuf_action *action, gpubuf_status
         timeline_end_collective(context->lane.timeline);
     }
     action->ends_slowly = false;
+    action->plane_pitch_count = 0;
     action_set_magic(action, RELEASED_MAGIC);
     struct storage *const due = action->task.held_abandoned ? storage_take_due(action) : NULL;
     if (context->runtime->keeps_released_handles) {
@@ -296,7 +367,7 @@ static gpubuf_status run(gpubuf_context *context, const gpubuf_operand *operands
     const gpubuf_flow_stack *const flow = &context->runtime->flow;
     gpubuf_task *const task = &((gpubuf_action *)context->spare_actions)->task;
     task->label = call;
-    task->flags = kind == TASK_PREFETCH || kind == TASK_ALLOCATE ? GPUBUF_TASK_PREFETCH : 0;
+    task->flags |= kind == TASK_PREFETCH || kind == TASK_ALLOCATE ? GPUBUF_TASK_PREFETCH : 0;
     for (size_t i = 0; kind == TASK_ALLOCATE && i < task->count; i++) {
         task->accesses[i].mode = GPUBUF_WRITE;
     }

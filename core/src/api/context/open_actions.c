@@ -194,7 +194,8 @@ static void drop_spare_actions(gpubuf_context *context)
 
 gpubuf_status context_make_spare_action(gpubuf_context *context, size_t capacity)
 {
-    gpubuf_action *const action = malloc(sizeof *action + capacity * sizeof(gpubuf_access));
+    gpubuf_action *const action =
+        malloc(sizeof *action + capacity * (sizeof(gpubuf_access) + sizeof(size_t)));
     if (!action) {
         return fail_malloc("an action");
     }

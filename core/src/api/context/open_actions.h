@@ -19,9 +19,16 @@ struct gpubuf_action {
     size_t capacity;
     bool ends_slowly;            /* its end needs more than the flow's call */
     gpubuf_action *next, **link; /* among its context's, open or spare */
+    size_t plane_pitch_count;    /* zero, unless it is open and has a box */
     gpubuf_task task;
     gpubuf_access accesses[];
 };
+
+/* By operand. They follow the accesses, and there is room for `capacity` of each. */
+static inline size_t *action_plane_pitches(const gpubuf_action *action)
+{
+    return (size_t *)(void *)&action->task.accesses[action->capacity];
+}
 
 /* Relaxed, but atomic: a thread that has handed an action over may still look at it. */
 static inline void action_set_magic(gpubuf_action *action, enum handle_magic magic)

@@ -36,8 +36,10 @@ enum use_kind {
 
 struct loop_use {
     gpubuf_region region; /* what the operand declared, or the whole of its window */
-    size_t bytes;         /* of device memory: its window's, or its buffer's */
-    uint64_t signature;   /* equal for the same use of the same step; set by forecast_step */
+    /* If that is a box, `region` is its bounds, and these are its rows; or else zero. */
+    size_t row_bytes, row_stride;
+    size_t bytes;       /* of device memory: its window's, or its buffer's */
+    uint64_t signature; /* equal for the same use of the same step; set by forecast_step */
     uint32_t role;
     uint16_t index, step_length; /* its place in its step; set by forecast_step */
     enum use_kind kind;
