@@ -39,7 +39,8 @@ struct layer {
 struct chain {
     struct layer *layers[GPUBUF_MAX_LAYERS];
     size_t count;
-    atomic_size_t started; /* how many, from the bottom */
+    atomic_size_t started;   /* how many, from the bottom */
+    atomic_size_t observing; /* threads that are handing a note to a layer */
 };
 
 struct setup {

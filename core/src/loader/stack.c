@@ -1,6 +1,7 @@
 /* Starting and stopping the layers of one stack. */
 #include "core/src/loader/stack.h"
 
+#include "common/lock.h"
 #include "core/src/base/checks.h"
 
 static gpubuf_status fail_in(const struct layer *layer, gpubuf_status status)
@@ -67,6 +68,10 @@ void chain_stop(struct chain *chain)
     while (atomic_load(&chain->started) > 0) {
         const struct layer *layer =
             chain_from_bottom(chain, atomic_fetch_sub(&chain->started, 1) - 1);
+        /* A lower layer's own thread may send notes until that layer ends. */
+        for (unsigned round = 0; chain->observing; round++) {
+            back_off(round);
+        }
         if (layer->table.plugin.fini) {
             layer->table.plugin.fini(layer->self);
         }

@@ -15,12 +15,16 @@ static gpubuf_runtime *runtime_of(const gpubuf_services *services)
 
 void tell_observers(void *runtime, const gpubuf_note *note)
 {
-    const struct chain *flows = &((const gpubuf_runtime *)runtime)->setup->flows;
+    struct chain *flows = &((const gpubuf_runtime *)runtime)->setup->flows;
     const size_t started = atomic_load_explicit(&flows->started, memory_order_acquire);
     for (size_t position = 0; position < started; position++) {
         const struct layer *layer = chain_from_bottom(flows, position);
         if (layer->table.flow.observe) {
-            layer->table.flow.observe(layer->self, note);
+            flows->observing++;
+            if (position < flows->started) { /* see chain_stop */
+                layer->table.flow.observe(layer->self, note);
+            }
+            flows->observing--;
         }
     }
 }

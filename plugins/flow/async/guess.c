@@ -3,6 +3,7 @@
 
 #include "plugins/flow/async/context.h"
 #include "plugins/flow/async/guess_jobs.h"
+#include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/watch.h"
 
 #include <signal.h>
@@ -22,7 +23,7 @@ struct guesser {
     struct context *context;
 
     enum guessing state;
-    pthread_cond_t state_changed;
+    pthread_cond_t worker_wanted, job_ended;
     pthread_t worker;
     bool has_worker, is_closing;
 };
@@ -30,16 +31,6 @@ struct guesser {
 static struct device *device_of(const struct guesser *guesser)
 {
     return &guesser->flow->devices[guesser->lane.place];
-}
-
-static void set_state(struct guesser *guesser, enum guessing state)
-{
-    assert_locked(&guesser->watch->lock);
-    device_of(guesser)->guess_round += (guesser->state == GUESSING_NOT) != (state == GUESSING_NOT);
-    guesser->state = state;
-    if (state != GUESSING_ON_CALLER) {
-        pthread_cond_broadcast(&guesser->state_changed);
-    }
 }
 
 /* Whether the job is finished with. The watch's lock is dropped meanwhile. */
@@ -52,6 +43,7 @@ static bool run_job_unlocking(struct guesser *guesser, const struct advised_job 
     if (!job.buffer) {
         return true;
     }
+    device_of(guesser)->guess_round++;
     mutex_drop(&watch->lock);
     bool is_finished = true;
     guesser->context->slot_bytes = advised->slot_bytes;
@@ -62,6 +54,8 @@ static bool run_job_unlocking(struct guesser *guesser, const struct advised_job 
     }
     word_lock_drop(&job.buffer->lock);
     mutex_take(&watch->lock);
+    device_of(guesser)->guess_round++;
+    pthread_cond_broadcast(&guesser->job_ended);
     return is_finished && !guesser->context->would_block;
 }
 
@@ -81,16 +75,33 @@ static void run_jobs_unlocking(struct guesser *guesser)
     }
 }
 
+/*
+ * Waits for the kernels that the last job stopped at. It has let go of its buffer, so no call can
+ * come to wait for them too. Whether to try the job again.
+ */
+static bool await_kernels_unlocking(struct guesser *guesser)
+{
+    if (!guesser->context->waits.count) {
+        return false;
+    }
+    mutex_drop(&guesser->watch->lock);
+    const gpubuf_status status = wait_for_fences(guesser->flow, &guesser->context->waits, NULL);
+    mutex_take(&guesser->watch->lock);
+    return status == GPUBUF_OK;
+}
+
 static void *work(void *argument)
 {
     struct guesser *const guesser = argument;
     mutex_take(&guesser->watch->lock);
     while (!guesser->is_closing) {
         if (guesser->state == GUESSING_ON_WORKER) {
-            run_jobs_unlocking(guesser);
-            set_state(guesser, GUESSING_NOT);
+            do {
+                run_jobs_unlocking(guesser);
+            } while (await_kernels_unlocking(guesser));
+            guesser->state = GUESSING_NOT;
         } else {
-            mutex_drop_and_wait(&guesser->watch->lock, &guesser->state_changed);
+            mutex_drop_and_wait(&guesser->watch->lock, &guesser->worker_wanted);
         }
     }
     mutex_drop(&guesser->watch->lock);
@@ -120,7 +131,8 @@ static struct guesser *guesser_create(struct flow *flow, int device)
     *guesser = (struct guesser){.flow = flow,
                                 .watch = watch_of(flow, device),
                                 .lane.place = device,
-                                .state_changed = PTHREAD_COND_INITIALIZER};
+                                .worker_wanted = PTHREAD_COND_INITIALIZER,
+                                .job_ended = PTHREAD_COND_INITIALIZER};
     if (async_attach_context(flow, &guesser->lane) != GPUBUF_OK) {
         free(guesser);
         return NULL;
@@ -141,12 +153,14 @@ void guess_after_action(struct flow *flow, const gpubuf_lane *lane)
         guesser->lane.index = lane->index; /* so that a pool looks where the action's copies are */
         bool needs_worker = !flow->info.avoids_waits;
         if (!needs_worker) {
-            set_state(guesser, GUESSING_ON_CALLER);
+            guesser->state = GUESSING_ON_CALLER;
             run_jobs_unlocking(guesser);
             needs_worker = guesser->context->would_block;
         }
-        set_state(guesser,
-                  needs_worker && start_worker(guesser) ? GUESSING_ON_WORKER : GUESSING_NOT);
+        guesser->state = needs_worker && start_worker(guesser) ? GUESSING_ON_WORKER : GUESSING_NOT;
+        if (guesser->state == GUESSING_ON_WORKER) {
+            pthread_cond_signal(&guesser->worker_wanted);
+        }
     }
     mutex_drop(&watch->lock);
 }
@@ -179,8 +193,8 @@ bool guess_await_since(const struct flow *flow, int device, uint64_t round)
     }
     struct watch *const watch = watch_of(flow, device);
     mutex_take(&watch->lock);
-    while (watch->guesser->state != GUESSING_NOT) {
-        mutex_drop_and_wait(&watch->lock, &watch->guesser->state_changed);
+    while (guess_round(&flow->devices[device]) % 2) {
+        mutex_drop_and_wait(&watch->lock, &watch->guesser->job_ended);
     }
     mutex_drop(&watch->lock);
     return true;
@@ -193,12 +207,13 @@ void guesser_destroy(struct guesser *guesser)
     }
     mutex_take(&guesser->watch->lock);
     guesser->is_closing = true;
-    pthread_cond_broadcast(&guesser->state_changed);
+    pthread_cond_signal(&guesser->worker_wanted);
     mutex_drop(&guesser->watch->lock);
     if (guesser->has_worker) {
         pthread_join(guesser->worker, NULL);
     }
     async_detach_context(guesser->flow, &guesser->lane);
-    pthread_cond_destroy(&guesser->state_changed);
+    pthread_cond_destroy(&guesser->worker_wanted);
+    pthread_cond_destroy(&guesser->job_ended);
     free(guesser);
 }

@@ -24,13 +24,13 @@ void guess_count_fetch(struct flow *flow, struct copy *copy, size_t bytes);
 /* Counts what was fetched ahead into the copy, if anything, as used or as wasted. */
 void guess_settle(struct flow *flow, struct copy *copy, enum counter outcome);
 
-/* Changes whenever guessing on the device starts or stops, and is odd while it goes on. */
+/* Changes whenever a guess on the device starts or ends, and is odd while one goes on. */
 static inline uint64_t guess_round(const struct device *device)
 {
     return device->guess_round;
 }
 
-/* Whether there has been any guessing since guess_round gave that. It waits until that stops. */
+/* Whether there has been any guess since guess_round gave that. It waits until none goes on. */
 bool guess_await_since(const struct flow *flow, int device, uint64_t round);
 
 /* Ends the worker thread. NULL does nothing. */

@@ -97,19 +97,31 @@ static bool is_being_written(const struct copy *source, const struct copy *targe
     return false;
 }
 
-/* Whether a transfer must be left to a thread that may block. */
-static bool would_block(struct context *context, const struct copy *source,
-                        const struct copy *target)
+/*
+ * Whether a guess must put a transfer off. One of pageable memory is left to a thread that may
+ * block. A download would keep others off the buffer until its writers have finished, so that
+ * thread first waits for them by itself; they are left in its context's `waits`.
+ */
+static bool would_block(const struct requester *requester, struct copy *source,
+                        const struct transfer *transfer)
 {
-    if (context && context->never_blocks && (source->pageable || target->pageable)) {
-        context->would_block = true;
-        return true;
+    struct context *const context = requester->context;
+    const struct copy *const target = transfer->target;
+    if (!context || !context->guesses || !(source->pageable || target->pageable)) {
+        return false;
     }
-    return false;
+    for (size_t i = 0; !context->never_blocks && target->pageable && i < transfer->region_count;
+         i++) {
+        hazards_gather(requester->flow, source, &transfer->regions[i], false, NULL,
+                       &context->waits);
+    }
+    const bool blocks = context->never_blocks || context->waits.count;
+    context->would_block |= blocks;
+    return blocks;
 }
 
 /* Sleeps until nothing conflicts, and leaves in `pieces` what is then still to be moved. */
-static gpubuf_status await_turn_unlocking(struct requester *requester, const struct copy *source,
+static gpubuf_status await_turn_unlocking(struct requester *requester, struct copy *source,
                                           const struct copy *target, struct pieces *pieces,
                                           const struct box *bounds)
 {
@@ -123,8 +135,7 @@ static gpubuf_status await_turn_unlocking(struct requester *requester, const str
         }
         const struct transfer transfer = transfer_of(source, target, pieces, bounds);
         const bool conflicts = conflicts_with_others(&transfer);
-        if ((conflicts && requester->is_prefetch) ||
-            would_block(requester->context, source, target) ||
+        if ((conflicts && requester->is_prefetch) || would_block(requester, source, &transfer) ||
             (!requester->task && is_being_written(source, target, pieces))) {
             requester->gave_way = true;
             pieces->count = 0;
