@@ -4,6 +4,7 @@
 #include "tests/support/process.h"
 #include "tests/support/require.h"
 
+#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,13 +73,16 @@ typedef struct {
     uint64_t sleeps;
 } thread_status;
 
-static thread_status status_of(const actor *self)
+/* One that has ended counts as asleep. */
+static thread_status status_of(pid_t thread)
 {
     static const char sleeps_label[] = "\nvoluntary_ctxt_switches:";
     char text[8192];
-    (void)snprintf(text, sizeof text, "/proc/self/task/%d/status", self->id);
+    (void)snprintf(text, sizeof text, "/proc/self/task/%d/status", thread);
     FILE *file = fopen(text, "re");
-    REQUIRE(file, "cannot open %s", text);
+    if (!file) {
+        return (thread_status){.asleep = true};
+    }
     text[fread(text, 1, sizeof text - 1, file)] = '\0';
     (void)fclose(file);
     const char *sleeps = strstr(text, sleeps_label);
@@ -88,7 +92,7 @@ static thread_status status_of(const actor *self)
 
 uint64_t actor_sleeps(const actor *self)
 {
-    return status_of(self).sleeps;
+    return status_of(self->id).sleeps;
 }
 
 /* One look at each is not enough, since one may wake another that has just been looked at. */
@@ -99,7 +103,7 @@ void actors_settle(const actor *actors, size_t count)
         bool asleep = true;
         uint64_t sleeps = 0;
         for (size_t i = 0; i < count; i++) {
-            const thread_status status = status_of(&actors[i]);
+            const thread_status status = status_of(actors[i].id);
             asleep &= status.asleep;
             sleeps += status.sleeps;
         }
@@ -115,6 +119,27 @@ void actor_await_blocking(const actor *self)
 {
     for (int waited = 0, asleep = 0; waited < BLOCKING_MILLISECONDS && asleep < 3; waited++) {
         usleep(1000);
-        asleep = status_of(self).asleep ? asleep + 1 : 0;
+        asleep = status_of(self->id).asleep ? asleep + 1 : 0;
+    }
+}
+
+static bool others_are_asleep(void)
+{
+    DIR *const threads = opendir("/proc/self/task");
+    REQUIRE(threads, "cannot list the threads");
+    bool asleep = true;
+    for (const struct dirent *entry; asleep && (entry = readdir(threads));) {
+        const pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+        asleep = !thread || thread == syscall(SYS_gettid) || status_of(thread).asleep;
+    }
+    closedir(threads);
+    return asleep;
+}
+
+void other_threads_settle(void)
+{
+    const int most_looks = BLOCKING_MILLISECONDS * 1000 / POLL_MICROSECONDS;
+    for (int looks = 0; looks < most_looks && !others_are_asleep(); looks++) {
+        usleep(POLL_MICROSECONDS);
     }
 }

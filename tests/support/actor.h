@@ -35,6 +35,9 @@ void actors_settle(const actor *actors, size_t count);
 /* The same for one whose job waits for the GPU. A real driver may spin instead of sleeping, so this
    gives up after a time in which the job has surely got that far. */
 void actor_await_blocking(const actor *self);
+/* Waits until the process's other threads, the library's own among them, are all asleep. It gives
+   up likewise. */
+void other_threads_settle(void);
 /* How often it has gone to sleep. The count of a thread that polls keeps rising. */
 uint64_t actor_sleeps(const actor *self);
 

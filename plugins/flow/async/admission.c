@@ -8,6 +8,8 @@
 #include "plugins/flow/async/room.h"
 #include "plugins/flow/async/spare.h"
 #include "plugins/flow/async/spill.h"
+#include "plugins/flow/async/victim.h"
+#include "plugins/flow/async/whole_again.h"
 
 /* Whether the task would take new memory, or hold a copy that a waiter may want to spill. */
 static bool competes_for_memory(const struct flow *flow, const gpubuf_task *task)
@@ -48,6 +50,24 @@ static gpubuf_status place_tightly(struct placement *placement)
     return placement_attempt(placement, TIGHTLY);
 }
 
+/*
+ * Whether the task should fit, by its sizes. It may still have been refused: a pool may have cut a
+ * small operand from a large slab, or a guess may have given one more memory than it needs.
+ */
+static bool could_fit_afresh(const struct placement *placement)
+{
+    struct flow *const flow = placement->flow;
+    if (placement->task->count == 1 || placement->met_capture ||
+        flow->info.kind != GPUBUF_MEMORY_MIRRORED) {
+        return false;
+    }
+    size_t kept_by[OBSTACLES];
+    victim_count_obstacles(flow, placement->context, placement->device, kept_by);
+    const size_t kept = kept_by[OBSTACLE_FIX] + kept_by[OBSTACLE_ACTION];
+    const size_t room = room_for_copies(flow, placement->device);
+    return kept <= room && placement_bytes_needed(placement) <= room - kept;
+}
+
 static gpubuf_status place_by_spilling(struct placement *placement, size_t capacity)
 {
     struct flow *const flow = placement->flow;
@@ -66,6 +86,10 @@ static gpubuf_status place_by_spilling(struct placement *placement, size_t capac
     if (placement->is_short) {
         status = place_tightly(placement);
     }
+    if (placement->is_short && could_fit_afresh(placement)) {
+        spill_everything(flow, placement->context, device);
+        status = placement_attempt(placement, TIGHTLY);
+    }
     memory_work_end(&flow->devices[device], placement->context);
     return status;
 }
@@ -78,6 +102,7 @@ static gpubuf_status place(struct flow *flow, gpubuf_task *task, bool *again)
     struct shortage shortage = {.only_tries = task->flags & GPUBUF_ACTION_TRY};
     const int on = task->lane->place;
     const uint64_t round = on == GPUBUF_HOST ? 0 : guess_round(&flow->devices[on]);
+    whole_again_try(flow, task);
     gpubuf_status status = placement_attempt(&placement, WITH_FREE_MEMORY);
     if (placement.is_short) {
         shortage.device = placement.device;

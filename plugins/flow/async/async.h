@@ -118,6 +118,7 @@ struct copy {
     atomic_size_t guessed_bytes;      /* fetched ahead into it, and not yet used */
 
     struct region_node among_windows;
+    uint8_t times_outgrown; /* how many windows its operand had before it; see growing.h */
     /*
      * A device window: among its buffer's idle ones. A host copy: in the flow's `maybe_stale`.
      * Once out of its buffer: in any list.
@@ -130,7 +131,9 @@ struct copy {
     uint64_t lru_key;            /* last_use when it was last looked at */
     enum obstacle set_aside_for; /* what took it out of the queue; needs the buffer's lock too */
     struct copy *next_skipped;
-    LIST_ENTRY(copy) among_kept; /* while it is set aside for an action */
+    LIST_ENTRY(copy) among_kept;        /* while it is set aside for an action */
+    struct region_node among_addresses; /* see neighbours.h */
+    bool is_ordered_by_address;
 };
 
 TAILQ_HEAD(copy_list, copy);
@@ -209,6 +212,14 @@ enum {
     MOST_AWAITED_STREAMS = 4
 };
 
+/* A buffer's windows on one device; see whole_again.h. */
+struct device_windows {
+    size_t bytes;
+    uint32_t uses_until_try; /* of a whole copy */
+    uint8_t returns;         /* how often it has gone over to windows */
+    bool are_preferred;      /* its latest copy there had to be a window */
+};
+
 /* What the flow knows of a buffer and its views. */
 struct buffer {
     word_lock lock;      /* protects the rest, with its copies, holds, fixes and transfers */
@@ -240,8 +251,8 @@ struct buffer {
     struct region_index windows;
     struct copy_list idle_windows; /* on devices, neither held nor fixed; oldest first */
     size_t copy_count, device_window_count, idle_window_count, host_window_bytes;
-    bool prefers_windows;     /* it once had to take a device window */
-    bool was_resized;         /* so its whole copies may have spare: see spare.h */
+    struct device_windows *device_windows; /* by device */
+    bool was_resized;                      /* so its whole copies may have spare: see spare.h */
     size_t growing_to;        /* zero; or a size that the next whole copy has spare beyond */
     size_t set_aside_count;   /* of its copies */
     bool kept_others_waiting; /* a copy was set aside, so its next users may have to queue */
@@ -281,6 +292,12 @@ struct waiter {
     unsigned retries;
 };
 
+/* What has been spilled for one request so far; see neighbours.h. */
+struct spill_progress {
+    size_t wanted, bytes, victims;
+    uintptr_t last_end; /* the address just past the last victim */
+};
+
 /* What the flow knows of a context. Only its present user touches it. */
 struct context {
     gpubuf_lane *lane;
@@ -290,6 +307,9 @@ struct context {
     struct waiter waiter;
     bool is_watched;  /* its actions tell the watch of themselves */
     bool is_last_try; /* it can make no more room for the copy that it is allocating */
+    /* Room for a block is made in many calls. They are for one block until more memory is used. */
+    struct spill_progress block_progress;
+    size_t used_after_spill;
 
     /* Only for the context of guess.h. */
     bool guesses;
@@ -327,6 +347,7 @@ struct device {
     atomic_size_t resident;         /* bytes of copies */
     atomic_uint_least64_t searches; /* for a victim, so far */
     atomic_bool is_used;            /* a context has been made on it */
+    atomic_bool has_had_windows;
     struct headroom headroom;
     _Atomic(struct watch *) watch;     /* see watch.h */
     atomic_bool is_watched;            /* changed under the watch's lock */
@@ -338,6 +359,8 @@ struct device {
     size_t spillable_count; /* in the queue or set aside; `lru` has room for all */
     size_t set_aside_bytes[OBSTACLES];
     LIST_HEAD(, copy) kept_by_actions;
+    struct region_index by_address; /* see neighbours.h */
+    bool orders_by_address;
 
     struct waiter *waiters;
     atomic_size_t waiter_count; /* may be read without the lock */

@@ -76,15 +76,17 @@ gpubuf_status async_attach_buffer(void *self, gpubuf_storage *storage)
 {
     struct flow *const flow = self;
     const size_t place_count = place_index(flow->info.device_count);
-    struct buffer *const buffer =
-        calloc(1, sizeof *buffer + place_count * (sizeof(struct copy *) + sizeof *buffer->roles));
+    const size_t for_each_place =
+        sizeof(struct copy *) + sizeof(struct device_windows) + sizeof(uint32_t);
+    struct buffer *const buffer = calloc(1, sizeof *buffer + place_count * for_each_place);
     if (!buffer) {
         return fail_malloc(flow);
     }
     buffer->lock = (word_lock)WORD_LOCK_INITIALIZER(RANK_BUFFER);
     buffer->storage = storage;
     buffer->place_count = place_count;
-    buffer->roles = (uint32_t *)&buffer->whole[place_count];
+    buffer->device_windows = (struct device_windows *)&buffer->whole[place_count];
+    buffer->roles = (uint32_t *)&buffer->device_windows[place_count];
     buffer->shared = flow->info.kind != GPUBUF_MEMORY_MIRRORED;
     TAILQ_INIT(&buffer->idle_windows);
     gpubuf_status status = GPUBUF_OK;

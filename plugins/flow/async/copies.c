@@ -9,6 +9,7 @@
 #include "plugins/flow/async/memory_queue.h"
 #include "plugins/flow/async/unfreed.h"
 #include "plugins/flow/async/victim.h"
+#include "plugins/flow/async/whole_again.h"
 
 #include <stdlib.h>
 
@@ -112,7 +113,8 @@ static size_t bytes_before_base(const gpubuf_region *extent)
 
 static uint64_t request_flags(const struct flow *flow, const struct context *context, int place)
 {
-    if (context && context->never_blocks) {
+    /* A guess has its buffer meanwhile, so on the worker too it waits for no kernel to get room. */
+    if (context && (context->never_blocks || (context->guesses && place != GPUBUF_HOST))) {
         return GPUBUF_REQUEST_NO_WAIT;
     }
     /* Mapped memory is never spilled, so no later try could find more room. */
@@ -292,9 +294,11 @@ bool copy_add_to_buffer(struct flow *flow, struct context *context, struct copy 
             buffer->host_window_bytes += region_size(&copy->extent);
         } else {
             buffer->device_window_count++;
-            buffer->prefers_windows = true;
             choose_path(buffer);
         }
+    }
+    if (copy->place != GPUBUF_HOST) {
+        whole_again_note_added(flow, copy);
     }
     host_copy_may_be_stale(flow, copy);
     return true;
@@ -318,6 +322,7 @@ void copy_remove_from_buffer(struct flow *flow, struct copy *copy)
     if (is_device_window(copy)) {
         set_idle(copy, false);
         buffer->device_window_count--;
+        whole_again_note_removed(copy);
     } else if (!copy_is_whole(copy)) {
         buffer->host_window_bytes -= region_size(&copy->extent);
     }

@@ -2,6 +2,7 @@
 #include "plugins/flow/async/lru.h"
 
 #include "plugins/flow/async/memory_queue.h"
+#include "plugins/flow/async/neighbours.h"
 
 #include <stdlib.h>
 
@@ -53,6 +54,7 @@ void lru_push(struct device *device, struct copy *copy)
     assert(device->lru_count < device->spillable_count);
     copy->lru_key = atomic_load_explicit(&copy->last_use, memory_order_relaxed);
     sift(device, device->lru_count++, copy);
+    neighbours_add(device, copy);
 }
 
 struct copy *lru_pop_oldest(struct device *device)
@@ -138,6 +140,7 @@ void lru_remove(struct flow *flow, struct copy *copy)
     } else {
         lru_set_aside(device, copy, OBSTACLE_NONE);
     }
+    neighbours_remove(device, copy);
     device->spillable_count--;
     mutex_drop(&device->lock);
 }

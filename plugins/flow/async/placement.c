@@ -2,14 +2,17 @@
 #include "plugins/flow/async/placement.h"
 
 #include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/growing.h"
 #include "plugins/flow/async/headroom.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
+#include "plugins/flow/async/merge.h"
 #include "plugins/flow/async/room.h"
 #include "plugins/flow/async/spare.h"
 #include "plugins/flow/async/spill.h"
 #include "plugins/flow/async/unlocking.h"
 #include "plugins/flow/async/watch.h"
+#include "plugins/flow/async/whole_again.h"
 #include "plugins/flow/async/windows.h"
 
 /*
@@ -122,9 +125,38 @@ static int choose_place(const struct placement *placement, const struct buffer *
     return place == GPUBUF_HOST ? some_used_device(flow) : place;
 }
 
-/* Whether a new device copy for the group is of the whole buffer, or a window. */
+static bool takes_window(struct placement *placement, const struct hold *group, int device,
+                         size_t capacity)
+{
+    const struct buffer *const buffer = group->buffer;
+    if (placement->effort == TIGHTLY || size_of_buffers(placement) > capacity) {
+        return true;
+    }
+    return !whole_again_is_smaller(buffer, device, box_size(&group->window)) &&
+           (buffer->device_windows[device].are_preferred ||
+            (placement->effort == BY_SPILLING &&
+             buffer->storage->bytes > capacity / SMALL_BUFFER_DIVISOR));
+}
+
+/* Half of the room that the task's operands leave, so that spare seldom causes a spill. */
+static size_t most_spare(struct placement *placement, int device)
+{
+    if (placement->effort == TIGHTLY) {
+        return 0;
+    }
+    if (!placement->operand_bytes) {
+        for (const struct hold *hold = holds_of(placement->flow, placement->task); hold;
+             hold = hold->sibling) {
+            placement->operand_bytes = add_saturating(placement->operand_bytes, hold_size(hold));
+        }
+    }
+    const size_t room = room_for_copies(placement->flow, device);
+    return (room - min_size(room, placement->operand_bytes)) / 2;
+}
+
+/* Whether a new device copy for the group is of the whole buffer, or a window, and how large. */
 static gpubuf_status choose_extent_unlocking(struct placement *placement, const struct hold *group,
-                                             int device, struct box *out)
+                                             int device, struct window_choice *out)
 {
     struct buffer *const buffer = group->buffer;
     const size_t bytes = buffer->storage->bytes;
@@ -136,12 +168,17 @@ static gpubuf_status choose_extent_unlocking(struct placement *placement, const 
         buffer_retake_lock(buffer);
         TRY(status);
     }
-    const bool is_window =
-        has_choice &&
-        (placement->effort == TIGHTLY || buffer->prefers_windows ||
-         size_of_buffers(placement) > capacity ||
-         (placement->effort == BY_SPILLING && bytes > capacity / SMALL_BUFFER_DIVISOR));
-    *out = is_window ? group->window : box_of_all(buffer);
+    if (!has_choice || !takes_window(placement, group, device, capacity)) {
+        *out = (struct window_choice){.extent = box_of_all(buffer)};
+        return GPUBUF_OK;
+    }
+    const struct copy *const last = growing_find_last(buffer, device, &group->window);
+    if (last) {
+        *out = growing_choose(last, &group->window, most_spare(placement, device));
+    }
+    if (!last || !windows_would_serve(&out->extent, group)) {
+        *out = (struct window_choice){.extent = group->window};
+    }
     return GPUBUF_OK;
 }
 
@@ -154,7 +191,8 @@ bool placement_spilling_causes_window(struct placement *placement, size_t capaci
         const size_t bytes = buffer->storage->bytes;
         if (hold_size(hold) < bytes && bytes > capacity / SMALL_BUFFER_DIVISOR) {
             word_lock_take(&buffer->lock);
-            found = !buffer->whole[place_index(placement->device)] && !buffer->prefers_windows;
+            found = !buffer->whole[place_index(placement->device)] &&
+                    !buffer->device_windows[placement->device].are_preferred;
             word_lock_drop(&buffer->lock);
         }
     }
@@ -178,7 +216,7 @@ static gpubuf_status allocate(struct placement *placement, struct buffer *buffer
     struct flow *const flow = placement->flow;
     struct context *const context = placement->context;
     headroom_before_allocating(flow, device, box_size(extent));
-    for (size_t spilled = 0;;) {
+    for (struct spill_progress progress = {.wanted = box_size(extent)};;) {
         context->is_last_try = placement->effort == TIGHTLY;
         const gpubuf_status status =
             copy_allocate_at_least(flow, context, buffer, device, extent, least_bytes, out);
@@ -191,14 +229,14 @@ static gpubuf_status allocate(struct placement *placement, struct buffer *buffer
             return status;
         }
         /* Later requests could take what it spills for ever, unless they queue behind it. */
-        if (spilled >= box_size(extent) &&
+        if (progress.bytes >= progress.wanted &&
             memory_was_disturbed(&flow->devices[device], &context->waiter)) {
             memory_queue_join(flow, &flow->devices[device], &context->waiter);
         }
         struct spill_result result = {0};
         if (placement->effort >= BY_SPILLING) {
             watch_shortage(flow, device, box_size(extent));
-            TRY(spill_one(flow, context, device, &result));
+            TRY(spill_one(flow, context, device, &progress, &result));
         } else if (placement->effort == WITH_HEADROOM) {
             result.try_again = headroom_give_up(flow, context, device);
         }
@@ -208,7 +246,6 @@ static gpubuf_status allocate(struct placement *placement, struct buffer *buffer
             placement->met_capture = met_capture || result.met_capture;
             return GPUBUF_ERROR_OUT_OF_MEMORY;
         }
-        spilled += result.bytes;
     }
 }
 
@@ -218,9 +255,10 @@ static gpubuf_status make_device_copy_unlocking(struct placement *placement, str
 {
     struct flow *const flow = placement->flow;
     struct buffer *const buffer = group->buffer;
-    struct box extent;
+    struct window_choice choice;
     struct copy *copy = NULL;
-    TRY(choose_extent_unlocking(placement, group, device, &extent));
+    TRY(choose_extent_unlocking(placement, group, device, &choice));
+    const struct box extent = choice.extent;
     const bool grows = buffer->growing_to && box_size(&extent) == buffer->storage->bytes;
     buffer_drop_lock(buffer);
     const size_t least_bytes = grows ? with_spare(placement, device, box_size(&extent)) : 0;
@@ -234,9 +272,12 @@ static gpubuf_status make_device_copy_unlocking(struct placement *placement, str
                              (copy_is_whole(copy) && buffer->whole[place_index(device)]);
     if (!is_needless && copy_add_to_buffer(flow, placement->context, copy)) {
         give_to_group(placement, group, copy);
-        return copy_is_whole(copy)
-                   ? GPUBUF_OK
-                   : spill_excess_window_unlocking(flow, placement->context, buffer);
+        copy->times_outgrown = choice.times_outgrown;
+        if (buffer->device_windows[device].bytes && (copy_is_whole(copy) || choice.has_spare)) {
+            merge_windows_unlocking(flow, placement->context, copy);
+        }
+        return copy_is_whole(copy) ? GPUBUF_OK
+                                   : spill_excess_window_unlocking(flow, placement->context, copy);
     }
     buffer_drop_lock(buffer);
     copy_free(flow, placement->context, copy);

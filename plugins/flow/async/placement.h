@@ -25,7 +25,8 @@ struct placement {
     bool met_capture;           /* see spill_result */
     bool shared_oversized_copy; /* it had to use a copy larger than it needs, which others held */
 
-    size_t buffer_bytes; /* of all its buffers together; zero until needed */
+    size_t buffer_bytes;  /* of all its buffers together; zero until needed */
+    size_t operand_bytes; /* likewise */
 };
 
 /* Gives every hold a copy. After a failure, only nested holds have one. */

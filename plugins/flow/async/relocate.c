@@ -6,6 +6,7 @@
 #include "plugins/flow/async/headroom.h"
 #include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/memory_queue.h"
+#include "plugins/flow/async/neighbours.h"
 #include "plugins/flow/async/spare.h"
 #include "plugins/flow/async/spill.h"
 #include "plugins/flow/async/unlocking.h"
@@ -69,6 +70,9 @@ static void exchange_memory(struct flow *flow, struct context *context, struct c
         EXCHANGE(copy, fresh, place);
     }
     copy->address_given_out = false;
+    if (copy_is_spillable(copy)) {
+        neighbours_note_moved(&flow->devices[copy->place], copy);
+    }
     host_copy_may_be_stale(flow, copy);
     for (size_t index = 0; buffer->migrated && index < buffer->place_count; index++) {
         ranges_clear(&buffer->migrated[index]);
@@ -97,14 +101,15 @@ static gpubuf_status move_into_unlocking(struct requester *requester, struct cop
 }
 
 /* After an allocation has failed. Whether another could succeed. */
-static bool make_room(const struct requester *requester, int place, enum relocation how)
+static bool make_room(const struct requester *requester, int place, enum relocation how,
+                      struct spill_progress *progress)
 {
     if (place == GPUBUF_HOST) {
         return host_copies_free_stale(requester->flow, requester->context, 1);
     }
     struct spill_result result = {0};
     return how != RELOCATE_IF_FREE &&
-           spill_one(requester->flow, requester->context, place, &result) == GPUBUF_OK &&
+           spill_one(requester->flow, requester->context, place, progress, &result) == GPUBUF_OK &&
            result.try_again;
 }
 
@@ -122,11 +127,12 @@ static gpubuf_status allocate(const struct requester *requester, struct buffer *
         }
         spare = min_size(spare, (free_bytes - min_size(free_bytes, bytes)) / 2);
     }
+    struct spill_progress progress = {.wanted = bytes};
     gpubuf_status status;
     do {
         status = spare_allocate(flow, requester->context, buffer, place, bytes, spare, out);
         spare = 0;
-    } while (status == GPUBUF_ERROR_OUT_OF_MEMORY && make_room(requester, place, how));
+    } while (status == GPUBUF_ERROR_OUT_OF_MEMORY && make_room(requester, place, how, &progress));
     return status;
 }
 

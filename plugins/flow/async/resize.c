@@ -10,6 +10,7 @@
 #include "plugins/flow/async/spare.h"
 #include "plugins/flow/async/spill.h"
 #include "plugins/flow/async/unlocking.h"
+#include "plugins/flow/async/whole_again.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -165,7 +166,7 @@ static bool forget_tail(const struct resize *resize, struct copy_list *removed)
         }
         host_copy_may_be_stale(resize->requester.flow, copy);
     }
-    buffer->prefers_windows = buffer->device_window_count != 0;
+    whole_again_note_resized(resize->requester.flow, buffer);
     return true;
 }
 

@@ -23,6 +23,13 @@ gpubuf_status room_capacity(struct flow *flow, int device, size_t *out)
     return GPUBUF_OK;
 }
 
+size_t room_for_copies(struct flow *flow, int device)
+{
+    size_t capacity = 0;
+    (void)room_capacity(flow, device, &capacity);
+    return capacity - min_size(capacity, flow->services->allocated(flow->services, device));
+}
+
 bool room_is_possible(const struct flow *flow, const struct shortage *shortage)
 {
     /* Adding up the blocks looks at every context, which is not needed if the copies will do. */
@@ -103,6 +110,20 @@ static bool block_may_try_again(struct flow *flow, struct waiter *waiter,
     return again;
 }
 
+static gpubuf_status spill_for_block(struct flow *flow, struct context *context, size_t bytes,
+                                     struct spill_result *out)
+{
+    const int device = context->lane->place;
+    const size_t block_bytes = flow->services->allocated(flow->services, device);
+    if (flow->devices[device].resident + block_bytes > context->used_after_spill) {
+        context->block_progress = (struct spill_progress){0};
+    }
+    context->block_progress.wanted = bytes;
+    const gpubuf_status status = spill_one(flow, context, device, &context->block_progress, out);
+    context->used_after_spill = flow->devices[device].resident + block_bytes;
+    return status;
+}
+
 gpubuf_status async_make_room(void *self, gpubuf_lane *lane, size_t bytes)
 {
     struct flow *const flow = self;
@@ -116,7 +137,7 @@ gpubuf_status async_make_room(void *self, gpubuf_lane *lane, size_t bytes)
         return GPUBUF_OK;
     }
     struct spill_result result;
-    TRY(spill_one(flow, context, lane->place, &result));
+    TRY(spill_for_block(flow, context, bytes, &result));
     if (result.try_again && !result.bytes) {
         headroom_note_taken(flow, lane->place, bytes);
     }

@@ -7,6 +7,9 @@
 /* The most that the device could ever hold. */
 gpubuf_status room_capacity(struct flow *flow, int device, size_t *out);
 
+/* What its blocks leave of that. Zero if the driver will not say. It looks at every context. */
+size_t room_for_copies(struct flow *flow, int device);
+
 /* Whether `needed` bytes could fit if every buffer were spilled. If not, none should be. */
 bool room_is_possible(const struct flow *flow, const struct shortage *shortage);
 

@@ -30,14 +30,6 @@ size_t spare_at_most(size_t bytes)
     return max_size(bytes / MOST_SPARE_DIVISOR, GPUBUF_ALIGNMENT);
 }
 
-/* What copies could have of the device if it had none. Zero if the driver will not say. */
-static size_t room_for_copies(struct flow *flow, int device)
-{
-    size_t capacity = 0;
-    (void)room_capacity(flow, device, &capacity);
-    return less(capacity, flow->services->allocated(flow->services, device));
-}
-
 size_t spare_free_bytes(struct flow *flow, int device)
 {
     return less(room_for_copies(flow, device), flow->devices[device].resident);

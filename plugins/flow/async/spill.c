@@ -4,14 +4,18 @@
 #include "plugins/flow/async/copies.h"
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/headroom.h"
+#include "plugins/flow/async/neighbours.h"
 #include "plugins/flow/async/publish.h"
 #include "plugins/flow/async/transfer.h"
 #include "plugins/flow/async/unlocking.h"
 #include "plugins/flow/async/victim.h"
 
-/* Windows may overlap, and a write looks at each that it overlaps. */
 enum {
-    MOST_IDLE_WINDOWS = 256
+    /* A write looks at each window that it overlaps. */
+    MOST_OVERLAPPING_WINDOWS = 256,
+    /* A window's record takes about 1 KiB of host memory, so tiny ones must not fill the device. */
+    MOST_TINY_WINDOWS = 16384,
+    TINY_WINDOW_BYTES = 64 << 10
 };
 
 gpubuf_status spill_save_unlocking(struct flow *flow, struct context *context, struct copy *copy,
@@ -122,9 +126,9 @@ static gpubuf_status spill_victim_unlocking(struct flow *flow, struct context *c
 
 /* Leaves `out->bytes` zero if no copy can go. */
 static gpubuf_status spill_next_victim(struct flow *flow, struct context *context, int device,
-                                       struct spill_result *out)
+                                       struct spill_progress *progress, struct spill_result *out)
 {
-    struct victim_search search = {.number = ++flow->devices[device].searches};
+    struct victim_search search = {++flow->devices[device].searches, .progress = progress};
     *out = (struct spill_result){0};
     for (struct copy *victim; (victim = victim_choose(flow, context, device, &search));) {
         struct buffer *const buffer = victim->buffer;
@@ -134,6 +138,9 @@ static gpubuf_status spill_next_victim(struct flow *flow, struct context *contex
         TRY(status);
         if (removed) {
             *out = (struct spill_result){.try_again = true, .bytes = victim->block.bytes};
+            if (progress) {
+                neighbours_note_spilled(progress, victim);
+            }
             copy_free(flow, context, victim);
             return GPUBUF_OK;
         }
@@ -146,9 +153,9 @@ static gpubuf_status spill_next_victim(struct flow *flow, struct context *contex
 }
 
 gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
-                        struct spill_result *out)
+                        struct spill_progress *progress, struct spill_result *out)
 {
-    const gpubuf_status status = spill_next_victim(flow, context, device, out);
+    const gpubuf_status status = spill_next_victim(flow, context, device, progress, out);
     if (out->bytes) {
         headroom_keep(flow, device);
     } else if (status != GPUBUF_ERROR_DEVICE_FAULT && headroom_give_up(flow, context, device)) {
@@ -161,26 +168,37 @@ gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
 bool spill_for_guess(struct flow *flow, struct context *context, int device)
 {
     struct spill_result result;
-    return spill_next_victim(flow, context, device, &result) == GPUBUF_OK && result.bytes;
+    return spill_next_victim(flow, context, device, NULL, &result) == GPUBUF_OK && result.bytes;
 }
 
 /* Spills that many bytes if it can. Whether it spilled any. */
-static bool spill_bytes(struct flow *flow, struct context *context, int device, size_t bytes)
+static bool spill_bytes(struct flow *flow, struct context *context, int device, size_t bytes,
+                        struct spill_progress *progress)
 {
     size_t total = 0;
     struct spill_result result;
-    while (total < bytes && spill_next_victim(flow, context, device, &result) == GPUBUF_OK &&
+    progress->wanted = max_size(progress->wanted, bytes);
+    while (total < bytes &&
+           spill_next_victim(flow, context, device, progress, &result) == GPUBUF_OK &&
            result.bytes) {
         total += result.bytes;
     }
     return total != 0;
 }
 
+void spill_everything(struct flow *flow, struct context *context, int device)
+{
+    (void)spill_bytes(flow, context, device, flow->devices[device].resident,
+                      &(struct spill_progress){0});
+    headroom_trim(flow, device);
+}
+
 bool spill_for_headroom(struct flow *flow, struct context *context, int device)
 {
     /* A pool cannot give back memory that a live neighbour shares, so one round may not do. */
     bool spilled = false;
-    while (spill_bytes(flow, context, device, headroom_measure(flow, device))) {
+    struct spill_progress progress = {0};
+    while (spill_bytes(flow, context, device, headroom_measure(flow, device), &progress)) {
         headroom_trim(flow, device);
         headroom_keep(flow, device);
         spilled = true;
@@ -188,15 +206,47 @@ bool spill_for_headroom(struct flow *flow, struct context *context, int device)
     return spilled;
 }
 
-gpubuf_status spill_excess_window_unlocking(struct flow *flow, struct context *context,
-                                            struct buffer *buffer)
+/* The least recently used of the idle windows that overlap the new one, if they are too many. */
+static struct copy *oldest_of_overlapping(const struct copy *made)
 {
-    assert_locked(&buffer->lock);
-    struct copy *oldest =
-        buffer->idle_window_count >= MOST_IDLE_WINDOWS ? TAILQ_FIRST(&buffer->idle_windows) : NULL;
+    struct copy *oldest = NULL;
+    size_t count = 0;
+    struct copy_search search = copies_overlapping(made->buffer, &made->extent);
+    for (struct copy *other; (other = copies_next(&search));) {
+        if (other->place == made->place && !copy_is_whole(other) &&
+            victim_obstacle(other) == OBSTACLE_NONE) {
+            oldest = oldest && oldest->last_use < other->last_use ? oldest : other;
+            count++;
+        }
+    }
+    return count >= MOST_OVERLAPPING_WINDOWS ? oldest : NULL;
+}
+
+static struct copy *oldest_of_tiny(const struct copy *made)
+{
+    const struct buffer *const buffer = made->buffer;
+    if (buffer->idle_window_count < MOST_TINY_WINDOWS ||
+        buffer->device_windows[made->place].bytes / buffer->idle_window_count >=
+            TINY_WINDOW_BYTES) {
+        return NULL;
+    }
+    struct copy *oldest = TAILQ_FIRST(&buffer->idle_windows);
     while (oldest && victim_obstacle(oldest) != OBSTACLE_NONE) {
         oldest = TAILQ_NEXT(oldest, link);
     }
+    return oldest;
+}
+
+gpubuf_status spill_excess_window_unlocking(struct flow *flow, struct context *context,
+                                            const struct copy *made)
+{
+    struct buffer *const buffer = made->buffer;
+    assert_locked(&buffer->lock);
+    if (buffer->idle_window_count < MOST_OVERLAPPING_WINDOWS) {
+        return GPUBUF_OK;
+    }
+    struct copy *oldest = oldest_of_overlapping(made);
+    oldest = oldest ? oldest : oldest_of_tiny(made);
     bool removed = false;
     TRY(oldest ? spill_victim_unlocking(flow, context, oldest, &removed) : GPUBUF_OK);
     if (removed) {

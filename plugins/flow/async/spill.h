@@ -11,9 +11,12 @@ struct spill_result {
     bool met_capture; /* more could go once a graph capture has ended */
 };
 
-/* After an allocation has failed, with no lock held: spills one victim, if there is any. */
+/*
+ * After an allocation has failed, with no lock held: spills one victim, if there is any. `progress`
+ * starts with only `wanted` set, and lasts for as long as that allocation is tried.
+ */
 gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
-                        struct spill_result *out);
+                        struct spill_progress *progress, struct spill_result *out);
 
 /*
  * With no lock held: if less than the headroom is free, because something else has taken it,
@@ -21,7 +24,10 @@ gpubuf_status spill_one(struct flow *flow, struct context *context, int device,
  */
 bool spill_for_headroom(struct flow *flow, struct context *context, int device);
 
-/* The same for a guess, which spills only what the loop can do without. Whether it spilled any. */
+/* With no lock held: spills every copy that may go, and has the pool give its memory back. */
+void spill_everything(struct flow *flow, struct context *context, int device);
+
+/* spill_one for a guess, which spills only what the loop can do without. Whether it spilled any. */
 bool spill_for_guess(struct flow *flow, struct context *context, int device);
 
 /* Queues the download of the bytes that only this copy has. Sets `is_clean` if there were none. */
@@ -31,9 +37,9 @@ gpubuf_status spill_save_unlocking(struct flow *flow, struct context *context, s
 /* Spills a copy that has no obstacle, unless another thread starts to use it meanwhile. */
 gpubuf_status spill_copy_unlocking(struct flow *flow, struct context *context, struct copy *copy);
 
-/* After a window has been made: keeps the number of the buffer's idle windows bounded. */
+/* After a window has been made: bounds the idle ones that overlap it, and the tiny ones. */
 gpubuf_status spill_excess_window_unlocking(struct flow *flow, struct context *context,
-                                            struct buffer *buffer);
+                                            const struct copy *made);
 
 /* The operation of gpubuf_flow. */
 gpubuf_status async_free_device(void *self, gpubuf_lane *lane, gpubuf_storage *storage,

@@ -110,10 +110,10 @@ static bool would_block(const struct requester *requester, struct copy *source,
     if (!context || !context->guesses || !(source->pageable || target->pageable)) {
         return false;
     }
-    for (size_t i = 0; !context->never_blocks && target->pageable && i < transfer->region_count;
+    for (size_t i = 0; !context->never_blocks && target->pageable && i < part_count(transfer);
          i++) {
-        hazards_gather(requester->flow, source, &transfer->regions[i], false, NULL,
-                       &context->waits);
+        const struct box part = part_of(transfer, i);
+        hazards_gather_box(requester->flow, source, &part, false, NULL, &context->waits);
     }
     const bool blocks = context->never_blocks || context->waits.count;
     context->would_block |= blocks;

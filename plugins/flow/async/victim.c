@@ -1,6 +1,7 @@
 /*
  * Which copy is spilled when a device is full: the least recently used one that has no obstacle.
- * Once a loop has been learned, loop_victim.c is asked first.
+ * Once a loop has been learned, loop_victim.c is asked first; and before that neighbours.c, in case
+ * the free memory is too scattered.
  *
  * lru.c gives the copies oldest first, and find_victim takes the first that may go. That runs under
  * the device's lock and the lock of the copy's buffer, so it must not block. The buffer's lock
@@ -16,6 +17,7 @@
 #include "plugins/flow/async/loop_victim.h"
 #include "plugins/flow/async/lru.h"
 #include "plugins/flow/async/memory_queue.h"
+#include "plugins/flow/async/neighbours.h"
 
 #include <string.h>
 
@@ -108,7 +110,8 @@ struct copy *victim_choose(struct flow *flow, struct context *context, int devic
                            struct victim_search *search)
 {
     assert_no_locks_held();
-    struct copy *const advised = loop_victim_choose(flow, context, device, search);
+    struct copy *advised = neighbours_choose(&flow->devices[device], search);
+    advised = advised ? advised : loop_victim_choose(flow, context, device, search);
     if (advised || context->guesses) {
         return advised;
     }

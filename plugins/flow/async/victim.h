@@ -6,8 +6,9 @@
 
 /* One search for a victim, which may take several calls of victim_choose. */
 struct victim_search {
-    uint64_t number;  /* the device's `searches` when it began */
-    bool met_capture; /* a copy could have gone but for a graph capture */
+    uint64_t number;                       /* the device's `searches` when it began */
+    const struct spill_progress *progress; /* of the request, or NULL */
+    bool met_capture;                      /* a copy could have gone but for a graph capture */
 };
 
 /* What keeps the copy from being spilled now, if anything. */

@@ -42,13 +42,21 @@ static bool serves_group(const struct copy *copy, const struct hold *group)
     return true;
 }
 
+bool windows_would_serve(const struct box *window, const struct hold *group)
+{
+    struct copy imagined = {.extent = box_bounds(window)};
+    if (window->planes > 1) {
+        imagined.box = *window;
+    }
+    return serves_group(&imagined, group);
+}
+
 /* A window on the host is of the bounds, so those must do too. */
 static bool window_serves_group(const struct hold *group)
 {
     const struct copy of_bounds = {.extent = box_bounds(&group->window)};
     return serves_group(&of_bounds, group) &&
-           (group->window.planes == 1 ||
-            serves_group(&(struct copy){.extent = of_bounds.extent, .box = group->window}, group));
+           (group->window.planes == 1 || windows_would_serve(&group->window, group));
 }
 
 void windows_group(struct hold *first_on_buffer)

@@ -13,6 +13,9 @@
 /* Groups the holds that follow `first_on_buffer`, unless that has been done. */
 void windows_group(struct hold *first_on_buffer);
 
+/* Whether a copy of that shape would contain each hold, with its rows and planes evenly spaced. */
+bool windows_would_serve(const struct box *window, const struct hold *group);
+
 /* Whether some hold of the group has no copy yet. */
 bool windows_group_lacks_copy(const struct hold *group);
 

@@ -1,0 +1,24 @@
+/*
+ * Spilling copies that lie side by side. The least recently used ones are scattered, and a pool
+ * can make no large block of scattered small ones. So once they have been spilled to no avail,
+ * each further victim is the copy just above the last, and the gap grows until it is large enough.
+ */
+#ifndef PLUGINS_FLOW_ASYNC_NEIGHBOURS_H
+#define PLUGINS_FLOW_ASYNC_NEIGHBOURS_H
+
+#include "plugins/flow/async/victim.h"
+
+/* Tells of a copy that has been spilled for the request. */
+void neighbours_note_spilled(struct spill_progress *progress, const struct copy *spilled);
+
+/* As victim_choose. NULL unless it has come to that, and the next copy may go. */
+struct copy *neighbours_choose(struct device *device, const struct victim_search *search);
+
+/* With the device's lock, for a copy that enters its queue and for one that leaves the device. */
+void neighbours_add(struct device *device, struct copy *copy);
+void neighbours_remove(struct device *device, struct copy *copy);
+
+/* For one that has been given another block. It takes the lock. */
+void neighbours_note_moved(struct device *device, struct copy *copy);
+
+#endif
