@@ -36,7 +36,7 @@ static void run_kernel(world *self, const open_action *open)
         }
         const bool writes = (what.operand.mode & GPUBUF_WRITE) && !open->will_cancel;
         for (size_t plane = 0; writes && plane < planes_of(&what); plane++) {
-            tape_write(self->tape, context, placed(&what, plane), &self->random);
+            tape_write(self->tape, context, placed(&what, plane), &self->noise);
         }
     }
 }

@@ -9,7 +9,9 @@ enum {
 
 context_slot *choose_context(world *self)
 {
-    return random_one_in(&self->random, 4) ? &self->contexts[0] : choose_device_context(self);
+    const size_t host_odds = self->program->loops ? 8 : 4;
+    return random_one_in(&self->random, host_odds) ? &self->contexts[0]
+                                                   : choose_device_context(self);
 }
 
 context_slot *choose_device_context(world *self)

@@ -22,7 +22,7 @@ void step_set_data(world *self)
     narrate_part(self, "set_data", &self->contexts[0], &what);
     const gpubuf_operand *at = &what.operand;
     uint8_t packed[MAX_PART_BYTES];
-    random_fill(&self->random, packed, region_size(what.region));
+    random_fill(&self->noise, packed, region_size(what.region));
     if (ATTEMPT(self, gpubuf_set_data(at->buffer, packed, at->offset, strided ? at->row_stride : 1,
                                       at->length * at->rows))) {
         expect_store(self, &what, GPUBUF_HOST, packed);
@@ -57,7 +57,7 @@ static void set_or_fill(world *self, const part *what, bool fill)
     narrate_part(self, fill ? "fill" : "set", where, what);
     const size_t bytes = what->region.bytes;
     const size_t period = fill ? what->backing->element_size : bytes;
-    const uint8_t *noise = tape_noise(self->tape, &self->random, period);
+    const uint8_t *noise = tape_noise(self->tape, &self->noise, period);
     uint8_t *packed = malloc(bytes);
     REQUIRE(packed, "no memory for the model");
     memcpy(packed, noise, period);
@@ -68,7 +68,7 @@ static void set_or_fill(world *self, const part *what, bool fill)
     if (fill ? ATTEMPT(self, gpubuf_buffer_fill(view, where->context, packed))
              : ATTEMPT(self, gpubuf_buffer_set(view, where->context, noise))) {
         expect_store(self, what, where->place, packed);
-    } else if (strstr(gpubuf_last_error(), "may have been filled")) {
+    } else if (strstr(gpubuf_last_error(), "part of the buffer may have been")) {
         shadow_discard(&what->backing->shadow, what->region);
     }
     REQUIRE_OK(gpubuf_buffer_release(view));

@@ -15,7 +15,7 @@ static size_t choose_bytes(world *self)
 {
     const size_t room = room_bytes(self->program);
     const bool mostly_small = self->program->memory == MEMORY_AMPLE && !self->program->fine_strides;
-    const size_t kind = random_below(&self->random, mostly_small ? 24 : 6);
+    const size_t kind = random_below(&self->random, mostly_small ? 24 : 6 - self->program->loops);
     if (kind == 0) {
         return random_between(&self->random, room + 64, room + room / 2);
     }
@@ -62,7 +62,7 @@ static uint8_t *new_host_memory(world *self, size_t bytes)
 {
     uint8_t *memory = malloc(bytes);
     REQUIRE(memory, "no memory to wrap");
-    random_fill(&self->random, memory, bytes);
+    random_fill(&self->noise, memory, bytes);
     return memory;
 }
 
@@ -100,7 +100,7 @@ void step_wrap(world *self)
             bytes->read_only ? ", read-only" : "");
     expect_wrapped(bytes, on_host ? new_host_memory(self, bytes->shadow.bytes) : memory, where);
     if (!on_host) {
-        tape_write(self->tape, where->context, wrapped_region(bytes), &self->random);
+        tape_write(self->tape, where->context, wrapped_region(bytes), &self->noise);
     }
     const gpubuf_wrap_options options = {.size = sizeof options,
                                          .flags = bytes->read_only ? GPUBUF_WRAP_READ_ONLY : 0};

@@ -41,11 +41,12 @@ static program_totals run_programs(program setup)
     if (verbosity) {
         (void)fprintf(stderr,
                       "%s: %ju steps, %ju actions, %ju refusals, %ju bytes counted, %ju spills, "
-                      "%ju windows, %ju driver calls\n",
+                      "%ju windows, %ju driver calls, %ju bytes guessed and %ju used\n",
                       criterion_current_test->name, (uintmax_t)totals.steps,
                       (uintmax_t)totals.actions, (uintmax_t)totals.refusals,
                       (uintmax_t)totals.exact_bytes, (uintmax_t)totals.spills,
-                      (uintmax_t)totals.windows, (uintmax_t)totals.driver_calls);
+                      (uintmax_t)totals.windows, (uintmax_t)totals.driver_calls,
+                      (uintmax_t)totals.guessed_bytes, (uintmax_t)totals.guessed_bytes_used);
     }
     cr_assert_gt(totals.actions, totals.steps / 8, "too few steps did anything");
     return totals;
@@ -164,4 +165,63 @@ TEST_ON(MIRRORED_STACKS, model, malloc_keeps_failing)
     cr_assert_gt(run_programs(setup).refusals, 0);
     setup.memory = MEMORY_LIMITED;
     run_short_of_memory(setup);
+}
+
+TEST_ON(GPU_STACKS, model, the_driver_keeps_failing)
+{
+    standin_or_skip();
+    const program setup = {
+        .stack = *stack, .devices = 2, .peers = true, .faults = FAULT_DRIVER, .persistent = true};
+    cr_assert_gt(run_programs(setup).refusals, 0);
+}
+
+TEST_ON(MIRRORED_STACKS, model, the_driver_keeps_failing_under_a_tight_limit)
+{
+    standin_or_skip();
+    run_short_of_memory((program){.stack = *stack,
+                                  .devices = 2,
+                                  .memory = MEMORY_LIMITED,
+                                  .faults = FAULT_DRIVER,
+                                  .persistent = true});
+}
+
+static void run_loops(program setup)
+{
+    setup.loops = true;
+    setup.memory = setup.memory == MEMORY_AMPLE ? MEMORY_LIMITED : setup.memory;
+    cr_assert_gt(run_programs(setup).guessed_bytes_used, 0, "no guess was used");
+}
+
+TEST_CHECKED_ON(MIRRORED_STACKS, model, loops)
+{
+    run_loops((program){.stack = *stack, .devices = 1});
+}
+
+TEST_ON(DEFAULT_STACK, model, loops_on_two_devices)
+{
+    run_loops((program){.stack = *stack, .devices = 2, .peers = true});
+    run_loops((program){.stack = *stack, .devices = 2, .fine_strides = true});
+}
+
+TEST_ON(DEFAULT_STACK, model, loops_beside_another_program)
+{
+    standin_or_skip();
+    run_loops((program){.stack = *stack, .devices = 1, .memory = MEMORY_TAKEN});
+}
+
+static void run_loops_with_faults(const test_stack *stack, fault_kind faults)
+{
+    standin_or_skip();
+    run_loops((program){.stack = *stack, .devices = 1, .faults = faults});
+    run_loops((program){.stack = *stack, .devices = 1, .faults = faults, .persistent = true});
+}
+
+TEST_ON(MIRRORED_STACKS, model, loops_with_a_failing_driver)
+{
+    run_loops_with_faults(stack, FAULT_DRIVER);
+}
+
+TEST_ON(MIRRORED_STACKS, model, loops_with_a_failing_malloc)
+{
+    run_loops_with_faults(stack, FAULT_MALLOC);
 }

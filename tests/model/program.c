@@ -1,8 +1,13 @@
 /* Sets a random program up, takes its steps, checks each, and takes it down. */
 #include "tests/model/steps.h"
+#include "tests/support/actor.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+enum {
+    STEPS_FOR_A_SURPRISE = 32 /* of each kind, in a loop */
+};
 
 typedef struct {
     void (*take)(world *self);
@@ -19,6 +24,7 @@ static const step_kind step_kinds[] = {
     {step_use_address, 6, false},
     {step_fix_again, 3, true},
     {step_trim, 2, true},
+    {step_whole_buffer, 3, true},
     {step_replace_busy_context, 1, true},
     {step_nested_action, 4, false},
     {step_open_action, 6, true},
@@ -171,23 +177,80 @@ static void take_step(world *self, void (*take)(world *))
     self->totals->steps++;
 }
 
-static void take_random_steps(world *self)
-{
+/* How likely each kind of step is in one program: the running sum of the weights. */
+typedef struct {
     size_t bounds[COUNT_OF(step_kinds)];
-    size_t total = 0;
-    for (size_t i = 0; i < COUNT_OF(step_kinds); i++) {
+} step_odds;
+
+static step_odds choose_odds(world *self)
+{
+    step_odds odds;
+    for (size_t i = 0, total = 0; i < COUNT_OF(step_kinds); i++) {
         total +=
             step_kinds[i].optional && random_one_in(&self->random, 2) ? 0 : step_kinds[i].weight;
-        bounds[i] = total;
+        odds.bounds[i] = total;
     }
+    return odds;
+}
+
+static void take_random_step(world *self, const step_odds *odds)
+{
+    const size_t drawn = random_below(&self->random, odds->bounds[COUNT_OF(step_kinds) - 1]);
+    size_t kind = 0;
+    while (drawn >= odds->bounds[kind]) {
+        kind++;
+    }
+    take_step(self, step_kinds[kind].take);
+}
+
+/*
+ * A step that starts from the same seed makes the same choices, while the handles are the same. Now
+ * and then one is skipped, or any other comes first.
+ */
+static void take_pass(world *self, const step_odds *odds, uint64_t body, size_t length)
+{
+    for (size_t i = 0; i < length && self->step < self->program->steps; i++) {
+        if (random_one_in(&self->noise, STEPS_FOR_A_SURPRISE)) {
+            self->random = random_next(&self->noise);
+            take_random_step(self, odds);
+        }
+        self->random = random_next(&body);
+        if (random_one_in(&self->noise, STEPS_FOR_A_SURPRISE)) {
+            continue;
+        }
+        if (random_one_in(&self->random, 3)) {
+            take_random_step(self, odds);
+        } else {
+            take_step(self, step_action);
+        }
+        /* Otherwise the next step races with the worker's guesses. */
+        if (random_one_in(&self->noise, 4)) {
+            other_threads_settle();
+        }
+    }
+}
+
+/* One loop, on buffers that have contents. */
+static void take_phase(world *self, const step_odds *odds)
+{
+    self->random = random_next(&self->noise);
+    for (size_t i = 0; i < HANDLES; i++) {
+        take_step(self, random_one_in(&self->random, 3) ? step_wrap : step_create);
+        take_step(self, step_whole_buffer);
+    }
+    const uint64_t body = random_next(&self->random);
+    const size_t length = random_between(&self->random, 12, 36);
+    for (size_t passes = random_between(&self->random, 4, 12); passes > 0; passes--) {
+        take_pass(self, odds, body, length);
+    }
+}
+
+static void take_random_steps(world *self)
+{
+    const step_odds odds = choose_odds(self);
     take_step(self, step_create);
     while (self->step < self->program->steps) {
-        const size_t drawn = random_below(&self->random, total);
-        size_t kind = 0;
-        while (drawn >= bounds[kind]) {
-            kind++;
-        }
-        take_step(self, step_kinds[kind].take);
+        (self->program->loops ? take_phase : take_random_step)(self, &odds);
     }
 }
 
@@ -256,6 +319,12 @@ static void take_down(world *self, void *const *ballast)
     self->totals->driver_calls +=
         stack_has_gpu(&self->program->stack) && standin() ? standin()->calls(NULL) : 0;
     self->totals->spills += counter(self->runtime, "spills");
+    const uint64_t guessed = counter(self->runtime, "bytes_fetched_ahead");
+    const uint64_t used = counter(self->runtime, "bytes_fetched_ahead_used");
+    REQUIRE(guessed == used + counter(self->runtime, "bytes_fetched_ahead_wasted"),
+            "of %ju bytes fetched ahead, some were neither used nor wasted", (uintmax_t)guessed);
+    self->totals->guessed_bytes += guessed;
+    self->totals->guessed_bytes_used += used;
     if (self->leak_forced) {
         REQUIRE_OK(gpubuf_close(self->runtime));
     } else {
@@ -270,7 +339,7 @@ void run_program(const program *self, program_totals *totals)
     for (const char *letter = self->stack.name; *letter; letter++) {
         mixer = random_next(&mixer) + (uint64_t)*letter + (uint64_t)self->stack.flow;
     }
-    world state = {.program = self, .totals = totals, .random = mixer};
+    world state = {.program = self, .totals = totals, .random = mixer, .noise = ~mixer};
     void *ballast[CONTEXTS] = {NULL};
     set_up(&state, ballast);
     take_random_steps(&state);

@@ -18,6 +18,7 @@ typedef struct {
     memory_supply memory;
     bool large;        /* a limit of several of the pool's chunks, and buffers to match */
     bool fine_strides; /* most operands are tiles of a thousand rows or more */
+    bool loops;        /* it repeats its steps, so that the flow learns them and guesses */
     fault_kind faults;
     bool persistent; /* a fault lasts until the library's call returns, instead of striking once */
     uint64_t seed;
@@ -33,6 +34,7 @@ typedef struct {
     uint64_t widened_steps; /* in which strides made more move than was stale */
     uint64_t driver_calls;  /* on the stand-in */
     uint64_t spills;
+    uint64_t guessed_bytes, guessed_bytes_used;
     uint64_t windows; /* actions on a device with a buffer that could not fit whole */
 } program_totals;
 

@@ -30,7 +30,7 @@ void step_fix(world *self)
             tape_write(self->tape, where->context,
                        (placed_region){&of->backing->shadow, what.region, of->fixed_address,
                                        what.region.bytes},
-                       &self->random);
+                       &self->noise);
         }
     }
 }
@@ -106,7 +106,7 @@ void step_use_address(world *self)
         tape_read(self->tape, of->fixed_at->context, raw);
     }
     if (writes) {
-        tape_write(self->tape, of->fixed_at->context, raw, &self->random);
+        tape_write(self->tape, of->fixed_at->context, raw, &self->noise);
     }
 }
 
@@ -171,7 +171,7 @@ void step_block(world *self)
                 where - self->contexts);
         slot->on = where;
         shadow_init(&slot->shadow, bytes);
-        tape_write(self->tape, where->context, block_region(slot), &self->random);
+        tape_write(self->tape, where->context, block_region(slot), &self->noise);
     }
 }
 
@@ -184,7 +184,7 @@ void step_squeeze(world *self)
     void *taken = NULL;
     narrate(self, "squeeze %zu bytes onto place %d", bytes, where->place);
     if (ATTEMPT(self, gpubuf_malloc(where->context, bytes, &taken))) {
-        const uint8_t *noise = tape_noise(self->tape, &self->random, 1);
+        const uint8_t *noise = tape_noise(self->tape, &self->noise, 1);
         kernel_move(where->context, (gpubuf_move){(char *)taken + bytes - 1, noise, 1, 1, 1, 1});
         INSIST(self, gpubuf_free(where->context, taken));
     }

@@ -158,13 +158,15 @@ static fault choose_fault(world *self)
         "cuMemHostRegister", "cuMemMap",           "cuMemUnmap",
         "cuMemAlloc"};
     const program *setup = self->program;
-    if (setup->persistent && setup->faults == FAULT_DRIVER && random_one_in(&self->random, 2)) {
+    const size_t rarity =
+        setup->loops ? 8 : 1; /* or so many calls would fail that none is learned */
+    if (setup->persistent && setup->faults == FAULT_DRIVER && random_one_in(&self->noise, 2)) {
         return (fault){FAULT_DRIVER, FAULT_ONE_FUNCTION,
-                       functions[random_below(&self->random, COUNT_OF(functions))],
-                       random_between(&self->random, 1, 2)};
+                       functions[random_below(&self->noise, COUNT_OF(functions))],
+                       random_between(&self->noise, 1, 2 * rarity)};
     }
     return (fault){setup->faults, setup->persistent ? FAULT_EVERY_CALL : FAULT_ONCE, NULL,
-                   random_between(&self->random, 1, 16)};
+                   random_between(&self->noise, 1, 16 * rarity)};
 }
 
 void arm_fault(world *self)
@@ -176,12 +178,12 @@ void arm_fault(world *self)
 
 static bool disarm_fault(world *self)
 {
+    fault_stop(self->program->faults); /* first, since the library's threads may yet meet it */
     const char *failed = fault_fired(self->program->faults);
     if (failed) {
         narrate(self, "  %s was made to fail", failed);
         self->leak_forced |= !self->program->persistent && fault_forces_leak(failed);
     }
-    fault_stop(self->program->faults);
     /* Only its own user may record on such a stream, so after a failure gpubuf asks for this. */
     for (size_t i = 0; failed && self->program->persistent && i < CONTEXTS; i++) {
         if (self->contexts[i].at_once) {
@@ -205,12 +207,19 @@ bool release_was_refused(world *self, const char *call, gpubuf_status status)
     return true;
 }
 
+/* Then a want of memory may be BUSY, since ending the action could cure it. */
+static bool has_open_action(const world *self)
+{
+    bool any = false;
+    for (size_t i = 0; i < OPEN_ACTIONS; i++) {
+        any |= self->open[i].action != NULL;
+    }
+    return any;
+}
+
 static bool holds_device_memory(const world *self)
 {
-    bool holds = false;
-    for (size_t i = 0; i < OPEN_ACTIONS; i++) {
-        holds |= self->open[i].action != NULL;
-    }
+    bool holds = has_open_action(self);
     for (size_t i = 0; i < BLOCKS; i++) {
         holds |= self->blocks[i].pointer != NULL;
     }
@@ -233,6 +242,7 @@ bool call_succeeded(world *self, const char *call, gpubuf_status status)
                          (self->step_may_not_fit || self->leak_forced || holds_device_memory(self));
     const bool excused =
         (planted && fault_explains(self->program->faults, status)) ||
+        (planted && status == GPUBUF_ERROR_BUSY && has_open_action(self)) ||
         (crowded && (status == GPUBUF_ERROR_OUT_OF_MEMORY || status == GPUBUF_ERROR_BUSY));
     REQUIRE(excused && *gpubuf_last_error(), "%s gave %s: %s", call, gpubuf_status_name(status),
             gpubuf_last_error());

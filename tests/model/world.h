@@ -112,7 +112,8 @@ typedef struct {
 typedef struct {
     const program *program;
     program_totals *totals;
-    uint64_t random;
+    uint64_t random; /* chooses what is done; a loop rewinds it */
+    uint64_t noise;  /* chooses the values written and the faults, which must differ in each pass */
     size_t step;
     gpubuf_runtime *runtime;
     tape *tape;

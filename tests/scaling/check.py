@@ -66,6 +66,14 @@ WORKLOADS = (
         50000,
         {"bookkeeping": constant, "events": at_most(128), "device memory": constant},
     ),
+    Workload(
+        "repeated_address",
+        400,
+        {INSTRUCTIONS: constant, CALLS: constant, "bookkeeping": constant},
+    ),
+    Workload(
+        "past_the_limit", 2, {CALLS: constant, "device memory": at_most(MIB)}, "1MiB"
+    ),
     Workload("small_read", 10, {"page-locked": at_most(16 * MIB), CALLS: at_most(64)}),
     Workload("mixed_strides", 2500, STRIDES),
     Workload("grid_faces", 400, STRIDES),
@@ -73,6 +81,7 @@ WORKLOADS = (
     Workload("operands_of_one_buffer", 25, OPERANDS),
     Workload("operands_of_one_buffer", 25, OPERANDS, "256MiB"),
     Workload("operands_of_many_buffers", 25, OPERANDS),
+    Workload("other_contexts", 10, BESIDE),
     Workload("open_actions", 10, BESIDE),
     Workload("idle_windows", 10, BESIDE, "256MiB"),
     Workload("held_windows", 10, BESIDE, "256MiB"),

@@ -3,10 +3,11 @@
    turn. Threads contend for ranges, with the last release of wrapped memory among them, or for
    memory.
 
-   `turns [ranges|wrapped|memory]`. STRESS_SEED and STRESS_ROUNDS may be set; STRESS_VERBOSE=1
+   `turns [ranges|wrapped|memory|ended]`. STRESS_SEED and STRESS_ROUNDS may be set; STRESS_VERBOSE=1
    prints each step. It is plain C, to run under ThreadSanitizer. */
 #include "tests/support/actor.h"
 #include "tests/support/fixture.h"
+#include "tests/support/log.h"
 #include "tests/support/process.h"
 #include "tests/support/random.h"
 
@@ -23,7 +24,7 @@ enum {
     CELL_WORDS = 16,
     UNITS = 4,     /* of memory under the limit */
     OWN_SIZES = 3, /* each thread has buffers of 1, 2 and 3 units, for each slot */
-    DEFAULT_ROUNDS = 300,
+    DEFAULT_ROUNDS = 600,
     HANG_SECONDS = 30,
     IDLE_MICROSECONDS = 120000, /* in which a waiter that polls would wake */
     MOST_WRAPPINGS = 64,
@@ -33,6 +34,7 @@ typedef enum {
     FOR_RANGES,
     FOR_WRAPPED, /* and ranges */
     FOR_MEMORY,
+    FOR_ENDED_THREADS, /* for ranges, some of which ended threads hold */
 } contention;
 
 typedef struct {
@@ -206,6 +208,13 @@ static void await_success(model *self, request *asked)
             gpubuf_status_name(asked->status));
 }
 
+static void leave_queue(model *self, size_t position)
+{
+    for (self->waiting--; position < self->waiting; position++) {
+        self->queue[position] = self->queue[position + 1];
+    }
+}
+
 /* Lets through those whose turn has come, and requires the others to be blocked and asleep. */
 static void advance_queue(model *self)
 {
@@ -216,7 +225,7 @@ static void advance_queue(model *self)
             continue;
         }
         await_success(self, asked);
-        memmove(&self->queue[i], &self->queue[i + 1], (--self->waiting - i) * sizeof(request *));
+        leave_queue(self, i);
         if (asked->is_release) {
             take_back_wrapped(self);
         }
@@ -359,6 +368,36 @@ static void end(model *self, request *open)
     }
 }
 
+/* The thread ends with its actions open. Whoever waits for one of them, or would, is told BUSY,
+   until the thread's successor has ended them. */
+static void end_thread(model *self, size_t thread)
+{
+    request *left_open = &self->requests[thread][0];
+    narrate(self, left_open, "is left open by its thread");
+    actor_stop(&self->actors[thread]);
+    actor_start(&self->actors[thread]);
+    for (size_t i = self->waiting; i-- > 0;) {
+        request *waiter = self->queue[i];
+        if (holders(self, waiter) >> thread & 1U) {
+            actor_finish(&self->actors[thread_of(self, waiter)]);
+            REQUIRE(waiter->status == GPUBUF_ERROR_BUSY, "a waiter got %s, not BUSY",
+                    gpubuf_status_name(waiter->status));
+            leave_queue(self, i);
+        }
+    }
+    advance_queue(self);
+    gpubuf_operand conflicting = left_open->operands[0];
+    gpubuf_action *action = NULL;
+    conflicting.mode = GPUBUF_WRITE;
+    REQUIRE_STATUS(gpubuf_prepare_action(self->here.device, &conflicting, 1, &action),
+                   GPUBUF_ERROR_BUSY);
+    for (request *open = left_open; open != left_open + SLOTS; open++) {
+        if (open->action) {
+            end(self, open);
+        }
+    }
+}
+
 static void take_step(model *self)
 {
     const size_t thread = random_below(&self->random, THREADS);
@@ -367,7 +406,10 @@ static void take_step(model *self)
     if (self->actors[thread].busy) {
         return;
     }
-    if (chosen->action) {
+    if (chosen->action && slot == 0 && self->kind == FOR_ENDED_THREADS &&
+        random_one_in(&self->random, 4)) {
+        end_thread(self, thread);
+    } else if (chosen->action) {
         end(self, chosen);
     } else if (self->kind == FOR_WRAPPED && random_one_in(&self->random, 4)) {
         release_wrapped(self, thread, slot);
@@ -448,7 +490,8 @@ static void run(const char *name, contention kind, test_stack stack)
     model *self = calloc(1, sizeof *self);
     REQUIRE(self, "no memory for the model");
     self->kind = kind;
-    self->random = seed * 1000 + strlen(stack.name) * 10 + stack.flow;
+    self->random = seed * 1000 + (uint64_t)stack.name[1] * 4 + stack.flow;
+    capture_log(); /* a thread that ends with an action open is warned of */
     self->verbose = number_from_environment("STRESS_VERBOSE", 0);
     set_up(self, &stack);
     for (uint64_t round = 0; round < rounds; round++) {
@@ -461,13 +504,14 @@ static void run(const char *name, contention kind, test_stack stack)
     take_down(self);
     (void)fprintf(stderr, "%s on %s, %s: %zu waits, %zu busy, %zu wrappings\n", name, stack.name,
                   flow_name(stack.flow), self->waits, self->busy, self->wrappings);
-    REQUIRE(self->waits > 0 && self->busy > 0, "the threads did not meet");
+    REQUIRE(self->waits > 0 && self->busy > 0 && (kind != FOR_WRAPPED || self->wrappings > 1),
+            "the threads did not meet");
     free(self);
 }
 
 int main(int argc, char **argv)
 {
-    static const char *const names[] = {"ranges", "wrapped", "memory"};
+    static const char *const names[] = {"ranges", "wrapped", "memory", "ended"};
     const test_stack stacks[] = {
         stack_of(STACK_host, FLOW_async), stack_of(STACK_pinned, FLOW_async),
         stack_of(STACK_pool, FLOW_async), stack_of(STACK_pool, FLOW_check)};
@@ -479,6 +523,6 @@ int main(int argc, char **argv)
             known = true;
         }
     }
-    REQUIRE(known, "usage: turns [ranges|wrapped|memory]");
+    REQUIRE(known, "usage: turns [ranges|wrapped|memory|ended]");
     return 0;
 }

@@ -41,6 +41,7 @@ enum {
 };
 
 static const chapter windows[] = {{"windows", tour_windows}, {"box windows", tour_box_windows}};
+static const chapter loops[] = {{"loop", tour_loop}, {"pageable loop", tour_pageable_loop}};
 
 typedef struct {
     const char *failed; /* the first call that was failed; NULL if the chapter makes too few */
@@ -294,4 +295,22 @@ TEST_ON(ALL_STACKS, sweep, anything_may_fail_while_a_resize_is_short_of_room)
         sweep_chapters((sweep){*stack, kind, FAULT_ONCE, 1, false, limit}, &part, 1);
         sweep_chapters((sweep){*stack, kind, FAULT_EVERY_CALL, 1, false, limit}, &part, 1);
     }
+}
+
+static void sweep_loops(const test_stack *stack, fault_kind kind)
+{
+    for (fault_extent extent = FAULT_ONCE; extent <= FAULT_EVERY_CALL; extent++) {
+        sweep_chapters((sweep){*stack, kind, extent, 1, false, SETTINGS(LOOP_LIMIT)}, loops,
+                       COUNT_OF(loops));
+    }
+}
+
+TEST_ON(DEFAULT_STACK, sweep, any_driver_call_may_fail_in_a_loop)
+{
+    sweep_loops(stack, FAULT_DRIVER);
+}
+
+TEST_ON(DEFAULT_STACK, sweep, any_allocation_may_fail_in_a_loop)
+{
+    sweep_loops(stack, FAULT_MALLOC);
 }
