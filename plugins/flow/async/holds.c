@@ -349,10 +349,33 @@ static void drop_skipped(struct flow *flow, gpubuf_task *task)
     link_by_buffer(kept);
 }
 
+/* A task with an orphaned action in its way need not first wait for whoever else is. */
+static gpubuf_status check_no_orphan_blocks(const struct flow *flow, const gpubuf_task *task)
+{
+    gpubuf_status status = GPUBUF_OK;
+    for (const struct hold *hold = holds_of(flow, task); hold && status == GPUBUF_OK;
+         hold = hold->sibling) {
+        word_lock_take(&hold->buffer->lock);
+        struct hold_search search =
+            holds_conflicting(hold->buffer, &hold->region, hold_writes(hold));
+        struct hold *other = holds_next(&search);
+        while (other && !hold_is_orphaned(flow, other)) {
+            other = holds_next(&search);
+        }
+        status = other ? refuse(flow, &(struct conflict){hold, other}) : GPUBUF_OK;
+        word_lock_drop(&hold->buffer->lock);
+    }
+    return status;
+}
+
 gpubuf_status holds_take(struct flow *flow, gpubuf_task *task)
 {
     struct hold *first = holds_of(flow, task);
     while (first) {
+        if (flow->has_had_orphans && first == holds_of(flow, task) &&
+            context_of(flow, task)->waiter.may_wait) {
+            TRY(check_no_orphan_blocks(flow, task));
+        }
         struct buffer *const buffer = first->buffer;
         word_lock_take(&buffer->lock);
         const struct conflict conflict = take_on_buffer(flow, first);
