@@ -8,7 +8,7 @@
 
 enum {
     NO_ORDERING = -1,
-    KNOWN_FLAGS = GPUBUF_DLPACK_READ_ONLY | GPUBUF_DLPACK_CONSUMER_STREAM,
+    KNOWN_FLAGS = GPUBUF_DLPACK_READ_ONLY | GPUBUF_DLPACK_CONSUMER_STREAM | GPUBUF_DLPACK_COPY,
 };
 
 static gpubuf_status check_options(const gpubuf_dlpack_options *options, DLDevice device)
@@ -90,6 +90,13 @@ static gpubuf_status fix_for_consumer(loan *lent, gpubuf_context *context,
     return GPUBUF_OK;
 }
 
+static gpubuf_status lend_copy(loan *lent, gpubuf_buffer *buffer, gpubuf_context *context)
+{
+    TRY(gpubuf_buffer_create(gpubuf_buffer_runtime(buffer), gpubuf_buffer_length(buffer),
+                             gpubuf_buffer_element_size(buffer), &lent->view));
+    return gpubuf_buffer_copy(lent->view, context, buffer);
+}
+
 static gpubuf_status lend(gpubuf_buffer *buffer, gpubuf_context *context,
                           const gpubuf_dlpack_options *options, bool versioned, loan **out)
 {
@@ -104,8 +111,9 @@ static gpubuf_status lend(gpubuf_buffer *buffer, gpubuf_context *context,
                     "virtual memory; export on a host context");
     }
     TRY(check_options(options, device));
-    const bool read_only =
-        (options->flags & GPUBUF_DLPACK_READ_ONLY) || gpubuf_buffer_is_read_only(buffer);
+    const bool copies = options->flags & GPUBUF_DLPACK_COPY;
+    const bool read_only = (options->flags & GPUBUF_DLPACK_READ_ONLY) ||
+                           (!copies && gpubuf_buffer_is_read_only(buffer));
     if (read_only && !versioned) {
         return fail(GPUBUF_ERROR_UNSUPPORTED,
                     "only a versioned DLPack tensor can be marked read-only");
@@ -113,7 +121,8 @@ static gpubuf_status lend(gpubuf_buffer *buffer, gpubuf_context *context,
     loan *lent = NULL;
     TRY(create_loan(buffer, device, options, &lent));
     lent->read_only = read_only;
-    gpubuf_status status = gpubuf_buffer_view(buffer, 0, GPUBUF_TO_END, &lent->view);
+    gpubuf_status status = copies ? lend_copy(lent, buffer, context)
+                                  : gpubuf_buffer_view(buffer, 0, GPUBUF_TO_END, &lent->view);
     if (status == GPUBUF_OK) {
         status = fix_for_consumer(lent, context, options);
     }
@@ -149,12 +158,10 @@ gpubuf_status gpubuf_dlpack_export(gpubuf_buffer *buffer, gpubuf_context *contex
     return GPUBUF_OK;
 }
 
-#ifdef HAVE_VERSIONED_TENSORS
 static void delete_versioned(DLManagedTensorVersioned *tensor)
 {
     loan_end(tensor->manager_ctx);
 }
-#endif
 
 gpubuf_status gpubuf_dlpack_export_versioned(gpubuf_buffer *buffer, gpubuf_context *context,
                                              const gpubuf_dlpack_options *options,
@@ -163,7 +170,6 @@ gpubuf_status gpubuf_dlpack_export_versioned(gpubuf_buffer *buffer, gpubuf_conte
     if (!out) {
         return refuse_null_output();
     }
-#ifdef HAVE_VERSIONED_TENSORS
     loan *lent = NULL;
     TRY(lend(buffer, context, options, true, &lent));
     assert(lent);
@@ -171,13 +177,10 @@ gpubuf_status gpubuf_dlpack_export_versioned(gpubuf_buffer *buffer, gpubuf_conte
         .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
         .manager_ctx = lent,
         .deleter = delete_versioned,
-        .flags = lent->read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
+        .flags = (lent->read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
+                 (options->flags & GPUBUF_DLPACK_COPY ? DLPACK_FLAG_BITMASK_IS_COPIED : 0),
         .dl_tensor = lent->tensor,
     };
     *out = &lent->versioned;
     return GPUBUF_OK;
-#else
-    (void)buffer, (void)context, (void)options;
-    return tensor_refuse_versions();
-#endif
 }

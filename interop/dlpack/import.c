@@ -83,7 +83,6 @@ gpubuf_status gpubuf_dlpack_import(gpubuf_context *context, DLManagedTensor *ten
     return tensor ? wrap(context, &tensor->dl_tensor, options, out) : refuse_null_tensor();
 }
 
-#ifdef HAVE_VERSIONED_TENSORS
 static void release_versioned(void *user, void *data)
 {
     (void)data;
@@ -92,7 +91,6 @@ static void release_versioned(void *user, void *data)
         tensor->deleter(tensor);
     }
 }
-#endif
 
 gpubuf_status gpubuf_dlpack_import_versioned(gpubuf_context *context,
                                              struct DLManagedTensorVersioned *tensor,
@@ -101,7 +99,6 @@ gpubuf_status gpubuf_dlpack_import_versioned(gpubuf_context *context,
     if (!tensor) {
         return refuse_null_tensor();
     }
-#ifdef HAVE_VERSIONED_TENSORS
     if (tensor->version.major != DLPACK_MAJOR_VERSION) {
         return fail(GPUBUF_ERROR_UNSUPPORTED, "the tensor is of DLPack %u, not %d",
                     tensor->version.major, DLPACK_MAJOR_VERSION);
@@ -112,8 +109,4 @@ gpubuf_status gpubuf_dlpack_import_versioned(gpubuf_context *context,
         .user = tensor,
     };
     return wrap(context, &tensor->dl_tensor, options, out);
-#else
-    (void)context, (void)out;
-    return tensor_refuse_versions();
-#endif
 }

@@ -15,9 +15,7 @@
 typedef struct loan {
     union {
         DLManagedTensor plain;
-#ifdef HAVE_VERSIONED_TENSORS
         DLManagedTensorVersioned versioned;
-#endif
     };
     DLTensor tensor;
     bool read_only;

@@ -33,19 +33,9 @@ gpubuf_status tensor_measure(DLDataType dtype, int32_t ndim, const int64_t *shap
     return GPUBUF_OK;
 }
 
-gpubuf_status tensor_refuse_versions(void)
-{
-    return fail(GPUBUF_ERROR_UNSUPPORTED,
-                "versioned tensors need gpubuf to be built with dlpack.h 1.0 or later");
-}
-
 bool gpubuf_dlpack_has_versions(void)
 {
-#ifdef HAVE_VERSIONED_TENSORS
     return true;
-#else
-    return false;
-#endif
 }
 
 gpubuf_status gpubuf_dlpack_device(const gpubuf_context *context, DLDevice *out)
@@ -69,10 +59,8 @@ void gpubuf_dlpack_capsule_destructor(void *capsule)
     if (plain && plain->deleter) {
         plain->deleter(plain);
     }
-#ifdef HAVE_VERSIONED_TENSORS
     DLManagedTensorVersioned *versioned = python_capsule_pointer(capsule, "dltensor_versioned");
     if (versioned && versioned->deleter) {
         versioned->deleter(versioned);
     }
-#endif
 }

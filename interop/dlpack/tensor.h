@@ -3,13 +3,10 @@
 #define INTEROP_DLPACK_TENSOR_H
 
 #include "interop/common/error.h"
+#include "interop/dlpack/versioned.h"
 
 #include <gpubuf/dlpack.h>
 #include <gpubuf/gpubuf.h>
-
-#if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION >= 1
-#define HAVE_VERSIONED_TENSORS 1
-#endif
 
 typedef struct {
     size_t length;
@@ -19,8 +16,5 @@ typedef struct {
 /* The buffer that a type and shape amount to, or why they are no good. */
 gpubuf_status tensor_measure(DLDataType dtype, int32_t ndim, const int64_t *shape,
                              tensor_extent *out);
-
-/* The error for a versioned call in a build without them. */
-gpubuf_status tensor_refuse_versions(void);
 
 #endif

@@ -1,4 +1,5 @@
 /* DLPack export and import, with whichever dlpack.h the build found. */
+#include "interop/dlpack/versioned.h"
 #include "tests/interop/capture.h"
 #include "tests/support/support.h"
 
@@ -389,12 +390,11 @@ TEST_ON(CPU_STACKS, import, leaves_a_refused_tensor_to_the_caller)
     finish();
 }
 
-TEST_ON(LENDING_STACKS, versions, follow_the_header_and_carry_read_only)
+TEST_ON(LENDING_STACKS, versions, carry_read_only)
 {
     start(stack);
     const gpubuf_dlpack_options options = as_words(GPUBUF_DLPACK_READ_ONLY, 0);
     struct DLManagedTensorVersioned *tensor = NULL;
-#ifdef DLPACK_MAJOR_VERSION
     cr_assert(gpubuf_dlpack_has_versions());
     ASSERT_OK(gpubuf_dlpack_export_versioned(buffer, context, &options, &tensor));
     cr_assert_eq(tensor->version.major, 1);
@@ -409,10 +409,23 @@ TEST_ON(LENDING_STACKS, versions, follow_the_header_and_carry_read_only)
     cr_assert(gpubuf_buffer_is_read_only(imported));
     require_buffer_holds(imported, 7);
     ASSERT_OK(gpubuf_buffer_release(imported));
-#else
-    cr_assert_not(gpubuf_dlpack_has_versions());
-    ASSERT_ERROR(gpubuf_dlpack_export_versioned(buffer, context, &options, &tensor),
-                 GPUBUF_ERROR_UNSUPPORTED, "dlpack.h 1.0");
-#endif
+    finish();
+}
+
+TEST_ON(LENDING_STACKS, versions, a_copy_is_marked_and_has_bytes_of_its_own)
+{
+    start(stack);
+    const gpubuf_dlpack_options options = as_words(GPUBUF_DLPACK_COPY, 0);
+    DLManagedTensorVersioned *tensor = NULL;
+    ASSERT_OK(gpubuf_dlpack_export_versioned(buffer, context, &options, &tensor));
+    cr_assert_eq(tensor->flags, DLPACK_FLAG_BITMASK_IS_COPIED);
+    action_fill(context, buffer, 8);
+
+    gpubuf_buffer *imported = NULL;
+    ASSERT_OK(gpubuf_dlpack_import_versioned(context, tensor, &imported));
+    require_buffer_holds(imported, 7);
+    action_fill(context, imported, 9);
+    ASSERT_OK(gpubuf_buffer_release(imported));
+    require_buffer_holds(buffer, 8);
     finish();
 }

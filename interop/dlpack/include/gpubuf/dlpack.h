@@ -1,9 +1,8 @@
 /**
  * @file
- * DLPack export and import, without a copy. Link with `pkg-config gpubuf-dlpack`.
+ * DLPack export and import. Link with `pkg-config gpubuf-dlpack`.
  *
- * The versioned calls always exist, but are GPUBUF_ERROR_UNSUPPORTED if the library was built
- * with a dlpack.h older than 1.0.
+ * The versioned calls work whichever dlpack.h the library was built with.
  */
 #ifndef GPUBUF_DLPACK_H
 #define GPUBUF_DLPACK_H
@@ -20,6 +19,9 @@ enum {
     GPUBUF_DLPACK_READ_ONLY = 1,
     /** The consumer works on `stream`, not on the context's. */
     GPUBUF_DLPACK_CONSUMER_STREAM = 2,
+    /** The consumer gets a copy of its own, made by an action on the context, and writable even if
+     * the buffer is not. The buffer is not fixed. */
+    GPUBUF_DLPACK_COPY = 4,
 };
 
 /** What an exported tensor looks like, and how it will be used. */
@@ -37,7 +39,7 @@ typedef struct gpubuf_dlpack_options {
     intptr_t stream;
 } gpubuf_dlpack_options;
 
-/** Whether the library was built with versioned tensors. */
+/** Whether versioned tensors work. Only release 0.1.0 can say no, if its dlpack.h was old. */
 GPUBUF_API bool gpubuf_dlpack_has_versions(void);
 
 /** The context's side: kDLCUDA on a CUDA device, kDLOpenCL on an OpenCL one, else kDLCPU. */
