@@ -3,19 +3,62 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+import operator
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, SupportsIndex, Union
 
 from . import _dlpack
-from ._actions import READ, READ_WRITE, WRITE, Context, Operand
-from ._handle import Handle
-from ._library import HOST, core, create, driver_of
+from ._actions import Context
+from ._dtypes import numpy
+from ._elements import Elements, dense_strides
+from ._handle import Handle, release_collected
+from ._library import HOST, check, core, create, driver_of, size, text
+from ._operand import READ, READ_WRITE, WRITE, Operand
+
+Shape = Union[SupportsIndex, Iterable[SupportsIndex]]
+
+_MODES = {"read": READ, "write": WRITE, "update": READ_WRITE}
 
 
-class Buffer(Handle):
-    """Elements that live on the host and devices; made by Runtime.buffer and from_dlpack.
+def dimensions_of(shape: Shape) -> tuple[int, ...]:
+    given = shape if isinstance(shape, Iterable) else (shape,)
+    dimensions = tuple(size("a dimension", operator.index(n)) for n in given)
+    size("the size", math.prod(dimensions))
+    return dimensions
+
+
+@dataclass
+class Storage:
+    """What a buffer and its slices know of the bytes that they share."""
+
+    nbytes: int
+    is_checked: bool
+    """Under the `check` flow, actions get guarded copies in place of the memory itself."""
+    imported_on: int | None = None
+    """The side of the array that it wraps."""
+    has_host_side: bool = False
+    was_exported: bool = False
+    buffers: weakref.WeakSet[Buffer] = field(default_factory=weakref.WeakSet)
+    leases: weakref.WeakSet[Handle] = field(default_factory=weakref.WeakSet)
+    """One for each array that was made from a View, and still lives."""
+    host_leases: weakref.WeakSet[Handle] = field(default_factory=weakref.WeakSet)
+
+
+def new_buffer(
+    runtime: int, layout: _dlpack.Layout, side: int, *, is_checked: bool
+) -> Buffer:
+    length, itemsize = math.prod(layout.shape), layout.dtype.size
+    pointer = create(core().gpubuf_buffer_create, runtime, length, itemsize)
+    return Buffer(pointer, layout, side, Storage(length * itemsize, is_checked))
+
+
+class Buffer(Handle, Elements):
+    """Elements that live on the host and devices; made by Runtime.buffer, array and from_dlpack.
 
     `reads`, `writes` and `updates` declare the whole buffer, or `length` elements from
-    `offset` on.
+    `offset` on. Indexing gives a part of it, which shares its bytes.
     """
 
     def __init__(
@@ -23,45 +66,180 @@ class Buffer(Handle):
         pointer: int,
         layout: _dlpack.Layout,
         side: int,
+        storage: Storage,
         *,
         read_only: bool = False,
+        whole: Buffer | None = None,
     ) -> None:
-        super().__init__(pointer, core().gpubuf_buffer_release)
         self._layout = layout
-        self._side = side  # The GPU that DLPack exports by default, or HOST.
+        self._side = (
+            side  # The GPU that it fills, copies and exports on by default, or HOST.
+        )
+        self._storage = storage
+        self._whole = whole and weakref.ref(whole)  # The buffer that it is a part of.
         self._read_only = read_only or bool(core().gpubuf_buffer_is_read_only(pointer))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Its dimensions, row-major."""
-        return self._layout.shape
-
-    @property
-    def dtype(self) -> str:
-        """Its element type, such as "float32"."""
-        return self._layout.dtype
-
-    @property
-    def size(self) -> int:
-        """Its number of elements."""
-        return math.prod(self.shape)
+        super().__init__(pointer, core().gpubuf_buffer_release)
+        storage.buffers.add(self)
 
     @property
     def read_only(self) -> bool:
         """Whether it refuses writes."""
         return self._read_only
 
+    @property
+    def label(self) -> str:
+        """Its name in errors and timelines."""
+        return str(core().gpubuf_buffer_label(self.handle).decode(errors="replace"))
+
+    def _set_label(self, label: str) -> None:
+        if label:
+            check(core().gpubuf_buffer_set_label(self.handle, text(label)))
+
+    @property
+    def _runtime(self) -> int:
+        return int(core().gpubuf_buffer_runtime(self.handle))
+
+    def _own_context(self, side: int) -> Context:
+        """This thread's default context, which lasts for as long as the buffer does."""
+        return Context(create(core().gpubuf_context_default, self._runtime, side))
+
+    def _handle_of(self, context: Context | None) -> int:
+        if context is None:
+            return create(core().gpubuf_context_default, self._runtime, self._side)
+        return context.handle
+
+    def _new(self, shape: tuple[int, ...]) -> Buffer:
+        layout = self._layout._replace(shape=shape)
+        checked = self._storage.is_checked
+        return new_buffer(self._runtime, layout, self._side, is_checked=checked)
+
+    def _view(self, offset: int, shape: tuple[int, ...]) -> Buffer:
+        return Buffer(
+            create(core().gpubuf_buffer_view, self.handle, offset, math.prod(shape)),
+            self._layout._replace(shape=shape),
+            self._side,
+            self._storage,
+            read_only=self.read_only,
+            whole=self,
+        )
+
+    def _placement(self) -> tuple[Buffer, int, tuple[int, ...]]:
+        return self, 0, dense_strides(self.shape)
+
     def on(self, context: Context, *, read_only: bool = False) -> Buffer:
         """The same elements, exported by DLPack from the context's side."""
         side = context.device if context.on_gpu else HOST
-        pointer = create(core().gpubuf_buffer_view, self.handle, 0, self.size)
-        return Buffer(
-            pointer, self._layout, side, read_only=read_only or self.read_only
-        )
+        same = self._view(0, self.shape)
+        same._side, same._read_only = side, read_only or self.read_only
+        return same
 
-    def _operand(self, mode: int, offset: int, length: int | None) -> Operand:
+    def fill(self, value: Any, *, context: Context | None = None) -> None:
+        """Set every element, as an action on the context or on the buffer's own side."""
+        self._check_mode(WRITE)
+        element = numpy().array(value, self._layout.dtype.for_numpy())
+        if element.ndim:
+            raise ValueError("fill takes one value; for several, use copy_from")
+        fill = core().gpubuf_buffer_fill
+        check(fill(self.handle, self._handle_of(context), element.tobytes()))
+
+    def copy(self, *, context: Context | None = None) -> Buffer:
+        """A new buffer with its contents, copied on the context or on the buffer's own side."""
+        duplicate = self._new(self.shape)
+        duplicate.copy_from(self, context=context)
+        return duplicate
+
+    def copy_from(self, source: Any, *, context: Context | None = None) -> None:
+        """Overwrite it with whatever NumPy can broadcast to its shape.
+
+        A buffer of the same shape, type and runtime is copied on the context, or on this buffer's
+        own side. Anything else is written on the host.
+        """
+        self._check_mode(WRITE)
+        is_alike = isinstance(source, Buffer) and source._layout == self._layout
+        if is_alike and source._runtime == self._runtime:
+            copy = core().gpubuf_buffer_copy
+            check(copy(self.handle, self._handle_of(context), source.handle))
+        else:
+            self._write_on_host(source)
+
+    def resize(self, shape: Shape) -> None:
+        """Change its shape in place. The elements keep their row-major order, so the rows stay as
+        they are if only the first dimension changes. New ones are unspecified.
+        """
+        dimensions = dimensions_of(shape)
+        length = math.prod(dimensions)
+        self._check_mode(WRITE)
+        release_collected()
+        storage = self._storage
+        may_move = self._whole is None and storage.imported_on is None
+        if length != self.size and may_move and storage.host_leases:
+            self._move_to_new_memory(length)
+        else:
+            check(core().gpubuf_buffer_resize(self.handle, length))
+        if length != self.size:
+            self._storage.nbytes = length * self.itemsize
+        self._layout = self._layout._replace(shape=dimensions)
+
+    def _move_to_new_memory(self, length: int) -> None:
+        """Leaves the old memory to the arrays that outlived their actions."""
+        is_shared = sum(not buffer.closed for buffer in self._storage.buffers) > 1
+        if is_shared or self._storage.was_exported:
+            raise BufferError(
+                "an array that was made from one of the buffer's views is still alive, and slices "
+                "or exports tie the buffer to the same memory; delete the array first"
+            )
+        with self._new((length,)) as other:
+            other._set_label(self.label)
+            kept = (min(length, self.size),)
+            with self._view(0, kept) as source, other._view(0, kept) as target:
+                target.copy_from(source)
+            self._pointer, other._pointer = other._pointer, self._pointer
+            self._storage = other._storage
+            self._storage.buffers.add(self)
+
+    def acquire(
+        self, context: Context, mode: Literal["read", "write", "update"] = "update"
+    ) -> int:
+        """Make the context's side current, and give its address, for use as `mode` says.
+
+        The address lasts until the buffer is next used from elsewhere, or closed. See
+        gpubuf_buffer_acquire.
+        """
+        if mode not in _MODES:
+            raise ValueError(f"mode is one of {', '.join(_MODES)}, not {mode!r}")
+        self._check_mode(_MODES[mode])
+        acquire = core().gpubuf_buffer_acquire
+        return create(acquire, self.handle, context.handle, _MODES[mode])
+
+    def _try_to_release(self) -> int:
+        # The last release writes back to an imported array, but a lease would put that off.
+        side = self._storage.imported_on
+        whole = self._whole and self._whole()
+        is_last = self._pointer and (not whole or whole.closed)
+        if is_last and side is not None and self._storage.leases:
+            status = self._write_back(side)
+            if status and self._survives(status):
+                return status
+        return super()._try_to_release()
+
+    def _write_back(self, side: int) -> int:
+        if side == HOST:
+            return int(core().gpubuf_synchronize_to_host(self.handle))
+        with self._own_context(side) as context:
+            return int(
+                core().gpubuf_synchronize_to_device(self.handle, context.handle)
+                or core().gpubuf_context_synchronize(context.handle)
+            )
+
+    def _check_mode(self, mode: int) -> None:
         if mode != READ and self.read_only:
             raise ValueError("the buffer is read-only")
+
+    def _all(self, mode: int) -> Operand:
+        return self._operand(mode, 0, None)
+
+    def _operand(self, mode: int, offset: int, length: int | None) -> Operand:
+        self._check_mode(mode)
         if offset == 0 and length is None:
             return Operand(self, mode, 0, self.size, self.shape)
         length = max(self.size - offset, 0) if length is None else length
@@ -82,7 +260,7 @@ class Buffer(Handle):
     def __dlpack_device__(self) -> tuple[int, int]:
         if self._side == HOST:
             return (_dlpack.CPU, 0)
-        driver = driver_of(core().gpubuf_buffer_runtime(self.handle))
+        driver = driver_of(self._runtime)
         return (_dlpack.OPENCL if driver == "opencl" else _dlpack.CUDA, self._side)
 
     def __dlpack__(
@@ -93,11 +271,7 @@ class Buffer(Handle):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if copy:
-            raise BufferError(
-                "gpubuf exports without a copy; copy the array that you get"
-            )
-        runtime = core().gpubuf_buffer_runtime(self.handle)
+        runtime = self._runtime
         kind, number = dl_device or self.__dlpack_device__()
         if kind == _dlpack.CUDA and number >= 0 and driver_of(runtime) == "cuda":
             stream = _dlpack.LEGACY_STREAM if stream is None else stream
@@ -114,6 +288,9 @@ class Buffer(Handle):
         versioned = (
             max_version is not None and max_version[0] >= 1 and _dlpack.has_versions()
         )
-        options = _dlpack.describe(self._layout, stream, read_only=self.read_only)
+        options = _dlpack.describe(
+            self._layout, stream, read_only=self.read_only, copy=bool(copy)
+        )
+        self._storage.was_exported |= not copy
         context = create(core().gpubuf_context_default, runtime, number)
         return _dlpack.export(self.handle, context, options, versioned=versioned)

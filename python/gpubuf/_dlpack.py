@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from ctypes import (
     POINTER,
     c_char_p,
@@ -16,40 +15,17 @@ from ctypes import (
 )
 from typing import Any, NamedTuple
 
+from ._dtypes import DTYPES, DType
 from ._library import Error, address_of, create, library
 
 CPU, CUDA, OPENCL, CUDA_MANAGED = 1, 2, 4, 13
 LEGACY_STREAM = 1
-_READ_ONLY, _CONSUMER_STREAM = 1, 2
+_READ_ONLY, _CONSUMER_STREAM, _COPY = 1, 2, 4
 _VERSIONED_HEAD_BYTES = 16 + 2 * ctypes.sizeof(c_void_p)  # What precedes its DLTensor.
 
 # A capsule keeps only a pointer to its name, so these must live for good.
 _NAMES = {False: b"dltensor", True: b"dltensor_versioned"}
 _USED_NAMES = {False: b"used_dltensor", True: b"used_dltensor_versioned"}
-
-
-class DType(NamedTuple):
-    code: int
-    size: int
-    typestr: str | None
-
-
-def _family(name: str, code: int, letter: str, *sizes: int) -> dict[str, DType]:
-    order = "<" if sys.byteorder == "little" else ">"
-    return {
-        f"{name}{8 * size}": DType(code, size, f"{order}{letter}{size}")
-        for size in sizes
-    }
-
-
-DTYPES = {
-    **_family("int", 0, "i", 1, 2, 4, 8),
-    **_family("uint", 1, "u", 1, 2, 4, 8),
-    **_family("float", 2, "f", 2, 4, 8),
-    **_family("complex", 5, "c", 8, 16),
-    "bfloat16": DType(4, 2, None),
-    "bool": DType(6, 1, "|b1"),
-}
 
 
 class _CDataType(ctypes.Structure):
@@ -96,7 +72,7 @@ _rename_capsule = _capsule_api("SetName", c_int, py_object, c_char_p)
 
 class Layout(NamedTuple):
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
 
 
 def has_versions() -> bool:
@@ -104,13 +80,15 @@ def has_versions() -> bool:
 
 
 def describe(
-    layout: Layout, stream: int | None, *, read_only: bool
+    layout: Layout, stream: int | None, *, read_only: bool, copy: bool
 ) -> ctypes.Structure:
     """The gpubuf_dlpack_options for an export."""
-    dtype = DTYPES[layout.dtype]
+    dtype = layout.dtype
+    if dtype.code is None:
+        raise BufferError(f"DLPack has no type for {dtype.name}")
     return _COptions(
         size=ctypes.sizeof(_COptions),
-        flags=(_READ_ONLY if read_only else 0)
+        flags=(_COPY if copy else _READ_ONLY if read_only else 0)
         | (0 if stream is None else _CONSUMER_STREAM),
         dtype=_CDataType(dtype.code, 8 * dtype.size, 1),
         ndim=len(layout.shape),
@@ -147,9 +125,9 @@ def request_capsule(producer: Any, stream: int | None) -> Any:
 def _layout_at(address: int) -> Layout:
     head = _CTensorHead.from_address(address)
     found = (head.dtype.code, head.dtype.bits, head.dtype.lanes)
-    for name, dtype in DTYPES.items():
+    for dtype in DTYPES.values():
         if found == (dtype.code, 8 * dtype.size, 1):
-            return Layout(tuple(head.shape[: head.ndim]) if head.shape else (), name)
+            return Layout(tuple(head.shape[: head.ndim]) if head.shape else (), dtype)
     raise BufferError(f"no element type has the DLPack code, bits and lanes {found}")
 
 

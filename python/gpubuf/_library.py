@@ -27,9 +27,21 @@ Driver = Literal["cuda", "opencl", "none"]
 HOST = -1
 DEFAULT_DEVICE = -2
 
+# The prefix that `pip install .` puts in the package, with bin, include, lib and share.
+BUNDLED = Path(__file__).with_name("_prefix")
+# What tools/quickstart builds, when the package is imported from the checkout.
+CHECKOUT_BUILD = Path(__file__).resolve().parent.parent.parent / "build"
+
 _P = c_void_p
 _OUT = POINTER(c_void_p)
 _StatVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_uint64)
+
+
+class _CPluginInfoHead(ctypes.Structure):
+    _fields_ = (("kind", c_int), ("name", c_char_p))
+
+
+_PluginVisitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(_CPluginInfoHead))
 
 # For each library, its functions without "gpubuf_": the result's type, then the arguments'.
 _SIGNATURES: dict[str, dict[str, tuple[Any, ...]]] = {
@@ -37,11 +49,13 @@ _SIGNATURES: dict[str, dict[str, tuple[Any, ...]]] = {
         "last_error": (c_char_p,),
         "status_name": (c_char_p, c_int),
         "open": (c_int, c_char_p, POINTER(c_char_p), _OUT),
+        "open_shared": (c_int, _OUT),
         "close": (c_int, _P),
         "has_device": (c_bool, _P),
         "trim": (c_int, _P),
         "stat": (c_int, _P, c_char_p, POINTER(c_uint64)),
         "stat_each": (c_int, _P, _StatVisitor, _P),
+        "layer_each": (c_int, _P, _PluginVisitor, _P),
         "context_create": (c_int, _P, c_int, _OUT),
         "context_create_with": (c_int, _P, c_int, _P, _OUT),
         "context_borrow": (c_int, _P, c_int, _P, _OUT),
@@ -52,16 +66,29 @@ _SIGNATURES: dict[str, dict[str, tuple[Any, ...]]] = {
         "context_stream": (_P, _P),
         "context_make_current": (c_int, _P),
         "context_synchronize": (c_int, _P),
+        "make_room": (c_int, _P, c_size_t),
         "buffer_create": (c_int, _P, c_size_t, c_size_t, _OUT),
         "buffer_view": (c_int, _P, c_size_t, c_size_t, _OUT),
+        "buffer_fix": (c_int, _P, _P, c_int, _OUT),
+        "buffer_retain": (c_int, _P),
         "buffer_release": (c_int, _P),
         "buffer_runtime": (_P, _P),
         "buffer_is_read_only": (c_bool, _P),
         "buffer_set_label": (c_int, _P, c_char_p),
+        "buffer_label": (c_char_p, _P),
+        "buffer_resize": (c_int, _P, c_size_t),
+        "buffer_fill": (c_int, _P, _P, _P),
+        "buffer_copy": (c_int, _P, _P, _P),
+        "buffer_peek_host": (c_int, _P, _OUT),
+        "buffer_acquire": (c_int, _P, _P, c_int, _OUT),
         "prepare_action_with": (c_int, _P, _P, c_size_t, c_uint32, c_char_p, _OUT),
         "register_action": (c_int, _P),
         "cancel_action": (c_int, _P),
+        "action_plane_pitch": (c_size_t, _P, c_size_t),
         "prefetch": (c_int, _P, _P, c_size_t),
+        "is_ready": (c_int, _P, _P, c_size_t, POINTER(c_bool)),
+        "synchronize_to_host": (c_int, _P),
+        "synchronize_to_device": (c_int, _P, _P),
     },
     "dlpack": {
         "dlpack_has_versions": (c_bool,),
@@ -100,6 +127,13 @@ def _folders() -> Iterator[str]:
     if chosen:
         yield from filter(None, chosen.split(os.pathsep))
         return
+    if BUNDLED.is_dir():
+        yield str(BUNDLED / "lib")
+        return
+    if (CHECKOUT_BUILD / "core").is_dir():
+        yield from (
+            str(CHECKOUT_BUILD / part / ".libs") for part in ("core", "interop")
+        )
     yield str(Path(sys.prefix, "lib"))
     yield ""
     pkg_config = shutil.which("pkg-config")
@@ -110,12 +144,33 @@ def _folders() -> Iterator[str]:
     yield from (str(Path.home() / ".local/lib"), "/usr/local/lib")
 
 
-def _open(name: str) -> ctypes.CDLL:
+class _Library(ctypes.CDLL):
+    """Looks each function up on first use, so that an older library serves for all that it has."""
+
+    signatures: dict[str, tuple[Any, ...]]
+
+    def __getattr__(self, name: str) -> Any:
+        signature = vars(self).get("signatures", {}).get(name.removeprefix("gpubuf_"))
+        if signature is None:
+            return super().__getattr__(name)
+        try:
+            function = self[name]
+        except AttributeError:
+            raise Error(
+                f"{self._name} has no {name}: it is older than this module; install them together",
+                "GPUBUF_ERROR_UNSUPPORTED",
+            ) from None
+        function.restype, *function.argtypes = signature
+        setattr(self, name, function)
+        return function
+
+
+def _open(name: str) -> _Library:
     file = f"libgpubuf-{name}.so.0"
     causes = []
     for folder in _folders():
         try:
-            return ctypes.CDLL(str(Path(folder, file)))
+            return _Library(str(Path(folder, file)))
         except OSError as error:
             causes.append(f"\n  {error}")
     advice = "install gpubuf, or set GPUBUF_LIBRARY_PATH to the folder that holds it"
@@ -128,9 +183,7 @@ def library(name: str) -> ctypes.CDLL:
     if name != "core":
         library("core")
     loaded = _open(name)
-    for function, (result, *arguments) in _SIGNATURES[name].items():
-        symbol = getattr(loaded, f"gpubuf_{function}")
-        symbol.restype, symbol.argtypes = result, arguments
+    loaded.signatures = _SIGNATURES[name]
     return loaded
 
 
@@ -181,6 +234,13 @@ def stats_of(runtime: int) -> dict[str, int]:
     )
     check(core().gpubuf_stat_each(runtime, visit, None))
     return counters
+
+
+def plugins_of(runtime: int) -> list[str]:
+    names: list[str] = []
+    visit = _PluginVisitor(lambda _user, info: names.append(os.fsdecode(info[0].name)))
+    check(core().gpubuf_layer_each(runtime, visit, None))
+    return names
 
 
 def driver_of(runtime: int) -> Driver:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from ctypes import c_char_p
+from collections.abc import Mapping
+from ctypes import byref, c_char_p, c_uint64
 from typing import Any
 
 from . import _dlpack
 from ._actions import Context
-from ._buffer import Buffer
+from ._buffer import Buffer, Shape, Storage, dimensions_of, new_buffer
+from ._dtypes import dtype_of, numpy
 from ._handle import Handle, release_collected
 from ._library import (
     DEFAULT_DEVICE,
@@ -21,6 +22,7 @@ from ._library import (
     core,
     create,
     driver_of,
+    plugins_of,
     size,
     stats_of,
     text,
@@ -50,9 +52,22 @@ class Runtime(Handle):
         pointer = create(
             core().gpubuf_open, None if path is None else text(path), c_settings
         )
+        self._adopt(pointer)
+
+    @classmethod
+    def shared(cls) -> Runtime:
+        """A reference to the process's one shared runtime, whose pool, limit and buffers C libraries
+        and the PyTorch and CuPy allocators use too. Closing it gives up only this reference.
+        """
+        runtime = cls.__new__(cls)
+        runtime._adopt(create(core().gpubuf_open_shared))
+        return runtime
+
+    def _adopt(self, pointer: int) -> None:
         super().__init__(pointer, core().gpubuf_close)
         self._per_thread = threading.local()
         self._driver = driver_of(pointer)
+        self._is_checked = "check" in plugins_of(pointer)
 
     @property
     def has_device(self) -> bool:
@@ -98,33 +113,50 @@ class Runtime(Handle):
             create(borrow, self.handle, _device(device), size("stream", stream))
         )
 
-    def buffer(
-        self, shape: int | Sequence[int], dtype: str, *, label: str = ""
-    ) -> Buffer:
-        """Make a buffer, with unspecified contents. `dtype` is a name such as "float32"."""
-        dimensions = tuple(shape) if isinstance(shape, Sequence) else (shape,)
-        length = size("the size", math.prod(size("a dimension", n) for n in dimensions))
-        layout = _dlpack.Layout(dimensions, str(dtype))
-        if layout.dtype not in _dlpack.DTYPES:
-            raise ValueError(
-                f"dtype is one of {', '.join(_dlpack.DTYPES)}, not {dtype!r}"
-            )
+    def buffer(self, shape: Shape, dtype: Any, *, label: str = "") -> Buffer:
+        """Make a buffer, with unspecified contents.
+
+        `dtype` is a name such as "float32", a NumPy dtype or a torch.dtype.
+        """
+        layout = _dlpack.Layout(dimensions_of(shape), dtype_of(dtype))
         side = self.device.device if self.driver == "cuda" else HOST
-        element_size = _dlpack.DTYPES[layout.dtype].size
-        pointer = create(core().gpubuf_buffer_create, self.handle, length, element_size)
-        buffer = Buffer(pointer, layout, side)
-        if label:
-            check(core().gpubuf_buffer_set_label(pointer, text(label)))
+        buffer = new_buffer(self.handle, layout, side, is_checked=self._is_checked)
+        buffer._set_label(label)
         return buffer
 
-    def from_dlpack(self, array: Any) -> Buffer:
-        """Wrap a dense row-major array without a copy. Closing the buffer writes back to it."""
+    def array(self, values: Any, dtype: Any = None, *, label: str = "") -> Buffer:
+        """Make a buffer with a copy of whatever numpy.asarray takes."""
+        element = None if dtype is None else dtype_of(dtype).for_numpy()
+        array = numpy().asarray(values, element)
+        buffer = self.buffer(array.shape, array.dtype, label=label)
+        buffer.copy_from(array)
+        return buffer
+
+    def from_dlpack(self, array: Any, *, copy: bool | None = None) -> Buffer:
+        """Wrap a dense row-major array. Closing the buffer writes back to it.
+
+        With `copy=True` the buffer has memory of its own, and the array is let go at once.
+        """
         kind, number = array.__dlpack_device__()
         on_gpu = kind in (_dlpack.CUDA, _dlpack.CUDA_MANAGED) and self.driver == "cuda"
         side = _device(number) if on_gpu else HOST
         context = self._own_context(side)
         capsule = _dlpack.request_capsule(array, context.stream if on_gpu else None)
-        return Buffer(*_dlpack.consume(capsule, context.handle), side)
+        pointer, layout = _dlpack.consume(capsule, context.handle)
+        # An import on the host has its whole host side from the start.
+        nbytes = math.prod(layout.shape) * layout.dtype.size
+        storage = Storage(nbytes, self._is_checked, side, has_host_side=not on_gpu)
+        buffer = Buffer(pointer, layout, side, storage)
+        if not copy:
+            return buffer
+        with buffer:
+            return buffer.copy(context=context)
+
+    def stat(self, name: str) -> int:
+        """One counter; "bytes_to_device.1" is that of device 1 alone."""
+        value = c_uint64()
+        check(core().gpubuf_stat(self.handle, text(name), byref(value)))
+        return value.value
 
     def stats(self) -> dict[str, int]:
         """Every counter, such as "bytes_to_device"."""

@@ -8,6 +8,7 @@ set -eu
 
 export PYTHONPATH="$abs_top_srcdir/python"
 export GPUBUF_LIBRARY_PATH="$abs_top_builddir/core/.libs:$abs_top_builddir/interop/.libs"
+export PATH="$abs_top_builddir/tools/gpubuf:$PATH"
 for python in "$PYTHON" /usr/bin/python3; do
     if "$python" -c 'import numpy; numpy.from_dlpack' 2>/dev/null; then
         exec "$python" -m unittest discover -s "$abs_top_srcdir/tests/interop"

@@ -11,9 +11,8 @@ import weakref
 
 import gpubuf
 import numpy as np
-from gpubuf import _dlpack
 
-VERSIONED = _dlpack.has_versions() and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+VERSIONED = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 if os.environ.get("REQUIRE_VERSIONED_DLPACK") and not VERSIONED:
     raise RuntimeError("this run is meant to test versioned DLPack, and cannot")
 
@@ -22,9 +21,14 @@ assert_equal = np.testing.assert_array_equal
 
 class Case(unittest.TestCase):
     strategy = "host"
+    flow = "async"
 
     def setUp(self):
-        overrides = {"gpubuf.strategy": self.strategy, "gpubuf.fallback": "none"}
+        overrides = {
+            "gpubuf.strategy": self.strategy,
+            "gpubuf.flow": self.flow,
+            "gpubuf.fallback": "none",
+        }
         try:
             self.runtime = gpubuf.Runtime(overrides=overrides)
         except gpubuf.Error as error:
@@ -140,13 +144,13 @@ class DLPack(Case):
 
     def test_requests_that_cannot_be_met(self):
         buffer, _ = self.counting(3)
-        for request in ({"copy": True}, {"dl_device": (2, 0)}, {"stream": 1}):
+        for request in ({"dl_device": (2, 0)}, {"stream": 1}):
             with self.assertRaises(BufferError):
                 buffer.__dlpack__(**request)
         with self.assertRaisesRegex(BufferError, "read-only"):
             buffer.on(self.runtime.host, read_only=True).__dlpack__()
 
-    @unittest.skipUnless(VERSIONED, "needs DLPack 1 and NumPy 2.1")
+    @unittest.skipUnless(VERSIONED, "needs NumPy 2.1")
     def test_the_read_only_flag_goes_both_ways(self):
         array = np.arange(3.0)
         array.flags.writeable = False
@@ -156,7 +160,7 @@ class DLPack(Case):
         with self.assertRaisesRegex(ValueError, "read-only"):
             buffer.updates()
 
-    @unittest.skipUnless(VERSIONED, "needs DLPack 1 and NumPy 2.1")
+    @unittest.skipUnless(VERSIONED, "needs NumPy 2.1")
     def test_writes_through_an_export_reach_the_buffer(self):
         buffer, _ = self.counting(3)
         np.from_dlpack(buffer)[1] = 7

@@ -19,7 +19,8 @@ static int print_help(void)
     for (const cli_command *const *command = commands; *command; command++) {
         printf("  %-8s %s\n", (*command)->name, (*command)->summary);
     }
-    printf("\n'gpubuf COMMAND --help' tells more, and 'gpubuf --version' names the release.\n");
+    printf("\n'gpubuf COMMAND --help' tells more, and 'gpubuf --version' names the release.\n"
+           "'python -m gpubuf convert' makes a trace of a PyTorch memory snapshot or profile.\n");
     return EXIT_SUCCESS;
 }
 
@@ -39,6 +40,9 @@ static int dispatch(int count, char *const *words)
         if (strcmp(words[0], (*command)->name) == 0) {
             return cli_run(*command, count, words);
         }
+    }
+    if (strcmp(words[0], "convert") == 0) {
+        return cli_misuse(NULL, "convert is part of the Python module: python -m gpubuf convert");
     }
     return cli_misuse(NULL, "there is no command '%s'", words[0]);
 }

@@ -239,7 +239,8 @@ TEST(trace_reader, a_foreign_file_is_named)
     static const char *const cases[][2] = {
         {"Event Type,Device ID,Address,Stream,Size (bytes)\nAlloc,0,0x7f00,0,80\n",
          "RMM's old header"},
-        {"{\"segments\": [], \"device_traces\": [[]]}", "PyTorch memory snapshot"},
+        {"{\"segments\": [], \"device_traces\": [[]]}",
+         "snapshot; make a trace of it with: python"},
         {"\n{\n  \"schemaVersion\": 1,\n  \"traceEvents\": [\n]}", "PyTorch profile"},
         {"{ \"kind\":\"replay\", \"uid\":7, \"event\": \"version\" }\n", "Umpire log"},
         {"{\"category\":\"operation\",\"name\":\"allocate\",\"numeric_args\":{\"size\":8}}\n",

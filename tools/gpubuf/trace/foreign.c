@@ -6,19 +6,24 @@
 #include <stdbool.h>
 #include <string.h>
 
-#define UMPIRE_LOG "an Umpire log"
-#define PYTORCH_PROFILE "a PyTorch profile, or another trace in Chrome's JSON format"
+#define RECORD_IT                                                                                  \
+    "; a trace is CSV with the columns Action,Pointer,Size, such as GPUBUF_STRATEGY=trace records"
+#define CONVERT_IT "; make a trace of it with: python -m gpubuf convert FILE trace.csv"
+
+#define UMPIRE_LOG "an Umpire log" RECORD_IT
+#define PYTORCH_SNAPSHOT "a PyTorch memory snapshot" CONVERT_IT
+#define PYTORCH_PROFILE "a PyTorch profile, or another trace in Chrome's JSON format" CONVERT_IT
 
 /* The first that is found decides. */
 static const struct {
     const char *mark;
     const char *kind;
 } marks[] = {
-    {"Event Type", "a log with RMM's old header (Event Type,...)"},
-    {"gpubuf (host times)", "a file of gpubuf's timeline flow"},
-    {"\"device_traces\"", "a PyTorch memory snapshot"},
-    {"\"segment_type\"", "a PyTorch memory snapshot"},
-    {"\"segments\"", "a PyTorch memory snapshot"},
+    {"Event Type", "a log with RMM's old header (Event Type,...)" RECORD_IT},
+    {"gpubuf (host times)", "a file of gpubuf's timeline flow" RECORD_IT},
+    {"\"device_traces\"", PYTORCH_SNAPSHOT},
+    {"\"segment_type\"", PYTORCH_SNAPSHOT},
+    {"\"segments\"", PYTORCH_SNAPSHOT},
     {"\"traceEvents\"", PYTORCH_PROFILE},
     {"\"deviceProperties\"", PYTORCH_PROFILE},
     {"\"ph\":", PYTORCH_PROFILE},
@@ -38,7 +43,7 @@ static bool is_pickle(const char *start, size_t size)
 const char *foreign_kind(const char *start, size_t size)
 {
     if (is_pickle(start, size)) {
-        return "a Python pickle, such as a PyTorch memory snapshot";
+        return "a Python pickle, such as " PYTORCH_SNAPSHOT;
     }
     for (size_t i = 0; i < COUNT_OF(marks); i++) {
         if (memmem(start, size, marks[i].mark, strlen(marks[i].mark))) {

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* What a file that starts so is, such as "an Umpire log"; NULL if it is none that we know. */
+/* What a file that starts so is, and what to do instead; NULL if it is none that we know. */
 const char *foreign_kind(const char *start, size_t size);
 
 #endif

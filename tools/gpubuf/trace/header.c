@@ -44,10 +44,7 @@ static bool fail_without_header(const row_reader *rows, const char *missing)
     const text_line start = lines_file_start(rows->lines);
     const char *const foreign = missing ? NULL : foreign_kind(start.text, start.length);
     if (foreign) {
-        return trace_fail(rows->error, 0,
-                          "this is %s; a trace is CSV with the columns Action,Pointer,Size, such "
-                          "as GPUBUF_STRATEGY=trace records",
-                          foreign);
+        return trace_fail(rows->error, 0, "this is %s", foreign);
     }
     if (trace_has_failed(rows->error)) {
         return false;
