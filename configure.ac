@@ -22,14 +22,19 @@ PKG_PROG_PKG_CONFIG
 GPUBUF_COMPILER_FLAGS
 GPUBUF_RELATIVE_PATHS
 
-dnl Required.
-PKG_CHECK_MODULES([INIH], [inih], [], [AC_MSG_ERROR([inih is missing (Debian: libinih-dev)])])
-PKG_CHECK_MODULES([ZLIB], [zlib], [], [AC_MSG_ERROR([zlib is missing (Debian: zlib1g-dev)])])
-PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11], [],
-    [AC_MSG_ERROR([jansson is missing (Debian: libjansson-dev)])])
+AC_CHECK_HEADER([dlpack/dlpack.h], [have_dlpack=yes], [have_dlpack=no], [/* alone */])
+AC_ARG_WITH([dlpack], [AS_HELP_STRING([--with-dlpack], [require DLPack @<:@default: if found@:>@])])
+AS_IF([test "$with_dlpack" = no], [have_dlpack=no])
+
+dnl Required. All that are missing are named at once.
+PKG_CHECK_MODULES([INIH], [inih], [], [GPUBUF_MISSING([inih], [libinih-dev])])
+PKG_CHECK_MODULES([ZLIB], [zlib], [], [GPUBUF_MISSING([zlib], [zlib1g-dev])])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11], [], [GPUBUF_MISSING([jansson], [libjansson-dev])])
 dnl libcsv has no pkg-config file.
 AC_CHECK_LIB([csv], [csv_parse], [AC_SUBST([CSV_LIBS], [-lcsv])],
-    [AC_MSG_ERROR([libcsv is missing (Debian: libcsv-dev)])])
+    [GPUBUF_MISSING([libcsv], [libcsv-dev])])
+AS_IF([test "$with_dlpack:$have_dlpack" = yes:no], [GPUBUF_MISSING([dlpack.h], [libdlpack-dev])])
+GPUBUF_STOP_IF_MISSING
 
 dnl Optional.
 GPUBUF_CUDA
@@ -43,7 +48,6 @@ AS_IF([test "$have_nvcc" = yes && test -n "$CUBLAS_LIBS" && test -n "$CUSPARSE_L
 GPUBUF_FEATURE([GPU_EXAMPLES], [$have_gpu_examples], [the GPU paths of the examples],
     [they need nvcc and cuBLAS and cuSPARSE])
 
-AC_CHECK_HEADER([dlpack/dlpack.h], [have_dlpack=yes], [have_dlpack=no], [/* alone */])
 GPUBUF_FEATURE([DLPACK], [$have_dlpack], [DLPack], [no dlpack/dlpack.h (Debian: libdlpack-dev)])
 
 AC_LANG_PUSH([C++])

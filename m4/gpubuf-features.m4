@@ -1,4 +1,4 @@
-# Optional dependencies, and the summary of what their absence leaves out.
+# Dependencies: the error that names the required ones, and the summary of what is left out.
 
 # GPUBUF_FEATURE(NAME, yes|no, WHAT IT GIVES, WHY IT IS MISSING)
 # Sets HAVE_NAME, both the Automake conditional and the C macro.
@@ -9,6 +9,16 @@ AS_IF([test "$2" = yes],
     [gpubuf_left_out="$gpubuf_left_out
     $3: $4"])
 AM_CONDITIONAL([HAVE_$1], [test "$2" = yes])
+])
+
+# GPUBUF_MISSING(NAME, DEBIAN PACKAGE): notes a required dependency for GPUBUF_STOP_IF_MISSING.
+AC_DEFUN([GPUBUF_MISSING],
+    [gpubuf_missing="${gpubuf_missing:+$gpubuf_missing, }$1" gpubuf_packages="$gpubuf_packages $2"])
+
+AC_DEFUN([GPUBUF_STOP_IF_MISSING], [
+AS_IF([test -n "$gpubuf_missing"],
+    [AC_MSG_ERROR([gpubuf cannot be built without $gpubuf_missing. On Debian or Ubuntu:
+    apt-get install$gpubuf_packages])])
 ])
 
 # GPUBUF_SYSTEM_INCLUDES(VARIABLE): turns -I into -isystem, to keep our warnings to our code.

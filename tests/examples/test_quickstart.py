@@ -19,7 +19,10 @@ class Quickstart(ExampleCase):
         shutil.copy(SOURCE / "tools/quickstart", self.folder / "tools")
         self.write("tools/install-packages", b'#!/bin/sh\n[ "$1" != opencl ]\n')
         (self.folder / "tools/install-packages").chmod(0o755)
-        self.write("build/Makefile", b"# HAVE_PNG=1 HAVE_OPENCL=1 HAVE_CUDA=1\nall:\n")
+        self.write(
+            "build/Makefile",
+            b"# HAVE_PNG=1 HAVE_OPENCL=1 HAVE_CUDA=1 HAVE_DLPACK=1\nall:\n",
+        )
         (self.folder / "examples").symlink_to(SOURCE / "examples")
         for name in ("tools", "examples"):
             (self.folder / "build" / name).symlink_to(BUILD / name)
