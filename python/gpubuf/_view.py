@@ -10,7 +10,9 @@ array on the CPU lies in memory that it keeps alive, which is one of these:
 
 from __future__ import annotations
 
+import dataclasses
 import math
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from ._dtypes import numpy
@@ -136,6 +138,10 @@ class View:
         if self._open_views is not None:
             self._open_views.remove(self)
         self._open_views = self._stage = self._lease = None
+        # An array holds on to its view, which must not keep the likes of `x[:2]` open for good.
+        if self.operand.buffer._whole is not None:
+            part = weakref.proxy(self.operand.buffer)
+            self.operand = dataclasses.replace(self.operand, buffer=part)
 
     def _strides(self) -> tuple[int, ...]:
         """In bytes. Each dimension of the shape lies within a row, a plane, or across planes."""

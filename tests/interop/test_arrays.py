@@ -197,7 +197,7 @@ class Outliving(Case):
 
     def test_an_array_outlives_a_resize(self):
         buffer, expected = self.counting(1 << 18)
-        with self.runtime.host.action(buffer.reads()) as (view,):
+        with self.runtime.host.action(buffer[:].reads()) as (view,):
             array = np.asarray(view)
         buffer.resize(1 << 22)
         assert_equal(buffer[: 1 << 18].numpy(), expected)
