@@ -103,7 +103,10 @@ class CupyPool:
         )
         self._interpreter = _Interpreter(
             _current_stream_function(),
-            *(address_of(getattr(ctypes.pythonapi, name)) for name in _PYTHON_FUNCTIONS),
+            *(
+                address_of(getattr(ctypes.pythonapi, name))
+                for name in _PYTHON_FUNCTIONS
+            ),
             allocator.malloc,
             gc.collect,
             self._raise_error,

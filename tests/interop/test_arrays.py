@@ -1,7 +1,8 @@
 """Buffers as arrays: types, slices, filling, copying and resizing, and arrays that live too long."""
 
+import ctypes
 import gc
-import os
+import random
 import unittest
 
 import gpubuf
@@ -89,6 +90,38 @@ class Contents(Case):
         expected[2:] = expected[:-2]
         assert_equal(buffer.numpy(), expected)
 
+    def test_random_slices_match_numpy(self):
+        rng = random.Random(1)
+        buffer, expected = self.counting((4, 5, 7), "int32")
+
+        def index(count):
+            ends = (rng.choice([None, rng.randint(-count, count + 1)]) for _ in "ab")
+            return rng.choice([rng.randrange(-count, count), *[slice(*ends)] * 3])
+
+        for step in range(300):
+            key = [index(count) for count in expected.shape]
+            if step % 3 == 0:
+                key[:2] = rng.choice([(1, slice(None, None, 2)), (slice(1, 4, 2), 3)])
+            if step % 6 == 0:
+                key[2] = slice(None, None, 3)
+            key = tuple(key[: rng.randint(0, 3)])
+            with self.subTest(key=key):
+                assert_equal(np.asarray(buffer[key]), expected[key], strict=True)
+                if step % 2:
+                    buffer[key] = expected[key] + step
+                else:
+                    with self.runtime.host.action(buffer[key].updates()) as (view,):
+                        np.asarray(view)[...] += step
+                expected[key] += step
+                assert_equal(buffer.numpy(), expected)
+        assert_equal(np.asarray(buffer[..., 1:6][1:, 2][::2]), expected[1::2, 2, 1:6])
+
+    def test_a_box_has_three_dimensions(self):
+        buffer, expected = self.counting((4, 5, 6))
+        box = buffer.reads(37, 3).box(rows=2, row_stride=6, planes=3, plane_stride=30)
+        with self.runtime.host.action(box) as (view,):
+            assert_equal(np.asarray(view), expected[1:4, 1:3, 1:4])
+
     def test_a_refusal_changes_nothing(self):
         buffer, expected = self.counting((4, 4, 4))
         read_only = buffer.on(self.runtime.host, read_only=True)
@@ -151,8 +184,9 @@ class ContentsOnCuda(Contents):
         stats = self.runtime.stats()
         self.assertEqual((stats["bytes_to_device"], stats["bytes_to_host"]), (0, 16))
 
-    @unittest.skipUnless(os.environ.get("GPU", "standin") == "standin", "fills the GPU")
     def test_making_room_spills(self):
+        if not hasattr(ctypes.CDLL("libcuda.so.1"), "gpubuf_standin_controls"):
+            self.skipTest("it knows the stand-in's size, 8 GiB")
         buffer = self.runtime.buffer(64 << 20, "int8")
         with self.runtime.device.action(buffer.writes(0, 1)):
             pass
