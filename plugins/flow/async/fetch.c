@@ -71,6 +71,10 @@ static gpubuf_status take_from_unlocking(struct fetch *fetch, struct copy *sourc
         requester->gave_way = true; /* the CPU would have to wait for the source's download */
         return GPUBUF_OK;
     }
+    if (distance == SAME_PLACE && requester->context && requester->context->guesses) {
+        requester->gave_way = true; /* it is quick, but would hold up uploads behind kernels */
+        return GPUBUF_OK;
+    }
     return transfer_unlocking(requester, source, fetch->target, &fetch->taken, fetch->box);
 }
 

@@ -156,6 +156,9 @@ static bool describe_host_hold(struct flow *flow, int device, const struct hold 
                                struct loop_use *out)
 {
     *out = (struct loop_use){.role = hold->buffer->roles[device], .kind = USE_HOST_WRITE};
+    if (out->role != NO_ROLE && (hold->mode & GPUBUF_READ)) {
+        forecast_host_read(&watch_of(flow, device)->advice.forecast, out->role, &hold->region);
+    }
     if (!hold_writes(hold) || out->role == NO_ROLE) {
         return false;
     }
@@ -184,6 +187,7 @@ static bool describe_device_hold(struct flow *flow, const struct hold *hold, siz
                              .row_bytes = is_box ? box.plane.bytes : 0,
                              .row_stride = is_box ? box.plane.stride : 0,
                              .bytes = bytes,
+                             .offset = copy_is_whole(copy) ? 0 : hold->region.offset,
                              .role = role_of(watch, hold->buffer, copy->place, index),
                              .kind = (enum use_kind)hold->mode,
                              .is_window = !copy_is_whole(copy),
@@ -207,6 +211,22 @@ static bool reserve_step(struct watch *watch, size_t count)
     return true;
 }
 
+/* It costs a query or two of the driver for each action, and only a loop that skips steps gains. */
+static void note_backlog(const struct flow *flow, struct watch *watch, const gpubuf_lane *lane,
+                         size_t count)
+{
+    if (!forecast_is_erratic(&watch->advice.forecast) || !advice_has_schedule(&watch->advice)) {
+        watch->backlog.count = 0;
+    } else if (lane->place != GPUBUF_HOST) {
+        const uint64_t now = watch->advice.now;
+        const uint64_t backlog = backlog_measure(&watch->backlog, flow->services, now);
+        for (size_t i = 0; i < count; i++) {
+            watch->step[i].backlog = (uint32_t)min_size(backlog, UINT32_MAX);
+        }
+        backlog_add(&watch->backlog, flow->services->timeline_advance(lane->timeline), now);
+    }
+}
+
 static void tell_of_action(struct flow *flow, int device, const gpubuf_task *task)
 {
     struct watch *const watch = watch_of(flow, device);
@@ -220,6 +240,7 @@ static void tell_of_action(struct flow *flow, int device, const gpubuf_task *tas
                      ? describe_host_hold(flow, device, hold, &watch->step[count])
                      : describe_device_hold(flow, hold, count, &watch->step[count]);
     }
+    note_backlog(flow, watch, task->lane, count);
     note_resident(watch, flow->devices[device].resident);
     advice_step(&watch->advice, watch->step, count, watch->room);
     if (watch->advice.now - watch->last_shortage > MOST_LOOP_USES) {

@@ -10,6 +10,7 @@
 #define PLUGINS_FLOW_ASYNC_WATCH_H
 
 #include "plugins/flow/async/async.h"
+#include "plugins/flow/async/backlog.h"
 #include "plugins/flow/async/loops/advice.h"
 
 struct watch {
@@ -17,6 +18,7 @@ struct watch {
     struct advice advice;
     struct loop_use *step; /* room for one action's uses */
     size_t step_capacity;
+    struct backlog backlog; /* kept only while the loop is erratic */
 
     size_t room;             /* what copies can have of the device, as far as is known */
     size_t left_by_blocks;   /* of the limit, when that was last looked at */

@@ -2,7 +2,7 @@
 #include "plugins/flow/async/loops/advice.h"
 
 #include "common/compiler.h"
-#include "plugins/flow/async/loops/schedule.h"
+#include "common/region.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -17,14 +17,19 @@ static struct leaving *leaving_at(const struct advice *advice, size_t index)
     return &advice->leaving[(advice->first_leaving + index) % advice->leaving_capacity];
 }
 
+static bool is_too_narrow(const struct expected_use *expected)
+{
+    return expected->use.bytes < region_size(&expected->decision.wider);
+}
+
 /* `behind` is the use's distance behind the cursor. */
 static void note_if_leaving(struct advice *advice, size_t behind)
 {
     const struct expected_use *const used = forecast_behind(&advice->forecast, behind);
-    /* A copy that an earlier schedule put in a slot gives that up, and comes back at its own size.
+    /* A copy that is in an earlier schedule's slot, or is too narrow, comes back at the right size.
      */
-    const bool leaves = used->decision.leaves || (used->use.is_in_slot);
-    if (!leaves || used->decision.until_next < behind) {
+    const bool leaves = used->decision.leaves || used->use.is_in_slot || is_too_narrow(used);
+    if ((!leaves && !used->decision.is_saved) || used->decision.until_next < behind) {
         return;
     }
     if (advice->leaving_count == advice->leaving_capacity) { /* the oldest is a whole pass old */
@@ -32,8 +37,22 @@ static void note_if_leaving(struct advice *advice, size_t behind)
         advice->leaving_count--;
     }
     *leaving_at(advice, advice->leaving_count++) =
-        (struct leaving){used->use, advice->now + used->decision.until_next - behind};
+        (struct leaving){used->use, advice->now + used->decision.until_next - behind, !leaves};
     advice->unsaved++;
+}
+
+static bool may_reconsider(const struct advice *advice)
+{
+    return advice->now - advice->chosen_at >= advice->forecast.length;
+}
+
+/* One step more or less hardly changes the best choice, which takes long to find. */
+static enum schedule_effort effort_for(const struct advice *advice, size_t room)
+{
+    if (advice->scheduled_room != room || advice->choice.spare == 0) {
+        return SCHEDULE_AFRESH;
+    }
+    return may_reconsider(advice) ? SCHEDULE_RECONSIDER : SCHEDULE_AMEND;
 }
 
 static void schedule(struct advice *advice, size_t room)
@@ -45,7 +64,11 @@ static void schedule(struct advice *advice, size_t room)
     advice->first_leaving = advice->leaving_count = advice->fetched = 0;
     advice->scheduled_version = forecast->version;
     advice->scheduled_at = advice->now;
-    const bool made = advice->leaving && schedule_loop(forecast->loop, forecast->length, room);
+    const enum schedule_effort effort = effort_for(advice, room);
+    advice->is_amended = effort == SCHEDULE_AMEND;
+    advice->chosen_at = advice->is_amended ? advice->chosen_at : advice->now;
+    const bool made = advice->leaving && schedule_loop(forecast->loop, forecast->length, room,
+                                                       effort, &advice->choice);
     advice->scheduled_room = made ? room : 0;
     for (size_t behind = forecast->length; made && behind > 0; behind--) {
         note_if_leaving(advice, behind);
@@ -55,7 +78,7 @@ static void schedule(struct advice *advice, size_t room)
 static bool needs_schedule(const struct advice *advice, size_t room)
 {
     const struct forecast *const forecast = &advice->forecast;
-    if (!advice_has_schedule(advice)) {
+    if (!advice_has_schedule(advice) || (advice->is_amended && may_reconsider(advice))) {
         return true;
     }
     return (advice->scheduled_version != forecast->version || advice->scheduled_room != room) &&
@@ -78,6 +101,16 @@ void advice_step(struct advice *advice, struct loop_use *uses, size_t count, siz
     }
 }
 
+/*
+ * A program that runs far ahead of the device reaches the step before there is room for its copy.
+ * The action's own fetch is then as early as a guess, and is never wasted on a step that is
+ * skipped. It would not be given a slot, though.
+ */
+static bool program_asks_in_time(const struct expected_use *next)
+{
+    return next->use.backlog > next->decision.lead && next->decision.slot_bytes <= next->use.bytes;
+}
+
 /* Moves `fetched` on to the next use that needs a fetch, and gives it if its time has come. */
 static const struct expected_use *next_fetch(struct advice *advice)
 {
@@ -87,11 +120,14 @@ static const struct expected_use *next_fetch(struct advice *advice)
         const struct decision *const decision = &next->decision;
         const bool host_writes_first =
             decision->since_host_write && decision->since_host_write <= distance;
-        if (!is_on_device(&next->use) || !(next->use.kind & USE_READ) || !is_likely(next) ||
-            host_writes_first) {
+        const bool needs_copy =
+            is_on_device(&next->use) &&
+            ((next->use.kind & USE_READ) || decision->arrives || is_too_narrow(next));
+        if (!needs_copy || !is_likely(next) || host_writes_first) {
             continue;
         }
-        if (decision->arrives && !decision->since_host_write && distance > decision->lead) {
+        if (decision->arrives && !decision->since_host_write &&
+            (distance > decision->lead || program_asks_in_time(next))) {
             return NULL;
         }
         /* One that should have stayed is fetched too: it may be missing, or the host changed it. */
@@ -118,6 +154,7 @@ bool advice_take_job(struct advice *advice, struct advised_job *out)
     if (next) {
         *out = (struct advised_job){true, next->use, next->decision.slot_bytes,
                                     advice->now + advice->fetched};
+        out->use.region = is_too_narrow(next) ? next->decision.wider : next->use.region;
         advice->fetched++;
     }
     return next != NULL;
@@ -138,7 +175,7 @@ bool advice_take_leaving(struct advice *advice, struct loop_use *out)
         const struct leaving *const oldest = leaving_at(advice, 0);
         advice->first_leaving = (advice->first_leaving + 1) % advice->leaving_capacity;
         advice->leaving_count--;
-        if (oldest->due >= advice->now + advice->fetched) {
+        if (!oldest->stays && oldest->due >= advice->now + advice->fetched) {
             *out = oldest->use;
             return true;
         }

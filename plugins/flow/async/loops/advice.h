@@ -16,6 +16,7 @@
 
 #include "plugins/flow/async/loops/forecast.h"
 #include "plugins/flow/async/loops/roles.h"
+#include "plugins/flow/async/loops/schedule.h"
 
 /* All zero has seen nothing. Times count uses. */
 struct advice {
@@ -25,11 +26,15 @@ struct advice {
 
     uint64_t scheduled_version, scheduled_at; /* of the forecast, and when */
     size_t scheduled_room;                    /* zero while there is no schedule */
+    struct choice choice;                     /* that it was made from, and when that was chosen */
+    uint64_t chosen_at;
+    bool is_amended; /* since then */
 
     size_t fetched; /* how many uses from the cursor on need no fetch, or have had it */
     struct leaving {
         struct loop_use use;
         uint64_t due; /* when its copy is next used */
+        bool stays;   /* it is only to be written back, since the host will read it */
     } * leaving;      /* a ring, with the longest unused first */
     size_t first_leaving, leaving_count, leaving_capacity;
     size_t unsaved; /* how many of the newest of those have yet to be written back */
@@ -43,7 +48,8 @@ static inline bool advice_has_schedule(const struct advice *advice)
     return advice->scheduled_room != 0;
 }
 
-/* Something to do now: write back a copy that will be spilled, or fetch bytes that will be used. */
+/* Something to do now: write back a copy that will be spilled, or fetch bytes that will be used.
+   A fetch for a use that only writes gets just the memory. */
 struct advised_job {
     bool is_fetch;
     struct loop_use use;

@@ -2,6 +2,7 @@
 #include "plugins/flow/async/loops/forecast.h"
 
 #include "common/compiler.h"
+#include "common/region.h"
 #include "plugins/flow/async/loops/period.h"
 
 #include <assert.h>
@@ -21,6 +22,9 @@ enum {
     /* A loop that ends sooner than this was probably chance. */
     PASSES_TO_TRUST = 2,
     MOST_DISTRUST = 6,
+    /* Where steps are skipped, one pass may fit although the loop does not. So a loop may lack this
+       part of the room, unless such a one has ended: that may have been an inner loop. */
+    LENIENCE_PART = 5,
     REMEMBERED_PASSES = CHAR_BIT
 };
 
@@ -35,7 +39,7 @@ static void sign(struct loop_use *uses, size_t count)
 {
     uint64_t step = count;
     for (const struct loop_use *use = uses; use != uses + count; use++) {
-        step = mix(mix(mix(step, use->role), use->kind), window_key(use));
+        step = mix(mix(mix(step, use->role), use->kind), use->offset + use->is_window);
     }
     for (size_t index = 0; index < count; index++) {
         uses[index].signature = mix(step, index);
@@ -102,11 +106,14 @@ static void search(struct forecast *forecast, size_t room)
         return;
     }
     const size_t length = forecast->history_length;
-    const size_t period = find_period(forecast->history, length, room, forecast->distrust);
+    const size_t least_bytes = forecast->is_strict ? room : room - room / LENIENCE_PART;
+    const size_t period = find_period(forecast->history, length, least_bytes, forecast->distrust);
     forecast->until_search = length / USES_SEARCHED_FOR_A_STEP;
     forecast->followed = 0;
     forecast->surprises = 0;
+    forecast->until_steady = 0;
     if (period) {
+        forecast->would_fit = !loop_exceeds(forecast->history, length, period, room);
         (void)insert(forecast, forecast->history + length - period, period);
     }
 }
@@ -115,6 +122,7 @@ static void end_loop(struct forecast *forecast)
 {
     const bool lasted = forecast->followed >= PASSES_TO_TRUST * forecast->length;
     forecast->distrust = lasted ? 0 : (unsigned)min_size(forecast->distrust + 1, MOST_DISTRUST);
+    forecast->is_strict = forecast->would_fit || (forecast->is_strict && !lasted);
     forecast->length = 0;
     forecast->cursor = 0;
     forecast->version++;
@@ -124,6 +132,7 @@ static void advance(struct forecast *forecast, bool ran)
 {
     struct expected_use *const expected = &forecast->loop[forecast->cursor];
     expected->ran = (uint8_t)(expected->ran << 1U | ran);
+    expected->host_read = (uint8_t)(expected->host_read << 1U);
     expected->passes += expected->passes < REMEMBERED_PASSES;
     forecast->cursor = (forecast->cursor + 1) % forecast->length;
 }
@@ -162,6 +171,9 @@ static size_t follow(struct forecast *forecast, const struct loop_use *uses, siz
     forecast->surprises += is_surprise ? SURPRISE_WEIGHT : 0;
     forecast->surprises -= !is_surprise && forecast->surprises;
     forecast->followed += count;
+    forecast->until_steady = skipped
+                                 ? REMEMBERED_PASSES * forecast->length
+                                 : forecast->until_steady - min_size(count, forecast->until_steady);
     if (forecast->surprises > MOST_SURPRISES) {
         end_loop(forecast);
         return 0;
@@ -199,6 +211,25 @@ size_t forecast_step(struct forecast *forecast, struct loop_use *uses, size_t co
         search(forecast, room);
     }
     return 0;
+}
+
+void forecast_host_read(struct forecast *forecast, uint32_t role, const gpubuf_region *region)
+{
+    for (size_t behind = 1; behind <= forecast->length; behind++) {
+        struct expected_use *const used = forecast_behind(forecast, behind);
+        if (used->use.role != role || !is_on_device(&used->use)) {
+            continue;
+        }
+        /* Only a copy's latest use counts, and the schedule knows which that is. */
+        if (used->decision.until_next >= behind && region_overlaps(&used->use.region, region)) {
+            const bool was_expected = is_read_by_host(used);
+            used->host_read |= 1U;
+            forecast->version += is_read_by_host(used) != was_expected;
+        }
+        if (!used->use.is_window) {
+            return;
+        }
+    }
 }
 
 void forecast_clear(struct forecast *forecast)

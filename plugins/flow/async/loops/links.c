@@ -1,7 +1,14 @@
 /* Finds, for each use of a loop, the uses before and after it that concern the same copy. */
 #include "plugins/flow/async/loops/links.h"
 
+#include "common/region.h"
+
 #include <stdlib.h>
+
+/* Windows are compared in pairs, which for more than this many uses of a buffer takes too long. */
+enum {
+    MOST_USES_COMPARED = 1024
+};
 
 static int compare(size_t a, size_t b)
 {
@@ -61,9 +68,34 @@ static void link_copy(struct expected_use **uses, size_t count, size_t length)
         if (apart <= from->decision.until_next) {
             from->decision.until_next = apart;
             to->decision.since_last = apart;
+        } else {
+            from->decision.is_last = to->decision.is_first = true;
         }
         if (to->decision.since_host_write > to->decision.since_last) {
             to->decision.since_host_write = 0;
+        }
+    }
+}
+
+/*
+ * A stencil writes a window, and later reads it with a margin. In windows of their own, the two
+ * would take twice the room, and the bytes would be moved between them. So the write is given the
+ * larger.
+ */
+static void widen_writes(struct expected_use **uses, size_t count)
+{
+    for (size_t i = 0; count <= MOST_USES_COMPARED && i < count; i++) {
+        struct loop_use *const written = &uses[i]->use;
+        for (size_t j = 0; written->is_window && written->kind == USE_WRITE && j < count; j++) {
+            const struct loop_use *const read = &uses[j]->use;
+            if (read->is_window && read->kind == USE_READ && !read->row_bytes &&
+                !written->row_bytes && read->bytes < 2 * written->bytes &&
+                region_contains(&read->region, &written->region)) {
+                written->region = read->region;
+                written->bytes = read->bytes;
+                uses[i]->decision.wider = read->region;
+                break;
+            }
         }
     }
 }
@@ -77,6 +109,7 @@ static void link_role(struct expected_use **uses, size_t count, size_t length)
             uses[on_device++] = uses[index];
         }
     }
+    widen_writes(uses, on_device);
     qsort(uses, on_device, sizeof *uses, by_copy_then_position);
     for (size_t first = 0, end = 0; first < on_device; first = end) {
         while (end < on_device && window_key(&uses[end]->use) == window_key(&uses[first]->use)) {

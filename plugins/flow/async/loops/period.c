@@ -66,6 +66,11 @@ static size_t uses_to_fill(const struct loop_use *history, size_t length, size_t
     return seen ? count : length;
 }
 
+bool loop_exceeds(const struct loop_use *history, size_t length, size_t period, size_t room)
+{
+    return uses_to_fill(history, length, room) <= period;
+}
+
 /* How many uses the latest `steps` steps have; more than `length` if there are not that many. */
 static size_t uses_in_latest(const struct loop_use *history, size_t length, size_t steps)
 {

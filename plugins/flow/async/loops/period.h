@@ -10,4 +10,7 @@
  */
 size_t find_period(const struct loop_use *history, size_t length, size_t room, unsigned distrust);
 
+/* Whether the copies of the latest `period` uses take more than `room` bytes. */
+bool loop_exceeds(const struct loop_use *history, size_t length, size_t period, size_t room);
+
 #endif

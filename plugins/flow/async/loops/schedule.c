@@ -22,8 +22,13 @@ enum {
     LEAST_SLOT_PART = 8,
     /* The last write-back of a pass does not keep its memory for more than this part of it. */
     MOST_DRAINING_PART = 8,
+    /* A slot wastes at most this part of the room, which its action cannot use for anything else.
+     */
+    MOST_SLOT_WASTE_PART = 8,
     /* Besides the slot in use: one that fills, one that drains, and one to take up the slack. */
-    MOST_SPARE_SLOTS = 3,
+    USUAL_SPARE_SLOTS = 3,
+    /* Fetches that come in bursts, as at each new row of tiles, need as many as are in a burst. */
+    MOST_SPARE_SLOTS = 8,
     /* Each is three quarters of the last, so the smallest slot is about a fifth of the largest. */
     SIZES_TRIED = 7,
     /* Trying takes about 20 us a use. In a long loop each copy is so small that it hardly matters.
@@ -31,16 +36,13 @@ enum {
     MOST_USES_TO_TRY_ALL = 1024
 };
 
+/* Changing which copies stay uploads many of them once more, so it must gain about 5% of a pass. */
+#define LEAST_GAIN_FOR_CHANGE 0.95
+
 struct gap {
     struct expected_use *use; /* that it follows */
     size_t begin, end;        /* the points between the two steps; `end` may be in the next pass */
-    unsigned group;           /* of gaps of about one length; the longest are group 0 */
-};
-
-/* What a schedule is made from, besides the room. */
-struct choice {
-    size_t spare; /* room that what stays must leave for transfers */
-    size_t large; /* copies above this size are the first to stay */
+    unsigned group;           /* of gaps of about one length; the longest are group 1 */
 };
 
 struct scheduling {
@@ -48,6 +50,7 @@ struct scheduling {
     size_t length;
     struct gap *gaps; /* shortest group first, and by position within it */
     size_t gap_count;
+    bool amends;                      /* what stayed before is the first to stay */
     struct occupancy occupied, saved; /* a point for each use of PASSES passes */
 };
 
@@ -79,6 +82,15 @@ static int shortest_first(const void *left, const void *right)
                                 : (a->use > b->use) - (a->use < b->use);
 }
 
+/* Keeping such a copy saves no transfer: it is written back anyway, and never uploaded. */
+static bool is_useless_to_keep(const struct scheduling *work, size_t at)
+{
+    const struct expected_use *const use = &work->loop[at];
+    const struct loop_use *const next =
+        &work->loop[(at + use->decision.until_next) % work->length].use;
+    return is_read_by_host(use) && (use->decision.is_last || next->kind == USE_WRITE);
+}
+
 static void list_gaps(struct scheduling *work)
 {
     for (size_t at = 0; at < work->length; at++) {
@@ -87,10 +99,11 @@ static void list_gaps(struct scheduling *work)
             continue;
         }
         const size_t until_next = use->decision.until_next;
-        struct gap gap = {use, step_end(work, at), step_begin(work, at + until_next), 0};
+        struct gap gap = {use, step_end(work, at), step_begin(work, at + until_next), 1};
         for (size_t bound = work->length; (bound -= bound / SAME_LENGTH_PART + 1) >= until_next;) {
             gap.group++;
         }
+        gap.group = is_useless_to_keep(work, at) ? 0 : gap.group;
         if (gap.begin < gap.end) {
             work->gaps[work->gap_count++] = gap;
         }
@@ -136,7 +149,8 @@ static void keep_from_group(struct scheduling *work, const struct gap *first, co
     spill_all(first, end);
 
     for (const struct gap *gap = first; gap != end; gap++) {
-        const size_t kept = gap->use->use.bytes > large ? keep_if_it_fits(work, gap, room) : 0;
+        const bool goes_first = work->amends ? gap->use->was_kept : gap->use->use.bytes > large;
+        const size_t kept = goes_first ? keep_if_it_fits(work, gap, room) : 0;
         fitting -= min_size(kept, fitting);
         total -= kept;
     }
@@ -170,32 +184,34 @@ static void choose_what_stays(struct scheduling *work, size_t room, size_t large
     }
 }
 
-/* What the decisions spill: in a whole pass, and at most after one step. */
-struct spilled {
-    size_t bytes, slot;
-};
-
-static struct spilled measure_spilled(const struct scheduling *work)
+/* The most that the decisions spill after one step. */
+static size_t largest_spill(const struct scheduling *work)
 {
-    struct spilled spilled = {0};
+    size_t largest = 0;
     size_t of_step = 0;
     for (const struct expected_use *use = work->loop; use != work->loop + work->length; use++) {
-        const size_t bytes = use->decision.leaves ? use->use.bytes : 0;
-        of_step = (use->use.index ? of_step : 0) + bytes;
-        spilled.slot = max_size(spilled.slot, of_step);
-        spilled.bytes += bytes;
+        of_step = (use->use.index ? of_step : 0) + (use->decision.leaves ? use->use.bytes : 0);
+        largest = max_size(largest, of_step);
     }
-    return spilled;
+    return largest;
 }
 
-static void mark_arrivals(struct scheduling *work)
+static void mark_transfers(struct scheduling *work)
 {
-    for (size_t at = 0; at < work->length; at++) {
-        const struct decision *const decision = &work->loop[at].decision;
-        if (decision->leaves) {
-            struct expected_use *const next =
-                &work->loop[(at + decision->until_next) % work->length];
-            next->decision.arrives = is_on_device(&next->use) && (next->use.kind & USE_READ);
+    for (struct expected_use *use = work->loop; use != work->loop + work->length; use++) {
+        use->decision.arrives = false;
+        use->decision.is_dirty = is_on_device(&use->use) && (use->use.kind & USE_WRITE);
+    }
+    /* Twice round, so that the first uses learn of the last. */
+    for (size_t point = 0; point < 2 * work->length; point++) {
+        struct expected_use *const use = &work->loop[point % work->length];
+        struct decision *const decision = &use->decision;
+        decision->is_saved = decision->is_dirty && (decision->leaves || is_read_by_host(use));
+        if (is_on_device(&use->use) && !decision->is_last) {
+            struct decision *const next =
+                &work->loop[(point + decision->until_next) % work->length].decision;
+            next->arrives = decision->leaves;
+            next->is_dirty |= decision->is_dirty && !decision->is_saved;
         }
     }
 }
@@ -205,7 +221,7 @@ static bool passes_through(const struct expected_use *use)
     return use->decision.arrives && use->decision.leaves;
 }
 
-static void assign_slots(struct scheduling *work)
+static void assign_slots(struct scheduling *work, size_t room)
 {
     size_t slot = 0;
     for (const struct expected_use *use = work->loop; use != work->loop + work->length; use++) {
@@ -213,7 +229,8 @@ static void assign_slots(struct scheduling *work)
     }
     for (size_t at = 0; at < work->length; at++) {
         struct expected_use *const use = &work->loop[at];
-        if (passes_through(use) && use->use.bytes >= slot / LEAST_SLOT_PART) {
+        if (passes_through(use) && use->use.bytes >= slot / LEAST_SLOT_PART &&
+            slot - use->use.bytes <= room / MOST_SLOT_WASTE_PART) {
             use->decision.slot_bytes = slot;
             occupy_in_every_pass(work, step_begin(work, at), step_end(work, at),
                                  slot - use->use.bytes);
@@ -223,7 +240,7 @@ static void assign_slots(struct scheduling *work)
 
 static bool is_written_back(const struct expected_use *use)
 {
-    return use->decision.leaves && (use->use.kind & USE_WRITE);
+    return use->decision.leaves && use->decision.is_saved;
 }
 
 /* Memory is of no use to others until it has been written back: say, when the next one's turn is.
@@ -274,59 +291,125 @@ static void time_fetches(struct scheduling *work, size_t room)
 static void decide(struct scheduling *work, size_t room, struct choice choice)
 {
     for (struct expected_use *use = work->loop; use != work->loop + work->length; use++) {
-        use->decision.arrives = false;
         use->decision.lead = 0;
         use->decision.slot_bytes = 0;
     }
     choose_what_stays(work, room - min_size(choice.spare, room), choice.large);
-    mark_arrivals(work);
-    assign_slots(work);
+    mark_transfers(work);
+    assign_slots(work, room);
     leave_time_to_drain(work);
     time_fetches(work, room);
 }
 
-/*
- * More spare room hides more of the transfers, but means more of them. Large copies need large
- * slots, but small ones alone may not be spread well. So a few of each are tried.
- */
-static struct choice best_choice(struct scheduling *work, size_t room, double *times)
+/* The best of the choices tried so far. */
+struct search {
+    size_t room;
+    double least_link_time;
+    struct use_estimate *scratch;
+    struct choice best;
+    double best_time;
+};
+
+/* Gives its estimate. */
+static double try_choice(struct scheduling *work, struct search *search, size_t spare, size_t large)
 {
-    choose_what_stays(work, room, SIZE_MAX);
-    const size_t least_bytes = measure_spilled(work).bytes;
-    const bool is_long = work->length > MOST_USES_TO_TRY_ALL;
-    struct choice best = {.large = SIZE_MAX};
-    double best_time = DBL_MAX;
-    for (size_t large = SIZE_MAX, tries = 0; least_bytes && tries < (is_long ? 1 : SIZES_TRIED);
-         tries++) {
-        choose_what_stays(work, room, large);
-        const struct spilled spilled = measure_spilled(work);
-        for (size_t slots = is_long ? MOST_SPARE_SLOTS : 1; slots <= MOST_SPARE_SLOTS; slots++) {
-            const struct choice choice = {
-                max_size(slots * spilled.slot, least_bytes / LEAST_SPARE_PART), large};
-            decide(work, room, choice);
-            const double time = estimate_pass(work->loop, work->length, least_bytes, times);
-            best = time < best_time ? choice : best;
-            best_time = time < best_time ? time : best_time;
-        }
-        large = min_size(large, spilled.slot) / 4 * 3;
+    const struct choice choice = {
+        max_size(spare, (size_t)search->least_link_time / LEAST_SPARE_PART), large};
+    decide(work, search->room, choice);
+    const double time = estimate_pass(work->loop, work->length, search->room,
+                                      search->least_link_time, search->scratch);
+    if (time < search->best_time) {
+        search->best = choice;
+        search->best_time = time;
     }
-    return best;
+    return time;
 }
 
-bool schedule_loop(struct expected_use *loop, size_t length, size_t room)
+/* More spare room hides more of the transfers, but means more of them. */
+static void try_spare_slots(struct scheduling *work, struct search *search, size_t large,
+                            size_t slot)
 {
-    struct scheduling work = {loop, length, .gaps = malloc(length * sizeof *work.gaps)};
-    double *const times = malloc(length * sizeof *times);
-    const bool possible = link_uses(loop, length) && work.gaps && times &&
+    double before = DBL_MAX;
+    /* Half a slot holds a smaller copy, which matters while there are few. */
+    for (size_t halves = 2; halves <= 2 * MOST_SPARE_SLOTS;) {
+        const double time = try_choice(work, search, halves * (slot / 2 + slot % 2), large);
+        const bool is_few = halves < 2 * USUAL_SPARE_SLOTS;
+        halves += is_few ? 1 : 2;
+        if (!is_few && time >= before) {
+            return;
+        }
+        before = time;
+    }
+}
+
+/* Large copies need large slots, but small ones alone may not be spread well. So a few are tried.
+ */
+static void try_sizes(struct scheduling *work, struct search *search, size_t slot)
+{
+    size_t smallest = SIZE_MAX;
+    for (size_t i = 0; i < work->gap_count; i++) {
+        const size_t bytes = work->gaps[i].use->use.bytes;
+        smallest = bytes >= slot / LEAST_SLOT_PART ? min_size(smallest, bytes) : smallest;
+    }
+    for (size_t large = SIZE_MAX, tries = 0; tries < SIZES_TRIED && large >= smallest; tries++) {
+        choose_what_stays(work, search->room, large);
+        const size_t spilled = largest_spill(work);
+        try_spare_slots(work, search, large, spilled);
+        large = min_size(large, spilled) / 4 * 3;
+    }
+}
+
+/* Changes the choice, and `work->amends`, if it finds a better one. */
+static void choose(struct scheduling *work, size_t room, struct use_estimate *scratch,
+                   struct choice *choice)
+{
+    const bool may_amend = work->amends;
+    work->amends = false;
+    choose_what_stays(work, room, SIZE_MAX);
+    mark_transfers(work);
+    struct search search = {room, estimate_link_time(work->loop, work->length), scratch,
+                            .best_time = DBL_MAX};
+    const size_t slot = largest_spill(work);
+    if (slot == 0 || search.least_link_time == 0) {
+        *choice = (struct choice){0, SIZE_MAX};
+        return;
+    }
+    if (work->length > MOST_USES_TO_TRY_ALL) {
+        try_choice(work, &search, USUAL_SPARE_SLOTS * slot, SIZE_MAX);
+    } else {
+        try_sizes(work, &search, slot);
+    }
+    const struct search afresh = search;
+    work->amends = may_amend;
+    if (may_amend) {
+        const double amended = try_choice(work, &search, choice->spare, choice->large);
+        work->amends = afresh.best_time > LEAST_GAIN_FOR_CHANGE * amended;
+    }
+    *choice = work->amends ? *choice : afresh.best;
+}
+
+bool schedule_loop(struct expected_use *loop, size_t length, size_t room,
+                   enum schedule_effort effort, struct choice *choice)
+{
+    struct scheduling work = {loop, length, .gaps = malloc(length * sizeof *work.gaps),
+                              .amends = effort != SCHEDULE_AFRESH};
+    struct use_estimate *const scratch = malloc(length * sizeof *scratch);
+    const bool possible = link_uses(loop, length) && work.gaps && scratch &&
                           occupancy_create(&work.occupied, PASSES * length) &&
                           occupancy_create(&work.saved, PASSES * length);
     if (possible) {
         list_gaps(&work);
-        decide(&work, room, best_choice(&work, room, times));
+        if (effort != SCHEDULE_AMEND) {
+            choose(&work, room, scratch, choice);
+        }
+        decide(&work, room, *choice);
+        for (struct expected_use *use = loop; use != loop + length; use++) {
+            use->was_kept = !use->decision.leaves;
+        }
     }
     free(work.saved.nodes);
     free(work.occupied.nodes);
     free(work.gaps);
-    free(times);
+    free(scratch);
     return possible;
 }

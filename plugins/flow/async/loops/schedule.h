@@ -8,6 +8,8 @@
  *
  * gap    the time from one use of a copy to its next use, or to its buffer's release
  *
+ * A copy that comes back only to be overwritten is given its memory ahead too, in its turn.
+ *
  * Short gaps are kept first, as in Belady's rule: that moves the fewest bytes. Where only some gaps
  * of a length fit, those that are spilled are spread evenly over the pass, since otherwise the link
  * would idle in one part of it and the kernels wait in the other. Room for a few transfers is left
@@ -21,7 +23,20 @@
 
 #include "plugins/flow/async/loops/forecast.h"
 
+/* What a schedule is made from, besides the room. */
+struct choice {
+    size_t spare; /* room that what stays must leave for transfers */
+    size_t large; /* copies above this size are the first to stay */
+};
+
+enum schedule_effort {
+    SCHEDULE_AMEND,      /* keep the choice, and as far as they fit the copies that stayed before */
+    SCHEDULE_RECONSIDER, /* the same, unless a new schedule is clearly better; many times slower */
+    SCHEDULE_AFRESH
+};
+
 /* Fills in every use's decision, for a device with `room` bytes. False if malloc fails. */
-bool schedule_loop(struct expected_use *loop, size_t length, size_t room);
+bool schedule_loop(struct expected_use *loop, size_t length, size_t room,
+                   enum schedule_effort effort, struct choice *choice);
 
 #endif
