@@ -390,6 +390,20 @@ gpubuf_status action_synchronize_to_device(void *self, gpubuf_task *task)
     return synchronize(self, task, false);
 }
 
+bool action_is_open_on(checker *check, const gpubuf_storage *storage, int place)
+{
+    bool found = false;
+    mutex_take(&check->lock);
+    for (const action_record *open = TAILQ_FIRST(&check->open_actions); open && !found;
+         open = TAILQ_NEXT(open, link)) {
+        for (size_t i = 0; i < open->task->count && open->task->lane->place == place; i++) {
+            found |= open->task->accesses[i].storage == storage;
+        }
+    }
+    mutex_drop(&check->lock);
+    return found;
+}
+
 void report_open_actions(checker *check, finding *first)
 {
     mutex_take(&check->lock);

@@ -2,6 +2,7 @@
 #include "plugins/flow/check/buffers.h"
 
 #include "common/try.h"
+#include "plugins/flow/check/gpu_rules.h"
 #include "plugins/flow/check/shadow.h"
 #include "plugins/flow/check/unsaved.h"
 #include "plugins/flow/check/wrapped.h"
@@ -156,8 +157,10 @@ gpubuf_status buffer_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void *
         return check->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory to check an address");
     }
     *fix = (fixed_address){.place = task->lane->place, .mode = mode, .region = access->region};
-    const gpubuf_status status =
-        GPUBUF_FLOW_CALL(check->services->flow, fix, task, mode, &fix->token);
+    gpubuf_status status = gpu_rules_check_fix(check, buffer, fix);
+    if (status == GPUBUF_OK) {
+        status = GPUBUF_FLOW_CALL(check->services->flow, fix, task, mode, &fix->token);
+    }
     if (status != GPUBUF_OK) {
         free(fix);
         return status;

@@ -2,6 +2,7 @@
 #include "plugins/flow/check/actions.h"
 #include "plugins/flow/check/buffers.h"
 #include "plugins/flow/check/device_quarantine.h"
+#include "plugins/flow/check/gpu_rules.h"
 #include "plugins/flow/check/quarantine.h"
 
 #include <stdlib.h>
@@ -66,6 +67,7 @@ static gpubuf_status set_up(checker *check)
         return status;
     }
     check->mirrored = info.kind == GPUBUF_MEMORY_MIRRORED;
+    check->has_device = info.kind != GPUBUF_MEMORY_HOST;
     check->device_count = (size_t)info.device_count;
     check->quarantine = quarantine_create();
     check->shadow_room = calloc(check->device_count, sizeof *check->shadow_room);
@@ -208,6 +210,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .discard = buffer_discard,
         .fix = buffer_fix,
         .unfix = buffer_unfix,
+        .free_device = gpu_rules_free_device,
         .peek_host = buffer_peek_host,
         .replace_host = buffer_replace_host,
         .make_room = make_room,

@@ -40,7 +40,7 @@ enum {
     RANK_QUARANTINE = 0,
 };
 
-/* An address that the program got from gpubuf_buffer_fix() and has not given back. */
+/* An address that is out: fixed, or acquired and not yet ended. */
 typedef struct fixed_address {
     LIST_ENTRY(fixed_address) link;
     void *token; /* the upstream flow's */
@@ -75,6 +75,7 @@ typedef struct checker {
     const gpubuf_services *services;
     size_t device_count;
     bool mirrored; /* each side has bytes of its own */
+    bool has_device;
     size_t margin; /* the length of a guard */
     bool checks_unwritten_reads;
     bool shadows_wrapped; /* the program does not use its own pointers to wrapped memory */
