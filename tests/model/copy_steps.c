@@ -155,6 +155,8 @@ void step_discard(world *self)
     gpubuf_buffer *view = view_of(&what);
     if (ATTEMPT(self, gpubuf_buffer_discard(view))) {
         shadow_discard(&what.backing->shadow, what.region);
+        /* An address on the host outlasts it, and may still write. */
+        what.backing->inexact |= what.backing->acquired_at & place_bit(GPUBUF_HOST);
     }
     REQUIRE_OK(gpubuf_buffer_release(view));
 }
@@ -190,6 +192,43 @@ void step_make_current(world *self)
     }
 }
 
+static bool is_ready(world *self, const context_slot *where, const part *what)
+{
+    bool ready = false;
+    return ATTEMPT(self, gpubuf_is_ready(where->context, &what->operand, 1, &ready)) && ready;
+}
+
+/* A yes on the host means that nothing is downloaded, and a finished prefetch means yes. */
+void step_poll(world *self)
+{
+    part what;
+    const context_slot *where = choose_context(self);
+    if (!choose_part(self, NULL, SHAPE_RANGE, GPUBUF_READ, &what) || !may_read(self, &what)) {
+        return;
+    }
+    narrate_part(self, "poll", where, &what);
+    const bool ready = is_ready(self, where, &what);
+    if (is_held(self, &what)) {
+        bool may_nest = false;
+        for (size_t i = 0; i < OPEN_ACTIONS; i++) {
+            may_nest |= self->open[i].action && self->open[i].on == where;
+        }
+        REQUIRE(!ready || may_nest, "held bytes are ready");
+    } else if (ready && where->place == GPUBUF_HOST) {
+        const uint64_t downloaded = counter(self->runtime, "bytes_to_host");
+        get_data(self, &what, false);
+        REQUIRE(counter(self->runtime, "bytes_to_host") == downloaded, "stale bytes were ready");
+    } else if (make_current(self, where, &what, SHAPE_ANY)) {
+        expect_read(self, &what, where->place);
+        const bool is_sure = self->program->faults == FAULT_NONE && !what.backing->fixed &&
+                             (where->place == GPUBUF_HOST || self->program->memory == MEMORY_AMPLE);
+        if (is_sure) {
+            REQUIRE_OK(gpubuf_wait_till_released(what.operand.buffer));
+            REQUIRE(is_ready(self, where, &what), "a finished prefetch is not ready");
+        }
+    }
+}
+
 void step_free_device(world *self)
 {
     const handle *of = choose_handle(self);
@@ -198,6 +237,11 @@ void step_free_device(world *self)
     }
     backing *bytes = of->backing;
     const context_slot *where = choose_device_context(self);
+    const bool is_whole = of->length * bytes->element_size == bytes->shadow.bytes;
+    if (!is_whole && (bytes->acquired_at & place_bit(where->place))) {
+        return; /* an address of the other bytes would be in the way */
+    }
+    bytes->acquired_at &= ~place_bit(where->place);
     narrate(self, "free_device %p on place %d", (void *)bytes, where->place);
     const bool stays = bytes->wrapped && bytes->wrapped_at->place == where->place;
     if (ATTEMPT(self,

@@ -45,6 +45,8 @@ static const step_kind step_kinds[] = {
     {step_block, 8, true},
     {step_squeeze, 3, false},
     {step_make_room, 2, true},
+    {step_acquire, 8, true},
+    {step_poll, 4, true},
     {step_read_past_a_collective, 3, true},
 };
 

@@ -209,3 +209,39 @@ void step_make_room(world *self)
         REQUIRE(free_on_device(self->runtime, where->place) >= bytes, "no room was made");
     }
 }
+
+/* Nothing ends the address until a later step, so it must outlast a shortage and a trim. */
+void step_acquire(world *self)
+{
+    const handle *of = choose_handle(self);
+    if (!of || of->backing->fixed || of->backing->open_uses) {
+        return;
+    }
+    backing *bytes = of->backing;
+    const part what = all_of(of, bytes->read_only ? GPUBUF_READ : choose_mode(self));
+    const context_slot *where = choose_context(self);
+    if (what.region.bytes > MAX_PART_BYTES || !may_read(self, &what) || where->at_once) {
+        return;
+    }
+    narrate_part(self, "acquire", where, &what);
+    void *address = NULL;
+    if (!ATTEMPT(self,
+                 gpubuf_buffer_acquire(of->buffer, where->context, what.operand.mode, &address))) {
+        return;
+    }
+    bytes->acquired_at |= place_bit(where->place);
+    bytes->host_address_given |= where->place == GPUBUF_HOST;
+    expect_read(self, &what, where->place);
+    if (random_one_in(&self->random, 3)) {
+        step_squeeze(self);
+        (void)ATTEMPT(self, gpubuf_trim(self->runtime));
+    }
+    const placed_region raw = {&bytes->shadow, what.region, address, what.region.bytes};
+    if (what.operand.mode & GPUBUF_READ) {
+        tape_read(self->tape, where->context, raw);
+    }
+    if (what.operand.mode & GPUBUF_WRITE) {
+        tape_write(self->tape, where->context, raw, &self->random);
+        expect_write(self, &what, where->place);
+    }
+}

@@ -16,7 +16,8 @@ void step_read_past_a_collective(world *self)
     const context_slot *where = choose_device_context(self);
     part what;
     if (!host_never_waits(self->program) ||
-        !choose_free_part(self, SHAPE_RANGE, GPUBUF_READ, &what) || what.backing->fixed) {
+        !choose_free_part(self, SHAPE_RANGE, GPUBUF_READ, &what) || what.backing->fixed ||
+        what.backing->acquired_at) {
         return;
     }
     narrate(self, "a collective on context %td", where - self->contexts);

@@ -21,6 +21,7 @@ void step_trim(world *self);
 void step_discard(world *self);
 void step_make_current(world *self);
 void step_free_device(world *self);
+void step_poll(world *self);
 void step_wait(world *self);
 void get_data(world *self, const part *what, bool strided);
 
@@ -45,6 +46,7 @@ void step_replace_busy_context(world *self);
 
 /* raw_steps.c */
 void step_fix(world *self);
+void step_acquire(world *self);
 void step_fix_again(world *self);
 void step_use_address(world *self);
 void step_unfix(world *self);

@@ -226,7 +226,7 @@ static bool holds_device_memory(const world *self)
     for (size_t i = 0; i < HANDLES; i++) {
         const handle *slot = &self->handles[i];
         holds |= slot->buffer &&
-                 (slot->fixed_at ||
+                 (slot->fixed_at || slot->backing->acquired_at > place_bit(GPUBUF_HOST) ||
                   (slot->backing->wrapped && slot->backing->wrapped_at->place != GPUBUF_HOST));
     }
     return holds;

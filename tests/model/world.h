@@ -55,6 +55,7 @@ typedef struct backing {
     context_slot *wrapped_at;
     bool read_only;
     bool fixed;
+    unsigned acquired_at; /* a bit for each place where an acquired address may not have ended */
     bool host_address_given;
     bool used_since_raw; /* so its raw address needs a wait */
     bool inexact;        /* the promises leave open where its bytes are current */
@@ -134,6 +135,11 @@ typedef enum {
     SHAPE_STRIDED,
     SHAPE_ANY,
 } part_shape;
+
+static inline unsigned place_bit(int place)
+{
+    return 1U << (unsigned)(place - GPUBUF_HOST);
+}
 
 /* What a tight limit leaves: enough for any one action. */
 static inline size_t room_bytes(const program *setup)

@@ -199,6 +199,38 @@ void tour_addresses(tour *self)
     copy_operand(self, self->first, gpubuf_writes(z->buffer), gpubuf_reads(y->buffer));
 }
 
+/* ND4J's habit: the host pointer, the device pointer, and then freeing the device side. */
+void tour_acquiring(tour *self)
+{
+    tracked *x = &self->buffers[0];
+    tracked *y = &self->buffers[1];
+    void *source = NULL;
+    void *target = NULL;
+    STEP_INTO(self, &source, 1,
+              gpubuf_buffer_acquire(x->buffer, self->host, GPUBUF_READ_WRITE, &source));
+    make_up_words(self, x->words, 20);
+    memcpy(source, x->words, 20 * WORD);
+
+    /* A failed step reads every tracked buffer, which would end this address. */
+    gpubuf_buffer *const untracked = x->buffer;
+    x->buffer = NULL;
+    STEP_INTO(self, &source, 1,
+              gpubuf_buffer_acquire(untracked, self->first, GPUBUF_READ, &source));
+    STEP_INTO(self, &target, 1,
+              gpubuf_buffer_acquire(y->buffer, self->first, GPUBUF_WRITE, &target));
+    kernel_move(self->first,
+                (gpubuf_move){.to = target, .from = source, .bytes = sizeof y->words, .rows = 1});
+    memcpy(y->words, x->words, sizeof y->words);
+    x->buffer = untracked;
+    STEP(self, gpubuf_buffer_free_device(y->buffer, self->first, 0, GPUBUF_TO_END, NULL));
+
+    const gpubuf_operand result = gpubuf_reads(y->buffer);
+    bool ready = false;
+    STEP_INTO(self, &ready, 1, gpubuf_is_ready(self->second, &result, 1, &ready));
+    STEP(self, gpubuf_prefetch(self->host, &result, 1));
+    STEP_INTO(self, &ready, 1, gpubuf_is_ready(self->host, &result, 1, &ready));
+}
+
 /* A fault may keep memory from going back to the driver, and then there is no such room. */
 static gpubuf_status vacate_device(tour *self)
 {

@@ -32,7 +32,7 @@ static const chapter chapters[] = {
     {"wrapping", tour_wrapping},   {"addresses", tour_addresses}, {"open and close", NULL},
     {"contexts", tour_contexts},   {"scratch", tour_scratch},     {"streams", tour_streams},
     {"allocator", tour_allocator}, {"runtime", tour_runtime},     {"resizing", tour_resizing},
-    {"pools", tour_private_pools}, {"boxes", tour_boxes},
+    {"pools", tour_private_pools}, {"boxes", tour_boxes},         {"acquiring", tour_acquiring},
 };
 
 /* The first so many move bytes between the two device contexts. */

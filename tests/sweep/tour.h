@@ -86,6 +86,7 @@ void copy_operand(tour *self, gpubuf_context *context, gpubuf_operand to, gpubuf
 
 /* buffer_chapters.c */
 tour_chapter tour_actions, tour_copies, tour_sides, tour_wrapping, tour_addresses, tour_windows;
+tour_chapter tour_acquiring;
 /* loop_chapters.c; under a device limit of LOOP_LIMIT */
 #define LOOP_LIMIT "gpubuf.device_limit=64KiB"
 tour_chapter tour_loop, tour_pageable_loop;

@@ -170,6 +170,18 @@ GPUBUF_API gpubuf_status gpubuf_wait_till_ready(gpubuf_action *action);
 GPUBUF_API gpubuf_status gpubuf_prefetch(gpubuf_context *context, const gpubuf_operand *operands,
                                          size_t count);
 
+/**
+ * Says whether preparing these operands would go ahead at once. It never blocks, and starts and
+ * holds nothing: call gpubuf_prefetch() first, then poll. Another thread may change the answer.
+ *
+ * It is false while another action conflicts. On a host context it is also false until the bytes
+ * have arrived, and the device has finished with them. On a device, whose stream does the waiting,
+ * it is false if pageable memory would have to be uploaded, or buffers spilled. The waits that the
+ * flows `sync` and `check` add do not count.
+ */
+GPUBUF_API gpubuf_status gpubuf_is_ready(gpubuf_context *context, const gpubuf_operand *operands,
+                                         size_t count, bool *out);
+
 /** Makes the host side current. Blocks. */
 GPUBUF_API gpubuf_status gpubuf_synchronize_to_host(gpubuf_buffer *buffer);
 

@@ -163,10 +163,25 @@ GPUBUF_API gpubuf_status gpubuf_buffer_upload_from(gpubuf_buffer *buffer, gpubuf
  * Frees every copy on the context's device that holds part of the range, after saving to the host
  * what only it holds. `length` may be GPUBUF_TO_END. `freed`, unless NULL, says whether there was
  * any; memory that both sides share, and wrapped memory, is never freed. GPUBUF_ERROR_BUSY if such
- * a copy is in an open action or fixed.
+ * a copy is in an open action, fixed, or acquired outside the range.
  */
 GPUBUF_API gpubuf_status gpubuf_buffer_free_device(gpubuf_buffer *buffer, gpubuf_context *context,
                                                    size_t offset, size_t length, bool *freed);
+
+/**
+ * Makes the context's side current, and gives its address for use as `mode` says, on the context's
+ * stream or by the CPU. There is nothing to undo. It waits as a prepare does.
+ *
+ * The address ends when any of its bytes are next used from elsewhere: by an action, a copy in or
+ * out, a prefetch, a discard or an address call, on another stream or the other side, and even if
+ * that call fails. It also ends when they are freed on that side, at a resize or a new host side,
+ * and at this handle's last release. All that is queued on the stream by then counts as using it.
+ *
+ * Until then the copy is never spilled, and asking again on that stream gives the same address.
+ * A stream that gpubuf_buffer_fix() allows only GPUBUF_FIX_ONLY is GPUBUF_ERROR_UNSUPPORTED.
+ */
+GPUBUF_API gpubuf_status gpubuf_buffer_acquire(gpubuf_buffer *buffer, gpubuf_context *context,
+                                               gpubuf_mode mode, void **out);
 
 /**
  * Makes the context's side current and fixes it: it keeps the address given in `out` (which may

@@ -5,7 +5,8 @@
  * The core checks every argument and turns elements into bytes before a flow sees them. It owns
  * the structures below; a flow changes only the fields marked "out" and its own `state` entry, at
  * gpubuf_services::layer. A stacked flow that defines an operation calls its upstream's itself.
- * Copying in and out, filling and the address calls reach a flow as actions too.
+ * Copying in and out, filling and the address calls reach a flow as actions too. An acquired
+ * address is a fix, which the core undoes.
  */
 #ifndef GPUBUF_FLOW_H
 #define GPUBUF_FLOW_H
@@ -199,6 +200,11 @@ typedef struct gpubuf_flow {
      * one.
      */
     gpubuf_status (*resize)(void *self, gpubuf_task *task, size_t bytes);
+    /**
+     * Optional. Says whether prepare_action would return without blocking, and changes nothing. The
+     * task is never open.
+     */
+    gpubuf_status (*is_ready)(void *self, gpubuf_task *task, bool *out);
 } gpubuf_flow;
 
 /** Stacked flows, flattened: each operation with the instance that defines it. */

@@ -196,6 +196,10 @@ struct gpubuf_services {
      * would wait for one fails as GPUBUF_ERROR_BUSY. Takes no lock.
      */
     bool (*lane_is_orphaned)(const struct gpubuf_lane *lane);
+    /** fence_poll that records the fence on any stream, and reports a failure. */
+    gpubuf_status (*fence_query)(gpubuf_fence fence, bool *done);
+    /** The bytes taken from the driver at a place, in use or cached. Not in a strategy's init. */
+    size_t (*reserved)(const gpubuf_services *services, int place);
 };
 
 /** The head of every plugin's table. `init`, `fini` and `stats` are never inherited. */

@@ -21,6 +21,7 @@ enum core_lock_rank {
     RANK_SHARED_RESOURCES,  /* the special stream and scratch of a context and its copies */
     RANK_PRIVATE_POOLS,     /* all of a runtime's private pools */
     RANK_DEFAULT_CONTEXTS,  /* the end of any thread's default contexts */
+    RANK_ACQUISITIONS,      /* one storage's acquired addresses */
 };
 
 #endif

@@ -70,6 +70,9 @@ const struct record *records_latest(gpubuf_timeline *timeline);
 
 /* Asks the driver whether the record has finished, and if so raises `done`. Drops a record
    that turns out to be in a graph, so that the next wait makes another. */
+gpubuf_status record_query(gpubuf_timeline *timeline, const struct record *record);
+
+/* The same, for a caller to whom a failure only means "not known to be finished". */
 bool record_poll(gpubuf_timeline *timeline, const struct record *record);
 
 /* Words why the latest ticket has no record. */

@@ -59,7 +59,7 @@ static void discard(gpubuf_timeline *timeline, const struct event *event)
     timeline->records.count = kept;
 }
 
-bool record_poll(gpubuf_timeline *timeline, const struct record *record)
+gpubuf_status record_query(gpubuf_timeline *timeline, const struct record *record)
 {
     assert_locked(&timeline->lock);
     bool done = false;
@@ -68,11 +68,16 @@ bool record_poll(gpubuf_timeline *timeline, const struct record *record)
     if (status == GPUBUF_ERROR_CAPTURING) {
         discard(timeline, record->event);
     }
-    if (status != GPUBUF_OK || !done) {
-        return false;
+    if (status == GPUBUF_OK && done) {
+        raise_ticket(&timeline->done, record->ticket);
     }
-    raise_ticket(&timeline->done, record->ticket);
-    return true;
+    return status;
+}
+
+bool record_poll(gpubuf_timeline *timeline, const struct record *record)
+{
+    const uint64_t ticket = record->ticket; /* the query may discard the record */
+    return record_query(timeline, record) == GPUBUF_OK && timeline->done >= ticket;
 }
 
 /* Makes room for one more record without merging any, since a collective may lie between two. */

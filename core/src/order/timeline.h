@@ -163,6 +163,7 @@ bool timeline_follows(const gpubuf_timeline *timeline, gpubuf_fence fence);
 gpubuf_status timeline_wait(gpubuf_timeline *timeline, gpubuf_fence fence);
 gpubuf_status fence_record(gpubuf_fence fence);
 bool fence_poll(gpubuf_fence fence);
+gpubuf_status fence_query(gpubuf_fence fence, bool *done);
 gpubuf_status fence_wait(gpubuf_fence fence);
 void fences_add(gpubuf_fence_set *set, gpubuf_fence fence);
 void fences_clear(gpubuf_fence_set *set);

@@ -114,6 +114,27 @@ bool fence_poll(gpubuf_fence fence)
     return fence_is_done(fence);
 }
 
+static gpubuf_status query(gpubuf_fence fence)
+{
+    struct record record = {0, NULL};
+    mutex_take(&fence.timeline->lock);
+    gpubuf_status status = records_obtain(fence.timeline, fence.ticket, &record);
+    if (record.event) {
+        status = record_query(fence.timeline, &record);
+    }
+    mutex_drop(&fence.timeline->lock);
+    return status;
+}
+
+gpubuf_status fence_query(gpubuf_fence fence, bool *done)
+{
+    if (!fence_is_done(fence)) {
+        TRY(fence_is_overflow(fence) ? overflow_for_each(fence, query) : query(fence));
+    }
+    *done = fence_is_done(fence) || (fence_is_overflow(fence) && fence_poll(fence));
+    return GPUBUF_OK;
+}
+
 gpubuf_status wait_for_whole_stream(gpubuf_fence fence, gpubuf_status failure, bool vouched)
 {
     if (failure == GPUBUF_ERROR_CAPTURING || failure == GPUBUF_ERROR_DEVICE_FAULT) {

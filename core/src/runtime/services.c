@@ -63,6 +63,12 @@ static size_t serve_headroom(const gpubuf_services *services, int place)
     return meter ? meter_headroom(meter, place) : 0;
 }
 
+static size_t serve_reserved(const gpubuf_services *services, int place)
+{
+    struct meter *const meter = runtime_of(services)->meter;
+    return meter ? meter_reserved(meter, place) : 0;
+}
+
 static size_t serve_allocated(const gpubuf_services *services, int place)
 {
     const struct block_tables *const tables = &runtime_of(services)->block_tables;
@@ -134,5 +140,7 @@ gpubuf_services services_of(gpubuf_runtime *runtime)
         .set_headroom = serve_set_headroom,
         .headroom = serve_headroom,
         .lane_is_orphaned = lane_is_orphaned,
+        .fence_query = fence_query,
+        .reserved = serve_reserved,
     };
 }

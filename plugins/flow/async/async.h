@@ -27,8 +27,8 @@
 #define PLUGINS_FLOW_ASYNC_ASYNC_H
 
 #include "common/lock.h"
+#include "common/region_index.h"
 #include "common/try.h"
-#include "plugins/flow/async/region_index.h"
 #include "plugins/flow/async/sleeper.h"
 #include "plugins/support/ranges/box.h"
 #include "plugins/support/ranges/ranges.h"

@@ -33,6 +33,26 @@ bool fixes_write_elsewhere(const struct hold *hold)
     return next_writing_elsewhere(hold->buffer, hold->copy, &writes) != NULL;
 }
 
+bool fixes_write_at_other_place(const struct hold *hold)
+{
+    struct use_search writes = uses_conflicting(&hold->region, false);
+    const struct fix *fix = next_fix(hold->buffer, &writes);
+    while (fix && fix->copy->place == hold->task->lane->place) {
+        fix = next_fix(hold->buffer, &writes);
+    }
+    return fix != NULL;
+}
+
+bool fixes_conflict_on_a_stream(const struct hold *hold)
+{
+    struct use_search search = uses_conflicting(&hold->region, hold_writes(hold));
+    const struct fix *fix = next_fix(hold->buffer, &search);
+    while (fix && !fix->timeline) {
+        fix = next_fix(hold->buffer, &search);
+    }
+    return fix != NULL;
+}
+
 /* Counts all that is queued on the address's stream as using it. */
 static void mark_stream(const struct flow *flow, const struct fix *fix)
 {

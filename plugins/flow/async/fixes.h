@@ -14,6 +14,10 @@ void async_unfix(void *self, gpubuf_storage *storage, void *token);
 /* Whether a writable address of the hold's bytes is out in another copy. */
 bool fixes_write_elsewhere(const struct hold *hold);
 
+/* These two are for a hold that has no copy yet. */
+bool fixes_write_at_other_place(const struct hold *hold);
+bool fixes_conflict_on_a_stream(const struct hold *hold);
+
 /* Before a hold starts: counts every address that is out elsewhere as used just now. */
 gpubuf_status fixes_assume_used(struct flow *flow, const struct hold *hold);
 

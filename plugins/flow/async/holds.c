@@ -237,6 +237,12 @@ static struct hold *find_blocker(const struct flow *flow, const struct hold *hol
     return blocker ? blocker : holds_next(&taken);
 }
 
+bool hold_has_blocker(const struct flow *flow, const struct hold *hold)
+{
+    assert(hold->state == HOLD_ABSENT);
+    return find_blocker(flow, hold) != NULL;
+}
+
 static void queue_on_buffer(struct flow *flow, struct hold *first)
 {
     struct context *const context = context_of(flow, first->task);

@@ -22,6 +22,9 @@ gpubuf_status holds_create(struct flow *flow, gpubuf_task *task);
 /* Takes them all, sleeping until it can if the task may. A prefetch drops those that conflict. */
 gpubuf_status holds_take(struct flow *flow, gpubuf_task *task);
 
+/* Under its buffer's lock: whether a hold that is not taken would have to wait for another. */
+bool hold_has_blocker(const struct flow *flow, const struct hold *hold);
+
 /* Lets go of them but keeps their place in the queue, so that the task can wait for memory. */
 void holds_queue(struct flow *flow, gpubuf_task *task);
 

@@ -6,6 +6,7 @@
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/orphans.h"
+#include "plugins/flow/async/readiness.h"
 #include "plugins/flow/async/resize.h"
 #include "plugins/flow/async/room.h"
 #include "plugins/flow/async/spill.h"
@@ -158,6 +159,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .trim = trim,
         .lane_orphaned = async_lane_orphaned,
         .resize = async_resize,
+        .is_ready = async_is_ready,
     };
     return &table;
 }

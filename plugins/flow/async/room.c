@@ -69,6 +69,14 @@ static void advise(const struct flow *flow, const struct shortage *shortage, siz
     }
 }
 
+/* Whether the request might fit but for the `fixed` bytes, and they are not too few to matter. */
+static bool addresses_are_in_the_way(const struct shortage *shortage, size_t fixed, size_t in_use)
+{
+    const size_t room = shortage->capacity - min_size(shortage->capacity, in_use);
+    return shortage->needed <= room &&
+           fixed >= min_size(shortage->needed, room - shortage->needed) && fixed;
+}
+
 gpubuf_status room_refuse(struct flow *flow, struct context *context,
                           const struct shortage *shortage)
 {
@@ -86,6 +94,11 @@ gpubuf_status room_refuse(struct flow *flow, struct context *context,
     const size_t in_use = kept_by[OBSTACLE_ACTION] + services->allocated(services, device);
     char advice[256];
     advise(flow, shortage, fixed + in_use, advice, sizeof advice);
+    if (addresses_are_in_the_way(shortage, fixed, in_use)) {
+        (void)snprintf(advice, sizeof advice,
+                       "A fixed or acquired address is never spilled: unfix it, or free its device "
+                       "side.");
+    }
     return services->fail(GPUBUF_ERROR_OUT_OF_MEMORY,
                           "out of memory on device %d: %s needed, with %s in use and %s fixed. %s",
                           device, size_text(shortage->needed).text, amount_text(in_use).text,

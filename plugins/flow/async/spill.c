@@ -270,10 +270,10 @@ static gpubuf_status check_not_in_use(const struct flow *flow, const struct copy
     if (obstacle != OBSTACLE_FIX && obstacle != OBSTACLE_ACTION) {
         return GPUBUF_OK;
     }
-    return flow->services->fail(GPUBUF_ERROR_BUSY,
-                                "cannot free buffer \"%s\" on device %d: it is %s",
-                                copy->buffer->storage->label, copy->place,
-                                obstacle == OBSTACLE_FIX ? "fixed" : "in an open action");
+    return flow->services->fail(
+        GPUBUF_ERROR_BUSY, "cannot free buffer \"%s\" on device %d: it is %s",
+        copy->buffer->storage->label, copy->place,
+        obstacle == OBSTACLE_FIX ? "fixed or acquired" : "in an open action");
 }
 
 static gpubuf_status free_overlapping_unlocking(struct flow *flow, struct context *context,

@@ -417,3 +417,27 @@ TEST_ON(ALL_STACKS, check, only_the_guilty_one_of_concurrent_actions_is_blamed)
     ASSERT_OK(gpubuf_context_release(other));
     close_bench(at, 1);
 }
+
+TEST_ON(CPU_STACKS, without_a_gpu, what_would_be_busy_with_one_is_reported)
+{
+    const bench *at = open_bench(stack, NULL);
+    gpubuf_context *device = at->here.device;
+    void *address = NULL;
+    ASSERT_OK(gpubuf_buffer_host_pointer(at->grid, GPUBUF_READ_WRITE, &address));
+    ASSERT_ERROR(gpubuf_buffer_device_pointer(at->grid, device, GPUBUF_READ_WRITE, &address),
+                 GPUBUF_ERROR_CHECK, "on a GPU a second one is GPUBUF_ERROR_BUSY");
+    ASSERT_OK(gpubuf_buffer_device_pointer(at->grid, device, GPUBUF_READ, &address));
+    ASSERT_ERROR(gpubuf_buffer_free_device(at->grid, device, 0, 1, NULL), GPUBUF_ERROR_CHECK,
+                 "\"grid\" has an address out");
+    ASSERT_OK(gpubuf_buffer_unfix(at->grid, device));
+    ASSERT_OK(gpubuf_buffer_unfix(at->grid, at->here.host));
+
+    gpubuf_action *action = open_action(device, gpubuf_reads(at->grid));
+    ASSERT_ERROR(gpubuf_buffer_free_device(at->grid, device, 0, 1, NULL), GPUBUF_ERROR_CHECK,
+                 "is in an open action");
+    ASSERT_OK(gpubuf_register_action(action));
+    action = open_action(at->here.host, gpubuf_reads(at->grid));
+    ASSERT_OK(gpubuf_buffer_free_device(at->grid, device, 0, 1, NULL));
+    ASSERT_OK(gpubuf_register_action(action));
+    close_bench(at, 3);
+}

@@ -178,6 +178,7 @@ gpubuf_status action_prepare_quietly(gpubuf_context *context, gpubuf_operand *op
     TRY(translate_all(context, operands, count, flags, call));
     flags &= ~(uint32_t)GPUBUF_ACTION_ALL_WRITE;
     gpubuf_action *action = (gpubuf_action *)context->spare_actions;
+    acquisitions_end_elsewhere(&action->task);
     flags |= action->task.flags;
     TRY(is_collective(context, flags) ? open_collective(context, flags, label, &action)
                                       : open_spare(context, flags, label, &action));
@@ -358,15 +359,27 @@ gpubuf_status gpubuf_wait_till_ready(gpubuf_action *action)
     return context_record(context, status);
 }
 
-static gpubuf_status run(gpubuf_context *context, const gpubuf_operand *operands, size_t count,
-                         enum task_kind kind, const char *call)
+/* Fills in the spare action's task, for a call that does not open it. */
+static gpubuf_status borrow_task(gpubuf_context *context, const gpubuf_operand *operands,
+                                 size_t count, const char *call, gpubuf_task **out)
 {
     TRY(context_enter(context, call));
     TRY(context_claim(context));
     TRY(translate_all(context, operands, count, 0, call));
+    *out = &((gpubuf_action *)context->spare_actions)->task;
+    (*out)->label = call;
+    return GPUBUF_OK;
+}
+
+static gpubuf_status run(gpubuf_context *context, const gpubuf_operand *operands, size_t count,
+                         enum task_kind kind, const char *call)
+{
+    gpubuf_task *task = NULL;
+    TRY(borrow_task(context, operands, count, call, &task));
+    if (kind != TASK_ALLOCATE) {
+        acquisitions_end_elsewhere(task);
+    }
     const gpubuf_flow_stack *const flow = &context->runtime->flow;
-    gpubuf_task *const task = &((gpubuf_action *)context->spare_actions)->task;
-    task->label = call;
     task->flags |= kind == TASK_PREFETCH || kind == TASK_ALLOCATE ? GPUBUF_TASK_PREFETCH : 0;
     for (size_t i = 0; kind == TASK_ALLOCATE && i < task->count; i++) {
         task->accesses[i].mode = GPUBUF_WRITE;
@@ -382,4 +395,25 @@ gpubuf_status task_run(gpubuf_context *context, const gpubuf_operand *operands, 
                        enum task_kind kind, const char *call)
 {
     return context_record(context, run(context, operands, count, kind, call));
+}
+
+static gpubuf_status ask_if_ready(gpubuf_context *context, const gpubuf_operand *operands,
+                                  size_t count, bool *out, const char *call)
+{
+    gpubuf_task *task = NULL;
+    TRY(borrow_task(context, operands, count, call, &task));
+    TRY(check_given(out, "out", call));
+    const gpubuf_flow_stack *const flow = &context->runtime->flow;
+    if (!flow->ops.is_ready) {
+        return fail(GPUBUF_ERROR_UNSUPPORTED,
+                    "%s: the flow '%s' neither has nor inherits the operation `is_ready`", call,
+                    flow->ops.plugin.name);
+    }
+    return GPUBUF_FLOW_CALL(flow, is_ready, task, out);
+}
+
+gpubuf_status gpubuf_is_ready(gpubuf_context *context, const gpubuf_operand *operands, size_t count,
+                              bool *out)
+{
+    return context_record(context, ask_if_ready(context, operands, count, out, __func__));
 }

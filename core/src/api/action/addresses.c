@@ -1,4 +1,4 @@
-/* Raw addresses: the calls that fix a side in place. Each is an action that queues nothing. */
+/* Raw addresses: the calls that fix or acquire a side. Each is an action that queues nothing. */
 #include "core/src/api/action/action.h"
 #include "core/src/api/buffer/buffer.h"
 
@@ -16,8 +16,12 @@ static gpubuf_status check_stream(const gpubuf_context *context, gpubuf_mode mod
                 call);
 }
 
-static gpubuf_status fix(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_mode mode,
-                         void **out, const char *call)
+/* fixes_add or acquisitions_add. */
+typedef gpubuf_status address_keeper(gpubuf_buffer *buffer, gpubuf_task *task, gpubuf_mode mode,
+                                     void **out);
+
+static gpubuf_status take_address(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_mode mode,
+                                  address_keeper *keep, void **out, const char *call)
 {
     gpubuf_operand whole = gpubuf_range(buffer, mode | GPUBUF_READ, 0, GPUBUF_TO_END);
     gpubuf_action *action = NULL;
@@ -25,7 +29,7 @@ static gpubuf_status fix(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_
     TRY(context_record(context, check_stream(context, mode, call)));
     TRY(action_prepare(context, &whole, 1, GPUBUF_TASK_FIXES, call, call, &action));
     void *address = NULL;
-    const gpubuf_status status = fixes_add(buffer, &action->task, mode, &address);
+    const gpubuf_status status = keep(buffer, &action->task, mode, &address);
     (void)gpubuf_cancel_action(action); /* it queued nothing, so nothing is lost if this fails */
     TRY(context_record(context, status));
     if (out) {
@@ -37,7 +41,7 @@ static gpubuf_status fix(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_
 gpubuf_status gpubuf_buffer_fix(gpubuf_buffer *buffer, gpubuf_context *context, gpubuf_mode mode,
                                 void **out)
 {
-    return fix(buffer, context, mode, out, __func__);
+    return take_address(buffer, context, mode, fixes_add, out, __func__);
 }
 
 static gpubuf_status unfix(gpubuf_buffer *buffer, gpubuf_context *context, const char *call)
@@ -69,13 +73,20 @@ static gpubuf_status check_request(gpubuf_mode mode, const void *out, const char
     return GPUBUF_OK;
 }
 
+gpubuf_status gpubuf_buffer_acquire(gpubuf_buffer *buffer, gpubuf_context *context,
+                                    gpubuf_mode mode, void **out)
+{
+    TRY(context_record(context, check_request(mode, out, __func__)));
+    return take_address(buffer, context, mode, acquisitions_add, out, __func__);
+}
+
 gpubuf_status gpubuf_buffer_host_pointer(gpubuf_buffer *buffer, gpubuf_mode mode, void **out)
 {
     gpubuf_context *host = NULL;
     TRY(buffer_check(buffer, __func__));
     TRY(check_request(mode, out, __func__));
     TRY(gpubuf_context_default(buffer->runtime, GPUBUF_HOST, &host));
-    return fix(buffer, host, mode, out, __func__);
+    return take_address(buffer, host, mode, fixes_add, out, __func__);
 }
 
 gpubuf_status gpubuf_buffer_device_pointer(gpubuf_buffer *buffer, gpubuf_context *context,
@@ -87,7 +98,7 @@ gpubuf_status gpubuf_buffer_device_pointer(gpubuf_buffer *buffer, gpubuf_context
         return context_record(
             context, fail(GPUBUF_ERROR_INVALID, "%s: a host context has no device side", __func__));
     }
-    return fix(buffer, context, mode, out, __func__);
+    return take_address(buffer, context, mode, fixes_add, out, __func__);
 }
 
 gpubuf_status gpubuf_buffer_host_address(gpubuf_buffer *buffer, gpubuf_mode mode, uintptr_t *out)

@@ -8,12 +8,17 @@
 gpubuf_status operand_translate(const gpubuf_runtime *runtime, const gpubuf_operand *operand,
                                 size_t index, const char *call, gpubuf_access *out);
 
-/* The common operand: valid, not empty and not a tile. False, with no error set, for any other. */
+/*
+ * The common operand: valid, not empty, not a tile, and of storage with no acquired address. False,
+ * with no error set, for any other.
+ */
 static FAST_PATH bool operand_translate_simple(const gpubuf_runtime *runtime,
                                                const gpubuf_operand *operand, gpubuf_access *out)
 {
     const gpubuf_buffer *const buffer = operand->buffer;
-    if (!handle_is(buffer, BUFFER_MAGIC) || buffer->runtime != runtime ||
+    if (!handle_is(buffer, BUFFER_MAGIC) ||
+        atomic_load_explicit(&buffer->storage->acquisitions.runtime_if_none,
+                             memory_order_relaxed) != runtime ||
         (operand->flags | operand->reserved[0] | operand->reserved[1] | (operand->rows >> 1)) ||
         operand->offset >= buffer->length) {
         return false;

@@ -75,6 +75,7 @@ static gpubuf_status free_device(gpubuf_context *context, gpubuf_operand operand
         return fail(GPUBUF_ERROR_INVALID, "%s: a host context has no device side", call);
     }
     if (access.region.bytes) {
+        acquisitions_end_at(&access, context->lane.place);
         TRY(GPUBUF_FLOW_CALL(&context->runtime->flow, free_device, &context->lane, access.storage,
                              &access.region, &any));
     }

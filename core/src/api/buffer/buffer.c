@@ -124,6 +124,7 @@ gpubuf_status gpubuf_buffer_replace_host(gpubuf_buffer *buffer, void *data,
                     "it is in use",
                     __func__);
     }
+    acquisitions_end_all(storage);
     const gpubuf_wrapped wrapped = {.data = data, .place = GPUBUF_HOST, .flags = new_options.flags};
     if (storage->for_flow.bytes) {
         /* Memory that is given again holds the new contents, which a write-back would destroy. */
@@ -184,6 +185,7 @@ gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer)
                             : NULL;
     runtime_retain(runtime);
     fixes_undo_all(buffer);
+    acquisitions_end_of(buffer);
     const gpubuf_status status = storage_release(buffer->storage);
     if (status == GPUBUF_OK || status == GPUBUF_ERROR_DEVICE_FAULT) {
         runtime->handles.live_buffers--;

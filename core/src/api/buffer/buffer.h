@@ -7,11 +7,13 @@
 #ifndef CORE_SRC_API_BUFFER_BUFFER_H
 #define CORE_SRC_API_BUFFER_BUFFER_H
 
+#include "core/src/api/buffer/acquisitions.h"
 #include "core/src/api/buffer/fixes.h"
 #include "core/src/api/handle.h"
 
 struct storage {
     gpubuf_storage for_flow;
+    struct acquisitions acquisitions;
     gpubuf_runtime *runtime;
     atomic_size_t handles;
     char *label;
@@ -31,6 +33,7 @@ struct gpubuf_buffer {
     bool is_view;
     atomic_size_t references;
     struct fixes fixes;
+    struct acquisition *acquisition; /* or NULL */
 };
 
 /* Live and of this process. */

@@ -116,6 +116,7 @@ static gpubuf_status resize(gpubuf_buffer *buffer, size_t length, const char *ca
     if (thread_context_holding(&storage->for_flow)) {
         return fail(GPUBUF_ERROR_BUSY, "it is in an open action; end that first");
     }
+    acquisitions_end_all(buffer->storage);
     TRY(buffer->runtime->flow_without_resize
             ? resize_unheard(buffer, length)
             : resize_storage(buffer, length * buffer->element_size, call));
@@ -145,6 +146,7 @@ gpubuf_status buffer_drop_spare(gpubuf_buffer *buffer, const char *call)
         return fail(GPUBUF_ERROR_BUSY, "%s: buffer \"%s\" is fixed, or in an open action", call,
                     gpubuf_buffer_label(buffer));
     }
+    acquisitions_end_all(buffer->storage);
     return buffer->runtime->flow_without_resize
                ? replace_storage(buffer, buffer->length, buffer->length)
                : resize_storage(buffer, bytes, call);

@@ -29,6 +29,7 @@ gpubuf_status storage_create(gpubuf_runtime *runtime, size_t bytes, size_t eleme
                                              .element_size = element_size,
                                              .label = "",
                                              .wrapped = *wrapped},
+                                .acquisitions = acquisitions_make(runtime),
                                 .runtime = runtime,
                                 .handles = 1};
     const gpubuf_status status =

@@ -4,8 +4,8 @@
  *
  * The nodes are part of whatever is indexed, so nothing here allocates or fails. It has no lock.
  */
-#ifndef PLUGINS_FLOW_ASYNC_REGION_INDEX_H
-#define PLUGINS_FLOW_ASYNC_REGION_INDEX_H
+#ifndef COMMON_REGION_INDEX_H
+#define COMMON_REGION_INDEX_H
 
 #include "common/region.h"
 

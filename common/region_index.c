@@ -1,5 +1,5 @@
 /* A treap of regions, in which each node knows the bounds of its subtree. */
-#include "plugins/flow/async/region_index.h"
+#include "common/region_index.h"
 
 #include <assert.h>
 
