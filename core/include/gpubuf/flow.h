@@ -205,6 +205,11 @@ typedef struct gpubuf_flow {
      * task is never open.
      */
     gpubuf_status (*is_ready)(void *self, gpubuf_task *task, bool *out);
+    /**
+     * Optional. Hears that some runtime of the process has freed a block of the device, while any
+     * thread is within gpubuf_services::await_frees. It must not block.
+     */
+    void (*block_freed)(void *self, int device);
 } gpubuf_flow;
 
 /** Stacked flows, flattened: each operation with the instance that defines it. */

@@ -200,6 +200,11 @@ struct gpubuf_services {
     gpubuf_status (*fence_query)(gpubuf_fence fence, bool *done);
     /** The bytes taken from the driver at a place, in use or cached. Not in a strategy's init. */
     size_t (*reserved)(const gpubuf_services *services, int place);
+    /**
+     * Called with true before a thread's attempt at memory that it would wait for, and with false
+     * when it has done. In between, gpubuf_free() is slower, and calls gpubuf_flow::block_freed.
+     */
+    void (*await_frees)(bool begins);
 };
 
 /** The head of every plugin's table. `init`, `fini` and `stats` are never inherited. */

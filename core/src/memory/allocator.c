@@ -71,7 +71,7 @@ gpubuf_status allocator_finish_request(struct allocator *allocator, const gpubuf
                                        gpubuf_status status, gpubuf_fence_set pending)
 {
     gpubuf_block *const block = &allocator->spares->block;
-    if (status == GPUBUF_ERROR_OUT_OF_MEMORY) {
+    if (status == GPUBUF_ERROR_OUT_OF_MEMORY && !(request->flags & GPUBUF_REQUEST_NO_WAIT)) {
         status = make_room_and_allocate(allocator, request, block, &pending);
     }
     if (status == GPUBUF_OK) {
@@ -135,6 +135,7 @@ gpubuf_status allocator_free_or_put_back(struct allocator *allocator, struct liv
     GPUBUF_STRATEGY_CALL(allocator->strategy, free, &removed->block, allocator->request.lane,
                          &fence, fence.timeline != NULL);
     allocator_keep_spare(allocator, removed);
+    tell_waiters_of_free(&removed->block);
     return GPUBUF_OK;
 }
 
@@ -156,6 +157,7 @@ gpubuf_status allocator_free(struct allocator *allocator, void *pointer, gpubuf_
     GPUBUF_STRATEGY_CALL(allocator->strategy, free, &live->block, allocator->request.lane,
                          gpubuf_fences(fences), fences->count);
     fences_clear(fences);
+    tell_waiters_of_free(&live->block);
     if (own) {
         allocator_keep_spare(allocator, own);
     } else {

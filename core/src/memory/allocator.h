@@ -121,6 +121,7 @@ static FAST_PATH gpubuf_status allocator_try_free(struct allocator *allocator, v
         return allocator_free_or_put_back(allocator, live);
     }
     allocator_keep_spare(allocator, live);
+    tell_waiters_of_free(&live->block);
     return GPUBUF_OK;
 }
 

@@ -1,4 +1,4 @@
-/* The list of holders, and trimming them. */
+/* The list of holders: trimming them, and telling them of frees. */
 #include "core/src/memory/reclaim.h"
 
 #include "core/src/base/checks.h"
@@ -16,10 +16,14 @@ static mutex holders_lock = MUTEX_INITIALIZER(RANK_HOLDERS);
 static pthread_cond_t visit_ended = PTHREAD_COND_INITIALIZER;
 static struct memory_holder *holders;
 
+/* Every free reads it, so it shares its cache line with nothing that is often written. */
+_Alignas(CACHE_LINE) atomic_uint memory_waiters;
+
 static void forget_visitors_in_child(void)
 {
     holders_lock = (mutex)MUTEX_INITIALIZER(RANK_HOLDERS);
     pthread_cond_init(&visit_ended, NULL);
+    memory_waiters = 0;
     for (struct memory_holder *holder = holders; holder; holder = holder->next) {
         holder->visitors = 0;
     }
@@ -90,6 +94,19 @@ static struct memory_holder *visit_next(struct memory_holder *current)
     }
     mutex_drop(&holders_lock);
     return next;
+}
+
+/* Any runtime's, since another's waiter can have the block by trimming this one. */
+void holders_tell_of_free(int place)
+{
+    if (place == GPUBUF_HOST) {
+        return;
+    }
+    for (struct memory_holder *holder = visit_next(NULL); holder; holder = visit_next(holder)) {
+        if (place < holder->info->device_count && holder->flow->ops.block_freed) {
+            GPUBUF_FLOW_CALL(holder->flow, block_freed, place);
+        }
+    }
 }
 
 /* False if there was none to call. */

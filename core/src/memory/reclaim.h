@@ -40,6 +40,22 @@ gpubuf_status holder_add_reclaimer(struct memory_holder *holder, gpubuf_reclaime
 void reclaim_everything(void);
 void reclaim_place(int place);
 
+/* How many threads of the process wait for a device's memory. See gpubuf_services::await_frees. */
+extern atomic_uint memory_waiters __attribute__((visibility("hidden")));
+
+void holders_tell_of_free(int place);
+
+/*
+ * Comes after the strategy has the block. A waiter is counted before it asks the strategy, so
+ * either it finds the block, or the strategy's lock orders this load after its count.
+ */
+static inline void tell_waiters_of_free(const gpubuf_block *block)
+{
+    if (UNLIKELY(atomic_load_explicit(&memory_waiters, memory_order_relaxed))) {
+        holders_tell_of_free(block->place);
+    }
+}
+
 enum reclaim_caller {
     CALLER_IS_CORE,
     CALLER_IS_FLOW /* which may hold its locks, so no flow is called */

@@ -69,6 +69,15 @@ static size_t serve_reserved(const gpubuf_services *services, int place)
     return meter ? meter_reserved(meter, place) : 0;
 }
 
+static void serve_await_frees(bool begins)
+{
+    if (begins) {
+        memory_waiters++;
+    } else {
+        memory_waiters--;
+    }
+}
+
 static size_t serve_allocated(const gpubuf_services *services, int place)
 {
     const struct block_tables *const tables = &runtime_of(services)->block_tables;
@@ -142,5 +151,6 @@ gpubuf_services services_of(gpubuf_runtime *runtime)
         .lane_is_orphaned = lane_is_orphaned,
         .fence_query = fence_query,
         .reserved = serve_reserved,
+        .await_frees = serve_await_frees,
     };
 }

@@ -159,7 +159,7 @@ gpubuf_status admit(struct flow *flow, gpubuf_task *task)
 {
     TRY(holds_create(flow, task));
     const gpubuf_status status = hold_and_place(flow, task);
-    memory_queue_leave(&context_of(flow, task)->waiter);
+    memory_queue_leave(flow, &context_of(flow, task)->waiter);
     if (status != GPUBUF_OK) {
         holds_drop(flow, task);
     }

@@ -11,13 +11,6 @@ enum {
     MOST_RETRIES = 256
 };
 
-/*
- * gpubuf_free is too fast a path to tell the flow anything. So while there are blocks, a sleeper
- * looks this often at whether they have become fewer.
- */
-#define BLOCK_CHECK_NANOSECONDS 200000000L
-#define NANOSECONDS_IN_SECOND 1000000000L
-
 void memory_changed_locked(struct device *device, struct context *context)
 {
     assert_locked(&device->lock);
@@ -84,8 +77,9 @@ void memory_queue_join(struct flow *flow, struct device *device, struct waiter *
     if (waiter->queued_on == device) {
         return;
     }
-    memory_queue_leave(waiter);
+    memory_queue_leave(flow, waiter);
     waiter_arrive(flow, waiter);
+    flow->services->await_frees(true);
     mutex_take(&device->lock);
     struct waiter **link = &device->waiters;
     while (*link && goes_before(*link, waiter)) {
@@ -98,7 +92,7 @@ void memory_queue_join(struct flow *flow, struct device *device, struct waiter *
     mutex_drop(&device->lock);
 }
 
-void memory_queue_leave(struct waiter *waiter)
+void memory_queue_leave(const struct flow *flow, struct waiter *waiter)
 {
     struct device *const device = waiter->queued_on;
     if (!device) {
@@ -116,6 +110,15 @@ void memory_queue_leave(struct waiter *waiter)
         pthread_cond_signal(&device->waiters->wake);
     }
     mutex_drop(&device->lock);
+    flow->services->await_frees(false);
+}
+
+void async_block_freed(void *self, int device)
+{
+    struct device *const state = &((struct flow *)self)->devices[device];
+    if (state->waiter_count) {
+        memory_changed(state);
+    }
 }
 
 void memory_queue_await_turn(struct waiter *waiter)
@@ -126,18 +129,6 @@ void memory_queue_await_turn(struct waiter *waiter)
         mutex_drop_and_wait(&device->lock, &waiter->wake);
     }
     mutex_drop(&device->lock);
-}
-
-static void drop_lock_and_wait_briefly(struct device *device, struct waiter *waiter)
-{
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += BLOCK_CHECK_NANOSECONDS;
-    until.tv_sec += until.tv_nsec / NANOSECONDS_IN_SECOND;
-    until.tv_nsec %= NANOSECONDS_IN_SECOND;
-    note_lock_dropped(&device->lock);
-    (void)pthread_cond_timedwait(&waiter->wake, &device->lock.native, &until);
-    note_lock_taken(&device->lock);
 }
 
 /* What a waiter learns before it takes the device's lock. */
@@ -181,11 +172,7 @@ static bool decide_or_sleep(struct device *device, struct waiter *waiter,
     } else if (shortage->only_tries) {
         *out = SHORTAGE_BUSY;
     } else {
-        if (is_first && block_bytes) {
-            drop_lock_and_wait_briefly(device, waiter);
-        } else {
-            mutex_drop_and_wait(&device->lock, &waiter->wake);
-        }
+        mutex_drop_and_wait(&device->lock, &waiter->wake);
         return false;
     }
     return true;

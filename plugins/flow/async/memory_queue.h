@@ -4,7 +4,8 @@
  * Threads spill at the same time, with no lock, so each may take what another has just freed. A
  * request that finds nothing more to spill therefore joins the device's queue, in which only the
  * first tries again. It is woken by each change that another thread makes: a copy is allocated or
- * freed, or loses its obstacle. It fails only after an attempt that no such change disturbed.
+ * freed, or loses its obstacle, or a block is freed. It fails only after an attempt that no such
+ * change disturbed.
  *
  * While the queue is not empty, a new prepare that would take memory goes to its end. A thread
  * that holds an action does not, and if it must join, it joins at the front.
@@ -36,7 +37,10 @@ bool memory_was_disturbed(struct device *device, const struct waiter *waiter);
 
 /* Neither blocks, and each does nothing if it has been done. */
 void memory_queue_join(struct flow *flow, struct device *device, struct waiter *waiter);
-void memory_queue_leave(struct waiter *waiter);
+void memory_queue_leave(const struct flow *flow, struct waiter *waiter);
+
+/* The operation of gpubuf_flow. */
+void async_block_freed(void *self, int device);
 
 /* Sleeps until the waiter is the first. */
 void memory_queue_await_turn(struct waiter *waiter);

@@ -5,6 +5,7 @@
 #include "plugins/flow/async/fixes.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
+#include "plugins/flow/async/memory_queue.h"
 #include "plugins/flow/async/orphans.h"
 #include "plugins/flow/async/readiness.h"
 #include "plugins/flow/async/resize.h"
@@ -160,6 +161,7 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .lane_orphaned = async_lane_orphaned,
         .resize = async_resize,
         .is_ready = async_is_ready,
+        .block_freed = async_block_freed,
     };
     return &table;
 }

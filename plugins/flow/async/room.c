@@ -117,7 +117,7 @@ static bool block_may_try_again(struct flow *flow, struct waiter *waiter,
     waiter->may_wait = false;
     waiter->arrival = NOT_WAITING;
     const bool again = memory_await(flow, waiter, shortage) == SHORTAGE_TRY_AGAIN;
-    memory_queue_leave(waiter);
+    memory_queue_leave(flow, waiter);
     memory_watch(&flow->devices[shortage->device], waiter);
     waiter->retries = again ? waiter->retries : 0;
     return again;

@@ -1,8 +1,10 @@
 /* Threads that share too little memory. tests/stress/turns checks the order of their turns. */
+#include "tests/support/actor.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 #define LIMITED SETTINGS("gpubuf.device_limit=16MiB")
 
@@ -53,34 +55,35 @@ TEST_ON(MIRRORED_STACKS, turns, a_try_that_an_action_keeps_out_of_memory_is_busy
     CLOSE_FIXTURE(&self.here, self.large, held);
 }
 
-static void *await_a_waiter(void *argument)
+static void use_large_as_actor(void *argument)
 {
-    const scene *self = argument;
-    gpubuf_buffer *small = new_words(self->here.runtime, 1);
-    gpubuf_operand operand = gpubuf_reads(small);
-    gpubuf_action *action = NULL;
-    while (gpubuf_try_prepare_action(self->here.on[2], &operand, 1, &action) == GPUBUF_OK) {
-        REQUIRE_OK(gpubuf_cancel_action(action));
-        REQUIRE_OK(gpubuf_buffer_free_device(small, self->here.on[2], 0, GPUBUF_TO_END, NULL));
-    }
-    REQUIRE_OK(gpubuf_buffer_release(small));
-    return NULL;
+    use_large(argument);
 }
 
-TEST_ON(DEFAULT_STACK, turns, a_freed_block_ends_the_wait_for_an_action)
+TEST_ON(DEFAULT_STACK, turns, a_waiter_sleeps_until_any_context_frees_a_block)
 {
-    scene self = {.here = open_fixture_with_streams(stack, LIMITED)};
-    self.large = new_words(self.here.runtime, 8 * MIB / WORD);
-    gpubuf_buffer *held = new_words(self.here.runtime, 4 * MIB / WORD);
-    gpubuf_action *open = open_action(self.here.on[0], gpubuf_reads(held));
-    void *block = new_block(self.here.on[0], 6 * MIB);
-    const pthread_t waiter = start_thread(use_large, &self);
-    run_threads(1, await_a_waiter, &self);
-    cr_assert(!self.done);
-    ASSERT_OK(gpubuf_free(self.here.on[0], block));
-    join_thread(waiter);
-    ASSERT_OK(gpubuf_register_action(open));
-    CLOSE_FIXTURE(&self.here, self.large, held);
+    enum {
+        IDLE_MICROSECONDS = 250000 /* in which a waiter that polls would wake */
+    };
+    for (size_t freeing = 0; freeing <= 2; freeing += 2) {
+        scene self = {.here = open_fixture_with_streams(stack, LIMITED)};
+        self.large = new_words(self.here.runtime, 8 * MIB / WORD);
+        gpubuf_buffer *held = new_words(self.here.runtime, 4 * MIB / WORD);
+        gpubuf_action *open = open_action(self.here.on[0], gpubuf_reads(held));
+        void *block = new_block(self.here.on[0], 6 * MIB);
+        actor waiter;
+        actor_start(&waiter);
+        actor_begin(&waiter, use_large_as_actor, &self);
+        actors_settle(&waiter, 1);
+        const uint64_t sleeps = actor_sleeps(&waiter);
+        usleep(IDLE_MICROSECONDS);
+        cr_assert(!self.done && actor_sleeps(&waiter) == sleeps);
+        ASSERT_OK(gpubuf_free(self.here.on[freeing], block));
+        actor_finish(&waiter);
+        actor_stop(&waiter);
+        ASSERT_OK(gpubuf_register_action(open));
+        CLOSE_FIXTURE(&self.here, self.large, held);
+    }
 }
 
 /* Some operand of this thread is nearly always held, and half of them need new memory. */
