@@ -68,7 +68,7 @@ static void set_or_fill(world *self, const part *what, bool fill)
     if (fill ? ATTEMPT(self, gpubuf_buffer_fill(view, where->context, packed))
              : ATTEMPT(self, gpubuf_buffer_set(view, where->context, noise))) {
         expect_store(self, what, where->place, packed);
-    } else if (strstr(gpubuf_last_error(), "part of the buffer may have been")) {
+    } else if (strstr(gpubuf_last_error(), "may have been filled")) {
         shadow_discard(&what->backing->shadow, what->region);
     }
     REQUIRE_OK(gpubuf_buffer_release(view));

@@ -6,6 +6,7 @@
 #include "core/src/api/action/operand.h"
 #include "core/src/base/log.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* With a constant size, each copy becomes one load and one store. */
@@ -172,15 +173,28 @@ static gpubuf_status prepare_overwrite(gpubuf_context *context, gpubuf_operand *
     return prepare_on_either_side(context, whole, 1, call, out);
 }
 
-/* Blocks until bytes of the context's side, behind its stream's work, are in host memory. */
+/*
+ * Blocks until bytes of the context's side, behind its stream's work, are in host memory. They are
+ * staged, since a download that fails midway must leave the contents as they were.
+ */
 static gpubuf_status download(gpubuf_context *context, void *to, const void *from, size_t bytes)
 {
     if (!context->lane.timeline) {
         return copy_bytes(context, to, from, bytes);
     }
-    const gpubuf_move move = {to, from, bytes, 1, bytes, bytes};
-    return GPUBUF_STRATEGY_CALL(&context->runtime->strategy, copy_to_host,
-                                context->lane.timeline->queue, &move, 1, GPUBUF_MOVE_PAGEABLE);
+    void *const staging = malloc(bytes);
+    if (!staging) {
+        return fail_malloc("staging a download");
+    }
+    const gpubuf_move move = {staging, from, bytes, 1, bytes, bytes};
+    const gpubuf_status status =
+        GPUBUF_STRATEGY_CALL(&context->runtime->strategy, copy_to_host,
+                             context->lane.timeline->queue, &move, 1, GPUBUF_MOVE_PAGEABLE);
+    if (status == GPUBUF_OK) {
+        memcpy(to, staging, bytes);
+    }
+    free(staging);
+    return status;
 }
 
 gpubuf_status gpubuf_buffer_set(gpubuf_buffer *buffer, gpubuf_context *context, const void *from)
@@ -191,13 +205,8 @@ gpubuf_status gpubuf_buffer_set(gpubuf_buffer *buffer, gpubuf_context *context, 
     if (action->context == context) {
         return conclude(action, move_bytes(context, whole.pointer, from, size_of(buffer)));
     }
-    const gpubuf_status status = download(context, whole.pointer, from, size_of(buffer));
-    if (status == GPUBUF_OK) {
-        return context_record(context, gpubuf_register_action(action));
-    }
-    end_failed_action(action, false);
-    return context_record(context, fail(status, "%s: part of the buffer may have been set: %s",
-                                        __func__, gpubuf_last_error()));
+    return context_record(
+        context, conclude(action, download(context, whole.pointer, from, size_of(buffer))));
 }
 
 gpubuf_status gpubuf_buffer_copy(gpubuf_buffer *buffer, gpubuf_context *context,
