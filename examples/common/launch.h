@@ -33,6 +33,20 @@ typedef struct {
     device_function *opencl; /* Likewise. NULL in an example of KERNELS_FOR_CUDA. */
 } kernel;
 
+/* A kernel gets operands alone, so it gets a box with its plane pitch as the plane stride. */
+static inline gpubuf_operand kernel_box(const gpubuf_action *action, const gpubuf_operand *operands,
+                                        size_t index)
+{
+    gpubuf_operand box = operands[index];
+    box.reserved[1] = gpubuf_action_plane_pitch(action, index);
+    return box;
+}
+
+static inline size_t plane_pitch_of(const gpubuf_operand *kernels_box)
+{
+    return kernels_box->reserved[1];
+}
+
 /* Gets this thread ready to launch on the context's GPU. NULL, or why that cannot be done. */
 const char *cuda_start(gpubuf_context *context);
 

@@ -6,7 +6,7 @@ __global__ static void diffuse(const gpubuf_operand from, const gpubuf_operand t
     const size_t x = blockIdx.x * blockDim.x + threadIdx.x;
     const size_t y = blockIdx.y * blockDim.y + threadIdx.y;
     if (x < to.length && y < to.rows) {
-        static_cast<float *>(to.pointer)[y * to.pitch + x] = diffused(&from, &to, x, y);
+        static_cast<float *>(to.pointer)[y * to.pitch + x] = diffused(&from, x, y);
     }
 }
 

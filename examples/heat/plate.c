@@ -39,7 +39,7 @@ void diffuse_cpu(const gpubuf_operand *operands)
     for (size_t y = 0; y < to.rows; y++) {
         float *row = (float *)to.pointer + y * to.pitch;
         for (size_t x = 0; x < to.length; x++) {
-            row[x] = diffused(&from, &to, x, y);
+            row[x] = diffused(&from, x, y);
         }
     }
 }

@@ -33,35 +33,15 @@ size_t plate_torch(const plate *p, size_t torch, size_t step);
 /* Takes the plate from step `first` to step `end` on the CPU alone, without gpubuf. */
 void plate_run_plainly(plate *p, size_t first, size_t end);
 
-/*
- * One step of diffusion. Operand 0 is a tile of temperatures, and operand 1 receives the new ones
- * of a rectangle in it, in another grid of the same shape. The tile's own edges are insulated.
- */
+/* One step of diffusion. Operand 0 is a tile of temperatures, and operand 1 receives the new. */
 cpu_function diffuse_cpu;
 IF_LINKED device_function diffuse_cuda;
 IF_LINKED device_function diffuse_opencl;
 #define DIFFUSE ((kernel){diffuse_cpu, diffuse_cuda, diffuse_opencl})
 
-typedef struct {
-    size_t x, y;
-} cell_position;
-
-/* Where the rectangle `to` starts in the tile `from`: at most one row down and one cell in. */
-BOTH_SIDES cell_position corner_in(const gpubuf_operand *from, const gpubuf_operand *to)
-{
-    const size_t distance = to->offset - from->offset;
-    const size_t top = distance >= from->row_stride ? 1 : 0;
-    const cell_position corner = {distance - top * from->row_stride, top};
-    return corner;
-}
-
 /* The new temperature of a cell. Both products are exact, so both sides round alike. */
-BOTH_SIDES float diffused(const gpubuf_operand *from, const gpubuf_operand *to, size_t x, size_t y)
+BOTH_SIDES float diffused(const gpubuf_operand *from, size_t x, size_t y)
 {
-    const cell_position corner = corner_in(from, to);
-    x += corner.x;
-    y += corner.y;
-
     const float *cell = (const float *)from->pointer + y * from->pitch + x;
     const float west = x > 0 ? cell[-1] : *cell;
     const float east = x + 1 < from->length ? cell[1] : *cell;

@@ -56,7 +56,13 @@ void cuda_launch(gpubuf_context *context, kernel work, const gpubuf_operand *ope
         die("a kernel has %zu operands; raise MAX_OPERANDS", count);
     }
     queued_kernel queued = {.twin = work.cpu, .count = count};
-    standin_range ranges[MAX_OPERANDS];
+    size_t planes = 0;
+    for (size_t i = 0; i < count; i++) {
+        planes += gpubuf_operand_planes(&operands[i]);
+    }
+    /* One for each operand, and after those the further planes of boxes. */
+    standin_range *const ranges = allocate(planes + 1, sizeof *ranges);
+    size_t range_count = count;
     for (size_t i = 0; i < count; i++) {
         const gpubuf_operand *operand = &operands[i];
         const size_t size = gpubuf_buffer_element_size(operand->buffer);
@@ -65,9 +71,15 @@ void cuda_launch(gpubuf_context *context, kernel work, const gpubuf_operand *ope
         ranges[i] =
             (standin_range){operand->pointer, operand->length * size, (standin_mode)operand->mode,
                             operand->rows, operand->pitch * size};
+        for (size_t plane = 1; plane < gpubuf_operand_planes(operand); plane++) {
+            ranges[range_count] = ranges[i];
+            ranges[range_count++].address =
+                (char *)operand->pointer + plane * plane_pitch_of(operand) * size;
+        }
     }
     must_driver(standin()->launch(gpubuf_context_stream(context), run_twin, &queued, sizeof queued,
-                                  ranges, count));
+                                  ranges, range_count));
+    free(ranges);
 }
 
 void cuda_copy(gpubuf_context *context, void *to, const void *from, size_t bytes)

@@ -16,7 +16,7 @@ from example_case import (
     numbers_after,
 )
 
-SIZE, STEPS = 67, 20
+SIZE, STEPS = 23, 8
 SMALL = (f"--size={SIZE}", f"--steps={STEPS}")
 
 os.environ.update(
@@ -41,8 +41,8 @@ class Halo(ExampleCase):
     def use_ranks(self, count):
         self.launcher = (os.environ["MPIEXEC"], "-n", count)
 
-    def test_one_two_and_four_ranks_on_the_cpu(self):
-        for ranks in (1, 2, 4):
+    def test_one_three_and_eight_ranks_on_the_cpu(self):
+        for ranks in (1, 3, 8):
             self.use_ranks(ranks)
             self.assertIn(f"{ranks} ranks", self.passes(*SMALL, shipped=True))
 
@@ -52,22 +52,26 @@ class Halo(ExampleCase):
 
     @needs_gpu
     def test_only_halo_bytes_leave_the_gpu(self):
-        # Ranks, the cuts between them, and the corner cells that lie on two edges.
-        for ranks, cuts, corners in ((2, 1, 0), (4, 2, 4)):
+        for ranks, cuts in ((2, 1), (8, 3)):
             self.use_ranks(ranks)
-            for stack in MIRRORED:
+            for stack in MIRRORED if ranks == 2 else (POOL,):
                 output = self.passes(*SMALL, stack=stack)
-                edges = 2 * cuts * SIZE
+                faces = 2 * cuts * SIZE * SIZE
                 self.assertEqual(
-                    numbers_after("halo bytes sent", output), [4 * edges * STEPS]
+                    numbers_after("halo bytes sent", output), [4 * faces * STEPS]
                 )
-                # At the first step the host still has everything.
-                left = 4 * (edges - corners) * (STEPS - 1)
-                # Nor does a cell that a torch has just set on the host, which is rare.
+                # A cell on two faces need leave only once; at the first step none does.
+                cells = SIZE**3 - (SIZE - 2) ** cuts * SIZE ** (3 - cuts)
                 self.assertIn(
                     numbers_after("left the GPUs", output)[0],
-                    range(left - 4 * STEPS, left + 1),
+                    range(4 * cells * (STEPS - 1), 4 * faces * (STEPS - 1) + 1),
                 )
+
+    @needs_gpu
+    def test_grids_that_fit_only_as_windows(self):
+        self.use_ranks(2)
+        limit = ("gpubuf.strategy=pinned", "gpubuf.device_limit=62000")
+        self.passes(*SMALL, stack=limit)
 
     def test_the_other_strategies_and_the_check_flow(self):
         self.use_ranks(4)
