@@ -42,6 +42,8 @@ workload stale_ranges, live_blocks, long_run, repeated_address;
 /* shapes.c: large buffers, strides and many operands. */
 workload small_read, past_the_limit, mixed_strides, grid_faces, column_after_rows;
 workload operands_of_one_buffer, operands_of_many_buffers;
+/* boxes.c: many planes, and many resizes. */
+workload moving_box, resident_box, growing_buffer;
 /* bystanders.c: what an action does not conflict with hardly slows it. */
 workload other_contexts, open_actions, idle_windows, held_windows, fixed_buffers, fixed_views;
 workload spills_beside_fixed_buffers;
