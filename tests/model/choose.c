@@ -91,7 +91,7 @@ static void choose_planes(uint64_t *random, const handle *of, size_t most, gpubu
                               : GRID_ROWS * out->row_stride;
     const size_t fitting = (of->length - out->offset - span) / stride + 1;
     const size_t planes = min_size(min_size(random_between(random, 2, MAX_PLANES), fitting),
-                                   most / (rows * out->length));
+                                   most / max_size(rows * out->length, 1));
     *out = gpubuf_box(out->buffer, out->mode, out->offset, out->length, rows, out->row_stride,
                       planes, stride);
 }

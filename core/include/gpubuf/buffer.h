@@ -64,9 +64,9 @@ GPUBUF_API gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer);
  * they were; new ones are unspecified. Work may be in flight. A failure changes nothing.
  *
  * Copies take spare memory to grow into, so the average cost for each new element is constant. A
- * device that cannot hold the old copy beside the new spills the old one, so it never needs room
- * for both. The call blocks only when it moves a copy: for transfers to a host side, for kernels on
- * memory that both sides share, and when memory is short.
+ * copy that can neither grow in place nor fit on its device beside a longer one is spilled, so no
+ * device needs room for both. The call blocks only when it needs memory: as an allocation does, and
+ * for the work on a host side or a shared one that has to move.
  *
  * - It waits for other threads' open actions, and is GPUBUF_ERROR_BUSY for one of this thread's. No
  *   other thread may pass this handle to any call meanwhile; views are not restricted.

@@ -217,6 +217,13 @@ typedef struct gpubuf_strategy {
      * idle. GPUBUF_ERROR_UNSUPPORTED if the queue's stream synchronizes with the legacy one.
      */
     gpubuf_status (*query_default_streams)(void *self, gpubuf_queue queue, bool *idle);
+
+    /**
+     * Optional. Lengthens a block where it is, and sets its `bytes`; or returns false and changes
+     * nothing. `pending` is as for `alloc`, of the new bytes. A strategy that defines `alloc` or
+     * `free` does not inherit this.
+     */
+    bool (*extend)(void *self, gpubuf_block *block, size_t bytes, gpubuf_fence_set *pending);
 } gpubuf_strategy;
 
 /** Stacked strategies, flattened: each operation with the instance that defines it. */

@@ -179,6 +179,9 @@ void table_flatten(gpubuf_plugin_kind kind, const union table *table, void *self
             out->ops.slots[virtual_memory[i].slot] = NULL;
         }
     }
+    if (kind == GPUBUF_PLUGIN_STRATEGY && (table->strategy.alloc || table->strategy.free)) {
+        out->ops.strategy.extend = NULL; /* or it would be given back a longer block than it gave */
+    }
     for (size_t slot = 0; slot < MAX_SLOTS; slot++) {
         if (table->slots[slot]) {
             out->ops.slots[slot] = table->slots[slot];

@@ -1,4 +1,4 @@
-/* The two operations that differ in the stack that flows get. */
+/* The operations that differ in the stack that flows get. */
 #include "core/src/memory/for_flows.h"
 
 #include <string.h>
@@ -31,6 +31,19 @@ static void free_for_flow(void *self, const gpubuf_block *block, uint32_t lane,
     GPUBUF_STRATEGY_CALL(stack->holder->strategy, free, block, lane, fences, count);
 }
 
+static bool extend_for_flow(void *self, gpubuf_block *block, size_t bytes,
+                            gpubuf_fence_set *pending)
+{
+    const struct stack_for_flows *const stack = self;
+    const size_t added = bytes - block->bytes;
+    const bool is_extended =
+        GPUBUF_STRATEGY_CALL(stack->holder->strategy, extend, block, bytes, pending);
+    if (is_extended) {
+        usage_add_buffer(block_tables_usage(stack->tables, block->place), added);
+    }
+    return is_extended;
+}
+
 void stack_for_flows_init(struct stack_for_flows *stack, struct memory_holder *holder,
                           struct block_tables *tables)
 {
@@ -42,4 +55,8 @@ void stack_for_flows_init(struct stack_for_flows *stack, struct memory_holder *h
     flat->strategy.ops.free = free_for_flow;
     flat->selves[GPUBUF_SLOT(gpubuf_strategy, alloc)] = stack;
     flat->selves[GPUBUF_SLOT(gpubuf_strategy, free)] = stack;
+    if (flat->strategy.ops.extend) {
+        flat->strategy.ops.extend = extend_for_flow;
+        flat->selves[GPUBUF_SLOT(gpubuf_strategy, extend)] = stack;
+    }
 }

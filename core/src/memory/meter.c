@@ -496,6 +496,7 @@ gpubuf_status meter_create(const struct meter_options *options, struct alloc_gro
     meter->flat.owners = meter->flat.selves;
     TAKE_OVER(meter, alloc);
     TAKE_OVER(meter, free);
+    meter->flat.strategy.ops.extend = NULL; /* which would take memory that is not counted */
     TAKE_OVER(meter, trim);
     TAKE_OVER(meter, describe_place);
     if (below->strategy.ops.map) {

@@ -96,13 +96,12 @@ void copy_delete(const struct flow *flow, struct copy *copy)
     free(copy);
 }
 
-static void change_resident(struct flow *flow, const struct copy *copy, size_t added,
-                            size_t removed)
+static void change_resident(struct flow *flow, int device, size_t added, size_t removed)
 {
     const size_t change = added - removed;
-    const size_t resident = atomic_fetch_add(&flow->devices[copy->place].resident, change) + change;
+    const size_t resident = atomic_fetch_add(&flow->devices[device].resident, change) + change;
     send_note(flow,
-              (gpubuf_note){.kind = GPUBUF_NOTE_RESIDENT, .place = copy->place, .bytes = resident});
+              (gpubuf_note){.kind = GPUBUF_NOTE_RESIDENT, .place = device, .bytes = resident});
 }
 
 /* A window keeps its offset's alignment, so that kernels see the same either way. */
@@ -160,7 +159,7 @@ static gpubuf_status take_device_block(struct flow *flow, struct context *contex
     memory_work_begin(device);
     const gpubuf_status status = take_block(flow, context, copy, least_bytes);
     if (status == GPUBUF_OK) {
-        change_resident(flow, copy, copy->block.bytes, 0);
+        change_resident(flow, copy->place, copy->block.bytes, 0);
     } else {
         memory_work_end(device, context);
     }
@@ -198,6 +197,18 @@ gpubuf_status copy_allocate_at_least(struct flow *flow, struct context *context,
     }
     *out = copy;
     return GPUBUF_OK;
+}
+
+bool copy_extend_block(struct flow *flow, gpubuf_block *block, size_t bytes,
+                       gpubuf_fence_set *pending)
+{
+    assert_no_locks_held();
+    const size_t added = bytes - block->bytes;
+    const bool is_extended = GPUBUF_STRATEGY_CALL(flow->strategy, extend, block, bytes, pending);
+    if (is_extended && block->place != GPUBUF_HOST) {
+        change_resident(flow, block->place, added, 0);
+    }
+    return is_extended;
 }
 
 gpubuf_status copy_allocate_pageable(struct flow *flow, struct buffer *buffer,
@@ -358,7 +369,7 @@ static void free_block(struct flow *flow, struct context *context, struct copy *
                          gpubuf_fences(&pending), pending.count);
     flow->services->fences_clear(&pending);
     if (copy->place != GPUBUF_HOST) {
-        change_resident(flow, copy, 0, copy->block.bytes);
+        change_resident(flow, copy->place, 0, copy->block.bytes);
         memory_work_end(&flow->devices[copy->place], context);
     }
 }

@@ -18,6 +18,10 @@ gpubuf_status copy_allocate_at_least(struct flow *flow, struct context *context,
                                      struct buffer *buffer, int place, const struct box *extent,
                                      size_t least_bytes, struct copy **out);
 
+/* With no lock held: has the strategy lengthen the block of a whole copy, if it can. */
+bool copy_extend_block(struct flow *flow, gpubuf_block *block, size_t bytes,
+                       gpubuf_fence_set *pending);
+
 /* Takes pageable host memory from malloc. */
 gpubuf_status copy_allocate_pageable(struct flow *flow, struct buffer *buffer,
                                      const gpubuf_region *extent, size_t least_bytes,

@@ -92,9 +92,9 @@ static gpubuf_status queue_disjoint(const struct flow *flow, gpubuf_timeline *ti
                                     const struct copy *source, const struct copy *target,
                                     const struct pieces *pieces)
 {
-    gpubuf_move one;
+    gpubuf_move one = {0};
     const size_t count = list_moves(source, target, pieces, NULL);
-    gpubuf_move *const moves = count > 1 ? malloc(count * sizeof *moves) : &one;
+    gpubuf_move *const moves = count > 1 ? calloc(count, sizeof *moves) : &one;
     if (!moves) {
         return fail_malloc(flow);
     }

@@ -168,3 +168,53 @@ gpubuf_status relocate_to_pageable_unlocking(struct requester *requester, struct
 {
     return relocate_to_unlocking(requester, copy, GPUBUF_HOST, bytes, RELOCATE_EXACTLY, true);
 }
+
+static bool extend(struct flow *flow, gpubuf_block *block, size_t bytes, gpubuf_fence_set *pending)
+{
+    size_t spare = spare_at_most(bytes);
+    if (block->place == GPUBUF_HOST) {
+        return copy_extend_block(flow, block, bytes + spare, pending);
+    }
+    const size_t added = bytes - block->bytes;
+    headroom_before_allocating(flow, block->place, added);
+    const size_t free_bytes = spare_free_bytes(flow, block->place);
+    spare = min_size(spare, (free_bytes - min_size(free_bytes, added)) / 2);
+    if (copy_extend_block(flow, block, bytes + spare, pending) ||
+        (spare && copy_extend_block(flow, block, bytes, pending))) {
+        return true;
+    }
+    /* With no room for a second block, the pool's cache is cheaper to lose than the copy. */
+    if (free_bytes < added || free_bytes >= bytes) {
+        return false;
+    }
+    headroom_trim(flow, block->place);
+    return copy_extend_block(flow, block, bytes, pending);
+}
+
+bool relocate_in_place_unlocking(struct requester *requester, struct copy *copy, size_t bytes)
+{
+    struct flow *const flow = requester->flow;
+    if (!flow->strategy->ops.extend || copy->origin != FROM_STRATEGY) {
+        return false;
+    }
+    gpubuf_block block = copy->block;
+    gpubuf_fence_set pending = {0};
+    copy_begin_transfer(copy);
+    buffer_drop_lock(copy->buffer);
+    const bool is_extended = extend(flow, &block, bytes, &pending);
+    buffer_retake_lock(copy->buffer);
+    /* While it is set aside for a transfer, its device's sums have the block's old length. */
+    while (copy->transfer_count > 1) {
+        buffer_sleep_unlocking(copy->buffer);
+    }
+    copy_end_transfer(flow, requester->context, copy);
+    assert(copy->set_aside_for == OBSTACLE_NONE);
+    for (uint32_t i = 0; i < pending.count; i++) {
+        hazards_append(flow, &copy->hazards,
+                       &(struct hazard){region_between(copy->block.bytes, block.bytes),
+                                        gpubuf_fences(&pending)[i], true, .is_transfer = true});
+    }
+    flow->services->fences_clear(&pending);
+    copy->block.bytes = block.bytes;
+    return is_extended;
+}

@@ -1,5 +1,5 @@
 /*
- * Moving a whole copy to another block of memory. It stays the same copy, with the same bytes
+ * Giving a whole copy a block of another length. It stays the same copy, with the same bytes
  * current, and the old block is freed behind the move. After a failure it is where it was.
  *
  * The requester's task holds the whole buffer, and the buffer has no fixed address.
@@ -8,6 +8,9 @@
 #define PLUGINS_FLOW_ASYNC_RELOCATE_H
 
 #include "plugins/flow/async/transfer.h"
+
+/* Whether the strategy could lengthen the block where it is, to `bytes` and some spare. */
+bool relocate_in_place_unlocking(struct requester *requester, struct copy *copy, size_t bytes);
 
 enum relocation {
     RELOCATE_IF_FREE,     /* with as much spare as can be had without spilling */

@@ -84,12 +84,15 @@ static gpubuf_status exchange_shared_unlocking(struct resize *resize, struct cop
 static gpubuf_status lengthen_block_unlocking(struct resize *resize, struct copy *copy)
 {
     struct requester *const requester = &resize->requester;
+    if (relocate_in_place_unlocking(requester, copy, resize->bytes)) {
+        return GPUBUF_OK;
+    }
     struct pieces current = {0};
     const bool is_planned = plan_current(copy, &current);
     const bool is_empty = !current.count;
     pieces_free(&current);
     TRY(is_planned ? GPUBUF_OK : fail_malloc(requester->flow));
-    if (is_empty) {
+    if (is_empty && !copy->transfer_count) {
         free_copy_unlocking(resize, copy);
         return GPUBUF_OK;
     }

@@ -5,6 +5,7 @@
  * every such block changes only numbers. Otherwise the copy first gets a longer block, in the first
  * of these ways that works, while the buffer still has its old size:
  *
+ *     the strategy can extend it  it stays where it is
  *     it holds nothing current    it is freed
  *     there is room for both      its bytes move to a new block in the same place
  *     it can be spilled           it is, and the next action there makes a new copy

@@ -225,3 +225,35 @@ gpubuf_status growth_unlock_and_serve(heap *owner, allocation *wanted, size_t al
     return owner->supply->granule ? unlock_and_grow_in_place(owner, wanted, allowed, is_optional)
                                   : unlock_and_grow_by_slab(owner, wanted, allowed, is_optional);
 }
+
+/* The bytes just above it become a block of their own, which it then takes in. */
+gpubuf_status growth_extend(block *used, allocation *wanted)
+{
+    heap *const owner = used->heap;
+    const block_filter filter = filter_with_wait(wanted);
+    word_lock_take(&owner->lock);
+    if (used->above->state == BLOCK_DEFERRED) {
+        deferred_flush(owner, filter);
+    }
+    const site found = site_starting_at(owner, filter, used->above, wanted->size);
+    if (!found.first || !heap_stock_records(owner)) {
+        word_lock_drop(&owner->lock);
+        return GPUBUF_ERROR_OUT_OF_MEMORY;
+    }
+    growth grown = {.owner = owner, .site = site_claim(owner, &found, 0)};
+    grown.bytes = grown.site.hole_bytes;
+    if (!begin_and_unlock(&grown)) {
+        return GPUBUF_ERROR_OUT_OF_MEMORY;
+    }
+    if (grown.bytes && is_bound_to_fail(owner->supply, grown.bytes)) {
+        growth_abandon(&grown);
+        return GPUBUF_ERROR_OUT_OF_MEMORY;
+    }
+    TRY(growth_perform(&grown, wanted, filter));
+    word_lock_take(&owner->lock);
+    assert(used->above == wanted->result);
+    used->size += wanted->result->size;
+    heap_retire(owner, wanted->result);
+    word_lock_drop(&owner->lock);
+    return GPUBUF_OK;
+}

@@ -32,4 +32,10 @@ void growth_abandon(growth *self);
 gpubuf_status growth_unlock_and_serve(heap *owner, allocation *wanted, size_t allowed,
                                       bool is_optional);
 
+/*
+ * Lengthens a used block by the request's size, if what lies above it is free or can be mapped.
+ * GPUBUF_ERROR_OUT_OF_MEMORY may come without a message.
+ */
+gpubuf_status growth_extend(block *used, allocation *wanted);
+
 #endif

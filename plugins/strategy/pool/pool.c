@@ -4,6 +4,7 @@
 #include "common/size_text.h"
 #include "common/try.h"
 #include "plugins/strategy/pool/deferred.h"
+#include "plugins/strategy/pool/growth.h"
 #include "plugins/strategy/pool/pressure.h"
 
 #include <stdlib.h>
@@ -131,6 +132,24 @@ static void pool_free(void *self, const gpubuf_block *given, uint32_t lane,
     word_lock_drop(&owner->lock);
 }
 
+static bool pool_extend(void *instance, gpubuf_block *given, size_t bytes,
+                        gpubuf_fence_set *pending)
+{
+    const pool *const self = instance;
+    block *const used = given->cookie;
+    if (bytes > MAX_BLOCK_BYTES) {
+        return false;
+    }
+    allocation wanted = {.size = excess_over(aligned_size(bytes), used->size),
+                         .answers.services = self->services,
+                         .pending = pending};
+    if (wanted.size && growth_extend(used, &wanted) != GPUBUF_OK) {
+        return false;
+    }
+    given->bytes = bytes;
+    return true;
+}
+
 static void pool_trim(void *instance, int place)
 {
     pool *const self = instance;
@@ -253,6 +272,7 @@ const gpubuf_strategy *gpubuf_strategy_entry(void)
         .alloc = pool_alloc,
         .free = pool_free,
         .trim = pool_trim,
+        .extend = pool_extend,
         .describe = pool_describe,
     };
     return &table;

@@ -8,10 +8,8 @@ static bool is_usable_memory(block_filter filter, const block *part)
     return part->state == BLOCK_FREE && filter_accepts(filter, part);
 }
 
-/* The site that starts at `hole`, or at the free block just below it. */
-static site site_upward(const heap *owner, block_filter filter, block *hole, size_t size)
+site site_starting_at(const heap *owner, block_filter filter, block *first, size_t size)
 {
-    block *const first = is_usable_memory(filter, hole->below) ? hole->below : hole;
     size_t missing = size;
     size_t cost = 0;
     for (const block *part = first; missing; part = part->above) {
@@ -25,7 +23,16 @@ static site site_upward(const heap *owner, block_filter filter, block *hole, siz
             return (site){0};
         }
     }
-    return (site){first, {first->address, first->address + size}, cost, hole->size};
+    return (site){first, {first->address, first->address + size}, cost, 0};
+}
+
+/* The site that starts at `hole`, or at the free block just below it. */
+static site site_upward(const heap *owner, block_filter filter, block *hole, size_t size)
+{
+    block *const first = is_usable_memory(filter, hole->below) ? hole->below : hole;
+    site found = site_starting_at(owner, filter, first, size);
+    found.hole_size = hole->size;
+    return found;
 }
 
 /* The site made of the end of `hole` and the free block just above it. */
@@ -124,16 +131,17 @@ block *site_join(heap *owner, const claimed_site *mapped)
     const gpubuf_services *services = owner->supply->services;
     block *const whole = mapped->first;
     block_forget_done(services, whole);
-    for (block *part = whole, *next = NULL; part; part = next) {
+    if (whole->state == BLOCK_CLAIMED_HOLE) {
+        hole_note_mapped(owner, whole);
+    }
+    for (block *part = next_part(mapped, whole), *next = NULL; part; part = next) {
         next = next_part(mapped, part);
         if (part->state == BLOCK_CLAIMED_HOLE) {
             hole_note_mapped(owner, part);
         }
-        if (part != whole) {
-            whole->size += part->size;
-            block_move_fences(services, whole, part);
-            heap_retire(owner, part);
-        }
+        whole->size += part->size;
+        block_move_fences(services, whole, part);
+        heap_retire(owner, part);
     }
     whole->state = BLOCK_CLAIMED;
     return whole;

@@ -26,6 +26,9 @@ typedef struct claimed_site {
 /* The site that costs least, using only free blocks that the filter accepts. */
 site site_find(const heap *owner, block_filter filter, size_t size);
 
+/* The one that starts at `first`, if there is one. */
+site site_starting_at(const heap *owner, block_filter filter, block *first, size_t size);
+
 /* Claims a site just found, and up to `extra` more of the frontier. It needs spare records. */
 claimed_site site_claim(heap *owner, const site *found, size_t extra);
 

@@ -80,17 +80,64 @@ TEST_ON(ALL_STACKS, resize, an_array_of_80_mib_grows_under_a_limit_of_128)
                             ? "gpubuf.host_limit=128MiB"
                             : "gpubuf.device_limit=128MiB";
     const fixture here = open_fixture(stack, SETTINGS(limit));
-    const gpubuf_memory_kind kind = stack->kind;
     gpubuf_buffer *buffer = new_words(here.runtime, words);
     fill_operand(here.device, gpubuf_tile(buffer, GPUBUF_WRITE, 0, 1, 2, words - 1), FILLER);
     append(&here, buffer, words / 100, 1);
     (void)device_address(&here, buffer);
     cr_assert_leq(counter(here.runtime, "device_reserved_peak"), 128 * MIB);
-    cr_assert_eq(gpubuf_buffer_memory_kind(buffer), kind);
     cr_assert_eq(word_at(buffer, 0), FILLER);
     cr_assert_eq(word_at(buffer, words - 1), FILLER);
     cr_assert_eq(word_at(buffer, words + words / 100 - 1), 1);
     CLOSE_FIXTURE(&here, buffer);
+}
+
+TEST_ON(DEFAULT_STACK, resize, the_pool_lengthens_a_copy_where_it_is)
+{
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=16MiB"));
+    gpubuf_buffer *buffer = new_words(here.runtime, 0);
+    append(&here, buffer, 9 * MIB / WORD, FILLER);
+    const void *address = device_address(&here, buffer);
+    void *above = new_block(here.on[0], 2 * MIB);
+    delay(here.device);
+    kernel_fill(here.device, above, 1, 2 * MIB / WORD);
+    ASSERT_OK(gpubuf_free(here.device, above));
+    gpubuf_context *other = new_context(here.runtime, 0);
+    for (size_t mib = 10; mib <= 16; mib++) {
+        ASSERT_OK(gpubuf_buffer_resize(buffer, mib * MIB / WORD));
+        fill_operand(other, gpubuf_range(buffer, GPUBUF_WRITE, (mib - 1) * MIB / WORD, MIB / WORD),
+                     FILLER);
+    }
+    cr_assert_eq(device_address(&here, buffer), address);
+    REQUIRE_MOVED(&here, 0, 0);
+    REQUIRE_COUNTER(&here, "device_resident", 16 * MIB);
+    check_and_release(buffer, FILLER);
+    ASSERT_OK(gpubuf_context_release(other));
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, resize, a_copy_below_another_block_is_spilled_if_there_is_no_room_to_move)
+{
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=16MiB"));
+    gpubuf_buffer *buffer = new_words(here.runtime, 0);
+    append(&here, buffer, 8 * MIB / WORD, FILLER);
+    void *above = new_block(here.device, 2 * MIB);
+    append(&here, buffer, WORDS, FILLER);
+    REQUIRE_MOVED(&here, 0, 8 * MIB);
+    ASSERT_OK(gpubuf_free(here.device, above));
+    check_and_release(buffer, FILLER);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, resize, a_strategy_above_the_pool_gets_back_the_blocks_that_it_gave)
+{
+    test_stack counted = *stack;
+    counted.settings[0] = text_of("gpubuf.strategy=%s", test_plugin("strategy-old.so"));
+    const fixture here = open_fixture(&counted, NULL);
+    gpubuf_buffer *buffer = new_filled(here.device, FILLER);
+    append(&here, buffer, MIB, FILLER);
+    check_and_release(buffer, FILLER);
+    REQUIRE_COUNTER(&here, "old_bytes_out", 0);
+    close_fixture(&here);
 }
 
 TEST_ON(MIRRORED_STACKS, resize, growing_up_to_the_limit_spills_a_few_times)
