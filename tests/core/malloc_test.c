@@ -99,3 +99,26 @@ TEST_ON(ALL_STACKS, events, are_lent_taken_back_and_counted)
     cr_assert_eq(reused, stack_has_gpu(stack) ? 2 : 0);
     close_fixture(&here);
 }
+
+TEST_ON(GPU_POOL_STACKS, try_malloc, fails_where_malloc_would_wait_or_spill)
+{
+    const fixture here = open_fixture_with_streams(stack, SETTINGS("gpubuf.device_limit=8MiB"));
+    gpubuf_buffer *buffer = new_words(here.runtime, 6 * MIB / WORD);
+    void *block = NULL;
+    action_fill(here.on[1], buffer, 1);
+    stall(here.on[1]);
+    action_fill(here.on[1], buffer, 2);
+    for (int is_warm = 0; is_warm < 2; is_warm++) {
+        ASSERT_STATUS(gpubuf_try_malloc(here.device, 4 * MIB, &block), GPUBUF_ERROR_OUT_OF_MEMORY);
+        ASSERT_OK(gpubuf_try_malloc(here.device, MIB, &block));
+        ASSERT_OK(gpubuf_free(here.device, block));
+    }
+    ASSERT_OK(gpubuf_context_error(here.device, NULL));
+    resume(here.on[1]);
+    ASSERT_OK(gpubuf_free(here.device, new_block(here.device, 4 * MIB)));
+    ASSERT_STATUS(gpubuf_try_malloc(here.host, 1, &block), GPUBUF_ERROR_UNSUPPORTED);
+    ASSERT_STATUS(gpubuf_try_malloc(here.device, 1, NULL), GPUBUF_ERROR_INVALID);
+    ASSERT_STATUS(gpubuf_try_malloc(NULL, 1, &block), GPUBUF_ERROR_INVALID);
+    check_and_release(buffer, 2);
+    close_fixture(&here);
+}

@@ -123,7 +123,7 @@ void tour_private_pools(tour *self)
     void *small = NULL;
     void *large = NULL;
     size_t slab_bytes = 0;
-    STEP_INTO(self, &ordinary, 1, gpubuf_malloc(self->first, KIB, &ordinary));
+    STEP_INTO(self, &ordinary, 1, gpubuf_try_malloc(self->first, KIB, &ordinary));
     STEP_INTO(self, &pool, 1, gpubuf_private_pool_create(self->runtime, 0, &pool));
     STEP(self, gpubuf_context_use_pool(self->first, pool));
     STEP(self, gpubuf_context_begin_capture(self->first));

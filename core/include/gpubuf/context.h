@@ -172,6 +172,13 @@ GPUBUF_API gpubuf_status gpubuf_context_clear_error(gpubuf_context *context);
  */
 GPUBUF_API gpubuf_status gpubuf_malloc(gpubuf_context *context, size_t bytes, void **out);
 
+/**
+ * gpubuf_malloc() for a caller that holds a lock which the GPU's work may need. Rather than wait or
+ * spill, it fails with GPUBUF_ERROR_OUT_OF_MEMORY, which is not put in the error record.
+ * GPUBUF_ERROR_UNSUPPORTED on a host context, and on one that uses a private pool.
+ */
+GPUBUF_API gpubuf_status gpubuf_try_malloc(gpubuf_context *context, size_t bytes, void **out);
+
 /** gpubuf_malloc() at a multiple of `alignment`, which must be a power of two. */
 GPUBUF_API gpubuf_status gpubuf_malloc_aligned(gpubuf_context *context, size_t bytes,
                                                size_t alignment, void **out);

@@ -62,6 +62,32 @@ gpubuf_status gpubuf_malloc(gpubuf_context *context, size_t bytes, void **out)
     return LIKELY(status == GPUBUF_OK) ? GPUBUF_OK : context_record(context, status);
 }
 
+static gpubuf_status try_malloc(gpubuf_context *context, size_t bytes, void **out, const char *call)
+{
+    TRY(context_allows_fast_path(context) ? GPUBUF_OK : context_enter(context, call));
+    if (context->lane.place == GPUBUF_HOST || context->pool_use.pool) {
+        return fail(GPUBUF_ERROR_UNSUPPORTED,
+                    "%s: host memory and private pools may need a wait; use gpubuf_malloc", call);
+    }
+    struct allocator *const allocator = &context->allocator;
+    allocator->request.bytes = bytes;
+    allocator->request.flags = GPUBUF_REQUEST_NO_WAIT;
+    const gpubuf_status status =
+        allocator->spares && out && bytes && bytes <= PTRDIFF_MAX - GPUBUF_ALIGNMENT
+            ? allocator_serve(allocator, &allocator->request, GPUBUF_ALIGNMENT, out)
+            : check_and_allocate(context, bytes, GPUBUF_ALIGNMENT, out, call);
+    allocator->request.flags = 0;
+    return status;
+}
+
+gpubuf_status gpubuf_try_malloc(gpubuf_context *context, size_t bytes, void **out)
+{
+    const gpubuf_status status = try_malloc(context, bytes, out, __func__);
+    return status == GPUBUF_OK || status == GPUBUF_ERROR_OUT_OF_MEMORY
+               ? status
+               : context_record(context, status);
+}
+
 gpubuf_status gpubuf_malloc_aligned(gpubuf_context *context, size_t bytes, size_t alignment,
                                     void **out)
 {
