@@ -23,37 +23,34 @@ void reclaim_for_runtime(void *unused, int device)
 }
 
 /* Sizes are multiples of the alignment, so only the runtime's other users can upset it. */
-gpubuf_status realign(gpubuf_context *context, size_t bytes, void **pointer)
+gpubuf_status realign(gpubuf_context *context, size_t bytes, enum waiting waiting, void **pointer)
 {
-    void *const misaligned = *pointer;
-    const gpubuf_status status = gpubuf_free(context, misaligned);
-    return status == GPUBUF_OK
-               ? gpubuf_malloc_aligned(context, bytes, GPUBUF_HOOKS_ALIGNMENT, pointer)
-               : status;
-}
-
-static gpubuf_status allocate_on(gpubuf_context *context, struct block *made)
-{
-    if (made->pool) {
-        return pool_allocate(context, made);
+    if (gpubuf_free(context, *pointer) != GPUBUF_OK) {
+        mutex_take(&hooks.reclaiming);
+        (void)gpubuf_free(hooks.host, *pointer); /* No work has used it, so it needs no event. */
+        mutex_drop(&hooks.reclaiming);
     }
-    TRY(gpubuf_malloc(context, made->bytes, &made->pointer));
-    return (uintptr_t)made->pointer % GPUBUF_HOOKS_ALIGNMENT
-               ? realign(context, made->bytes, &made->pointer)
-               : GPUBUF_OK;
+    return waiting == WITHOUT_WAITING
+               ? GPUBUF_ERROR_BUSY
+               : gpubuf_malloc_aligned(context, bytes, GPUBUF_HOOKS_ALIGNMENT, pointer);
 }
 
-static gpubuf_status allocate_outside_capture(struct block *made)
+static gpubuf_status allocate_outside_capture(struct block *made, enum waiting waiting)
 {
     struct stream *const stream = made->owner.stream;
     struct slot *slot = NULL;
-    reclaim_if_much_awaits(stream->device, made->bytes);
+    if (much_awaits_device(stream->device, made->bytes)) {
+        TRY(waiting == WITHOUT_WAITING ? GPUBUF_ERROR_BUSY : GPUBUF_OK);
+        (void)reclaim(stream->device); /* If it fails, there may be room all the same. */
+    }
     if (made->pool) {
         free_what_awaits(stream);
     }
     TRY(slot_take(made->owner, &slot));
     allocating_on = stream;
-    const gpubuf_status status = allocate_on(slot->context, made);
+    const gpubuf_status status =
+        made->pool ? pool_allocate(slot->context, made)
+                   : allocate_aligned(slot->context, made->bytes, waiting, &made->pointer);
     allocating_on = NULL;
     made->slot = stream->lasts && !made->pool ? slot : NULL;
     slot_give_back(slot);
@@ -75,7 +72,7 @@ static struct block *take_spare(struct stream *stream)
 }
 
 static gpubuf_status make_block(struct stream *stream, size_t bytes, gpubuf_hooks_pool *pool,
-                                struct block **out)
+                                enum waiting waiting, struct block **out)
 {
     struct stream_ref owner = {stream, stream->lasts ? 0 : UNKNOWN_STREAM_ID};
     gpubuf_status status =
@@ -90,7 +87,7 @@ static gpubuf_status make_block(struct stream *stream, size_t bytes, gpubuf_hook
         return fail_malloc();
     }
     *made = (struct block){.bytes = bytes, .owner = owner, .pool = pool};
-    status = is_captured ? pool_allocate_in_capture(made) : allocate_outside_capture(made);
+    status = is_captured ? pool_allocate_in_capture(made) : allocate_outside_capture(made, waiting);
     if (status != GPUBUF_OK) {
         block_destroy(made);
         return status;
@@ -111,7 +108,7 @@ static gpubuf_status check_request(const gpubuf_hooks_request *request)
     return request->pool ? pool_check(request->pool, request->device) : GPUBUF_OK;
 }
 
-gpubuf_status allocate_slowly(const gpubuf_hooks_request *request, void **out)
+gpubuf_status allocate_slowly(const gpubuf_hooks_request *request, enum waiting waiting, void **out)
 {
     TRY(check_given(request, "the request"));
     TRY(check_given(out, "the place for the result"));
@@ -123,7 +120,7 @@ gpubuf_status allocate_slowly(const gpubuf_hooks_request *request, void **out)
     struct block *made = NULL;
     TRY(check_request(request));
     TRY(stream_find(request->device, request->stream, request->flags, &stream));
-    TRY(make_block(stream, aligned_size(request->bytes), request->pool, &made));
+    TRY(make_block(stream, aligned_size(request->bytes), request->pool, waiting, &made));
     made->tag = request->tag;
     *out = made->pointer;
     table_add(made);
@@ -133,13 +130,12 @@ gpubuf_status allocate_slowly(const gpubuf_hooks_request *request, void **out)
 gpubuf_status gpubuf_hooks_allocate_at(const gpubuf_hooks_request *request, void *address)
 {
     struct stream *stream = NULL;
-    struct stream_ref owner;
     TRY(check_given(request, "the request"));
     TRY(check_given(request->pool, "the request's pool"));
     TRY(check_request(request));
     TRY(stream_find(request->device, request->stream, request->flags, &stream));
     /* The stream may have been destroyed since the block was first made. */
-    owner = (struct stream_ref){stream, stream->lasts ? 0 : UNKNOWN_STREAM_ID};
+    const struct stream_ref owner = {stream, stream->lasts ? 0 : UNKNOWN_STREAM_ID};
     struct block *const made = malloc(sizeof *made);
     if (!made) {
         return fail_malloc();

@@ -7,14 +7,12 @@
 
 static const struct cupy_interpreter *python;
 
-/* How gpubuf_cupy_array_malloc tells gpubuf_cupy_call that it has failed. */
-static _Thread_local gpubuf_status failure;
-
 void *gpubuf_cupy_malloc(void *stream, size_t bytes, int device)
 {
     void *pointer = NULL;
     const gpubuf_status status = allocate_noticing_capture(
-        &(gpubuf_hooks_request){.bytes = bytes, .stream = stream, .device = device}, &pointer);
+        &(gpubuf_hooks_request){.bytes = bytes, .stream = stream, .device = device},
+        WAITING_IF_NEEDED, &pointer);
     if (status != GPUBUF_OK) {
         python_raise_last_error(status);
     }
@@ -32,78 +30,105 @@ void gpubuf_cupy_start(const struct cupy_interpreter *interpreter)
     python = interpreter;
 }
 
-static python_object *make_memory(python_object *size, gpubuf_status *status)
+void *gpubuf_cupy_adopt(void *block, size_t bytes, int device)
 {
-    /* The garbage collector may run in there, and a finalizer may allocate. */
-    const gpubuf_status outer = failure;
-    failure = GPUBUF_OK;
-    python_object *const memory = python->call_with_objects(python->make_memory, size, NULL);
-    *status = memory ? failure : GPUBUF_OK;
-    failure = outer;
-    if (*status != GPUBUF_OK) {
-        python->decrement(memory);
-    }
-    return memory;
+    (void)bytes, (void)device;
+    return block;
 }
 
-python_object *gpubuf_cupy_call(python_object *self, python_object *size)
+void gpubuf_cupy_release(void *unused, void *block, int device)
 {
-    (void)self;
-    gpubuf_status status = GPUBUF_OK;
-    python_object *memory = make_memory(size, &status);
-    if (UNLIKELY(status == GPUBUF_ERROR_OUT_OF_MEMORY)) {
-        python_object *const collected = python->call(python->collect, NULL);
-        if (!collected) {
-            return NULL;
-        }
-        python->decrement(collected);
-        memory = make_memory(size, &status);
+    (void)unused;
+    void *bytes = NULL;
+    if (gpubuf_hooks_deallocate(block, &bytes) == GPUBUF_OK && bytes) {
+        hooks.devices[device].cupy_bytes -= (size_t)bytes;
     }
-    return status == GPUBUF_OK ? memory : python->call(python->raise_error, "Oi", size, status);
+}
+
+/*
+ * A wait must let go of Python's global lock, since a stream may be about to run a host function in
+ * Python. But taking that lock back from a busy thread takes milliseconds, so only a wait may.
+ */
+static gpubuf_status allocate(gpubuf_hooks_request *request, void **out)
+{
+    if (LIKELY(allocate_noticing_capture(request, WITHOUT_WAITING, out) == GPUBUF_OK)) {
+        return GPUBUF_OK;
+    }
+    void *const dropped = python->drop_lock();
+    const gpubuf_status status = allocate_noticing_capture(request, WAITING_IF_NEEDED, out);
+    python->retake_lock(dropped);
+    return status;
 }
 
 /* The block's tag is its size. */
-static gpubuf_status allocate_within_limit(gpubuf_hooks_request *request, void **out)
+static gpubuf_status allocate_within_limit(gpubuf_hooks_request request, void **out)
 {
-    TRY(hooks_enter_device(request->device));
-    struct device *const device = &hooks.devices[request->device];
-    const size_t bytes = aligned_size(min_size(request->bytes, PTRDIFF_MAX));
+    TRY(hooks_enter_device(request.device));
+    struct device *const device = &hooks.devices[request.device];
+    const size_t bytes = aligned_size(request.bytes);
     const size_t limit = device->cupy_limit;
     const size_t used = atomic_fetch_add(&device->cupy_bytes, bytes);
-    request->tag = (void *)bytes; // NOLINT(performance-no-int-to-ptr)
+    request.tag = (void *)bytes; // NOLINT(performance-no-int-to-ptr)
     const gpubuf_status status =
-        limit && used + bytes > limit
+        limit && bytes && used + bytes > limit
             ? fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                   "CuPy's arrays on device %d are limited to %zu bytes", request->device, limit)
-            : allocate_noticing_capture(request, out);
+                   "CuPy's arrays on device %d are limited to %zu bytes", request.device, limit)
+            : allocate(&request, out);
     if (status != GPUBUF_OK) {
         device->cupy_bytes -= bytes;
     }
     return status;
 }
 
-void *gpubuf_cupy_array_malloc(void *unused, size_t bytes, int device)
+/* A MemoryPointer that owns the block. If that fails, the block is freed. */
+static python_object *wrap(void *block, python_object *size, int device)
 {
-    (void)unused;
-    gpubuf_hooks_request request = {.bytes = bytes,
-                                    .stream = (gpubuf_stream)python->current_stream(
-                                        device), // NOLINT(performance-no-int-to-ptr)
-                                    .device = device};
-    void *pointer = NULL;
-    /* It may wait for the GPU, and a stream may be waiting to run a host function in Python. */
-    void *const dropped = python->drop_lock();
-    failure = allocate_within_limit(&request, &pointer);
-    python->retake_lock(dropped);
+    python_object *const address = python->from_size((size_t)block);
+    python_object *const number = python->from_size((size_t)device);
+    python_object *const memory =
+        address && number ? python->call_with_objects(python->memory_class, size, address,
+                                                      python->adopt, python->free, number, NULL)
+                          : NULL;
+    if (!memory) { /* adopting is the last that its constructor does */
+        gpubuf_cupy_release(NULL, block, device);
+    }
+    python_object *const pointer =
+        memory ? python->call_with_objects(python->pointer_class, memory, python->zero, NULL)
+               : NULL;
+    python->decrement(address);
+    python->decrement(number);
+    python->decrement(memory);
     return pointer;
 }
 
-void gpubuf_cupy_array_free(void *unused, void *pointer, int device)
+python_object *gpubuf_cupy_call(python_object *self, python_object *size)
 {
-    (void)unused;
-    void *bytes = NULL;
-    if (gpubuf_hooks_deallocate(pointer, &bytes) == GPUBUF_OK) {
-        hooks.devices[device].cupy_bytes -= (size_t)bytes;
+    (void)self;
+    const ptrdiff_t bytes = python->to_size(size, NULL);
+    if (UNLIKELY(bytes < 0)) { /* CuPy's class words the error, and allocates nothing */
+        return python->error_occurred() ? NULL : wrap(NULL, size, 0);
     }
+    const int device = python->current_device(1);
+    const intptr_t stream = device < 0 ? -1 : python->current_stream(device);
+    if (UNLIKELY(stream == -1)) {
+        return NULL;
+    }
+    const gpubuf_hooks_request request = {
+        .bytes = (size_t)bytes,
+        .stream = (gpubuf_stream)stream, // NOLINT(performance-no-int-to-ptr)
+        .device = device};
+    void *block = NULL;
+    gpubuf_status status = allocate_within_limit(request, &block);
+    if (UNLIKELY(status == GPUBUF_ERROR_OUT_OF_MEMORY)) {
+        python_object *const collected = python->call(python->collect, NULL);
+        if (!collected) {
+            return NULL;
+        }
+        python->decrement(collected);
+        status = allocate_within_limit(request, &block);
+    }
+    return LIKELY(status == GPUBUF_OK) ? wrap(block, size, device)
+                                       : python->call(python->raise_error, "Oi", size, status);
 }
 
 gpubuf_status gpubuf_cupy_usage(int device, struct cupy_usage *out)

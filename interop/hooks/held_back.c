@@ -73,23 +73,18 @@ static void end_free(struct block *freed, gpubuf_status status)
     word_lock_drop(&hooks.lock);
 }
 
-static gpubuf_status find_user_contexts(struct block *freed, gpubuf_context **contexts)
+static gpubuf_status find_user_contexts(const struct block *freed, gpubuf_context **contexts)
 {
     for (size_t i = 0; i < freed->user_count; i++) {
         struct slot *slot = NULL;
-        const gpubuf_status status = slot_take(freed->users[i], &slot);
-        if (status != GPUBUF_OK) {
-            /* Above all, the stream is not of the device that it was taken for. */
-            freed->spans_devices |= status != GPUBUF_ERROR_CAPTURING;
-            return status;
-        }
+        TRY(slot_take(freed->users[i], &slot));
         contexts[i] = slot->context; /* which other threads may go on using */
         slot_give_back(slot);
     }
     return GPUBUF_OK;
 }
 
-static gpubuf_status free_behind_streams(struct block *freed, gpubuf_context **users)
+static gpubuf_status free_behind_streams(const struct block *freed, gpubuf_context **users)
 {
     struct slot *slot = NULL;
     TRY(find_user_contexts(freed, users));
@@ -101,13 +96,16 @@ static gpubuf_status free_behind_streams(struct block *freed, gpubuf_context **u
     return status;
 }
 
-/* All its streams are alive. */
-static void give_to_pool(struct block *freed)
+/* All its streams are alive. True if gpubuf took it. */
+static bool give_to_pool(struct block *freed)
 {
     const size_t count = freed->user_count;
     gpubuf_context **const users = count ? malloc(count * sizeof(gpubuf_context *)) : NULL;
-    end_free(freed, count && !users ? GPUBUF_ERROR_SYSTEM : free_behind_streams(freed, users));
+    const gpubuf_status status =
+        count && !users ? GPUBUF_ERROR_SYSTEM : free_behind_streams(freed, users);
+    end_free(freed, status);
     free(users);
+    return status == GPUBUF_OK;
 }
 
 /* False if all its streams are alive, so that it need not wait. */
@@ -142,7 +140,7 @@ void free_or_hold_back(struct block *freed)
     const bool is_held = hold_back(freed);
     word_lock_drop(&hooks.lock);
     if (!is_held) {
-        give_to_pool(freed);
+        (void)give_to_pool(freed);
     }
 }
 
@@ -152,10 +150,21 @@ void free_what_awaits(struct stream *stream)
     struct block *next = stream->awaiting.first;
     stream->awaiting = (struct held_blocks){0};
     word_lock_drop(&hooks.lock);
+    /*
+     * A free through the stream's context records an event. A free through any other is ordered
+     * behind the latest event of the context that made the block, so one event can serve them all.
+     */
+    bool has_event = false;
     while (next) {
         struct block *const freed = next;
+        const bool is_its_alone = !freed->user_count;
         next = freed->next;
-        give_to_pool(freed);
+        if (has_event && is_its_alone && mutex_try(&hooks.reclaiming)) {
+            end_free(freed, gpubuf_free(hooks.host, freed->pointer));
+            mutex_drop(&hooks.reclaiming);
+        } else {
+            has_event |= give_to_pool(freed) && is_its_alone && !stream->slot.next;
+        }
     }
 }
 
@@ -281,13 +290,11 @@ gpubuf_status reclaim(int device)
     return waited;
 }
 
-void reclaim_if_much_awaits(int device, size_t bytes)
+bool much_awaits_device(int device, size_t bytes)
 {
     word_lock_take(&hooks.lock);
     const size_t awaiting =
         hooks.devices[device].awaiting.bytes + hooks.devices[device].released_bytes;
     word_lock_drop(&hooks.lock);
-    if (awaiting > MAX_AWAITING_DEVICE_BYTES && awaiting / 2 > bytes) {
-        (void)reclaim(device); /* If it fails, there may be room all the same. */
-    }
+    return awaiting > MAX_AWAITING_DEVICE_BYTES && awaiting / 2 > bytes;
 }

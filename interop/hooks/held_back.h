@@ -26,8 +26,8 @@ void free_what_awaits(struct stream *stream);
 /* Waits for the device and frees what is held back on it. No driver call if there is none. */
 gpubuf_status reclaim(int device);
 
-/* reclaim, if so much awaits the device that a request of `bytes` should not add to it. */
-void reclaim_if_much_awaits(int device, size_t bytes);
+/* Whether so much awaits the device that a request of `bytes` should reclaim it first. */
+bool much_awaits_device(int device, size_t bytes);
 
 /* The bytes of the device's blocks that are freed but held back. */
 size_t held_back_bytes(int device);

@@ -111,18 +111,16 @@ static FAST_PATH struct slot *take_warm_slot(int device, gpubuf_stream handle)
     return &stream->slot;
 }
 
-static FAST_PATH gpubuf_status allocate_warm(struct slot *slot, size_t bytes, void *tag, void **out)
+static FAST_PATH gpubuf_status allocate_warm(struct slot *slot, size_t bytes, void *tag,
+                                             enum waiting waiting, void **out)
 {
     struct block *const made = slot->spares;
     made->tag = tag;
     made->bytes = bytes;
-    gpubuf_status status = gpubuf_malloc(slot->context, bytes, &made->pointer);
-    if (UNLIKELY(status != GPUBUF_OK || (uintptr_t)made->pointer % GPUBUF_HOOKS_ALIGNMENT)) {
-        status = status == GPUBUF_OK ? realign(slot->context, made->bytes, &made->pointer) : status;
-        if (status != GPUBUF_OK) {
-            slot_give_back(slot);
-            return status;
-        }
+    const gpubuf_status status = allocate_aligned(slot->context, bytes, waiting, &made->pointer);
+    if (UNLIKELY(status != GPUBUF_OK)) {
+        slot_give_back(slot);
+        return status;
     }
     slot->spares = made->next;
     slot_give_back(slot);
@@ -131,29 +129,41 @@ static FAST_PATH gpubuf_status allocate_warm(struct slot *slot, size_t bytes, vo
     return GPUBUF_OK;
 }
 
+static FAST_PATH gpubuf_status allocate(const gpubuf_hooks_request *request, enum waiting waiting,
+                                        void **out)
+{
+    const size_t bytes = aligned_size(request->bytes);
+    struct slot *const slot = bytes ? take_warm_slot(request->device, request->stream) : NULL;
+    return LIKELY(slot) ? allocate_warm(slot, bytes, request->tag, waiting, out)
+                        : allocate_slowly(request, waiting, out);
+}
+
 gpubuf_status gpubuf_hooks_allocate(const gpubuf_hooks_request *request, void **out)
 {
     if (UNLIKELY(!request || !out || request->pool || request->flags > GPUBUF_HOOKS_STREAM_LASTS)) {
-        return allocate_slowly(request, out);
+        return allocate_slowly(request, WAITING_IF_NEEDED, out);
     }
-    const size_t bytes = aligned_size(request->bytes);
-    struct slot *const slot = bytes ? take_warm_slot(request->device, request->stream) : NULL;
-    return LIKELY(slot) ? allocate_warm(slot, bytes, request->tag, out)
-                        : allocate_slowly(request, out);
+    return allocate(request, WAITING_IF_NEEDED, out);
+}
+
+gpubuf_status allocate_without_waiting(const gpubuf_hooks_request *request, void **out)
+{
+    return allocate(request, WITHOUT_WAITING, out);
 }
 
 static NOT_INLINED gpubuf_status malloc_slowly(size_t bytes, int device, gpubuf_stream stream,
                                                void **out)
 {
     return allocate_slowly(
-        &(gpubuf_hooks_request){.bytes = bytes, .stream = stream, .device = device}, out);
+        &(gpubuf_hooks_request){.bytes = bytes, .stream = stream, .device = device},
+        WAITING_IF_NEEDED, out);
 }
 
 gpubuf_status gpubuf_hooks_malloc(size_t bytes, int device, gpubuf_stream stream, void **out)
 {
     const size_t aligned = aligned_size(bytes);
     struct slot *const slot = LIKELY(aligned && out) ? take_warm_slot(device, stream) : NULL;
-    return LIKELY(slot) ? allocate_warm(slot, aligned, NULL, out)
+    return LIKELY(slot) ? allocate_warm(slot, aligned, NULL, WAITING_IF_NEEDED, out)
                         : malloc_slowly(bytes, device, stream, out);
 }
 

@@ -129,6 +129,15 @@ extern struct hooks {
     struct stream *_Atomic other_streams[STREAM_BUCKETS];
 } hooks __attribute__((visibility("hidden")));
 
+/* Without waiting, any failure only means that the request should be made again, with waiting. */
+enum waiting {
+    WAITING_IF_NEEDED,
+    WITHOUT_WAITING
+};
+
+/* gpubuf_hooks_allocate() for good arguments, with no pool. */
+gpubuf_status allocate_without_waiting(const gpubuf_hooks_request *request, void **out);
+
 /* Opens the runtime if this is the first call. */
 gpubuf_status hooks_enter(void);
 

@@ -68,20 +68,26 @@ static NOT_INLINED gpubuf_status allocate_for_graph(gpubuf_hooks_request *reques
     word_lock_drop(&hooks.lock);
     if (!request->pool) {
         /* A program that only ever allocates in captures has no other chance. */
-        reclaim_if_much_awaits(request->device, request->bytes);
+        if (much_awaits_device(request->device, request->bytes)) {
+            (void)reclaim(request->device);
+        }
         TRY(make_pool(&capture, request->device, &request->pool));
     }
     return gpubuf_hooks_allocate(request, out);
 }
 
-gpubuf_status allocate_noticing_capture(gpubuf_hooks_request *request, void **out)
+gpubuf_status allocate_noticing_capture(gpubuf_hooks_request *request, enum waiting waiting,
+                                        void **out)
 {
-    if ((uintptr_t)request->stream <= STREAM_LEGACY) {
-        return gpubuf_hooks_allocate(request, out);
-    }
     /* Another framework may have promised that the stream lasts, and then nobody else asks. */
-    const struct stream *const lasting = stream_if_lasting(request->device, request->stream);
+    const struct stream *const lasting =
+        request->stream ? stream_if_lasting(request->device, request->stream) : NULL;
     gpubuf_status status = lasting ? stream_refuse_capture(lasting) : GPUBUF_OK;
+    if (waiting == WITHOUT_WAITING) {
+        return status == GPUBUF_OK ? allocate_without_waiting(request, out) : status;
+    }
     status = status == GPUBUF_OK ? gpubuf_hooks_allocate(request, out) : status;
-    return status == GPUBUF_ERROR_CAPTURING ? allocate_for_graph(request, out) : status;
+    return status == GPUBUF_ERROR_CAPTURING && (uintptr_t)request->stream > STREAM_LEGACY
+               ? allocate_for_graph(request, out)
+               : status;
 }

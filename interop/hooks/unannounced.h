@@ -10,6 +10,7 @@
 #include "interop/hooks/state.h"
 
 /* gpubuf_hooks_allocate(), for a request with no pool. It gives it one if the stream captures. */
-gpubuf_status allocate_noticing_capture(gpubuf_hooks_request *request, void **out);
+gpubuf_status allocate_noticing_capture(gpubuf_hooks_request *request, enum waiting waiting,
+                                        void **out);
 
 #endif

@@ -1,4 +1,5 @@
 /* Recording the other streams that use a block. */
+#include "interop/common/cuda.h"
 #include "interop/hooks/held_back.h"
 #include "interop/hooks/streams.h"
 #include "interop/hooks/table.h"
@@ -46,6 +47,32 @@ static bool identify_user(int device, gpubuf_stream handle, uint32_t flags, stru
     return true;
 }
 
+/* For a stream that came with no device. If it is not `likely`'s, that shows in is_of_its_device.
+ */
+static int guess_device(int likely, gpubuf_stream handle)
+{
+    for (int device = 0; (uintptr_t)handle > STREAM_PER_THREAD && device < hooks.device_count;
+         device++) {
+        if (stream_if_lasting(device, handle)) {
+            return device;
+        }
+    }
+    return likely;
+}
+
+static bool is_of_its_device(struct stream_ref user)
+{
+    struct slot *slot = NULL;
+    if (user.stream->lasts) {
+        return true;
+    }
+    if (slot_take(user, &slot) != GPUBUF_OK) {
+        return false;
+    }
+    slot_give_back(slot);
+    return true;
+}
+
 gpubuf_status gpubuf_hooks_record_stream(void *pointer, int device, gpubuf_stream stream,
                                          uint32_t flags)
 {
@@ -60,11 +87,13 @@ gpubuf_status gpubuf_hooks_record_stream(void *pointer, int device, gpubuf_strea
         return fail_not_live(pointer);
     }
     const int own_device = used->owner.stream->device;
-    device = device == GPUBUF_DEFAULT_DEVICE ? own_device : device;
+    const bool is_guess = device == GPUBUF_DEFAULT_DEVICE;
+    device = is_guess ? guess_device(own_device, stream) : device;
     struct stream_ref user;
-    const bool is_identified = identify_user(device, stream, flags, &user);
+    const bool is_identified =
+        identify_user(device, stream, flags, &user) && (!is_guess || is_of_its_device(user));
     word_lock_take(&hooks.lock);
-    used->spans_devices |= device != own_device;
+    used->spans_devices |= device != own_device || (is_guess && !is_identified);
     if (!is_identified || !add_user(used, user, flags)) {
         used->has_unknown_user = true;
         used->slot = NULL;

@@ -12,12 +12,15 @@ from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p, py_object
 from typing import Any, NoReturn
 
 from ._hooks import hooks_runtime
-from ._library import OutOfMemoryError, address_of, check, core, library
+from ._library import Error, OutOfMemoryError, address_of, check, core, library
 from ._library import size as checked_size
 
 _LIMIT_VARIABLE = "CUPY_GPU_MEMORY_LIMIT"
 _METH_O = 8
 _PYTHON_FUNCTIONS = (
+    "PyNumber_AsSsize_t",
+    "PyLong_FromSize_t",
+    "PyErr_Occurred",
     "PyObject_CallFunctionObjArgs",
     "PyObject_CallFunction",
     "Py_DecRef",
@@ -28,9 +31,14 @@ _PYTHON_FUNCTIONS = (
 
 class _Interpreter(ctypes.Structure):
     _fields_ = (
+        ("current_device", c_void_p),
         ("current_stream", c_void_p),
         *((name, c_void_p) for name in _PYTHON_FUNCTIONS),
-        ("make_memory", py_object),
+        ("memory_class", py_object),
+        ("adopt", py_object),
+        ("free", py_object),
+        ("pointer_class", py_object),
+        ("zero", py_object),
         ("collect", py_object),
         ("raise_error", py_object),
     )
@@ -58,12 +66,17 @@ def _python_function(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
-def _current_stream_function() -> int:
-    """The C function by which CuPy's own modules ask for a device's current stream."""
-    exported = importlib.import_module("cupy_backends.cuda.stream").__pyx_capi__
+def _cupy_function(module: str, name: str, signature: bytes) -> int:
+    """A C function that one of CuPy's modules exports to the others."""
+    exported = importlib.import_module(module).__pyx_capi__
     pointer_of = _python_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
-    # A capsule's name is its function's type, so a CuPy that changes it is refused here.
-    return int(pointer_of(exported["get_stream_ptr"], b"intptr_t (int)"))
+    try:
+        return int(pointer_of(exported[name], signature))
+    except (KeyError, ValueError) as cause:
+        raise Error(
+            f"this CuPy has no {module}.{name} as gpubuf knows it; CuPy 14 has",
+            "GPUBUF_ERROR_UNSUPPORTED",
+        ) from cause
 
 
 def _parse_limit(text: str) -> dict[str, Any]:
@@ -95,19 +108,22 @@ class CupyPool:
             for device in range(self._cuda.runtime.getDeviceCount()):
                 self._set_limit(device, **_parse_limit(text))
 
-        allocator = self._cuda.memory.CFunctionAllocator(
-            0,
-            address_of(hooks.gpubuf_cupy_array_malloc),
-            address_of(hooks.gpubuf_cupy_array_free),
-            hooks,
-        )
         self._interpreter = _Interpreter(
-            _current_stream_function(),
+            _cupy_function(
+                "cupy.cuda.device", "get_device_id", b"int (int __pyx_skip_dispatch)"
+            ),
+            _cupy_function(
+                "cupy_backends.cuda.stream", "get_stream_ptr", b"intptr_t (int)"
+            ),
             *(
                 address_of(getattr(ctypes.pythonapi, name))
                 for name in _PYTHON_FUNCTIONS
             ),
-            allocator.malloc,
+            self._cuda.memory.CFunctionAllocatorMemory,
+            address_of(hooks.gpubuf_cupy_adopt),
+            address_of(hooks.gpubuf_cupy_release),
+            self._cuda.MemoryPointer,
+            0,
             gc.collect,
             self._raise_error,
         )

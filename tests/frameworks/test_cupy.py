@@ -100,6 +100,9 @@ def test_the_pools_malloc_is_an_allocator(pool):
     assert memory.device_id == 0 and pool.used_bytes() == array.nbytes + 1024
     with pytest.raises(TypeError):
         pool.malloc("many")
+    with pytest.raises(OverflowError):
+        pool.malloc(-1)
+    assert pool.malloc(np.int64(5)).mem.size >= 5
 
 
 def test_set_limit(pool, same):

@@ -134,6 +134,31 @@ TEST(hooks_general, a_loop_on_a_stream_that_may_die_records_no_event)
         scribble(i * KIB + 1, side, 0);
         cr_assert_leq(counter(runtime, "device_in_use"), 6 * MIB);
     }
+    cr_assert_lt(driver->calls("cuEventRecord"), 250);
+}
+
+TEST(hooks_general, blocks_that_share_an_event_are_reused_behind_all_their_work)
+{
+    start("8MiB");
+    gpubuf_stream side = new_stream(framework);
+    void *blocks[3];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        blocks[i] = allocate(2 * MIB, side, 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        delay_stream(side);
+        stream_fill(side, blocks[i], FILLER, WORDS);
+        ASSERT_OK(gpubuf_hooks_free(blocks[i]));
+    }
+    (void)allocate(KIB, side, 0);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        blocks[i] = allocate(2 * MIB, NULL, 0);
+        stream_fill(NULL, blocks[i], 1, 2 * MIB / WORD);
+    }
+    synchronize_device();
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        require_block_holds(framework, blocks[i], 1, 2 * MIB / WORD);
+    }
 }
 
 TEST(hooks_general, what_a_stream_keeps_is_freed_for_it_with_no_wait)
@@ -193,6 +218,7 @@ TEST(hooks_general, a_user_on_another_device_is_waited_for)
     } ways[] = {{1, 0},
                 {1, GPUBUF_HOOKS_STREAMS_OUTLIVE_BLOCK},
                 {GPUBUF_DEFAULT_DEVICE, GPUBUF_HOOKS_STREAMS_OUTLIVE_BLOCK},
+                {GPUBUF_DEFAULT_DEVICE, 0},
                 {1, GPUBUF_HOOKS_STREAM_LASTS}};
     void *there = new_block(far, BYTES);
     for (size_t i = 0; i < COUNT_OF(ways); i++) {

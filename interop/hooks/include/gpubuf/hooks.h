@@ -69,7 +69,7 @@ GPUBUF_API gpubuf_status gpubuf_hooks_find(const void *pointer, void **tag);
 
 /**
  * Says that the block is used on this stream too. `device` is the stream's; GPUBUF_DEFAULT_DEVICE
- * stands for the block's. It fails only for a bad argument, such as a block that is not live.
+ * says that it is not known. It fails only for a bad argument, such as a block that is not live.
  */
 GPUBUF_API gpubuf_status gpubuf_hooks_record_stream(void *pointer, int device, gpubuf_stream stream,
                                                     uint32_t flags);
