@@ -76,10 +76,9 @@ def install(root: str, work: Path) -> Path:
     places = [f"--prefix={prefix}", f"--libdir={prefix}/lib", "--sysconfdir=/etc"]
     options = ["--quiet", "--disable-dependency-tracking", "--with-dlpack"]
     run(source, "./configure", *options, *places, *cuda_options(work))
+    make = ["make", "-s", f"-j{len(os.sched_getaffinity(0))}", "LIBTOOLFLAGS=--quiet"]
     # Plain `install` would build the examples too.
-    jobs = len(os.sched_getaffinity(0))
-    for target in ("install-exec", "install-data"):
-        run(source, "make", "-s", f"-j{jobs}", "LIBTOOLFLAGS=--quiet", target)
+    run(source, *make, "install-exec", "install-data")
     return prefix
 
 
