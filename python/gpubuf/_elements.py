@@ -81,6 +81,16 @@ class Elements(ABC):
         array.flags.writeable = bool(copy)
         return array
 
+    def item(self) -> Any:
+        """Its one element, as a Python value."""
+        return self.numpy().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a buffer of no dimensions has no length")

@@ -28,6 +28,8 @@ from ._library import (
     text,
 )
 
+_CAPTURING = 12
+
 
 def _device(number: int | None) -> int:
     if number is not None and not 0 <= number < 2**31:
@@ -168,7 +170,7 @@ class Runtime(Handle):
         check(core().gpubuf_trim(self.handle))
 
     def _survives(self, failure: int) -> bool:
-        return False  # It closes even when it reports leaks.
+        return failure == _CAPTURING  # It closes even when it reports leaks.
 
     def close(self) -> None:
         """Give up the runtime. Live buffers and contexts keep it working."""

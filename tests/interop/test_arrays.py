@@ -76,6 +76,12 @@ class Contents(Case):
             assert_equal(buffer.copy().numpy(), np.full(shape, 4, "int16"), strict=True)
             self.assertTrue(buffer)
 
+    def test_one_element_is_a_number(self):
+        buffer, _ = self.counting((2, 3))
+        found = buffer[1, 2].item(), float(buffer[1][0]), int(buffer[0, -1])
+        self.assertEqual(found, (5, 3, 2))
+        assert_equal(np.array(list(buffer[:, 1])), [1, 4])
+
     def test_a_copy_is_independent(self):
         buffer, expected = self.counting((4, 5))
         whole, column = buffer.copy(), buffer[:, 2].copy()

@@ -132,7 +132,7 @@ class Forward:
 def _refuse_conversion(
     module: torch.nn.Module, convert: Callable[[Any], Any], recurse: bool = True
 ) -> torch.nn.Module:
-    """Takes the place of Module._apply, so that `to` is allowed only where it changes nothing."""
+    """Takes the place of Module._apply, so that `to` is allowed only where it changes no weight."""
     for parameter in module.parameters(recurse):
         sample = torch.empty(
             (0,) * parameter.ndim, dtype=parameter.dtype, device=parameter.device
@@ -141,6 +141,9 @@ def _refuse_conversion(
             raise UnsupportedError(
                 "an offloaded model cannot be moved or converted; do that before offload"
             )
+    for each in module.modules() if recurse else (module,):
+        for name, buffer in each._buffers.items():
+            each._buffers[name] = buffer if buffer is None else convert(buffer)
     return module
 
 

@@ -26,6 +26,10 @@ class UnsupportedError(NotImplementedError):
     """Something that an offloaded model cannot do. The message says what to do instead."""
 
 
+def _spare_bytes(usable_bytes: int) -> int:
+    return min(_MOST_SPARE_BYTES, usable_bytes // _SPARE_DIVISOR)
+
+
 def _is_shortage(error: RuntimeError) -> bool:
     # A pluggable allocator cannot raise torch.OutOfMemoryError, but gpubuf's has the same words.
     return str(error).startswith("CUDA out of memory")
@@ -40,9 +44,6 @@ class Device:
         """Held for the whole of an action: contexts, and a module's parameters, have one user."""
         self._index: int = device.index
         self._contexts: dict[int, Context] = {}
-        self._total_bytes: int = (
-            torch.cuda.mem_get_info(device)[1] if self.is_gpu else 0
-        )
 
     def context(self) -> Context:
         """The one for PyTorch's current stream."""
@@ -79,28 +80,30 @@ class Device:
         with self.lock, contextlib.suppress(OutOfMemoryError):
             self.context().make_room(nbytes)
 
-    @property
-    def _spare_bytes(self) -> int:
-        return min(_MOST_SPARE_BYTES, self._total_bytes // _SPARE_DIVISOR)
+    def _free_and_resident(self) -> tuple[int, int]:
+        free = torch.cuda.mem_get_info(self._index)[0]
+        return free, self.runtime.stat(f"device_resident.{self._index}")
 
     def leave_spare_room(self) -> None:
-        self._make_room(self._spare_bytes)
+        free, resident = self._free_and_resident()
+        if free < _spare_bytes(free + resident):
+            self._make_room(_spare_bytes(free + resident))
 
     def retry(self, failure: Exception, call: Callable[[], Any]) -> Any:
         """Spills twice as many weights each time, until PyTorch has room for the call."""
-        more = self._spare_bytes
-        while more < 2 * self._total_bytes:
-            free = torch.cuda.mem_get_info(self.device)[0]
-            resident = self.runtime.stat(f"device_resident.{self._index}")
+        free, resident = self._free_and_resident()
+        more = max(_spare_bytes(free + resident), 1)
+        tried_all = not resident
+        while not tried_all:
+            tried_all = more >= resident
             self._make_room(free + min(more, resident))
-            if torch.cuda.mem_get_info(self.device)[0] <= free:
-                break
             try:
                 return call()
             except RuntimeError as error:
                 if not _is_shortage(error):
                     raise
-                more *= 2
+            more *= 2
+            free, resident = self._free_and_resident()
         raise failure
 
 

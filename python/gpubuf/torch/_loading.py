@@ -11,8 +11,10 @@ from pathlib import Path
 
 import torch
 
-from .._buffer import Buffer
-from .._dtypes import need
+from .._buffer import Buffer, new_buffer
+from .._dlpack import Layout
+from .._dtypes import DTYPES, need
+from .._library import HOST
 from .._runtime import Runtime
 from ._device import Device, UnsupportedError
 from ._weights import Placeholder, Weight, storage_at
@@ -154,7 +156,9 @@ def _to_buffer(runtime: Runtime, tensor: torch.Tensor, *, page_lock: bool) -> Bu
     as_bytes = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
     if not page_lock:
         return runtime.from_dlpack(as_bytes.cpu())
-    buffer = runtime.buffer(tensor.nbytes, "uint8")
+    # Runtime.buffer would start the default device, which need not be the model's.
+    layout = Layout((tensor.nbytes,), DTYPES["uint8"])
+    buffer = new_buffer(runtime.handle, layout, HOST, is_checked=runtime._is_checked)
     with runtime.host.action(buffer.writes()) as (view,):
         storage = storage_at(view.pointer, tensor.nbytes, torch.device("cpu"))
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).copy_(as_bytes)
