@@ -190,6 +190,22 @@ class ContentsOnCuda(Contents):
         stats = self.runtime.stats()
         self.assertEqual((stats["bytes_to_device"], stats["bytes_to_host"]), (0, 16))
 
+    def test_an_operand_is_ready_once_it_has_arrived(self):
+        buffer = self.runtime.buffer(1000, "int8")
+        buffer.fill(3)
+        self.assertFalse(self.runtime.host.is_ready(buffer.reads()))
+        buffer.numpy()
+        self.assertTrue(self.runtime.host.is_ready(buffer.reads()))
+
+    def test_an_acquired_address_has_the_contents(self):
+        buffer = self.runtime.buffer(3, "int8")
+        buffer.fill(3)
+        address = buffer.acquire(self.runtime.host, "read")
+        self.assertEqual(ctypes.string_at(address, 3), b"\3\3\3")
+        self.assertRaisesRegex(
+            ValueError, "mode", buffer.acquire, self.runtime.host, "r"
+        )
+
     def test_making_room_spills(self):
         if not hasattr(ctypes.CDLL("libcuda.so.1"), "gpubuf_standin_controls"):
             self.skipTest("it knows the stand-in's size, 8 GiB")
