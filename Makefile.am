@@ -20,6 +20,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE $(ASSERTION_FLAGS) -DGPUBUF_SYSCONFDIR='"$(sysconfdi
 	-DTOP_SRCDIR='"$(abs_top_srcdir)"' -DTOP_BUILDDIR='"$(abs_top_builddir)"' \
 	-I$(top_srcdir)/core/include -I$(top_srcdir) \
 	-I$(top_srcdir)/interop/dlpack/include -I$(top_srcdir)/interop/hooks/include \
+	-I$(top_srcdir)/interop/cxx/include $(THRUST_CPPFLAGS) \
 	$(INIH_CFLAGS) $(ZLIB_CFLAGS) $(JANSSON_CFLAGS) \
 	$(CUDA_CPPFLAGS) $(TEST_CFLAGS) $(OPENBLAS_CFLAGS) $(MPI_CFLAGS)
 ## Packing pairs of pointers into vector registers only lengthens the fast paths.
@@ -38,7 +39,8 @@ endif
 PLUGIN_LDFLAGS = -module -avoid-version -shared $(NO_UNDEFINED)
 CORE_LIB = core/libgpubuf-core.la
 ## Each has a folder gpubuf/ of headers that are installed together.
-PUBLIC_INCLUDES = $(addprefix $(top_srcdir)/,core/include interop/dlpack/include interop/hooks/include)
+PUBLIC_INCLUDES = $(addprefix $(top_srcdir)/,core/include interop/dlpack/include \
+	interop/hooks/include interop/cxx/include)
 
 plugindir = $(libdir)/gpubuf
 pkgconfigdir = $(libdir)/pkgconfig
@@ -119,7 +121,8 @@ NVCC_V_0 = @echo "  NVCC    " $@;
 SUFFIXES = .cu
 .cu.o:
 	@$(MKDIR_P) $(@D)
-	$(NVCC_V)$(NVCC) $(DEFS) -I$(top_srcdir)/core/include -I$(top_srcdir) $(NVCCFLAGS) \
+	$(NVCC_V)$(NVCC) $(DEFS) $(PUBLIC_INCLUDES:%=-I%) -I$(top_srcdir) \
+	    $(if $(filter examples/particles/%,$@),$(THRUST_NVCCFLAGS),$(NVCCFLAGS)) \
 	    -Xcompiler -fPIC -MMD -MP -MF $(@:.o=.cu.d) -c -o $@ $<
 NVCC_DEPFILES = $(wildcard $(patsubst %.cu,%.cu.d,$(filter %.cu,$(SOURCES))))
 -include $(NVCC_DEPFILES)

@@ -55,6 +55,17 @@ AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <stdexcept>]])], [have_cxx=yes], [hav
 AC_LANG_POP([C++])
 GPUBUF_FEATURE([CXX], [$have_cxx], [the parts in C++], [no C++ compiler (Debian: g++)])
 
+dnl CUDA 13 keeps Thrust and the rest of CCCL in a folder of their own, and CUDA 12 does not.
+AS_IF([test -n "$CUDA_ROOT" && test -d "$CUDA_ROOT/include/cccl"],
+    [AC_SUBST([THRUST_CPPFLAGS], ["-isystem $CUDA_ROOT/include/cccl"])])
+have_thrust=no
+AS_IF([test -n "$CUDA_ROOT"],
+    [for thrust_dir in "$CUDA_ROOT/include" "$CUDA_ROOT/include/cccl"; do
+         test ! -f "$thrust_dir/thrust/version.h" || have_thrust=$have_cxx
+     done])
+GPUBUF_FEATURE([THRUST], [$have_thrust], [the particles example],
+    [it needs C++ and the CUDA Toolkit's Thrust])
+
 AM_PATH_PYTHON([3.9], [have_python=yes], [have_python=no])
 GPUBUF_FEATURE([PYTHON], [$have_python], [tests in Python], [no Python 3.9 (Debian: python3)])
 

@@ -5,6 +5,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 enum {
     MAX_SETTINGS = 64 /* More than gpubuf has keys. */
 };
@@ -32,5 +36,9 @@ typedef struct {
 } runtime_options;
 
 extern runtime_options chosen_runtime;
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -7,6 +7,10 @@ for header in "$includedir"/gpubuf/*.h; do
     echo "#include <gpubuf/${header##*/}>" >header.c
     build_with gpubuf-core -std=c11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only header.c
 done
+if [ -e "$includedir/gpubuf/gpubuf.hpp" ]; then
+    echo "#include <gpubuf/gpubuf.hpp>" >header.cpp
+    build_with gpubuf-core -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only header.cpp
+fi
 pass "each header compiles alone"
 
 for library in dlpack hooks; do

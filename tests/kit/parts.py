@@ -161,7 +161,9 @@ def examples(machine: Machine) -> Iterator[Step]:
         yield example(machine, "heat", *settings)
         yield example(machine, "cg", "--size=64", *settings)
         yield example(machine, "bigmul", "--size=512", *settings)
+        yield example(machine, "particles", "--steps=50", *settings)
     yield example(machine, "heat", "--steps=40", "--set=flow=check")
+    yield example(machine, "particles", "--steps=20", "--set=flow=check")
     yield example(machine, "cg", "--size=64", "--graph")
     yield example(machine, "bigmul", f"--size={order}", f"--set=device_limit={limit}")
     yield example(machine, "allreduce")
@@ -179,7 +181,12 @@ def examples(machine: Machine) -> Iterator[Step]:
     yield halo
 
     # Without the pool, every block is an allocation whose bounds the sanitizer knows.
-    small = {"heat": "--steps=20", "cg": "--size=16", "bigmul": "--size=256"}
+    small = {
+        "heat": "--steps=20",
+        "cg": "--size=16",
+        "bigmul": "--size=256",
+        "particles": "--steps=10",
+    }
     for name, size in small.items():
         step = example(machine, name, size, *STRATEGIES["pinned"], seconds=45)
         # gpubuf asks the driver questions whose answer may be an error, and handles that.

@@ -327,6 +327,26 @@ TEST_ON(ALL_STACKS, porting, a_forgotten_plane_of_a_wrapped_grid)
     close_bench(at, 2);
 }
 
+TEST_ON(ALL_STACKS, porting, a_box_without_its_halo)
+{
+    const size_t side = 64;
+    const size_t plane = side * side;
+    const bench *at = open_bench(stack, NULL);
+    gpubuf_buffer *cube = new_numbered(&at->here, 8 * plane);
+    const ptrdiff_t neighbours[] = {-2, -(ptrdiff_t)side, -(ptrdiff_t)plane, 4 * (ptrdiff_t)plane};
+    for (size_t i = 0; i < COUNT_OF(neighbours); i++) {
+        gpubuf_operand operands[] = {
+            gpubuf_box(cube, GPUBUF_READ, 2 * plane + 2 * side + 2, 4, 4, side, 4, plane),
+            gpubuf_range(at->grid, GPUBUF_WRITE, 0, 2)};
+        gpubuf_action *action = begin_pair(at->here.device, operands);
+        copy_words(at->here.device, operands[1].pointer,
+                   (uint32_t *)operands[0].pointer + neighbours[i], 2);
+        ASSERT_FINDING(gpubuf_register_action(action), "read buffer #2 outside the declared range");
+    }
+    ASSERT_OK(gpubuf_buffer_release(cube));
+    close_bench(at, COUNT_OF(neighbours));
+}
+
 /* Runs `out[i] = in[i - 1] - 2 * in[i] + in[i + 1]` with no halo, on new buffers of that type. */
 #define REQUIRE_STENCIL_IS_CAUGHT(at, type)                                                        \
     do {                                                                                           \
