@@ -83,7 +83,7 @@ WORKLOADS = (
     Workload("operands_of_many_buffers", 25, OPERANDS),
     Workload("other_contexts", 10, BESIDE),
     Workload("moving_box", 8, {CALLS: constant}),
-    Workload("resident_box", 8, {INSTRUCTIONS: logarithmic, CALLS: at_most(0)}),
+    Workload("resident_box", 8, {INSTRUCTIONS: constant, CALLS: at_most(0)}),
     Workload("growing_buffer", 100, {INSTRUCTIONS: constant, CALLS: constant}),
     Workload("open_actions", 10, BESIDE),
     Workload("idle_windows", 10, BESIDE, "256MiB"),

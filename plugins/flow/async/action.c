@@ -29,7 +29,7 @@
 static bool needs_fetching(const struct hold *hold)
 {
     const struct box box = hold_box(hold);
-    return (hold->mode & GPUBUF_READ) && box_intersects_set(&box, &hold->copy->stale);
+    return (hold->mode & GPUBUF_READ) && !copy_has_box(hold->copy, &box);
 }
 
 /* A download to pageable memory keeps others off its bytes, so it waits for their writers first. */

@@ -101,6 +101,8 @@ struct copy {
     char *base;           /* where the extent's first byte is; the extent's rows are packed */
     gpubuf_region extent; /* which of the buffer's bytes it has room for */
     ranges stale;         /* all that is not known to be current here, outside the extent too */
+    /* Two caches, each zero or a box that is all so: see copy_has_box in publish.h. */
+    struct box known_current, known_stale;
     atomic_uint_least64_t last_use;
     size_t hold_count, fix_count, transfer_count; /* it is not freed while any is above zero */
     struct hazards hazards;

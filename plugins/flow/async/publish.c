@@ -25,6 +25,7 @@ bool publish_slowly(struct flow *flow, struct copy *copy, const gpubuf_region *r
     struct copy_search search = copies_overlapping(buffer, region);
     for (struct copy *other; buffer->copy_count > 1 && (other = copies_next(&search));) {
         if (other != copy) {
+            other->known_current.planes = 0;
             if (!ranges_add(&other->stale, region)) {
                 return false;
             }
@@ -39,6 +40,7 @@ bool publish_replica(struct copy *copy, const gpubuf_region *region)
 {
     assert_locked(&copy->buffer->lock);
     copy->buffer->only_current_copy = NULL;
+    copy->known_stale.planes = 0;
     return ranges_remove(&copy->stale, region);
 }
 
@@ -52,17 +54,46 @@ bool publish_box_replica(struct copy *copy, const struct box *box)
     return ok;
 }
 
+bool copy_has_box(struct copy *copy, const struct box *box)
+{
+    assert_locked(&copy->buffer->lock);
+    if (box->planes == 1) {
+        return !ranges_intersect(&copy->stale, &box->plane);
+    }
+    if (copy->known_current.planes && box_contains(&copy->known_current, box)) {
+        return true;
+    }
+    if (box_intersects_set(box, &copy->stale)) {
+        return false;
+    }
+    copy->known_current = *box;
+    return true;
+}
+
+/* The reverse: whether all of it is stale. */
+static bool copy_lacks_box(struct copy *copy, const struct box *box)
+{
+    if (copy->known_stale.planes && box_contains(&copy->known_stale, box)) {
+        return true;
+    }
+    if (!box_is_in_set(box, &copy->stale)) {
+        return false;
+    }
+    copy->known_stale = *box;
+    return true;
+}
+
 /* A loop most often writes a box that it wrote before, and which no other copy has read since. */
-static bool is_published(const struct copy *copy, const struct hold *hold)
+static bool is_published(struct copy *copy, const struct hold *hold)
 {
     const struct buffer *const buffer = hold->buffer;
-    if (buffer->transfers || box_intersects_set(&hold->box, &copy->stale) ||
+    if (buffer->transfers || !copy_has_box(copy, &hold->box) ||
         !box_is_in_set(&hold->box, &buffer->written)) {
         return false;
     }
     struct copy_search search = copies_overlapping(buffer, &hold->region);
-    const struct copy *other = copies_next(&search);
-    while (other && (other == copy || box_is_in_set(&hold->box, &other->stale))) {
+    struct copy *other = copies_next(&search);
+    while (other && (other == copy || copy_lacks_box(other, &hold->box))) {
         other = copies_next(&search);
     }
     return !other;

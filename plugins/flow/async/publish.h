@@ -26,6 +26,12 @@ bool publish_replica(struct copy *copy, const gpubuf_region *region);
 
 bool publish_box_replica(struct copy *copy, const struct box *box);
 
+/*
+ * Whether all of the box is current in the copy. A loop uses the same boxes again and again, so a
+ * yes is remembered until bytes next go stale there, which saves a look at each plane.
+ */
+bool copy_has_box(struct copy *copy, const struct box *box);
+
 /* Takes an ended hold whose write could not be published. */
 void publish_later(struct hold *hold);
 

@@ -165,7 +165,7 @@ static bool forget_tail(const struct resize *resize, struct copy_list *removed)
             continue;
         }
         if (copy_is_whole(copy)) {
-            (void)ranges_remove(&copy->stale, &tail); /* only for the fast path's sake */
+            (void)publish_replica(copy, &tail); /* only for the fast path's sake */
         }
         host_copy_may_be_stale(resize->requester.flow, copy);
     }
