@@ -14,6 +14,8 @@ from machine import Machine
 from steps import FAILED, PASSED, SKIPPED, Output, Result, Step, by_status, last_line
 
 CONFORMANCE = "tests/standin/"
+# It checks the kernels and the stalls that every other test relies on.
+SUPPORT_TEST = "tests/support/support_test"
 PROBES = "tests/standin/probes/probes"
 STRATEGIES = {
     "pool": [],
@@ -32,6 +34,23 @@ EXPERIMENTS = (
     "strided",
     "unified",
 )
+# Its loops. The first two run at every size before the others run at any.
+LOOPS = (
+    "inference",
+    "training",
+    "uneven",
+    "temporaries",
+    "skipped",
+    "phases",
+    "contexts",
+    "sweep",
+    "tiles",
+    "pageable",
+    "file",
+    "random",
+)
+# 8 MiB of weights.
+SMALL_NETWORK = ("--layers=32", "--width=256", "--batch=2")
 # For a test that is a whole program, while other jobs take turns with it on the GPU.
 SECONDS_FOR_A_PROGRAM = 100
 
@@ -94,10 +113,12 @@ def conformance(machine: Machine) -> Iterator[Step]:
 
 
 def tests(machine: Machine) -> Iterator[Step]:
+    if SUPPORT_TEST in machine.manifest["tests"]:
+        yield from test_steps(machine, SUPPORT_TEST)
     steps = [
         step
         for name in machine.manifest["tests"]
-        if not name.startswith(CONFORMANCE)
+        if not name.startswith(CONFORMANCE) and name != SUPPORT_TEST
         for step in test_steps(machine, name)
     ]
     # If time runs out, every suite has had its share.
@@ -162,10 +183,12 @@ def examples(machine: Machine) -> Iterator[Step]:
         yield example(machine, "cg", "--size=64", *settings)
         yield example(machine, "bigmul", "--size=512", *settings)
         yield example(machine, "particles", "--steps=50", *settings)
+        yield example(machine, "layers", *SMALL_NETWORK, *settings)
     yield example(machine, "heat", "--steps=40", "--set=flow=check")
     yield example(machine, "particles", "--steps=20", "--set=flow=check")
     yield example(machine, "cg", "--size=64", "--graph")
     yield example(machine, "bigmul", f"--size={order}", f"--set=device_limit={limit}")
+    yield example(machine, "layers", *SMALL_NETWORK, "--set=device_limit=4MiB")
     yield example(machine, "allreduce")
 
     halo = launched_by(
@@ -186,6 +209,7 @@ def examples(machine: Machine) -> Iterator[Step]:
         "cg": "--size=16",
         "bigmul": "--size=256",
         "particles": "--steps=10",
+        "layers": "--width=64",
     }
     for name, size in small.items():
         step = example(machine, name, size, *STRATEGIES["pinned"], seconds=45)
@@ -223,6 +247,28 @@ def benchmarks(machine: Machine) -> Iterator[Step]:
     step = example(machine, "bigmul", "--benchmark", size, "--repeats=2", seconds=60)
     step.read, step.alone = read_table, True
     yield step
+
+
+def loops(machine: Machine) -> Iterator[Step]:
+    def bench(name: str, percent: int) -> Step:
+        words = [f"--loop={name}", f"--fits={percent}"]
+        command = [machine.gpubuf, "bench", "--json", *words]
+        return Step(" ".join(["bench", *words]), command, 40, read_bench, alone=True)
+
+    percents = (50, 90, 25, 75) if machine.is_hardware else (50,)
+    yield from (bench(name, percent) for name in LOOPS[:2] for percent in percents)
+    # On a GPU, 2 GiB of weights with room for half.
+    sizes = (
+        ("--set=device_limit=1GiB",)
+        if machine.is_hardware
+        else (*SMALL_NETWORK, "--set=device_limit=4MiB")
+    )
+    for learns in ("true", "false"):
+        setting = f"--set=async.learn_loops={learns}"
+        step = example(machine, "layers", *sizes, setting, seconds=60)
+        step.read, step.alone = read_table, True
+        yield step
+    yield from (bench(name, percent) for percent in percents for name in LOOPS[2:])
 
 
 def read_training(name: str, output: Output) -> list[Result]:
@@ -279,5 +325,6 @@ PARTS = (
     Part("tests", "the test suite and `gpubuf check`", 5, tests),
     Part("examples", "each example, also under compute-sanitizer and MPI", 2, examples),
     Part("benchmarks", "`gpubuf bench` and `bigmul --benchmark`", 5, benchmarks),
+    Part("loops", "loops larger than the GPU, beside LRU and the bound", 4, loops),
     Part("frameworks", "CuPy and PyTorch, beside their own allocators", 5, frameworks),
 )

@@ -131,6 +131,7 @@ class Publishing(WithFolder):
         for name in (
             "README.md",
             "docs/gpu-kit.md",
+            "docs/loops.md",
             "docs/performance.md",
             "docs/performance.json",
         ):
@@ -177,6 +178,26 @@ class Publishing(WithFolder):
         self.assertEqual(
             (self.folder / "README.md").read_text(), (SOURCE / "README.md").read_text()
         )
+
+    def test_a_gpus_loops_get_a_table_apart_from_the_simulated_one(self):
+        times = {"gpubuf": 12, "LRU": 20, "by hand": 11, "the bound": 10}
+        target = {"measure": "times the bound", "value": 1.2, "at_most": 1.1}
+        row = ROW | {
+            "id": "loops",
+            "subject": "a sweep, both ways, 50% fits",
+            "figures": [{"name": name, "median": ms} for name, ms in times.items()],
+            "targets": [target | {"outcome": "missed"}],
+        }
+        self.verdict("loops", [Result("bench", PASSED, data=[{"rows": [row]}])])
+        self.assertEqual(self.publish().returncode, 0)
+        script = SOURCE / "tests/bench/loop_figures.py"
+        words = ["--update", "--gpu-only", "--docs", self.docs, "no-build"]
+        subprocess.run(
+            [sys.executable, script, *words], capture_output=True, check=True
+        )
+        simulated, real = (self.docs / "loops.md").read_text().split("begin on a GPU")
+        self.assertIn(simulated, (SOURCE / "docs/loops.md").read_text())
+        self.assertIn("| 1.10 | not run | **1.20, missed** (2.00; 1.10) |", real)
 
     def test_runs_of_separate_parts_on_one_machine_add_up(self):
         self.verdict("conformance", [Result("probe", FAILED, data=[PROBE])])
