@@ -103,12 +103,15 @@ void advice_step(struct advice *advice, struct loop_use *uses, size_t count, siz
 
 /*
  * A program that runs far ahead of the device reaches the step before there is room for its copy.
- * The action's own fetch is then as early as a guess, and is never wasted on a step that is
- * skipped. It would not be given a slot, though.
+ * The action's own fetch is then as early as a guess, and is never wasted on a skipped step. That
+ * holds for copies of one size that take turns. An action gets no slot, and of the memory that
+ * releases have freed meanwhile it may get the newest, whose kernel ends last.
  */
 static bool program_asks_in_time(const struct expected_use *next)
 {
-    return next->use.backlog > next->decision.lead && next->decision.slot_bytes <= next->use.bytes;
+    const struct decision *const decision = &next->decision;
+    return next->use.backlog > decision->lead && decision->leaves &&
+           decision->slot_bytes <= next->use.bytes;
 }
 
 /* Moves `fetched` on to the next use that needs a fetch, and gives it if its time has come. */
