@@ -304,6 +304,10 @@ def frameworks(machine: Machine) -> Iterator[Step]:
     training = script("transformer.py", "torch", 100, "--repeats=1", "--steps=30")
     training.read = read_training
     yield training
+    offload = script("offload.py", "accelerate", 120)
+    if not (offload.lacks or machine.has_module("transformers")):
+        offload.lacks = "the module transformers"
+    yield offload
     peer = script(
         "pytorch.py", "torch", 120, machine.gpubuf, "--json", *traces(machine)
     )
