@@ -17,7 +17,8 @@ from functools import partial
 from pathlib import Path
 
 FACTORS = (1, 10, 100)
-SECONDS_A_RUN = 60
+CPU_SECONDS_A_RUN = 60
+HANG_SECONDS = 900  # far more, since on a busy machine a run may get little of a CPU
 KIB, MIB = 1 << 10, 1 << 20
 INSTRUCTIONS = "instructions"
 CALLS = "driver calls"
@@ -127,7 +128,8 @@ def count(program: str, workload: Workload, size: int) -> dict[str, float]:
                 *("--toggle-collect=measured_part*", f"--callgrind-out-file={profile}"),
                 *command,
             ]
-        output = subprocess.check_output(command, timeout=SECONDS_A_RUN)
+        command = ["prlimit", f"--cpu={CPU_SECONDS_A_RUN}", *command]
+        output = subprocess.check_output(command, timeout=HANG_SECONDS)
         counts: dict[str, float] = json.loads(output)
         if INSTRUCTIONS in workload.limits:
             counts[INSTRUCTIONS] = instructions_in(profile) / counts["units"]
