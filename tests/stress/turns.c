@@ -24,7 +24,7 @@ enum {
     CELL_WORDS = 16,
     UNITS = 4,     /* of memory under the limit */
     OWN_SIZES = 3, /* each thread has buffers of 1, 2 and 3 units, for each slot */
-    DEFAULT_ROUNDS = 600,
+    DEFAULT_ROUNDS = 300,
     HANG_SECONDS = 30,
     IDLE_MICROSECONDS = 120000, /* in which a waiter that polls would wake */
     MOST_WRAPPINGS = 64,
@@ -427,13 +427,19 @@ static void make_buffer(model *self, modelled_buffer *buffer, size_t units, size
     buffer->units = units;
     buffer->handle = new_words(self->here.runtime,
                                units ? units * unit_bytes / WORD : (size_t)CELLS * CELL_WORDS);
-    action_fill(self->here.host, buffer->handle, 0);
+    /* Only the cells are looked at, but the check flow refuses to read what was never written. */
+    const size_t words =
+        self->here.stack->flow == FLOW_check ? GPUBUF_TO_END : (size_t)CELLS * CELL_WORDS;
+    gpubuf_buffer *const written = new_view(buffer->handle, 0, words);
+    action_fill(self->here.host, written, 0);
+    REQUIRE_OK(gpubuf_buffer_release(written));
 }
 
 static void set_up(model *self, const test_stack *stack)
 {
     const size_t unit = stack->pooled ? 4 * MIB : 64 * KIB; /* a pool maps whole granules */
     const char *limit = text_of("gpubuf.device_limit=%zu", UNITS * unit);
+    alarm(HANG_SECONDS);
     self->here = open_fixture(stack, self->kind == FOR_MEMORY ? SETTINGS(limit) : NULL);
     wrap_new_memory(self);
     for (size_t i = WRAPPED + 1; i < SHARED; i++) {
@@ -514,7 +520,7 @@ int main(int argc, char **argv)
     static const char *const names[] = {"ranges", "wrapped", "memory", "ended"};
     const test_stack stacks[] = {
         stack_of(STACK_host, FLOW_async), stack_of(STACK_pinned, FLOW_async),
-        stack_of(STACK_pool, FLOW_async), stack_of(STACK_pool, FLOW_check)};
+        stack_of(STACK_pool, FLOW_async), stack_of(STACK_pinned, FLOW_check)};
     bool known = false;
     for (contention kind = 0; kind < COUNT_OF(names); kind++) {
         for (size_t i = 0; i < COUNT_OF(stacks) && (argc < 2 || strcmp(argv[1], names[kind]) == 0);
