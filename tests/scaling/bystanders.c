@@ -122,6 +122,24 @@ void fixed_views(scene *self)
     measure_beside_fixed(self, act_in_turns, true);
 }
 
+/* Each action must look for addresses to end, and finds none. */
+void acquired_views(scene *self)
+{
+    make_small_buffer(self);
+    gpubuf_buffer **views = new_array(self->size, sizeof(gpubuf_buffer *));
+    for (size_t i = 0; i < self->size; i++) {
+        const gpubuf_operand range = bystander(self, i);
+        void *address = NULL;
+        views[i] = new_view(self->buffer, range.offset, range.length);
+        REQUIRE_OK(gpubuf_buffer_acquire(views[i], self->here.device, GPUBUF_READ_WRITE, &address));
+    }
+    measure_warm(self, act_in_turns);
+    for (size_t i = 0; i < self->size; i++) {
+        REQUIRE_OK(gpubuf_buffer_release(views[i]));
+    }
+    free(views);
+}
+
 static void evict_each_other(scene *self)
 {
     gpubuf_buffer *const pair[] = {self->buffer, self->data};

@@ -91,6 +91,7 @@ WORKLOADS = (
     Workload("held_windows", 10, BESIDE, "256MiB"),
     Workload("fixed_buffers", 10, BESIDE),
     Workload("fixed_views", 10, BESIDE),
+    Workload("acquired_views", 10, BESIDE),
     Workload("spills_beside_fixed_buffers", 10, BESIDE, "32MiB"),
 )
 

@@ -37,6 +37,7 @@ static const struct {
     ROW(held_windows),
     ROW(fixed_buffers),
     ROW(fixed_views),
+    ROW(acquired_views),
     ROW(spills_beside_fixed_buffers),
 };
 

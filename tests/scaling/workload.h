@@ -46,6 +46,7 @@ workload operands_of_one_buffer, operands_of_many_buffers;
 workload moving_box, resident_box, growing_buffer;
 /* bystanders.c: what an action does not conflict with hardly slows it. */
 workload other_contexts, open_actions, idle_windows, held_windows, fixed_buffers, fixed_views;
+workload acquired_views;
 workload spills_beside_fixed_buffers;
 
 #endif
