@@ -50,6 +50,19 @@ TEST_ON(ALL_STACKS, acquire, works_under_a_flow_that_predates_it)
     close_fixture(&here);
 }
 
+TEST_ON(ALL_STACKS, acquire, so_does_it_on_a_whole_old_flow_which_is_named_when_it_cannot_be_polled)
+{
+    setenv("ASYNC_FLOW_PATH", in_build("core/.libs/gpubuf/flow-async.so"), 1);
+    const fixture here =
+        open_fixture(stack, SETTINGS(text_of("gpubuf.flow=%s", test_plugin("flow-old-whole.so"))));
+    take_host_then_device_then_free(&here);
+    ASSERT_OK(gpubuf_make_room(here.device, BYTES));
+    bool ready = false;
+    ASSERT_ERROR(gpubuf_is_ready(here.host, NULL, 0, &ready), GPUBUF_ERROR_UNSUPPORTED,
+                 "flow 'old_whole'");
+    close_fixture(&here);
+}
+
 TEST_FLOWS_ON(ALL_STACKS, acquire, work_that_is_queued_until_it_ends_counts)
 {
     const fixture here = open_fixture_with_streams(stack, NULL);
