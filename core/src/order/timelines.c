@@ -33,7 +33,7 @@ static void enqueue(struct retired_queue *queue, gpubuf_timeline *timeline)
 
 static gpubuf_timeline *dequeue(struct retired_queue *queue)
 {
-    assert(queue->count > 0);
+    assert(queue->count > 0 && queue->first);
     gpubuf_timeline *const timeline = queue->first;
     queue->first = timeline->next_in_list;
     queue->count--;
