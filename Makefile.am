@@ -94,6 +94,7 @@ include conf/local.am
 include tools/gpubuf/local.am
 include tools/gpubuf/bench/local.am
 include interop/local.am
+include interop/torch/local.am
 include python/local.am
 include examples/local.am
 include examples/plugin/local.am

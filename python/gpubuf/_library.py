@@ -99,6 +99,7 @@ _SIGNATURES: dict[str, dict[str, tuple[Any, ...]]] = {
     },
     "hooks": {
         "hooks_runtime": (c_int, _OUT),
+        "torch_callback": (_P, c_char_p),
         "hooks_malloc": (c_int, c_size_t, c_int, _P, _OUT),
         "hooks_free": (c_int, _P),
         "hooks_empty_cache": (c_int,),

@@ -2,6 +2,7 @@
 
 Usage: compare.py OUTPUT_FOLDER [PYTEST_ARGUMENT...]    with files named from this folder
 
+A third run puts some of them through PyTorch's pluggable interface, as when there is no compiler.
 Every run must pass, and what a test gives to `same` must be equal in all of them. The output
 folder receives each run's results and observations, and keeps what the frameworks compile.
 """
@@ -13,7 +14,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-ALLOCATORS = ["stock", "gpubuf"]
+ALLOCATORS = ["stock", "gpubuf", "pluggable"]
 NO_TESTS_SELECTED = 5  # pytest's exit status
 
 
@@ -27,6 +28,7 @@ def run(allocator, output, arguments):
             "CUPY_CACHE_DIR",
             "TORCH_EXTENSIONS_DIR",
             "TORCHINDUCTOR_CACHE_DIR",
+            "TRITON_CACHE_DIR",
         )
     }
     print(f"== {allocator}", flush=True)

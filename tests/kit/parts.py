@@ -300,6 +300,15 @@ def frameworks(machine: Machine) -> Iterator[Step]:
         return step
 
     # On a new machine, imports come from a cold disk and CuPy compiles each kernel.
+    compare = [*python, str(machine.source / "tests/frameworks/compare.py"), "."]
+    compared = Step("tests/frameworks", compare, 400, alone=True)
+    if not machine.is_hardware:
+        compared.lacks = "a GPU"
+    elif not any(map(machine.has_module, ("torch", "cupy"))):
+        compared.lacks = "the module torch or cupy"
+    elif not machine.has_module("pytest"):
+        compared.lacks = "the module pytest"
+    yield compared
     yield script("cupy_arrays.py", "cupy", 60)
     training = script("transformer.py", "torch", 100, "--repeats=1", "--steps=30")
     training.read = read_training
@@ -330,5 +339,5 @@ PARTS = (
     Part("examples", "each example, also under compute-sanitizer and MPI", 2, examples),
     Part("benchmarks", "`gpubuf bench` and `bigmul --benchmark`", 5, benchmarks),
     Part("loops", "loops larger than the GPU, beside LRU and the bound", 4, loops),
-    Part("frameworks", "CuPy and PyTorch, beside their own allocators", 5, frameworks),
+    Part("frameworks", "CuPy and PyTorch, beside their own allocators", 8, frameworks),
 )

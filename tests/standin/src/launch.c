@@ -81,3 +81,30 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *shape, CUfunction function, void
     REQUIRE(shape, INVALID_VALUE);
     return launch(function, shape->hStream);
 }
+
+/* Nor does it matter how it is tuned. */
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
+{
+    ENTER(PLAIN);
+    return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache preference)
+{
+    ENTER(PLAIN);
+    return function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t value)
+{
+    ENTER(NEEDS_CONTEXT);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetLimit(size_t *out, CUlimit limit)
+{
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(out, INVALID_VALUE);
+    *out = 0;
+    return CUDA_SUCCESS;
+}

@@ -55,3 +55,11 @@ static CUresult fill(CUdeviceptr address, size_t pitch, uint32_t value, uint32_t
 DEFINE_MEMSETS(8, unsigned char)
 DEFINE_MEMSETS(16, unsigned short)
 DEFINE_MEMSETS(32, unsigned)
+
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                              unsigned flags)
+{
+    ENTER(PLAIN);
+    REQUIRE(flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER, INVALID_VALUE);
+    return fill(address, 0, value, sizeof value, 1, 1, stream);
+}

@@ -111,6 +111,13 @@ GPUBUF_API void gpubuf_torch_record_stream(void *pointer, gpubuf_stream stream);
 GPUBUF_API void gpubuf_torch_empty_cache(void);
 
 /**
+ * One of a whole set of callbacks for CUDAPluggableAllocator, with which graphs can allocate and
+ * any stream may be destroyed. `name` is "alloc_fn", "free_fn", or a setter's name without its
+ * "set_". NULL for any other name.
+ */
+GPUBUF_API void *gpubuf_torch_callback(const char *name);
+
+/**
  * CFunctionAllocator's malloc. CuPy names no stream, so `stream`, its `param`, is the one that all
  * the arrays are used on. On failure it returns NULL, with a Python exception set if the thread
  * holds the GIL: MemoryError, or RuntimeError for any other cause.
