@@ -78,7 +78,9 @@ def count(command, profile):
     callgrind = ["valgrind", "--quiet", "--tool=callgrind"]
     callgrind += ["--toggle-collect=counted_pass", f"--callgrind-out-file={profile}"]
     reserved = reserved_bytes([*callgrind, *command])
-    return int(re.search(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)[1]), reserved
+    return int(
+        re.search(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)[1]
+    ), reserved
 
 
 def rows(trace, folder, library):

@@ -43,7 +43,9 @@ def pytest_ignore_collect(collection_path, config):
         return None
     if config.getoption("allocator") == "pluggable" and "torch" not in name:
         return True
-    imported = re.findall(r"^import (cupy|torch)\b", collection_path.read_text(), re.MULTILINE)
+    imported = re.findall(
+        r"^import (cupy|torch)\b", collection_path.read_text(), re.MULTILINE
+    )
     return None if all(map(importlib.util.find_spec, imported)) else True
 
 

@@ -18,4 +18,6 @@ export LD_PRELOAD="libstandin-runtime.so${LD_PRELOAD:+:$LD_PRELOAD}"
 export PYTHONPATH="$here:$here/../../../python${PYTHONPATH:+:$PYTHONPATH}"
 export GPUBUF_LIBRARY_PATH="$build/core/.libs:$build/interop/.libs"
 export TORCH_CUDNN_V8_API_DISABLED=1 TRITON_LIBCUDA_PATH="$driver"
+# Whatever runs this way shares one compiled allocator, and leaves the user's own cache alone.
+export TORCH_EXTENSIONS_DIR="${TORCH_EXTENSIONS_DIR:-$build/tests/frameworks/output/extensions}"
 exec "$@"
