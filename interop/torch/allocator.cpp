@@ -23,6 +23,24 @@ bool is_never_destroyed(c10::cuda::CUDAStream stream, cudaStream_t handle)
     return !handle || stream.id() != reinterpret_cast<c10::StreamId>(handle);
 }
 
+/* CUDAStream::stream() takes over 50 instructions, and always gives one answer for one number. */
+C10_ALWAYS_INLINE cudaStream_t handle_of(c10::cuda::CUDAStream stream)
+{
+    constexpr size_t OWN_NUMBERS = 1024; /* PyTorch's own streams have numbers below this */
+    /* Each is inverted, so that zero means unknown even for the default stream. */
+    static std::atomic<uintptr_t> known[C10_COMPILE_TIME_MAX_GPUS][OWN_NUMBERS];
+    const auto number = static_cast<size_t>(stream.id());
+    if (C10_UNLIKELY(number >= OWN_NUMBERS)) {
+        return stream.stream();
+    }
+    std::atomic<uintptr_t> &entry = known[index_of(stream.device_index())][number];
+    uintptr_t inverted = entry.load(std::memory_order_relaxed);
+    if (C10_UNLIKELY(!inverted)) {
+        entry = inverted = ~reinterpret_cast<uintptr_t>(stream.stream());
+    }
+    return reinterpret_cast<cudaStream_t>(~inverted);
+}
+
 C10_ALWAYS_INLINE DeviceIndex current_device()
 {
     DeviceIndex device = 0;
@@ -35,7 +53,7 @@ C10_ALWAYS_INLINE DeviceIndex current_device()
 C10_ALWAYS_INLINE block on_current_stream(size_t bytes, DeviceIndex device)
 {
     const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
-    cudaStream_t handle = stream.stream();
+    cudaStream_t handle = handle_of(stream);
     return {bytes, handle, nullptr, device, is_never_destroyed(stream, handle), false};
 }
 
@@ -75,7 +93,7 @@ class gpubuf_allocator final : public CUDAAllocator
 
     /* Blocks */
 
-    c10::DataPtr allocate(size_t bytes) override
+    [[gnu::flatten]] c10::DataPtr allocate(size_t bytes) override
     {
         const DeviceIndex device = current_device();
         if (C10_UNLIKELY(bytes == 0 || bytes >= TOO_MANY_BYTES || is_uncached_ ||
@@ -637,7 +655,7 @@ class gpubuf_allocator final : public CUDAAllocator
 /* Never destroyed, since PyTorch frees its last tensors while the process exits. */
 gpubuf_allocator *installed;
 
-void delete_block(void *pointer)
+[[gnu::flatten]] void delete_block(void *pointer)
 {
     installed->raw_delete(pointer);
 }

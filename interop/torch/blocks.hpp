@@ -44,10 +44,12 @@ class block_server
             nullptr};
         const allocation_under_way this_one = {wanted, stack};
         void *pointer = fixed_address;
-        under_way = &this_one;
+        /* Volatile, or the compiler would look the thread's variable up twice. */
+        const allocation_under_way **volatile const slot = &under_way;
+        *slot = &this_one;
         const gpubuf_status status = fixed_address ? gpubuf_hooks_allocate_at(&request, pointer)
                                                    : gpubuf_hooks_allocate(&request, &pointer);
-        under_way = nullptr;
+        *slot = nullptr;
         if (C10_UNLIKELY(status != GPUBUF_OK)) {
             check(status == GPUBUF_ERROR_OUT_OF_MEMORY ? GPUBUF_OK : status);
             return nullptr;
@@ -116,7 +118,11 @@ class block_server
     /* After the fraction changes, or what the stock allocator holds. */
     void apply_fraction(DeviceIndex device)
     {
-        (void)gpubuf_cap_device_memory(runtime_, device, cap_of(device));
+        const size_t cap = cap_of(device);
+        if (cap != SIZE_MAX || has_capped_) { /* otherwise any cap is the program's own */
+            has_capped_ = true;
+            (void)gpubuf_cap_device_memory(runtime_, device, cap);
+        }
     }
 
     void empty_stock_cache(MempoolId_t pool)
@@ -229,6 +235,7 @@ class block_server
 
     gpubuf_runtime *const runtime_;
     CUDAAllocator &stock_;
+    std::atomic<bool> has_capped_{false};
     std::mutex observers_lock_;
     std::vector<OutOfMemoryObserver> observers_;
 };

@@ -4,9 +4,8 @@
 
 #include "interop/torch/history.hpp"
 #include "interop/torch/segments.hpp"
+#include "interop/torch/table.hpp"
 #include "interop/torch/usage.hpp"
-
-#include <c10/util/flat_hash_map.h>
 
 #include <mutex>
 #include <optional>
@@ -27,7 +26,7 @@ class records
     }
 
     /* The caller's frames, if the history wants them at that level. It may take Python's lock. */
-    call_stack gather_stack(RecordContext level) const
+    C10_ALWAYS_INLINE call_stack gather_stack(RecordContext level) const
     {
         return C10_LIKELY(stack_level_.load() < level) ? nullptr : gather_.load()();
     }
@@ -35,11 +34,11 @@ class records
     C10_ALWAYS_INLINE totals add_block(void *pointer, const block &made, const call_stack &stack)
     {
         const guard hold(lock_);
-        blocks_.emplace(pointer, made);
+        live_block &added = blocks_.add(reinterpret_cast<uintptr_t>(pointer), made);
         device_usage &usage = usage_of(made.device);
         usage.add_block(made);
         if (C10_UNLIKELY(history_.is_wanted())) {
-            note_allocation(pointer, made, stack);
+            note_allocation(added, stack);
         }
         return {usage.allocated_bytes(), usage.reserved_bytes()};
     }
@@ -49,17 +48,16 @@ class records
                                         totals &after)
     {
         const guard hold(lock_);
-        const auto found = blocks_.find(pointer);
-        if (C10_UNLIKELY(found == blocks_.end())) {
+        live_block *const removed = blocks_.remove(reinterpret_cast<uintptr_t>(pointer));
+        if (C10_UNLIKELY(!removed)) {
             return false;
         }
-        freed = found->second;
-        blocks_.erase(found);
+        if (C10_UNLIKELY(history_.is_wanted() || removed->stack)) {
+            note_free(*removed, stack);
+        }
+        freed = removed->record;
         device_usage &usage = usage_of(freed.device);
         usage.remove_block(freed);
-        if (C10_UNLIKELY(history_.is_wanted() || !stacks_.empty())) {
-            note_free(pointer, freed, stack);
-        }
         after = {usage.allocated_bytes(), usage.reserved_bytes()};
         return true;
     }
@@ -93,31 +91,33 @@ class records
         return {usage.allocated_bytes(), usage.reserved_bytes()};
     }
 
-    std::optional<live_block> find(const void *pointer) const
+    std::optional<live_block> find(const void *pointer)
     {
         const guard hold(lock_);
-        const auto found = blocks_.find(const_cast<void *>(pointer));
-        return found == blocks_.end() ? std::nullopt : std::optional(describe(*found));
+        const live_block *const found = blocks_.find(reinterpret_cast<uintptr_t>(pointer));
+        return found ? std::optional(*found) : std::nullopt;
     }
 
-    void mark_shared(void *pointer)
+    void mark_shared(const void *pointer)
     {
         const guard hold(lock_);
-        blocks_.at(pointer).is_shared = true;
+        if (live_block *const found = blocks_.find(reinterpret_cast<uintptr_t>(pointer))) {
+            found->record.is_shared = true;
+        }
     }
 
-    std::vector<live_block> blocks_of(const private_pool *pool) const
+    std::vector<live_block> blocks_of(const private_pool *pool)
     {
         const guard hold(lock_);
-        return blocks_that([pool](const block &each) { return each.pool == pool; });
+        return blocks_.copy_those_that([pool](const block &each) { return each.pool == pool; });
     }
 
-    std::vector<SegmentInfo> segments_of(DeviceIndex device, const pool_memory_map &pools) const
+    std::vector<SegmentInfo> segments_of(DeviceIndex device, const pool_memory_map &pools)
     {
-        guard hold(lock_);
-        const device_usage::run_map runs = devices_[index_of(device)].runs();
+        std::unique_lock<word_lock> hold(lock_);
+        const device_usage::run_map runs = usage_of(device).runs();
         std::vector<live_block> blocks =
-            blocks_that([device](const block &each) { return each.device == device; });
+            blocks_.copy_those_that([device](const block &each) { return each.device == device; });
         hold.unlock();
         return draw_segments(device, runs, pools, std::move(blocks));
     }
@@ -147,7 +147,7 @@ class records
     }
 
   private:
-    using guard = std::unique_lock<std::mutex>;
+    using guard = std::lock_guard<word_lock>;
 
     device_usage &usage_of(DeviceIndex device)
     {
@@ -164,54 +164,27 @@ class records
         }
     }
 
-    C10_NOINLINE void note_allocation(void *pointer, const block &made, const call_stack &stack)
+    C10_NOINLINE void note_allocation(live_block &made, const call_stack &stack)
     {
-        if (stack) {
-            stacks_[pointer] = stack;
-        }
-        add_event(TraceEntry::ALLOC, reinterpret_cast<uintptr_t>(pointer), made.requested_bytes,
-                  made, stack);
+        made.stack = stack;
+        add_event(TraceEntry::ALLOC, made.address, made.record.requested_bytes, made.record, stack);
     }
 
     /* With no frames of its own, a free shows those of its allocation. */
-    C10_NOINLINE void note_free(void *pointer, const block &freed, const call_stack &stack)
+    C10_NOINLINE void note_free(live_block &freed, const call_stack &stack)
     {
-        const call_stack shown = stack ? stack : stack_of(pointer);
-        stacks_.erase(pointer);
+        const call_stack of_allocation = std::move(freed.stack);
         for (const auto action : {TraceEntry::FREE_REQUESTED, TraceEntry::FREE_COMPLETED}) {
-            add_event(action, reinterpret_cast<uintptr_t>(pointer), freed.requested_bytes, freed,
-                      shown);
+            add_event(action, freed.address, freed.record.requested_bytes, freed.record,
+                      stack ? stack : of_allocation);
         }
-    }
-
-    call_stack stack_of(void *pointer) const
-    {
-        const auto found = stacks_.find(pointer);
-        return found == stacks_.end() ? nullptr : found->second;
-    }
-
-    live_block describe(const std::pair<void *, block> &entry) const
-    {
-        return {reinterpret_cast<uintptr_t>(entry.first), entry.second, stack_of(entry.first)};
-    }
-
-    template <typename Test> std::vector<live_block> blocks_that(Test is_wanted) const
-    {
-        std::vector<live_block> found;
-        for (const auto &entry : blocks_) {
-            if (is_wanted(entry.second)) {
-                found.push_back(describe(entry));
-            }
-        }
-        return found;
     }
 
     std::atomic<RecordContext> stack_level_{RecordContext::NEVER};
     std::atomic<CreateContextFn> gather_{nullptr};
 
-    mutable std::mutex lock_; /* for the rest */
-    ska::flat_hash_map<void *, block> blocks_;
-    std::unordered_map<void *, call_stack> stacks_; /* of the live blocks that have one */
+    word_lock lock_; /* for the rest */
+    block_table blocks_;
     std::vector<device_usage> devices_;
     history history_;
 };

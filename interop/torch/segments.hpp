@@ -18,12 +18,6 @@
 namespace gpubuf_torch
 {
 
-struct live_block {
-    uintptr_t address;
-    block record;
-    call_stack stack;
-};
-
 /* Adjacent slabs of a private pool, by address. */
 struct pool_memory {
     size_t bytes;

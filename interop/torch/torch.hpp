@@ -7,7 +7,7 @@
  *                 │             └──> the stock one     the few blocks that gpubuf cannot serve
  *                 ├─ blocks.hpp      allocating and freeing
  *                 ├─ pools.hpp       which private pool an allocation belongs to
- *                 ├─ records.hpp     the live blocks, and for each device:
+ *                 ├─ records.hpp     the live blocks (table.hpp), and for each device:
  *                 │    ├─ usage.hpp      its statistics, and the memory taken from the driver
  *                 │    └─ history.hpp    its latest events
  *                 ├─ segments.hpp    a snapshot, drawn from those
@@ -86,6 +86,12 @@ struct block {
     }
 };
 
+struct live_block {
+    uintptr_t address;
+    block record;
+    call_stack stack;
+};
+
 inline DeviceIndex devices_of(const gpubuf_runtime *runtime)
 {
     return static_cast<DeviceIndex>(gpubuf_device_count(runtime));
@@ -97,7 +103,7 @@ inline size_t index_of(DeviceIndex device)
     return static_cast<unsigned char>(device);
 }
 
-inline void check(gpubuf_status status)
+C10_NOINLINE inline void check(gpubuf_status status)
 {
     TORCH_CHECK(status == GPUBUF_OK, "gpubuf: ", gpubuf_last_error());
 }

@@ -21,14 +21,15 @@ struct run {
 class device_usage
 {
   public:
-    void add_block(const block &made)
+    /* By value, so that the compiler knows that no counter is a part of it. */
+    C10_ALWAYS_INLINE void add_block(const block made)
     {
         increase(stats_.allocation, made.is_small(), 1);
         increase(stats_.allocated_bytes, made.is_small(), made.bytes());
         increase(stats_.requested_bytes, made.is_small(), made.requested_bytes);
     }
 
-    void remove_block(const block &freed)
+    C10_ALWAYS_INLINE void remove_block(const block freed)
     {
         decrease(stats_.allocation, freed.is_small(), 1);
         decrease(stats_.allocated_bytes, freed.is_small(), freed.bytes());
@@ -150,13 +151,13 @@ class device_usage
         &DeviceStats::num_alloc_retries, &DeviceStats::num_ooms, &DeviceStats::num_device_alloc,
         &DeviceStats::num_device_free};
 
-    static void increase(StatArray &stats, bool is_small, size_t amount)
+    static C10_ALWAYS_INLINE void increase(StatArray &stats, bool is_small, size_t amount)
     {
         stats[TOTAL].increase(amount);
         stats[is_small ? SMALL : LARGE].increase(amount);
     }
 
-    static void decrease(StatArray &stats, bool is_small, size_t amount)
+    static C10_ALWAYS_INLINE void decrease(StatArray &stats, bool is_small, size_t amount)
     {
         stats[TOTAL].decrease(amount);
         stats[is_small ? SMALL : LARGE].decrease(amount);

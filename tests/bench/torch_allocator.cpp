@@ -7,6 +7,12 @@
 #include <fstream>
 #include <iostream>
 
+/* libtorch_cuda calls this when it loads. It is left out, as it would take minutes in valgrind. */
+namespace c10::cuda::_internal
+{
+C10_CUDA_API void setHasPrimaryContext(bool (*answer)(DeviceIndex));
+}
+
 namespace
 {
 
@@ -77,6 +83,7 @@ try {
         std::cerr << "bad arguments, or the allocator cannot be installed\n";
         return 2;
     }
+    c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
     c10::cuda::CUDACachingAllocator::init(c10::cuda::device_count());
     c10::cuda::set_device(0);
     player events(argv[1], std::stoul(argv[2]));
