@@ -82,15 +82,15 @@ TEST_ON(DEFAULT_STACK, fences, a_block_that_could_not_be_awaited_keeps_its_fence
 TEST_ON(DEFAULT_STACK, fences, both_sides_of_a_move_wait_on_their_own_streams)
 {
     const fixture here = open_fixture_with_streams(stack, SETTINGS("gpubuf.device_limit=2M"));
-    gpubuf_context *heir = NULL;
-    ASSERT_OK(gpubuf_context_move(here.on[0], &heir));
-    void *block = new_busy_block(heir);
-    ASSERT_OK(gpubuf_free(heir, block));
+    gpubuf_context *moved = NULL;
+    ASSERT_OK(gpubuf_context_move(here.on[0], &moved));
+    void *block = new_busy_block(moved);
+    ASSERT_OK(gpubuf_free(moved, block));
     cr_assert_eq(new_block(here.on[0], BYTES), block);
     kernel_fill(here.on[0], block, 2, WORDS);
     ASSERT_OK(gpubuf_free(here.on[0], block));
-    reuse_block(heir, block);
-    ASSERT_OK(gpubuf_context_release(heir));
+    reuse_block(moved, block);
+    ASSERT_OK(gpubuf_context_release(moved));
     close_fixture(&here);
 }
 

@@ -20,8 +20,9 @@ enum {
     /** Use `stream`, which stays the caller's, instead of making one. */
     GPUBUF_CONTEXT_BORROW_STREAM = 1,
     /**
-     * Record an event at every register and free, instead of when one is needed. The stream is
-     * then named only during calls that name the context, so it may be destroyed between them.
+     * Record an event at every register and free, instead of when one is needed. The stream's
+     * handle then goes to the driver only during calls that are given this context, so the stream
+     * may be destroyed between them.
      */
     GPUBUF_CONTEXT_RECORD_AT_ONCE = 2,
     /** The context frees the given scratch, which must come from gpubuf_malloc(). */

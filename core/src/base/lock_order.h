@@ -1,4 +1,5 @@
-/* The order of the core's locks. */
+/* The order of the core's locks. The rest of this folder is what every part of the core uses:
+   errors, checks of arguments, the log and text. */
 #ifndef CORE_SRC_BASE_LOCK_ORDER_H
 #define CORE_SRC_BASE_LOCK_ORDER_H
 

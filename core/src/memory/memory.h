@@ -9,7 +9,7 @@
  *   block table   the *live blocks* that one context has allocated, by address
  *   private/      private pools, which divide blocks of the allocator's for graphs
  *   usage         the bytes in use above the pool, and their peak
- *   reclaim       gets idle memory back from other runtimes, when a request is refused
+ *   reclaim       when a request is refused, gets idle memory back from reclaimers and runtimes
  *   meter         counts what is taken from the driver, and applies the limits
  */
 #ifndef CORE_SRC_MEMORY_MEMORY_H

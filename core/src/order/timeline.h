@@ -146,8 +146,8 @@ static inline gpubuf_fence timeline_advance(gpubuf_timeline *timeline)
 gpubuf_fence timeline_mark(gpubuf_timeline *timeline);
 
 /*
- * timeline_mark by a caller who vouches that the stream exists. Fails, and takes no ticket, if
- * nobody could ever wait for the fence.
+ * timeline_mark by a caller who vouches that the stream exists, because the program has passed its
+ * context to this call. Fails, and takes no ticket, if nobody could ever wait for the fence.
  */
 gpubuf_status timeline_mark_vouched(gpubuf_timeline *timeline, gpubuf_fence *out);
 

@@ -1,5 +1,6 @@
 /*
- * Guesses: writing back and fetching the bytes that the advice expects to be spilled and used.
+ * Guesses: write-backs, fetches and spills that no call has asked for yet. The *advice* of
+ * loops/advice.h says which to make, from the loop that the program is in.
  *
  * A guess holds nothing, gives way to every action, and tells nobody of a failure, so it changes no
  * result. It has a context of its own, and so streams that no action's transfer queues behind.

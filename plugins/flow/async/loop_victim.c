@@ -7,7 +7,8 @@
  *     3. one that has not been used for a pass; its step may only have been skipped
  *     4. the one whose next use is furthest; never for a guess, which can wait instead
  *
- * All of it runs under the watch's lock, and takes one buffer's lock at a time.
+ * All of it runs under the watch's lock, and takes one buffer's lock at a time. 1 and 3 take the
+ * device's lock too, in victim_least_recent.
  */
 #include "plugins/flow/async/loop_victim.h"
 

@@ -8,10 +8,11 @@
 
 #include "plugins/flow/async/victim.h"
 
-/* Tells of a copy that has been spilled for the request. */
+/* Adds a copy that has been spilled to the request's progress. */
 void neighbours_note_spilled(struct spill_progress *progress, const struct copy *spilled);
 
-/* As victim_choose. NULL unless it has come to that, and the next copy may go. */
+/* As victim_choose. NULL until scattered victims have failed the request, and if the copy above
+   the last victim cannot go. */
 struct copy *neighbours_choose(struct device *device, const struct victim_search *search);
 
 /* With the device's lock, for a copy that enters its queue and for one that leaves the device. */

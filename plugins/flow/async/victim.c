@@ -1,15 +1,20 @@
 /*
- * Which copy is spilled when a device is full: the least recently used one that has no obstacle.
- * Once a loop has been learned, loop_victim.c is asked first; and before that neighbours.c, in case
- * the free memory is too scattered.
+ * Which copy is spilled when a device is full. victim_choose asks three in turn, and each returns
+ * with only the victim's buffer locked:
  *
- * lru.c gives the copies oldest first, and find_victim takes the first that may go. That runs under
- * the device's lock and the lock of the copy's buffer, so it must not block. The buffer's lock
- * comes first in the order of locks, so here it is only tried.
+ *     neighbours.c    if spilling has freed enough bytes, but not side by side: the next by address
+ *     loop_victim.c   if a loop has been learned: a copy that it will not need soon
+ *     find_victim     otherwise: the least recently used copy that has no obstacle
  *
- * A copy with an obstacle is set aside, out of the queue, until its users change. So a search does
- * not pass the same fixed and held copies again and again, and whoever waits for memory is woken
- * when one comes back.
+ * lru.c gives find_victim the copies oldest first, and it takes the first that is_wanted accepts.
+ * That runs under the device's lock and the lock of the copy's buffer, so it must not block. The
+ * buffer's lock comes before the device's in the order of locks, so here it is only tried.
+ * loop_victim.c also calls find_victim, with the watch's lock held too, to learn which copy is the
+ * oldest. So a policy that goes by something other than age belongs in victim_choose.
+ *
+ * A copy with an obstacle is set aside, out of the queue, until that may have gone. So a search
+ * does not meet the same fixed and held copies again and again, and whoever waits for memory is
+ * woken when one comes back.
  */
 #include "plugins/flow/async/victim.h"
 
@@ -47,8 +52,8 @@ enum obstacle victim_obstacle(const struct copy *copy)
     return copy->transfer_count ? OBSTACLE_TRANSFER : OBSTACLE_NONE;
 }
 
-/* One pass over a device's queue. */
-struct pass {
+/* One scan of a device's queue, from the oldest copy on. */
+struct scan {
     struct device *device;
     uint64_t now;
     struct victim_search *search; /* NULL: choose none, and only set aside */
@@ -56,21 +61,21 @@ struct pass {
 };
 
 /* Whether a copy with no obstacle is to be the victim. */
-static bool is_wanted(struct pass *pass, const struct copy *copy)
+static bool is_wanted(struct scan *scan, const struct copy *copy)
 {
-    assert_locked(&pass->device->lock);
+    assert_locked(&scan->device->lock);
     assert_locked(&copy->buffer->lock);
-    if (!pass->search) {
+    if (!scan->search) {
         return false;
     }
-    const bool is_captured = victim_is_kept_by_capture(copy, pass->search);
-    pass->search->met_capture = pass->search->met_capture || is_captured;
+    const bool is_captured = victim_is_kept_by_capture(copy, scan->search);
+    scan->search->met_capture = scan->search->met_capture || is_captured;
     return !is_captured;
 }
 
-static struct copy *find_victim(struct pass *pass)
+static struct copy *find_victim(struct scan *scan)
 {
-    struct device *const device = pass->device;
+    struct device *const device = scan->device;
     struct copy *victim = NULL;
     struct copy *taken_out = NULL; /* to go back into the queue */
     mutex_take(&device->lock);
@@ -78,15 +83,15 @@ static struct copy *find_victim(struct pass *pass)
         const bool is_locked = word_lock_try(&oldest->buffer->lock);
         const enum obstacle obstacle = is_locked ? victim_obstacle(oldest) : OBSTACLE_NONE;
         if (obstacle != OBSTACLE_NONE) {
-            lru_touch(oldest, pass->now); /* it is in use */
+            lru_touch(oldest, scan->now); /* it is in use */
             lru_set_aside(device, oldest, obstacle);
         } else {
             oldest->next_skipped = taken_out;
             taken_out = oldest;
         }
         if (!is_locked) {
-            pass->met_locked_buffer = true;
-        } else if (obstacle == OBSTACLE_NONE && is_wanted(pass, oldest)) {
+            scan->met_locked_buffer = true;
+        } else if (obstacle == OBSTACLE_NONE && is_wanted(scan, oldest)) {
             victim = oldest;
         } else {
             word_lock_drop(&oldest->buffer->lock);
@@ -103,7 +108,7 @@ struct copy *victim_least_recent(struct flow *flow, struct context *context, int
                                  struct victim_search *search)
 {
     return find_victim(
-        &(struct pass){&flow->devices[device], lru_tick(flow, context), search, false});
+        &(struct scan){&flow->devices[device], lru_tick(flow, context), search, false});
 }
 
 struct copy *victim_choose(struct flow *flow, struct context *context, int device,
@@ -112,14 +117,14 @@ struct copy *victim_choose(struct flow *flow, struct context *context, int devic
     assert_no_locks_held();
     struct copy *advised = neighbours_choose(&flow->devices[device], search);
     advised = advised ? advised : loop_victim_choose(flow, context, device, search);
-    if (advised || context->guesses) {
+    if (advised || context->guesses) { /* a guess spills only what is advised */
         return advised;
     }
     /* No buffer stays locked for long, so this is no more than waiting for a lock. */
     for (unsigned round = 0;; round++) {
-        struct pass pass = {&flow->devices[device], lru_tick(flow, context), search, false};
-        struct copy *const victim = find_victim(&pass);
-        if (victim || !pass.met_locked_buffer) {
+        struct scan scan = {&flow->devices[device], lru_tick(flow, context), search, false};
+        struct copy *const victim = find_victim(&scan);
+        if (victim || !scan.met_locked_buffer) {
             return victim;
         }
         back_off(round);
@@ -142,9 +147,9 @@ void victim_reconsider(struct flow *flow, struct context *context, struct copy *
 void victim_count_obstacles(struct flow *flow, struct context *context, int device,
                             size_t bytes[OBSTACLES])
 {
-    struct pass pass = {&flow->devices[device], lru_tick(flow, context), NULL, false};
-    (void)find_victim(&pass); /* it misses locked buffers, which does a message little harm */
-    mutex_take(&pass.device->lock);
-    memcpy(bytes, pass.device->set_aside_bytes, sizeof pass.device->set_aside_bytes);
-    mutex_drop(&pass.device->lock);
+    struct scan scan = {&flow->devices[device], lru_tick(flow, context), NULL, false};
+    (void)find_victim(&scan); /* it misses locked buffers, which does a message little harm */
+    mutex_take(&scan.device->lock);
+    memcpy(bytes, scan.device->set_aside_bytes, sizeof scan.device->set_aside_bytes);
+    mutex_drop(&scan.device->lock);
 }

@@ -14,13 +14,15 @@ struct victim_search {
 /* What keeps the copy from being spilled now, if anything. */
 enum obstacle victim_obstacle(const struct copy *copy);
 
+/* Whether spilling it has failed during this search, because a graph capture has its stream. */
 static inline bool victim_is_kept_by_capture(const struct copy *copy,
                                              const struct victim_search *search)
 {
     return copy->captured_at >= search->number;
 }
 
-/* The least recently used copy that may go and whose buffer's lock is free, with that taken. */
+/* The least recently used copy that may go, with its buffer's lock taken; or NULL. It skips those
+   whose buffer another thread has locked. */
 struct copy *victim_least_recent(struct flow *flow, struct context *context, int device,
                                  struct victim_search *search);
 

@@ -5,6 +5,7 @@
  *                                       +--> guess.c         what to write back and fetch now
  *
  * Watching starts when an allocation first fails, and ends when none has failed for a long time.
+ * loops/forecast.h defines use, step, role and pass.
  */
 #ifndef PLUGINS_FLOW_ASYNC_WATCH_H
 #define PLUGINS_FLOW_ASYNC_WATCH_H
@@ -36,23 +37,22 @@ static inline struct watch *watch_of(const struct flow *flow, int device)
 /* An action's copy of `bytes` did not fit. Starts watching, unless that is turned off. */
 void watch_shortage(struct flow *flow, int device, size_t bytes);
 
-/* A guess's did not, which says only that the loop goes on. */
+/* A guess's copy did not fit. That keeps the watch going, but does not change its `room`. */
 void watch_still_short(struct flow *flow, int device);
 
-/* Makes the context tell of its actions while its device is watched; the host, while any is. */
+/* Sets context.is_watched: true while its device is watched, or for the host while any is. */
 void watch_update_context(const struct flow *flow, struct context *context);
 
-/* Tells of an action that is about to be registered. Whether there may now be something to guess.
- */
+/* Call it just before an action is registered. True if there may now be something to guess. */
 bool watch_action(struct flow *flow, const gpubuf_task *task);
 
-/* Tells of a buffer's end. Afterwards the advice cannot lead to it. */
+/* Call it when a buffer is released. Afterwards the advice cannot lead to it. */
 void watch_release(struct flow *flow, struct buffer *buffer);
 
 /* The buffer that has the use's role, with its lock taken; or NULL. */
 struct buffer *watch_lock_buffer(const struct watch *watch, const struct loop_use *use);
 
-/* The bytes that it declared, or all that its window has room for. */
+/* The bytes that a use declared, or all that its window has room for. */
 struct box watch_box_of(const struct loop_use *use);
 
 /* The copy that a use stands for, if it is on the device and may be spilled; or NULL. */

@@ -20,8 +20,8 @@
  * guard     NaNs on both sides of each declared row, to show stray writes and reads. More NaNs lie
  *           beyond the guards, and are not compared.
  * mark      The random payload of some NaNs, by which they are known again in a kernel's results.
- * pause     Keeps the context's stream from running during an action, to show work on other
- * streams. finding   One broken rule, worded for the user.
+ * pause     Stops the context's stream during an action, to show work on other streams.
+ * finding   One broken rule, worded for the user.
  *
  * The ABI calls a context a lane, an action a task, an operand an access and a buffer a storage.
  */

@@ -20,8 +20,11 @@
  * chunk        One mapping, of whole granules. It can only be unmapped whole.
  * hole         Reserved addresses with no memory behind them.
  * site         Adjacent free blocks and holes that become one block once the holes are mapped.
- * claim        To take blocks out of every list, so that the driver can be called with no lock
- * held. lane         The ABI's word for a context. Here it is a small number that chooses heaps.
+ * claim        To take blocks out of every list, so as to call the driver with no lock held.
+ * lane         The ABI's word for a context. Here it is a small number that chooses heaps.
+ *
+ * A freed block keeps the fences of the work that may still use it. filter.h lets a request have it
+ * only if that work has finished, or the request's stream follows it or will be made to wait.
  *
  * An allocation tries these in turn:
  *

@@ -17,6 +17,7 @@ static struct leaving *leaving_at(const struct advice *advice, size_t index)
     return &advice->leaving[(advice->first_leaving + index) % advice->leaving_capacity];
 }
 
+/* Whether its window should be exchanged for the larger one that the next use reads. */
 static bool is_too_narrow(const struct expected_use *expected)
 {
     return expected->use.bytes < region_size(&expected->decision.wider);
@@ -114,7 +115,11 @@ static bool program_asks_in_time(const struct expected_use *next)
            decision->slot_bytes <= next->use.bytes;
 }
 
-/* Moves `fetched` on to the next use that needs a fetch, and gives it if its time has come. */
+/*
+ * This decides that an upload starts early. It moves `fetched` on to the next use that needs a
+ * fetch, and gives it if its time has come: the program is within the use's `lead`, so there is
+ * room for the copy, and is past the copy's previous use. Fetches never overtake each other.
+ */
 static const struct expected_use *next_fetch(struct advice *advice)
 {
     for (; advice->fetched < advice->forecast.length; advice->fetched++) {

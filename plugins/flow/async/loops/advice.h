@@ -1,13 +1,14 @@
 /*
  * Advice for one device that is short of memory: what to spill, and what to fetch ahead.
  *
- * The flow tells of each step. forecast.h finds the loop that the steps make, schedule.h decides
- * what stays on the device, and this turns their decisions into two queues:
+ * The flow reports each action as a step. forecast.h finds the loop that the steps make, and defines
+ * the terms. schedule.h decides what stays on the device, and how early the rest may come back.
+ * This turns those decisions into two queues, one on each side of the program's position:
  *
- *   leaving                            cursor     fetched
- *   ... used, and may be spilled ...   v          v
- *   --------------------------------------------------------------> uses
- *                                      ... here already ...  the next fetch
+ *                                  cursor                     cursor + `fetched`
+ *   uses  -------------------------+--------------------------+------------------------->
+ *         past: those whose copies | to come: on the device,  | the next fetch, once it
+ *         may go are in `leaving`  | or on their way          | is within its `lead`
  *
  * It is only advice: whatever it says, the flow keeps every promise. It has no lock of its own.
  */

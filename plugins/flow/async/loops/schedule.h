@@ -7,6 +7,9 @@
  *   e           <<<<U   <<<<<<<<U
  *
  * gap    the time from one use of a copy to its next use, or to its buffer's release
+ * link   the bus between the host and the device, which runs one transfer at a time each way
+ * slot   device memory that copies take turns in
+ * lead   how many uses early a fetch may start; see time_fetches
  *
  * A copy that comes back only to be overwritten is given its memory ahead too, in its turn.
  *
