@@ -44,10 +44,10 @@ def _file_of(function: Any) -> Path:
 
 def _our_folders(hooks: Path) -> list[Path]:
     """The folder that holds interop/torch, then those of the public headers."""
-    for prefix in hooks.parents[1:3]:  # of lib, or of lib/x86_64-linux-gnu
+    for prefix in list(hooks.parents)[1:3]:  # of lib, or of lib/x86_64-linux-gnu
         if (prefix / "share/gpubuf/torch").is_dir():
             return [prefix / "share/gpubuf/torch", prefix / "include"]
-    for top in (Path(__file__).resolve().parents[2], *hooks.parents[2:4]):
+    for top in (Path(__file__).resolve().parents[2], *list(hooks.parents)[2:4]):
         if (top / "interop/torch/allocator.cpp").is_file():
             return [top, top / "core/include", top / "interop/hooks/include"]
     raise BuildError(f"share/gpubuf/torch is not installed beside {hooks}")
