@@ -404,6 +404,29 @@ def test_a_language_model_runs_in_part_of_its_size():
     assert uploaded <= total - 12 * MIB + 5 * MIB
 
 
+def test_weights_give_way_to_activations(standin):
+    class Hungry(Copies):
+        def forward(self, mib):
+            results = {0: self.layers[0]()}
+            for layer in self.layers[1:]:
+                layer()
+            return results, torch.empty(mib * MIB, dtype=torch.uint8, device="cuda")
+
+    model = offload(Hungry(layers=24, mib=4))
+    standin.take_memory(0, torch.cuda.mem_get_info()[0] - 96 * MIB)
+    try:
+        for mib in (0, 0, 56, 56, 0):
+            model.check(model(mib)[0])
+        # 96 MiB of weights. The headroom, the activations and room for transfers leave them half or more.
+        torch.cuda.empty_cache()
+        assert warm_upload(model, 0) <= 48 * MIB
+        with pytest.raises(RuntimeError, match="CUDA out of memory"):
+            model(200)
+        model.check(model(0)[0])
+    finally:
+        standin.take_memory(0, 0)
+
+
 @once
 def test_a_module_that_cannot_fit_is_named():
     model = nn.ModuleDict({"large": nn.Linear(1024, 1024)})
