@@ -156,7 +156,11 @@ void pool_free(struct block *freed)
 {
     gpubuf_hooks_pool *const pool = freed->pool;
     mutex_take(&pool->capture_lock);
-    const bool is_in_capture = pool->branches && !pool->is_released;
+    const bool is_released = pool->is_released;
+    const bool is_in_capture = pool->branches && !is_released;
+    /* A graph's results are used where it is launched, and nobody records those streams. The wait
+       that follows the release covers that work only for the blocks that were freed before it. */
+    freed->has_unknown_user |= is_released;
     if (is_in_capture) {
         free_in_capture(pool, freed);
     }

@@ -305,6 +305,32 @@ TEST(hooks_general, captures_reuse_the_warm_up_and_avoid_a_restored_block)
     require_all_given_back();
 }
 
+/* Programs use a graph's results where they launch it, and record no stream for them. */
+TEST(hooks_general, a_result_that_outlives_its_pool_is_reused_behind_every_stream)
+{
+    start("8MiB");
+    gpubuf_stream origin = new_stream(framework);
+    gpubuf_stream launcher = new_stream(framework);
+    ASSERT_OK(gpubuf_hooks_pool_create(0, &pool));
+    graph_begin(origin);
+    void *result = allocate(6 * MIB, origin, GPUBUF_HOOKS_STREAM_LASTS);
+    stream_fill(origin, result, 5, WORDS);
+    executable_graph graph = graph_end(origin);
+    ASSERT_OK(gpubuf_hooks_pool_end_capture(pool));
+    graph_launch(graph, launcher);
+    ASSERT_OK(gpubuf_hooks_pool_release(pool));
+    pool = NULL;
+    ASSERT_OK(gpubuf_hooks_empty_cache());
+
+    delay_stream(launcher);
+    stream_fill(launcher, result, FILLER, WORDS);
+    ASSERT_OK(gpubuf_hooks_free(result));
+    void *next = allocate(6 * MIB, origin, 0);
+    stream_fill(origin, next, 1, 6 * MIB / WORD);
+    synchronize_device();
+    require_block_holds(framework, next, 1, 6 * MIB / WORD);
+}
+
 static executable_graph capture_as_cupy_does(gpubuf_stream stream, size_t bytes)
 {
     graph_begin(stream);
