@@ -10,7 +10,7 @@
  *   private/      private pools, which divide blocks of the allocator's for graphs
  *   usage         the bytes in use above the pool, and their peak
  *   reclaim       when a request is refused, gets idle memory back from reclaimers and runtimes
- *   meter         counts what is taken from the driver, and applies the limits
+ *   meter         counts what is taken from the driver, and applies the limits (meter_accounts.c)
  */
 #ifndef CORE_SRC_MEMORY_MEMORY_H
 #define CORE_SRC_MEMORY_MEMORY_H

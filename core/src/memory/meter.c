@@ -1,27 +1,18 @@
-/* The meter: a layer of the strategy stack that counts and limits memory beneath any cache. */
+/*
+ * The meter's operations as a layer of the strategy stack. Each passes its call down, charges or
+ * refunds the place's account (meter_accounts.c), and tells the program's memory watchers.
+ */
 #include "core/src/memory/meter.h"
 
-#include "common/size_text.h"
 #include "common/try.h"
 #include "core/src/base/checks.h"
 #include "core/src/base/error.h"
 #include "core/src/base/log.h"
-#include "core/src/memory/reserved_ranges.h"
+#include "core/src/memory/meter_state.h"
 #include "core/src/order/order.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* What is taken from the driver at one place. */
-struct account {
-    const gpubuf_value *setting;    /* NULL if the place has no limit */
-    atomic_size_t percentage_bytes; /* what a limit such as 90% comes to; zero until needed */
-    atomic_size_t charged;          /* `reserved` and the requests under way */
-    atomic_size_t reserved;
-    atomic_size_t peak;
-    atomic_size_t headroom;
-    atomic_size_t cap; /* SIZE_MAX if there is none */
-};
 
 struct watcher {
     struct watcher *next;
@@ -37,210 +28,6 @@ struct withheld_block {
     size_t fence_count;
     gpubuf_fence fences[];
 };
-
-struct meter {
-    gpubuf_log_level log_level;
-    note_listener *listener;
-    void *listener_user;
-    const gpubuf_strategy_stack *below;
-    bool keeps_fences;
-    bool ignores_frees; /* see meter_close */
-    struct withheld_block *_Atomic withheld;
-    struct watcher *_Atomic watchers; /* only ever added to */
-    int device_count;
-    struct reserved_ranges reserved_ranges;
-    struct flat_stack flat;
-    struct account accounts[]; /* the host's, then each device's */
-};
-
-static struct account *account_of(struct meter *meter, int place)
-{
-    return &meter->accounts[place - GPUBUF_HOST];
-}
-
-static void raise_peak(struct account *account, size_t reserved)
-{
-    size_t peak = atomic_load(&account->peak);
-    while (peak < reserved && !atomic_compare_exchange_weak(&account->peak, &peak, reserved)) {
-    }
-}
-
-static bool is_place(const struct meter *meter, int place)
-{
-    return place >= GPUBUF_HOST && place < meter->device_count;
-}
-
-/* A percentage is worked out late, so that opening asks nothing of any device. */
-static gpubuf_status find_limit(struct meter *meter, int place, size_t *out)
-{
-    struct account *account = account_of(meter, place);
-    const gpubuf_value *setting = account->setting;
-    if (!setting || setting->fraction <= 0) {
-        *out = setting ? setting->number : SIZE_MAX;
-        return GPUBUF_OK;
-    }
-    if (!atomic_load(&account->percentage_bytes)) {
-        gpubuf_place_info info = {.size = sizeof info};
-        TRY(GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, &info));
-        const double share = (double)info.total_bytes * setting->fraction;
-        atomic_store(&account->percentage_bytes,
-                     share < (double)info.total_bytes ? (size_t)share : info.total_bytes);
-    }
-    *out = atomic_load(&account->percentage_bytes);
-    return GPUBUF_OK;
-}
-
-size_t meter_limit(struct meter *meter, int place)
-{
-    size_t limit = SIZE_MAX;
-    return is_place(meter, place) && find_limit(meter, place, &limit) == GPUBUF_OK ? limit
-                                                                                   : SIZE_MAX;
-}
-
-size_t meter_reserved(struct meter *meter, int place)
-{
-    return is_place(meter, place) ? account_of(meter, place)->reserved : 0;
-}
-
-void meter_reset_peak(struct meter *meter, int place)
-{
-    struct account *const account = account_of(meter, place);
-    account->peak = 0;
-    raise_peak(account, account->reserved);
-}
-
-static gpubuf_status refuse(const gpubuf_value *setting, int place, size_t bytes, size_t charged)
-{
-    if (place == GPUBUF_HOST) {
-        return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                    "out of page-locked memory: %s more, with %s taken, would pass host_limit = "
-                    "%s. Free some, or raise that limit (%s).",
-                    size_text(bytes).text, size_text(charged).text, setting->text, setting->origin);
-    }
-    return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                "out of memory on device %d: %s more, with %s taken, would pass device_limit = %s. "
-                "Free some, or raise that limit (%s).",
-                place, size_text(bytes).text, size_text(charged).text, setting->text,
-                setting->origin);
-}
-
-void meter_set_headroom(struct meter *meter, int device, size_t bytes)
-{
-    if (device != GPUBUF_HOST && is_place(meter, device)) {
-        account_of(meter, device)->headroom = bytes;
-    }
-}
-
-size_t meter_headroom(struct meter *meter, int place)
-{
-    return is_place(meter, place) ? account_of(meter, place)->headroom : 0;
-}
-
-void meter_set_cap(struct meter *meter, int device, size_t bytes)
-{
-    account_of(meter, device)->cap = bytes;
-}
-
-/* Under a cap, the layers above see a device with less free, and so make room as on a full one. */
-static gpubuf_status meter_describe_place(void *self, int place, gpubuf_place_info *info)
-{
-    struct meter *meter = self;
-    TRY(GPUBUF_STRATEGY_CALL(meter->below, describe_place, place, info));
-    const size_t cap = is_place(meter, place) ? account_of(meter, place)->cap : SIZE_MAX;
-    if (cap != SIZE_MAX) {
-        info->free_bytes =
-            min_size(info->free_bytes, cap - min_size(cap, meter_reserved(meter, place)));
-    }
-    return GPUBUF_OK;
-}
-
-/* A device that cannot say what is free is taken to have room. */
-static bool has_room(struct meter *meter, int device, size_t bytes, bool whole_granules)
-{
-    gpubuf_place_info info = {.size = sizeof info};
-    if (GPUBUF_STRATEGY_CALL(meter->below, describe_place, device, &info) != GPUBUF_OK) {
-        return true;
-    }
-    const size_t kept = meter_headroom(meter, device) + (whole_granules ? info.granularity : 0);
-    return info.free_bytes >= kept && info.free_bytes - kept >= bytes;
-}
-
-bool meter_only_limit_refuses(struct meter *meter, int place, size_t bytes)
-{
-    const size_t cap = is_place(meter, place) ? account_of(meter, place)->cap : SIZE_MAX;
-    const size_t limit = min_size(meter_limit(meter, place), cap);
-    return bytes > limit || (bytes > limit - min_size(limit, meter_reserved(meter, place)) &&
-                             (place == GPUBUF_HOST || has_room(meter, place, bytes, true)));
-}
-
-static gpubuf_status check_headroom(struct meter *meter, int place, size_t bytes)
-{
-    const size_t headroom = meter_headroom(meter, place);
-    if (!headroom || !bytes || has_room(meter, place, bytes, false)) {
-        return GPUBUF_OK;
-    }
-    return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                "out of memory on device %d: %s more would leave less than its headroom of %s",
-                place, size_text(bytes).text, size_text(headroom).text);
-}
-
-/* Comes before the request, so that threads cannot pass the limit together. */
-static gpubuf_status charge(struct meter *meter, int place, size_t bytes)
-{
-    if (!is_place(meter, place)) {
-        return fail(GPUBUF_ERROR_INVALID, "memory was asked of device %d, of %d", place,
-                    meter->device_count);
-    }
-    TRY(check_headroom(meter, place, bytes));
-    size_t limit = 0;
-    TRY(find_limit(meter, place, &limit));
-    struct account *account = account_of(meter, place);
-    const size_t cap = account->cap;
-    size_t charged = atomic_load(&account->charged);
-    do {
-        if (account->setting && bytes > limit - charged) {
-            return refuse(account->setting, place, bytes, charged);
-        }
-        if (cap != SIZE_MAX && bytes > cap - min_size(cap, charged)) {
-            return fail(GPUBUF_ERROR_OUT_OF_MEMORY,
-                        "out of memory on device %d: %s more, with %s taken, would pass the cap of "
-                        "%s that the program has set",
-                        place, size_text(bytes).text, size_text(charged).text, size_text(cap).text);
-        }
-    } while (!atomic_compare_exchange_weak(&account->charged, &charged, charged + bytes));
-    return GPUBUF_OK;
-}
-
-static void note_reserved(const struct meter *meter, int place, size_t reserved)
-{
-    const gpubuf_note note = {
-        .kind = GPUBUF_NOTE_RESERVED, .place = place, .other_place = place, .bytes = reserved};
-    meter->listener(meter->listener_user, &note);
-}
-
-/* Ends a charged request whose result is `status`. */
-static gpubuf_status end_request(struct meter *meter, int place, size_t bytes, gpubuf_status status)
-{
-    struct account *account = account_of(meter, place);
-    if (status != GPUBUF_OK) {
-        atomic_fetch_sub(&account->charged, bytes);
-    } else if (bytes) {
-        const size_t reserved = atomic_fetch_add(&account->reserved, bytes) + bytes;
-        raise_peak(account, reserved);
-        note_reserved(meter, place, reserved);
-    }
-    return status;
-}
-
-static void refund(struct meter *meter, int place, size_t bytes)
-{
-    if (bytes) {
-        struct account *account = account_of(meter, place);
-        const size_t reserved = atomic_fetch_sub(&account->reserved, bytes) - bytes;
-        atomic_fetch_sub(&account->charged, bytes);
-        note_reserved(meter, place, reserved);
-    }
-}
 
 gpubuf_status meter_add_watcher(struct meter *meter, gpubuf_memory_watcher *watch, void *user)
 {
@@ -280,7 +67,7 @@ static void free_now(struct meter *meter, const gpubuf_block *block, uint32_t la
                                                 .bytes = freed.bytes,
                                                 .device = freed.place});
     GPUBUF_STRATEGY_CALL(meter->below, free, block, lane, fences, count);
-    refund(meter, freed.place, freed.bytes);
+    account_refund(meter, freed.place, freed.bytes);
 }
 
 /* Whether no work behind the fences can touch memory any more. */
@@ -339,8 +126,8 @@ static bool free_withheld(struct meter *meter, int place, bool may_block)
 static gpubuf_status charge_and_allocate(struct meter *meter, const gpubuf_request *request,
                                          gpubuf_block *out, gpubuf_fence_set *pending)
 {
-    TRY(charge(meter, request->place, request->bytes));
-    TRY(end_request(meter, request->place, request->bytes,
+    TRY(account_charge(meter, request->place, request->bytes));
+    TRY(account_end_request(meter, request->place, request->bytes,
                     GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending)));
     tell_watchers(meter, (gpubuf_memory_change){.address = out->pointer,
                                                 .bytes = request->bytes,
@@ -394,8 +181,8 @@ static gpubuf_status meter_map(void *self, int place, void *address, size_t byte
                                size_t chunk_bytes)
 {
     struct meter *meter = self;
-    TRY(charge(meter, place, bytes));
-    TRY(end_request(meter, place, bytes,
+    TRY(account_charge(meter, place, bytes));
+    TRY(account_end_request(meter, place, bytes,
                     GPUBUF_STRATEGY_CALL(meter->below, map, place, address, bytes, chunk_bytes)));
     tell_watchers(meter, (gpubuf_memory_change){.address = address,
                                                 .bytes = bytes,
@@ -413,7 +200,7 @@ static void meter_unmap(void *self, int place, void *address, size_t bytes)
                       (gpubuf_memory_change){
                           .address = address, .bytes = bytes, .device = place, .is_mapped = true});
         GPUBUF_STRATEGY_CALL(meter->below, unmap, place, address, bytes);
-        refund(meter, place, bytes);
+        account_refund(meter, place, bytes);
     }
 }
 
@@ -458,11 +245,6 @@ void meter_close(struct meter *meter, bool work_is_over)
     }
 }
 
-static const gpubuf_value *unless_none(const gpubuf_value *limit)
-{
-    return limit->keyword < 0 ? limit : NULL;
-}
-
 #define TAKE_OVER(meter, operation)                                                                \
     ((meter)->flat.strategy.ops.operation = meter_##operation,                                     \
      (meter)->flat.selves[GPUBUF_SLOT(gpubuf_strategy, operation)] = (meter))
@@ -483,15 +265,7 @@ gpubuf_status meter_create(const struct meter_options *options, struct alloc_gro
     meter->below = &below->strategy;
     meter->keeps_fences = options->keeps_fences;
     meter->device_count = device_count;
-    if (options->info->kind != GPUBUF_MEMORY_HOST) {
-        account_of(meter, GPUBUF_HOST)->setting = unless_none(options->host_limit);
-    }
-    for (int device = 0; device < device_count; device++) {
-        account_of(meter, device)->setting = unless_none(options->device_limit);
-    }
-    for (int place = GPUBUF_HOST; place < device_count; place++) {
-        account_of(meter, place)->cap = SIZE_MAX;
-    }
+    accounts_init(meter, options);
     meter->flat = *below;
     meter->flat.owners = meter->flat.selves;
     TAKE_OVER(meter, alloc);
@@ -512,15 +286,4 @@ gpubuf_status meter_create(const struct meter_options *options, struct alloc_gro
 const struct flat_stack *meter_stack(const struct meter *meter)
 {
     return &meter->flat;
-}
-
-void meter_stats(struct meter *meter, int place, gpubuf_stat_visitor *visit, void *user)
-{
-    if (!is_place(meter, place)) {
-        return;
-    }
-    const struct account *account = account_of(meter, place);
-    const bool host = place == GPUBUF_HOST;
-    visit(user, host ? "host_reserved" : "device_reserved", atomic_load(&account->reserved));
-    visit(user, host ? "host_reserved_peak" : "device_reserved_peak", atomic_load(&account->peak));
 }
