@@ -1,14 +1,15 @@
 /*
  * The allocator behind the hooks: gpubuf_malloc() for streams that a framework owns.
  *
- * A *lasting* stream is the legacy one, or one that is promised never to be destroyed. Its blocks
- * go straight to gpubuf_malloc() and gpubuf_free(). Any other stream may be destroyed at any time,
- * and passing a dead handle to the driver can crash. It is known to be alive only during a call
- * that allocates on it or records it, and a free is no such call. So its freed blocks are *held
- * back*: they go to the pool only when the work on them can be waited for.
+ * A *lasting* stream is never destroyed: the legacy one, or one given with the flag
+ * GPUBUF_HOOKS_STREAM_LASTS. Its blocks go straight to gpubuf_malloc() and gpubuf_free(). Any other
+ * stream may be destroyed at any time, and passing a dead handle to the driver can crash. It is
+ * known to be alive only during a call that allocates on it or records it, and a free is no such
+ * call. So its freed blocks are *held back*: they go to the pool only when the work on them can be
+ * waited for.
  *
  *   live ──free──┬─ its streams are sure to be alive ──────────────────────────────> the pool
- *                ├─> awaiting one stream ── the next call that names it ───────────> the pool
+ *                ├─> awaiting one stream ── the next such call on it ──────────────> the pool
  *                │         │ (another stream gets the handle, or memory is short)
  *                │         v
  *                └─> awaiting the device ── a wait for all the device's streams ───> the pool
@@ -56,7 +57,7 @@ struct block {
 
     struct stream_ref *users;
     size_t user_count;
-    bool has_unknown_user; /* only a wait for the device covers all of its work */
+    bool has_unknown_user; /* only a wait for the device includes all of its work */
     bool spans_devices;    /* that wait must be for every device */
     bool streams_outlive;  /* GPUBUF_HOOKS_STREAMS_OUTLIVE_BLOCK */
     gpubuf_hooks_pool *pool;

@@ -128,7 +128,7 @@ static gpubuf_status charge_and_allocate(struct meter *meter, const gpubuf_reque
 {
     TRY(account_charge(meter, request->place, request->bytes));
     TRY(account_end_request(meter, request->place, request->bytes,
-                    GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending)));
+                            GPUBUF_STRATEGY_CALL(meter->below, alloc, request, out, pending)));
     tell_watchers(meter, (gpubuf_memory_change){.address = out->pointer,
                                                 .bytes = request->bytes,
                                                 .device = request->place,
@@ -182,8 +182,9 @@ static gpubuf_status meter_map(void *self, int place, void *address, size_t byte
 {
     struct meter *meter = self;
     TRY(account_charge(meter, place, bytes));
-    TRY(account_end_request(meter, place, bytes,
-                    GPUBUF_STRATEGY_CALL(meter->below, map, place, address, bytes, chunk_bytes)));
+    TRY(account_end_request(
+        meter, place, bytes,
+        GPUBUF_STRATEGY_CALL(meter->below, map, place, address, bytes, chunk_bytes)));
     tell_watchers(meter, (gpubuf_memory_change){.address = address,
                                                 .bytes = bytes,
                                                 .device = place,

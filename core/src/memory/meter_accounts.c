@@ -192,7 +192,8 @@ static void note_reserved(const struct meter *meter, int place, size_t reserved)
     meter->listener(meter->listener_user, &note);
 }
 
-gpubuf_status account_end_request(struct meter *meter, int place, size_t bytes, gpubuf_status status)
+gpubuf_status account_end_request(struct meter *meter, int place, size_t bytes,
+                                  gpubuf_status status)
 {
     struct account *account = account_of(meter, place);
     if (status != GPUBUF_OK) {

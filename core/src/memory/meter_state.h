@@ -38,7 +38,8 @@ void accounts_init(struct meter *meter, const struct meter_options *options);
 gpubuf_status account_charge(struct meter *meter, int place, size_t bytes);
 
 /* Ends a charged request whose result is `status`, and returns that. */
-gpubuf_status account_end_request(struct meter *meter, int place, size_t bytes, gpubuf_status status);
+gpubuf_status account_end_request(struct meter *meter, int place, size_t bytes,
+                                  gpubuf_status status);
 
 /* For memory that has gone back to the driver. */
 void account_refund(struct meter *meter, int place, size_t bytes);

@@ -38,6 +38,7 @@ static void move_to(struct records *records, struct record *items, size_t capaci
 
 void records_clear(gpubuf_timeline *timeline)
 {
+    assert_locked(&timeline->lock);
     while (timeline->records.count) {
         forget_oldest(timeline);
     }
@@ -127,6 +128,7 @@ static gpubuf_status record_now(gpubuf_timeline *timeline)
 
 const struct record *records_latest(gpubuf_timeline *timeline)
 {
+    assert_locked(&timeline->lock);
     return timeline->records.count ? record_at(timeline, timeline->records.count - 1) : NULL;
 }
 

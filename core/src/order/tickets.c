@@ -44,7 +44,7 @@ gpubuf_status timeline_enter_thread(gpubuf_timeline *timeline)
 }
 
 /* A fence that is recorded now, or can be later. Whoever waits for it hears of a failure. */
-static gpubuf_fence mark_lasting_stream(gpubuf_timeline *timeline)
+static gpubuf_fence mark_without_waiting(gpubuf_timeline *timeline)
 {
     assert_locked(&timeline->lock);
     const gpubuf_fence fence = timeline_next_fence(timeline);
@@ -68,7 +68,7 @@ gpubuf_fence timeline_advance_and_record(gpubuf_timeline *timeline)
     mutex_take(&timeline->lock);
     if (timeline->stream_outlives_calls || timeline->capturing ||
         follow_former_thread(timeline) != GPUBUF_OK) {
-        const gpubuf_fence fence = mark_lasting_stream(timeline);
+        const gpubuf_fence fence = mark_without_waiting(timeline);
         mutex_drop(&timeline->lock);
         return fence;
     }
@@ -94,7 +94,7 @@ static gpubuf_status mark(gpubuf_timeline *timeline, bool vouched, gpubuf_fence 
     }
     gpubuf_fence fence = latest_fence(timeline);
     if (takes_work && timeline->stream_outlives_calls) {
-        fence = mark_lasting_stream(timeline);
+        fence = mark_without_waiting(timeline);
     } else if (takes_work && exists) {
         fence = timeline_next_fence(timeline);
         status = records_include(timeline, fence.ticket);

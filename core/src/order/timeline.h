@@ -125,6 +125,7 @@ uint64_t thread_serial(void);
 /* For per_thread: if the user is now another thread, orders its stream after the former's. */
 gpubuf_status timeline_enter_thread(gpubuf_timeline *timeline);
 
+/* timeline_advance when there is a reason to record each ticket at once. */
 gpubuf_fence timeline_advance_and_record(gpubuf_timeline *timeline);
 
 /* A ticket. Whoever reads it and then records an event includes all that was queued before. */
@@ -143,6 +144,7 @@ static inline gpubuf_fence timeline_advance(gpubuf_timeline *timeline)
                                                  : timeline_next_fence(timeline);
 }
 
+/* timeline_advance for any thread, and for a timeline that may be retired or capturing. */
 gpubuf_fence timeline_mark(gpubuf_timeline *timeline);
 
 /*

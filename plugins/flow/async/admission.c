@@ -73,7 +73,7 @@ static gpubuf_status place_by_spilling(struct placement *placement, size_t capac
     struct flow *const flow = placement->flow;
     const int device = placement->device;
     gpubuf_status status = GPUBUF_ERROR_OUT_OF_MEMORY;
-    memory_watch(&flow->devices[device], &placement->context->waiter);
+    memory_begin_attempt(&flow->devices[device], &placement->context->waiter);
     memory_work_begin(&flow->devices[device]);
     if (placement_spilling_causes_window(placement, capacity)) {
         /* Headroom must not be the reason: the buffer takes it, and others then give it back. */
@@ -95,7 +95,7 @@ static gpubuf_status place_by_spilling(struct placement *placement, size_t capac
 }
 
 /* Places a task whose holds are taken. Sets `again` if it has queued them to wait for memory. */
-static gpubuf_status place(struct flow *flow, gpubuf_task *task, bool *again)
+static gpubuf_status place_task(struct flow *flow, gpubuf_task *task, bool *again)
 {
     struct context *const context = context_of(flow, task);
     struct placement placement = {.flow = flow, .context = context, .task = task};
@@ -143,7 +143,7 @@ static gpubuf_status hold_and_place(struct flow *flow, gpubuf_task *task)
         TRY(holds_take(flow, task));
         if (!must_queue_for_memory(flow, task)) {
             again = false;
-            TRY(place(flow, task, &again));
+            TRY(place_task(flow, task, &again));
         } else if (waiter->may_wait) {
             holds_queue(flow, task);
             memory_queue_join(flow, &flow->devices[task->lane->place], waiter);

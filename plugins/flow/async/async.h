@@ -16,6 +16,8 @@
  *     fix       a raw address that the program has been given, whose uses the flow cannot see
  *     publish   to make a finished write the buffer's contents, and other copies stale there
  *     spill     to free a device copy, after saving to the host the bytes that only it has
+ *     obstacle  what keeps a copy from being spilled now; such a copy is *set aside* from the queue
+ *     guess     a fetch, write-back or spill that no call has asked for yet; see guess.h
  *
  * The plugin ABI says task for an action, access for an operand, lane for a context and storage
  * for a buffer's bytes.
@@ -288,8 +290,8 @@ struct waiter {
     struct device *queued_on; /* or NULL */
     struct waiter *next;
     pthread_cond_t wake;
-    const struct device *watched;
-    uint64_t changes_seen; /* of `watched`: those before its last attempt, and its own since */
+    const struct device *attempted_on;
+    uint64_t changes_seen; /* of that device: those before its last attempt, and its own since */
     size_t block_bytes_seen;
     unsigned retries;
 };

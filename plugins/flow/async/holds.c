@@ -239,6 +239,7 @@ static struct hold *find_blocker(const struct flow *flow, const struct hold *hol
 
 bool hold_has_blocker(const struct flow *flow, const struct hold *hold)
 {
+    assert_locked(&hold->buffer->lock);
     assert(hold->state == HOLD_ABSENT);
     return find_blocker(flow, hold) != NULL;
 }

@@ -15,7 +15,7 @@ void memory_changed_locked(struct device *device, struct context *context)
 {
     assert_locked(&device->lock);
     device->changes++;
-    if (context && context->waiter.watched == device) {
+    if (context && context->waiter.attempted_on == device) {
         context->waiter.changes_seen++;
     }
     if (device->waiters) {
@@ -44,10 +44,10 @@ void memory_work_end(struct device *device, struct context *context)
     mutex_drop(&device->lock);
 }
 
-void memory_watch(struct device *device, struct waiter *waiter)
+void memory_begin_attempt(struct device *device, struct waiter *waiter)
 {
     mutex_take(&device->lock);
-    waiter->watched = device;
+    waiter->attempted_on = device;
     waiter->changes_seen = device->changes;
     mutex_drop(&device->lock);
 }
@@ -55,7 +55,7 @@ void memory_watch(struct device *device, struct waiter *waiter)
 static bool is_disturbed(const struct device *device, const struct waiter *waiter)
 {
     assert_locked(&device->lock);
-    return waiter->watched != device || waiter->changes_seen != device->changes;
+    return waiter->attempted_on != device || waiter->changes_seen != device->changes;
 }
 
 bool memory_was_disturbed(struct device *device, const struct waiter *waiter)
@@ -145,10 +145,10 @@ static bool actions_are_in_the_way(const struct device *device, const struct sho
            shortage->needed <= shortage->capacity - min_size(shortage->capacity, staying);
 }
 
-/* Sets `out` and returns true, or returns false after a sleep. */
-static bool decide_or_sleep(struct device *device, struct waiter *waiter,
-                            const struct shortage *shortage, struct taken taken,
-                            enum shortage_outcome *out)
+/* Sets `out` and returns true, or returns false after a sleep. Either way it has the lock. */
+static bool decide_or_drop_lock_and_sleep(struct device *device, struct waiter *waiter,
+                                          const struct shortage *shortage, struct taken taken,
+                                          enum shortage_outcome *out)
 {
     assert_locked(&device->lock);
     const bool is_first = device->waiters == waiter;
@@ -189,7 +189,7 @@ enum shortage_outcome memory_await(struct flow *flow, struct waiter *waiter,
         const struct taken taken = {flow->services->allocated(flow->services, shortage->device),
                                     orphans_bytes_held(flow, device)};
         mutex_take(&device->lock);
-        decided = decide_or_sleep(device, waiter, shortage, taken, &outcome);
+        decided = decide_or_drop_lock_and_sleep(device, waiter, shortage, taken, &outcome);
         mutex_drop(&device->lock);
     }
     return outcome;

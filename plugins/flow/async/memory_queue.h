@@ -32,7 +32,7 @@ void memory_changed_locked(struct device *device, struct context *context);
 void memory_changed(struct device *device);
 
 /* Before an attempt: from now on, other threads' changes to the device count as disturbing it. */
-void memory_watch(struct device *device, struct waiter *waiter);
+void memory_begin_attempt(struct device *device, struct waiter *waiter);
 bool memory_was_disturbed(struct device *device, const struct waiter *waiter);
 
 /* Neither blocks, and each does nothing if it has been done. */

@@ -12,6 +12,7 @@ bool hold_is_orphaned(const struct flow *flow, const struct hold *hold)
 
 void hold_sleeper_add(struct flow *flow, struct hold_sleeper *self, struct hold *blocker)
 {
+    assert_locked(&blocker->buffer->lock);
     self->buffer = blocker->buffer;
     sleeper_add(&blocker->sleepers, &self->sleeper);
     mutex_take(&flow->hold_sleepers_lock);

@@ -118,7 +118,7 @@ static bool block_may_try_again(struct flow *flow, struct waiter *waiter,
     waiter->arrival = NOT_WAITING;
     const bool again = memory_await(flow, waiter, shortage) == SHORTAGE_TRY_AGAIN;
     memory_queue_leave(flow, waiter);
-    memory_watch(&flow->devices[shortage->device], waiter);
+    memory_begin_attempt(&flow->devices[shortage->device], waiter);
     waiter->retries = again ? waiter->retries : 0;
     return again;
 }

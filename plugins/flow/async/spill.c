@@ -188,6 +188,7 @@ static bool spill_bytes(struct flow *flow, struct context *context, int device, 
 
 void spill_everything(struct flow *flow, struct context *context, int device)
 {
+    assert_no_locks_held();
     (void)spill_bytes(flow, context, device, flow->devices[device].resident,
                       &(struct spill_progress){0});
     headroom_trim(flow, device);
@@ -195,6 +196,7 @@ void spill_everything(struct flow *flow, struct context *context, int device)
 
 bool spill_for_headroom(struct flow *flow, struct context *context, int device)
 {
+    assert_no_locks_held();
     /* A pool cannot give back memory that a live neighbour shares, so one round may not do. */
     bool spilled = false;
     struct spill_progress progress = {0};

@@ -10,7 +10,9 @@
  * That runs under the device's lock and the lock of the copy's buffer, so it must not block. The
  * buffer's lock comes before the device's in the order of locks, so here it is only tried.
  * loop_victim.c also calls find_victim, with the watch's lock held too, to learn which copy is the
- * oldest. So a policy that goes by something other than age belongs in victim_choose.
+ * oldest. So a policy that goes by something other than age belongs in victim_choose, written like
+ * neighbours_choose. `device->lru` has every candidate; a copy's `block` needs its buffer's lock.
+ * Let find_victim run when such a policy finds none, since only it sets copies aside.
  *
  * A copy with an obstacle is set aside, out of the queue, until that may have gone. So a search
  * does not meet the same fixed and held copies again and again, and whoever waits for memory is
@@ -80,8 +82,8 @@ static struct copy *find_victim(struct scan *scan)
     struct copy *taken_out = NULL; /* to go back into the queue */
     mutex_take(&device->lock);
     for (struct copy *oldest; !victim && (oldest = lru_pop_oldest(device));) {
-        const bool is_locked = word_lock_try(&oldest->buffer->lock);
-        const enum obstacle obstacle = is_locked ? victim_obstacle(oldest) : OBSTACLE_NONE;
+        const bool got_lock = word_lock_try(&oldest->buffer->lock);
+        const enum obstacle obstacle = got_lock ? victim_obstacle(oldest) : OBSTACLE_NONE;
         if (obstacle != OBSTACLE_NONE) {
             lru_touch(oldest, scan->now); /* it is in use */
             lru_set_aside(device, oldest, obstacle);
@@ -89,7 +91,7 @@ static struct copy *find_victim(struct scan *scan)
             oldest->next_skipped = taken_out;
             taken_out = oldest;
         }
-        if (!is_locked) {
+        if (!got_lock) {
             scan->met_locked_buffer = true;
         } else if (obstacle == OBSTACLE_NONE && is_wanted(scan, oldest)) {
             victim = oldest;
@@ -117,7 +119,7 @@ struct copy *victim_choose(struct flow *flow, struct context *context, int devic
     assert_no_locks_held();
     struct copy *advised = neighbours_choose(&flow->devices[device], search);
     advised = advised ? advised : loop_victim_choose(flow, context, device, search);
-    if (advised || context->guesses) { /* a guess spills only what is advised */
+    if (advised || context->guesses) { /* a guess (guess.h) spills only what is advised */
         return advised;
     }
     /* No buffer stays locked for long, so this is no more than waiting for a lock. */

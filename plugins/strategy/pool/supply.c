@@ -98,6 +98,7 @@ void supply_begin_transit(supply *self, size_t bytes)
 
 void supply_end_transit(supply *self, size_t bytes)
 {
+    assert(lowest_rank_held() == RANK_HEAP);
     assert(atomic_load(&self->in_transit) >= bytes);
     atomic_fetch_sub(&self->in_transit, bytes);
     atomic_fetch_add(&self->transits_ended, 1);

@@ -22,7 +22,7 @@ static header_match match_row(const row_reader *rows, char separator)
         size_t position = NO_COLUMN;
         for (size_t i = 0; i < rows->cell_count; i++) {
             if (strcasecmp(rows->cells[i], column_names[column]) == 0) {
-                /* Device was once ignored, so a file may have it twice. */
+                /* Release 0.1.0 reads a file that has Device twice. */
                 if (position != NO_COLUMN && column != COLUMN_DEVICE) {
                     match.repeated = column_names[column];
                 }
