@@ -146,6 +146,48 @@ TEST_FLOWS_ON(ALL_STACKS, acquire, views_end_each_others_only_where_they_overlap
     CLOSE_FIXTURE(&here, buffer, high);
 }
 
+/* It is larger than the device, so each range that is used there gets a window. */
+static gpubuf_buffer *new_oversized(const fixture *here)
+{
+    gpubuf_buffer *buffer = new_words(here->runtime, 3 * MIB / WORD);
+    fill_operand(here->host, gpubuf_range(buffer, GPUBUF_WRITE, 0, 4 * (size_t)WORDS), 1);
+    return buffer;
+}
+
+TEST_FLOWS_ON(MIRRORED_STACKS, acquire, in_a_window_shows_what_its_stream_writes_in_another)
+{
+    const fixture here = open_fixture(stack, SETTINGS("device_limit=2MiB"));
+    for (gpubuf_mode mode = GPUBUF_READ; mode <= GPUBUF_READ_WRITE; mode++) {
+        gpubuf_buffer *buffer = new_oversized(&here);
+        gpubuf_buffer *view = new_view(buffer, WORDS, WORDS);
+        void *seen = new_block(here.device, BYTES);
+        const uint32_t *address = acquire(view, here.device, mode);
+        fill_operand(here.device, gpubuf_range(buffer, GPUBUF_WRITE, 0, 3 * (size_t)WORDS), 2);
+        kernel_copy(here.device, seen, address, WORDS);
+        require_block_holds(here.device, seen, 2, WORDS);
+        ASSERT_OK(gpubuf_free(here.device, seen));
+        check_and_release(view, 2);
+        ASSERT_OK(gpubuf_buffer_release(buffer));
+    }
+    close_fixture(&here);
+}
+
+TEST_FLOWS_ON(MIRRORED_STACKS, acquire, again_makes_its_own_window_current_and_not_a_larger_one)
+{
+    const fixture here = open_fixture(stack, SETTINGS("device_limit=2MiB"));
+    gpubuf_buffer *buffer = new_oversized(&here);
+    gpubuf_buffer *inner = new_view(buffer, WORDS, WORDS);
+    gpubuf_buffer *outer = new_view(buffer, 0, 3 * (size_t)WORDS);
+    const uint32_t *address = acquire(inner, here.device, GPUBUF_READ);
+    kernel_fill(here.device, acquire(outer, here.device, GPUBUF_WRITE), 2, 3 * (size_t)WORDS);
+    cr_assert_eq(acquire(inner, here.device, GPUBUF_READ), address);
+    require_block_holds(here.device, address, 2, WORDS);
+    void *refused = NULL;
+    ASSERT_ERROR(gpubuf_buffer_acquire(inner, here.device, GPUBUF_WRITE, &refused),
+                 GPUBUF_ERROR_BUSY, "another window");
+    CLOSE_FIXTURE(&here, buffer, inner, outer);
+}
+
 TEST_ON(MIRRORED_STACKS, acquire, of_another_view_keeps_the_device_side_from_being_freed)
 {
     const fixture here = open_fixture(stack, NULL);

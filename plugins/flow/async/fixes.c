@@ -6,6 +6,7 @@
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/publish.h"
+#include "plugins/flow/async/unlocking.h"
 
 #include <stdlib.h>
 
@@ -143,8 +144,42 @@ static bool is_still_being_written(const struct fix *fix)
     return hold != NULL;
 }
 
+/* An address may be in another window than its stream's action, and no wait comes between them. */
+static gpubuf_status refresh_for_stream_unlocking(struct requester *requester,
+                                                  const struct hold *hold)
+{
+    gpubuf_timeline *const timeline = hold->task->lane->timeline;
+    struct buffer *const buffer = hold->buffer;
+    gpubuf_status status = GPUBUF_OK;
+    gpubuf_fence_set waits = {0};
+    struct use_search search = uses_owned_by(&hold->region, timeline);
+    for (const struct fix *fix; status == GPUBUF_OK && (fix = next_fix(buffer, &search));) {
+        const struct fix seen = *fix; /* it may be undone meanwhile */
+        if (!is_still_being_written(fix)) {
+            copy_begin_transfer(seen.copy);
+            status = fetch_unlocking(requester, seen.copy, &seen.region);
+            hazards_gather(requester->flow, seen.copy, &seen.region, false, timeline, &waits);
+            copy_end_transfer(requester->flow, requester->context, seen.copy);
+        }
+    }
+    if (status == GPUBUF_OK && waits.count) {
+        buffer_drop_lock(buffer);
+        status = wait_for_fences(requester->flow, &waits, timeline);
+        buffer_retake_lock(buffer);
+    }
+    requester->flow->services->fences_clear(&waits);
+    return status;
+}
+
 gpubuf_status fixes_write_through_unlocking(struct requester *requester, const struct hold *hold)
 {
+    const gpubuf_services *const services = requester->flow->services;
+    if (hold->task->lane->timeline && hold->buffer->device_window_count &&
+        refresh_for_stream_unlocking(requester, hold) != GPUBUF_OK) {
+        services->log(services, GPUBUF_LOG_ERROR,
+                      "an address of buffer \"%s\" is stale until it is asked for again: %s",
+                      hold->buffer->storage->label, services->last_error());
+    }
     struct use_search writes = uses_conflicting(&hold->region, false);
     for (const struct fix *fix;
          (fix = next_writing_elsewhere(hold->buffer, hold->copy, &writes));) {
@@ -181,15 +216,28 @@ static struct fix *find_identical(const struct hold *hold, gpubuf_mode mode)
     return fix;
 }
 
+bool fixes_have_given(const struct hold *hold, const struct copy *copy)
+{
+    struct use_search search = uses_owned_by(&hold->region, hold->task->lane->timeline);
+    const struct fix *fix = next_fix(hold->buffer, &search);
+    while (fix && (fix->copy != copy || !region_equals(&fix->region, &hold->region))) {
+        fix = next_fix(hold->buffer, &search);
+    }
+    return fix != NULL;
+}
+
 static gpubuf_status add_fix(const struct flow *flow, const struct hold *hold, gpubuf_mode mode,
                              void **token)
 {
     struct buffer *const buffer = hold->buffer;
     if ((mode & GPUBUF_WRITE) && fixes_write_elsewhere(hold)) {
-        return flow->services->fail(GPUBUF_ERROR_BUSY,
-                                    "buffer \"%s\" has a writable address out on another side, and "
-                                    "two could not be kept coherent; unfix that one first",
-                                    buffer->storage->label);
+        const bool is_far = fixes_write_at_other_place(hold);
+        return flow->services->fail(
+            GPUBUF_ERROR_BUSY,
+            "buffer \"%s\" has a writable address out %s, and two could not be kept coherent; %s",
+            buffer->storage->label, is_far ? "on another side" : "in another window",
+            is_far ? "unfix that one first"
+                   : "take the address of a view that spans both before any other");
     }
     struct fix *fix = mode == GPUBUF_FIX_ONLY ? NULL : find_identical(hold, mode);
     if (!fix) {

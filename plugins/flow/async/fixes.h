@@ -28,7 +28,13 @@ void fixes_mark_streams(const struct flow *flow, struct buffer *buffer, const gp
 /* Whether the hold's own stream has a writable address of the hold's bytes. */
 bool fixes_let_stream_write(const struct hold *hold);
 
-/* After a write: brings it to other copies' writable addresses, unless another write is open. */
+/* Whether the hold's stream has an address of just the hold's bytes in that copy. */
+bool fixes_have_given(const struct hold *hold, const struct copy *copy);
+
+/*
+ * After a write: brings it to other copies' writable addresses, and to all those of its own stream,
+ * unless another write is open.
+ */
 gpubuf_status fixes_write_through_unlocking(struct requester *requester, const struct hold *hold);
 
 /* Publishes the last writes of undone fixes, and frees them. False if malloc fails. */

@@ -2,6 +2,7 @@
 #include "plugins/flow/async/windows.h"
 
 #include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/fixes.h"
 
 /*
  * Up to this many holds, a group is exactly those that overlap each other. More could overlap in
@@ -117,6 +118,7 @@ enum preference {
     WINDOW,
     WHOLE,
     FIXED,          /* so that actions get the address that the program has */
+    GIVEN_BEFORE,   /* so that asking for an address again makes that very one current */
     USED_BY_NESTED, /* so that the group aliases */
 };
 
@@ -127,8 +129,11 @@ static enum preference preference_for(const struct copy *copy, const struct hold
             return USED_BY_NESTED;
         }
     }
-    if (copy->fix_count || copy_is_whole(copy)) {
-        return copy->fix_count ? FIXED : WHOLE;
+    if (copy->fix_count) {
+        return fixes_have_given(group, copy) ? GIVEN_BEFORE : FIXED;
+    }
+    if (copy_is_whole(copy)) {
+        return WHOLE;
     }
     /* The host addresses of a buffer's views must all lie in one host side. */
     const bool needs_whole = copy->place == GPUBUF_HOST && (group->task->flags & GPUBUF_TASK_FIXES);
