@@ -142,6 +142,26 @@ TEST_CHECKED_ON(ALL_STACKS, resize, waits_for_the_action_of_another_thread)
     CLOSE_FIXTURE(&here, buffer);
 }
 
+TEST_CHECKED_ON(ALL_STACKS, resize, ends_an_address_that_was_acquired_while_it_waited)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.device, 1);
+    gpubuf_buffer *view = new_view(buffer, WORDS / 2, WORDS / 2);
+    gpubuf_action *action = open_action(here.device, gpubuf_range(buffer, GPUBUF_READ, 0, 1));
+    actor resizer;
+    actor_start(&resizer);
+    actor_begin(&resizer, double_length, buffer);
+    actors_settle(&resizer, 1);
+    void *address = NULL;
+    ASSERT_OK(gpubuf_buffer_acquire(view, here.device, GPUBUF_WRITE, &address));
+    kernel_fill(here.device, address, 2, WORDS / 2);
+    ASSERT_OK(gpubuf_register_action(action));
+    actor_finish(&resizer);
+    actor_stop(&resizer);
+    require_buffer_holds(view, 2);
+    CLOSE_FIXTURE(&here, buffer, view);
+}
+
 TEST_ON(DEFAULT_STACK, resize, names_what_is_wrong)
 {
     const fixture here = open_fixture(stack, NULL);

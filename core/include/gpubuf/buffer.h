@@ -72,7 +72,7 @@ GPUBUF_API gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer);
  *   other thread may pass this handle to any call meanwhile; views are not restricted.
  * - Views keep their elements and go on sharing them. While there is one, shrinking frees nothing.
  * - Either side may move. It is GPUBUF_ERROR_BUSY while an address is fixed, through a view too.
- *   Addresses from gpubuf_buffer_acquire() end first, even if it then fails for want of memory.
+ *   Addresses from gpubuf_buffer_acquire() end first, even if it then fails.
  *   That from gpubuf_buffer_peek_host() is no longer valid.
  * - A view, and a buffer that wraps memory, cannot be resized: GPUBUF_ERROR_INVALID.
  *

@@ -106,6 +106,7 @@ gpubuf_status acquisitions_add(gpubuf_buffer *buffer, gpubuf_task *task, gpubuf_
         *out = buffer->acquisition->pointer;
     }
     drop_lock(buffer->storage);
+    buffer->storage->acquisitions.calls++;
     return status;
 }
 

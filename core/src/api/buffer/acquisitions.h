@@ -25,6 +25,7 @@ struct acquisitions {
     const gpubuf_runtime *_Atomic runtime_if_none;
     mutex lock; /* protects the index and the handles' pointers, and is held across fix and unfix */
     struct region_index index; /* its sets tell where each is used */
+    atomic_uint calls;         /* of acquire, each counted once its address can be found */
 };
 
 static inline struct acquisitions acquisitions_make(const gpubuf_runtime *runtime)

@@ -28,7 +28,16 @@ static gpubuf_status resize_in_flow(struct storage *storage, size_t bytes, const
                          .region = {0, old_bytes, 1, old_bytes},
                          .mode = GPUBUF_READ_WRITE};
     gpubuf_task task = {.lane = &host->lane, .accesses = &all, .count = 1, .label = call};
-    return context_record(host, GPUBUF_FLOW_CALL(&storage->runtime->flow, resize, &task, bytes));
+    /* While the flow waits, another thread may acquire a view, which it takes for a fix. */
+    for (;;) {
+        const unsigned acquires = storage->acquisitions.calls;
+        acquisitions_end_all(storage);
+        const gpubuf_status status =
+            GPUBUF_FLOW_CALL(&storage->runtime->flow, resize, &task, bytes);
+        if (status != GPUBUF_ERROR_BUSY || acquires == storage->acquisitions.calls) {
+            return context_record(host, status);
+        }
+    }
 }
 
 /* Storage of no bytes never reaches a flow, so it is attached and detached on the way. */
@@ -43,9 +52,11 @@ static gpubuf_status resize_storage(const gpubuf_buffer *buffer, size_t bytes, c
         storage->bytes = status == GPUBUF_OK ? bytes : 0;
         return status;
     }
-    const size_t least = has_views(buffer) || !bytes ? storage->bytes : 0;
+    /* Asked once: a view that goes later may leave behind an action that nothing waits for. */
+    const bool had_views = has_views(buffer);
+    const size_t least = had_views || !bytes ? storage->bytes : 0;
     TRY(resize_in_flow(buffer->storage, max_size(bytes, least), call));
-    if (!bytes && !has_views(buffer)) {
+    if (!bytes && !had_views) {
         GPUBUF_FLOW_CALL(flow, detach_buffer, storage);
         *storage = (gpubuf_storage){.element_size = storage->element_size, .label = storage->label};
     }
@@ -83,6 +94,7 @@ static gpubuf_status replace_storage(gpubuf_buffer *buffer, size_t length, size_
 static gpubuf_status resize_unheard(gpubuf_buffer *buffer, size_t length)
 {
     const size_t capacity = buffer->storage->for_flow.bytes / buffer->element_size;
+    acquisitions_end_all(buffer->storage);
     if (length <= capacity && (has_views(buffer) || length >= capacity / EXCESS_FACTOR)) {
         return GPUBUF_OK;
     }
@@ -116,7 +128,6 @@ static gpubuf_status resize(gpubuf_buffer *buffer, size_t length, const char *ca
     if (thread_context_holding(&storage->for_flow)) {
         return fail(GPUBUF_ERROR_BUSY, "it is in an open action; end that first");
     }
-    acquisitions_end_all(buffer->storage);
     TRY(buffer->runtime->flow_without_resize
             ? resize_unheard(buffer, length)
             : resize_storage(buffer, length * buffer->element_size, call));
