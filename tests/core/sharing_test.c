@@ -84,6 +84,28 @@ TEST_AT_HOME(shared_runtime, may_be_opened_while_another_thread_ends_it)
     run_threads(4, open_use_and_close, NULL);
 }
 
+static void *open_and_close_without_leaks(void *unused)
+{
+    (void)unused;
+    for (int round = 0; round < 20000; round++) {
+        gpubuf_runtime *runtime = open_shared();
+        REQUIRE_OK(gpubuf_buffer_release(new_words(runtime, WORDS)));
+        REQUIRE_OK(gpubuf_close(runtime));
+    }
+    return NULL;
+}
+
+TEST_AT_HOME(shared_runtime, takes_no_later_openers_buffer_for_a_leak)
+{
+    setenv("GPUBUF_STRATEGY", "host", 1);
+    setenv("GPUBUF_FLOW", "check", 1);
+    gpubuf_runtime *runtime = open_shared();
+    gpubuf_buffer *keeper = new_words(runtime, 0); /* no flow knows of an empty one */
+    ASSERT_OK(gpubuf_close(runtime));
+    run_threads(2, open_and_close_without_leaks, NULL);
+    ASSERT_OK(gpubuf_buffer_release(keeper));
+}
+
 TEST_AT_HOME(shared_runtime, of_a_forked_child_is_its_own)
 {
     setenv("GPUBUF_STRATEGY", "host", 1);

@@ -121,12 +121,18 @@ gpubuf_status gpubuf_open(const char *path, const char *const *overrides, gpubuf
     return GPUBUF_OK;
 }
 
+static gpubuf_status tell_flow_of_close(gpubuf_runtime *runtime)
+{
+    const gpubuf_leftovers live = runtime_leftovers(runtime);
+    return GPUBUF_FLOW_CALL(&runtime->flow, closing, &live);
+}
+
 static gpubuf_status close_for_last_opener(gpubuf_runtime *runtime)
 {
     const gpubuf_status status = storage_end_unwritten(runtime);
     if (runtime->flow.ops.closing) {
-        const gpubuf_leftovers live = runtime_leftovers(runtime);
-        TRY(GPUBUF_FLOW_CALL(&runtime->flow, closing, &live));
+        /* What a library makes that has just opened the shared runtime is not left over. */
+        TRY(shared_call_if_closed(runtime, tell_flow_of_close));
     }
     return status;
 }

@@ -26,6 +26,10 @@ gpubuf_status flows_start(gpubuf_runtime *runtime);
 /* Sets the runtime's `default_device` from the `device` key. */
 gpubuf_status choose_default_device(gpubuf_runtime *runtime);
 
+/* Makes the call unless the runtime has an opener again, and lets none come meanwhile. */
+gpubuf_status shared_call_if_closed(gpubuf_runtime *runtime,
+                                    gpubuf_status (*call)(gpubuf_runtime *runtime));
+
 /* Comes first when a runtime is destroyed, in case it is the shared one. */
 void shared_forget(const gpubuf_runtime *runtime);
 

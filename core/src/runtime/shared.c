@@ -69,6 +69,18 @@ gpubuf_status gpubuf_share(gpubuf_runtime *runtime)
                     : GPUBUF_OK;
 }
 
+gpubuf_status shared_call_if_closed(gpubuf_runtime *runtime,
+                                    gpubuf_status (*call)(gpubuf_runtime *runtime))
+{
+    if (!runtime->is_shared) {
+        return call(runtime);
+    }
+    pthread_mutex_lock(&shared_lock);
+    const gpubuf_status status = runtime->openers ? GPUBUF_OK : call(runtime);
+    pthread_mutex_unlock(&shared_lock);
+    return status;
+}
+
 void shared_forget(const gpubuf_runtime *runtime)
 {
     if (!runtime->is_shared) {
