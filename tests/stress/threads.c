@@ -27,14 +27,23 @@ enum {
     CELL_WORDS = 16,
     LOG_CELLS = 16,
     MAILBOXES = 4,
+    /* After the cells come two boxes of CELL_WORDS each, whose rows take turns. */
+    BOXES = 2,
+    BOX_ROWS = 2,
+    BOX_PLANES = 2,
+    ROW_WORDS = CELL_WORDS / BOX_ROWS / BOX_PLANES,
+    ROW_STRIDE = BOXES * ROW_WORDS,
+    PLANE_STRIDE = BOX_ROWS * ROW_STRIDE + 1,
+    USED_WORDS = CELLS * CELL_WORDS + BOX_PLANES * PLANE_STRIDE,
 };
 
 typedef struct {
     gpubuf_runtime *runtime;
     uint64_t seed, rounds;
     atomic_uint threads_started;
-    gpubuf_buffer *buffers[BUFFERS];
-    uint32_t expected[BUFFERS][CELLS];
+    gpubuf_buffer *parents[BUFFERS]; /* each is resized by one thread, and used by no other */
+    gpubuf_buffer *buffers[BUFFERS]; /* a view of each */
+    uint32_t expected[BUFFERS][CELLS], expected_in_box[BUFFERS][BOXES];
     gpubuf_buffer *_Atomic mailboxes[MAILBOXES]; /* each holds 1 in every word */
     void *_Atomic spare_blocks[MAILBOXES];
 } shared_state;
@@ -42,11 +51,14 @@ typedef struct {
 typedef struct {
     shared_state *shared;
     uint64_t random;
+    size_t index;
     int device;
     gpubuf_context *context, *host;
     gpubuf_buffer *log; /* what this thread's kernels read */
     size_t logged;
     uint32_t expected[LOG_CELLS];
+    gpubuf_buffer *array; /* that only this thread uses, though others spill it */
+    uint32_t array_value; /* of each of its words */
 } worker;
 
 typedef struct {
@@ -54,10 +66,14 @@ typedef struct {
     uint32_t *expected;
 } cell;
 
+static size_t choose_buffer(worker *self)
+{
+    return random_below(&self->random, random_one_in(&self->random, 2) ? HOT_BUFFERS : BUFFERS);
+}
+
 static cell choose_cell(worker *self, gpubuf_mode mode)
 {
-    const size_t buffer =
-        random_below(&self->random, random_one_in(&self->random, 2) ? HOT_BUFFERS : BUFFERS);
+    const size_t buffer = choose_buffer(self);
     const size_t index = random_below(&self->random, CELLS);
     return (cell){gpubuf_range(self->shared->buffers[buffer], mode, index * CELL_WORDS, CELL_WORDS),
                   &self->shared->expected[buffer][index]};
@@ -113,6 +129,86 @@ static void read_and_write(worker *self)
     REQUIRE_OK(gpubuf_register_action(action));
 }
 
+static void update_a_box(worker *self)
+{
+    const size_t buffer = choose_buffer(self);
+    const size_t index = random_below(&self->random, BOXES);
+    uint32_t *const expected = &self->shared->expected_in_box[buffer][index];
+    gpubuf_context *context = choose_context(self);
+    gpubuf_operand operands[] = {
+        next_log_cell(self), gpubuf_box(self->shared->buffers[buffer], GPUBUF_READ_WRITE,
+                                        (size_t)CELLS * CELL_WORDS + index * ROW_WORDS, ROW_WORDS,
+                                        BOX_ROWS, ROW_STRIDE, BOX_PLANES, PLANE_STRIDE)};
+    gpubuf_action *action = NULL;
+    REQUIRE_OK(gpubuf_prepare_action(context, operands, 2, &action));
+    self->expected[self->logged++] = *expected;
+    *expected = (uint32_t)random_next(&self->random);
+    for (size_t i = 0; i < (size_t)BOX_PLANES * BOX_ROWS; i++) {
+        uint32_t *row = (uint32_t *)operands[1].pointer + i % BOX_ROWS * operands[1].pitch +
+                        i / BOX_ROWS * gpubuf_action_plane_pitch(action, 1);
+        kernel_copy(context, (uint32_t *)operands[0].pointer + i * ROW_WORDS, row, ROW_WORDS);
+        kernel_fill(context, row, *expected, ROW_WORDS);
+    }
+    REQUIRE_OK(gpubuf_register_action(action));
+}
+
+/* The other threads go on using its view. */
+static void grow_a_shared_buffer(worker *self)
+{
+    gpubuf_buffer *parent =
+        self->shared->parents[choose_buffer(self) / THREADS * THREADS + self->index];
+    const size_t length = gpubuf_buffer_length(parent) + random_below(&self->random, 2 * KIB);
+    REQUIRE_OK(gpubuf_buffer_resize(parent, min_size(length, 2 * (size_t)BUFFER_WORDS)));
+}
+
+/* Logs any cell of the array's first `length` words. */
+static void read_the_array(worker *self, size_t length)
+{
+    gpubuf_context *context = choose_context(self);
+    gpubuf_operand operands[] = {next_log_cell(self),
+                                 gpubuf_range(self->array, GPUBUF_READ,
+                                              random_between(&self->random, 0, length - CELL_WORDS),
+                                              CELL_WORDS)};
+    gpubuf_action *action = NULL;
+    REQUIRE_OK(gpubuf_prepare_action(context, operands, 2, &action));
+    kernel_copy(context, operands[0].pointer, operands[1].pointer, CELL_WORDS);
+    REQUIRE_OK(gpubuf_register_action(action));
+    self->expected[self->logged++] = self->array_value;
+}
+
+/* The address stays out until the array's next use from elsewhere. */
+static void write_the_array_by_address(worker *self)
+{
+    gpubuf_context *context = choose_context(self);
+    void *address = NULL;
+    REQUIRE_OK(gpubuf_buffer_acquire(self->array, context, GPUBUF_WRITE, &address));
+    self->array_value = (uint32_t)random_next(&self->random);
+    kernel_fill(context, address, self->array_value, gpubuf_buffer_length(self->array));
+}
+
+static void resize_the_array(worker *self)
+{
+    const size_t old_length = gpubuf_buffer_length(self->array);
+    const size_t length =
+        random_between(&self->random, CELL_WORDS, min_size(4 * old_length, BUFFER_WORDS));
+    REQUIRE_OK(gpubuf_buffer_resize(self->array, length));
+    read_the_array(self, min_size(length, old_length));
+    if (random_one_in(&self->random, 2)) {
+        write_the_array_by_address(self);
+    } else {
+        action_fill(choose_context(self), self->array, ++self->array_value);
+    }
+}
+
+/* Any thread may end the address at once, so it is not used. Only hot buffers: none is spilled. */
+static void acquire_a_shared_buffer(worker *self)
+{
+    gpubuf_buffer *buffer = self->shared->buffers[random_below(&self->random, HOT_BUFFERS)];
+    const gpubuf_mode mode = random_one_in(&self->random, 2) ? GPUBUF_READ : GPUBUF_READ_WRITE;
+    void *address = NULL;
+    REQUIRE_OK(gpubuf_buffer_acquire(buffer, choose_context(self), mode, &address));
+}
+
 /* A block is written, read back, and left for another thread to free with that work in flight. */
 static void pass_a_block(worker *self)
 {
@@ -132,7 +228,8 @@ static void pass_a_block(worker *self)
     REQUIRE_OK(gpubuf_free(self->context, block));
 }
 
-/* Two threads then race to release a view and its parent, with work in flight. */
+/* Two threads then race to release a view, and to empty or release its parent, with work in flight.
+ */
 static void pass_a_buffer(worker *self)
 {
     gpubuf_buffer *made = new_words(self->shared->runtime, (size_t)2 * CELL_WORDS);
@@ -150,6 +247,9 @@ static void pass_a_buffer(worker *self)
         REQUIRE_OK(gpubuf_register_action(action));
         self->expected[self->logged++] = 1;
     }
+    if (random_one_in(&self->random, 2)) {
+        REQUIRE_OK(gpubuf_buffer_resize(made, 0));
+    }
     REQUIRE_OK(gpubuf_buffer_release(made));
 }
 
@@ -162,7 +262,7 @@ static void require_ok_or_busy(gpubuf_status status)
 static void change_no_contents(worker *self)
 {
     const gpubuf_operand some = choose_cell(self, GPUBUF_READ).operand;
-    switch (random_below(&self->random, 7)) {
+    switch (random_below(&self->random, 9)) {
     case 0:
         REQUIRE_OK(gpubuf_prefetch(choose_context(self), &some, 1));
         break;
@@ -183,6 +283,12 @@ static void change_no_contents(worker *self)
         REQUIRE_OK(gpubuf_buffer_retain(some.buffer));
         REQUIRE_OK(gpubuf_buffer_release(some.buffer));
         break;
+    case 6:
+        REQUIRE_OK(gpubuf_is_ready(choose_context(self), &some, 1, &(bool){false}));
+        break;
+    case 7:
+        REQUIRE_OK(gpubuf_make_room(self->context, MIB));
+        break;
     default:
         REQUIRE_OK(gpubuf_context_release(self->context));
         self->context = new_context(self->shared->runtime, self->device);
@@ -191,21 +297,27 @@ static void change_no_contents(worker *self)
 
 static void *work(void *argument)
 {
-    static void (*const moves[])(worker *) = {read_and_write, read_and_write,    read_and_write,
-                                              read_and_write, read_and_write,    pass_a_block,
-                                              pass_a_buffer,  change_no_contents};
+    static void (*const moves[])(worker *) = {
+        read_and_write, read_and_write,       read_and_write,   read_and_write,
+        read_and_write, pass_a_block,         pass_a_buffer,    change_no_contents,
+        update_a_box,   grow_a_shared_buffer, resize_the_array, acquire_a_shared_buffer};
     shared_state *shared = argument;
     const unsigned index = atomic_fetch_add(&shared->threads_started, 1);
     worker self = {.shared = shared,
                    .random = shared->seed * THREADS + index,
+                   .index = index,
                    .device = (int)index % gpubuf_device_count(shared->runtime)};
     self.context = new_context(shared->runtime, self.device);
     REQUIRE_OK(gpubuf_context_default(shared->runtime, GPUBUF_HOST, &self.host));
     self.log = new_words(shared->runtime, (size_t)LOG_CELLS * CELL_WORDS);
+    self.array = new_words(shared->runtime, CELL_WORDS);
+    write_the_array_by_address(&self);
     for (uint64_t round = 0; round < shared->rounds; round++) {
         moves[random_below(&self.random, COUNT_OF(moves))](&self);
     }
     check_log(&self);
+    require_buffer_holds(self.array, self.array_value);
+    REQUIRE_OK(gpubuf_buffer_release(self.array));
     REQUIRE_OK(gpubuf_buffer_release(self.log));
     REQUIRE_OK(gpubuf_context_release(self.context));
     return NULL;
@@ -224,12 +336,13 @@ static void check_and_release(shared_state *shared)
         REQUIRE_OK(gpubuf_get_data(shared->buffers[i], last, 0, CELL_WORDS, CELLS));
         REQUIRE(memcmp(last, shared->expected[i], sizeof last) == 0, "buffer %zu ends wrong", i);
         REQUIRE_OK(gpubuf_buffer_release(shared->buffers[i]));
+        REQUIRE_OK(gpubuf_buffer_release(shared->parents[i]));
     }
 }
 
 static void stress(test_stack stack, int devices, bool tight)
 {
-    static const uint32_t zeros[CELLS * CELL_WORDS];
+    static const uint32_t zeros[USED_WORDS];
     if (!stack_can_run(&stack) || (stack_has_gpu(&stack) && !use_devices(devices, true))) {
         return;
     }
@@ -240,7 +353,8 @@ static void stress(test_stack stack, int devices, bool tight)
     alarm(HANG_SECONDS);
     shared.runtime = open_stack(&stack, tight ? SETTINGS("gpubuf.device_limit=2MiB") : NULL);
     for (size_t i = 0; i < BUFFERS; i++) {
-        shared.buffers[i] = new_words(shared.runtime, BUFFER_WORDS);
+        shared.parents[i] = new_words(shared.runtime, BUFFER_WORDS);
+        REQUIRE_OK(gpubuf_buffer_view(shared.parents[i], 0, BUFFER_WORDS, &shared.buffers[i]));
         REQUIRE_OK(gpubuf_set_data(shared.buffers[i], zeros, 0, 1, COUNT_OF(zeros)));
     }
     run_threads(THREADS, work, &shared);
