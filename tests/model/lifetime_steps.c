@@ -264,3 +264,21 @@ void step_replace_context(world *self)
     close_context(self, slot);
     open_context(self, slot);
 }
+
+/* A library comes, makes a call, and goes. Then the last opener does, and one takes its place. */
+void step_open_shared(world *self)
+{
+    gpubuf_runtime *library = NULL;
+    narrate(self, "open the shared runtime");
+    if (!ATTEMPT(self, gpubuf_open_shared(&library))) {
+        return;
+    }
+    REQUIRE(library == self->runtime, "a library was given another runtime");
+    step_action(self);
+    INSIST(self, gpubuf_close(library));
+    if (self->program->stack.flow != FLOW_check) { /* which would call what is live a leak */
+        REQUIRE_OK(gpubuf_close(self->runtime));
+        REQUIRE_OK(gpubuf_open_shared(&library));
+        REQUIRE(library == self->runtime, "the live contexts did not keep the runtime shared");
+    }
+}

@@ -48,6 +48,7 @@ static const step_kind step_kinds[] = {
     {step_acquire, 8, true},
     {step_poll, 4, true},
     {step_read_past_a_collective, 3, true},
+    {step_open_shared, 2, true},
 };
 
 /* A pool takes at least 2 MiB, which may be more than the room. A block that is held throughout,
@@ -94,6 +95,7 @@ static void open_runtime(world *self)
         }
     }
     self->runtime = open_stack(&setup->stack, settings);
+    REQUIRE_OK(gpubuf_share(self->runtime));
     for (int device = 0; setup->memory == MEMORY_TAKEN && device < setup->devices; device++) {
         standin()->take_memory(device, standin()->settings().device_bytes - device_limit(setup));
     }

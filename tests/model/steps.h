@@ -32,6 +32,7 @@ void step_view(world *self);
 void step_release(world *self);
 void step_replace_host(world *self);
 void step_replace_context(world *self);
+void step_open_shared(world *self);
 void open_context(world *self, context_slot *slot);
 void close_context(world *self, context_slot *slot);
 void release_handle(world *self, handle *slot);
