@@ -8,6 +8,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 typedef struct {
     const char *name;
@@ -147,6 +148,8 @@ static void sweep_chapters(sweep setup, const chapter *list, size_t count)
     if (stack_has_gpu(&setup.stack)) {
         standin_or_skip();
     }
+    /* Every run touches a few bytes of fresh mappings, and would clear a huge page for each. */
+    (void)prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     const char *only = getenv("SWEEP_CHAPTER");
     uint64_t faults = 0;
     for (size_t i = 0; i < count; i++) {
@@ -163,10 +166,24 @@ static void sweep_tour(const test_stack *stack, fault_kind kind, fault_extent ex
     sweep_chapters((sweep){*stack, kind, extent, 1, false, NULL}, chapters, COUNT_OF(chapters));
 }
 
-static void sweep_under(flow_id flow, test_stack stack, fault_kind kind, fault_extent extent)
+static void sweep_under_sync(test_stack stack, fault_kind kind, fault_extent extent)
 {
-    stack.flow = flow;
+    stack.flow = FLOW_sync;
     sweep_tour(&stack, kind, extent);
+}
+
+/*
+ * The check flow makes dozens of copies for each action, and each has its faults. So the whole tour
+ * runs with the cheapest copies and memory, and only its beginning and end with the usual ones.
+ */
+static void sweep_under_check(test_stack stack, fault_kind kind, fault_extent extent)
+{
+    static const chapter ends = {"open and close", NULL};
+    stack.flow = FLOW_check;
+    sweep_chapters((sweep){stack, kind, extent, 1, false,
+                           SETTINGS("check.margin=256", "pinned.staging_size=0", "pool.vmm=false")},
+                   chapters, COUNT_OF(chapters));
+    sweep_chapters((sweep){stack, kind, extent, 1, false, NULL}, &ends, 1);
 }
 
 static void sweep_four_devices(const test_stack *stack, fault_extent extent, bool peers)
@@ -197,22 +214,22 @@ TEST_ON(ALL_STACKS, sweep, every_allocation_may_fail)
 
 TEST_ON(DEFAULT_STACK, sweep, every_driver_call_may_fail_under_sync)
 {
-    sweep_under(FLOW_sync, *stack, FAULT_DRIVER, FAULT_ONCE);
+    sweep_under_sync(*stack, FAULT_DRIVER, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, every_allocation_may_fail_under_sync)
 {
-    sweep_under(FLOW_sync, *stack, FAULT_MALLOC, FAULT_ONCE);
+    sweep_under_sync(*stack, FAULT_MALLOC, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, every_driver_call_may_fail_under_check)
 {
-    sweep_under(FLOW_check, *stack, FAULT_DRIVER, FAULT_ONCE);
+    sweep_under_check(*stack, FAULT_DRIVER, FAULT_ONCE);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, every_allocation_may_fail_under_check)
 {
-    sweep_under(FLOW_check, *stack, FAULT_MALLOC, FAULT_ONCE);
+    sweep_under_check(*stack, FAULT_MALLOC, FAULT_ONCE);
 }
 
 static void sweep_with_other_keys(const test_stack *stack, fault_kind kind, fault_extent extent)
@@ -262,8 +279,8 @@ TEST_ON(MIRRORED_STACKS, sweep, any_one_function_may_keep_failing)
 
 TEST_ON(DEFAULT_STACK, sweep, anything_may_keep_failing_under_sync)
 {
-    sweep_under(FLOW_sync, *stack, FAULT_DRIVER, FAULT_EVERY_CALL);
-    sweep_under(FLOW_sync, *stack, FAULT_MALLOC, FAULT_EVERY_CALL);
+    sweep_under_sync(*stack, FAULT_DRIVER, FAULT_EVERY_CALL);
+    sweep_under_sync(*stack, FAULT_MALLOC, FAULT_EVERY_CALL);
 }
 
 TEST_ON(DEFAULT_STACK, sweep, anything_may_keep_failing_with_four_peers)
@@ -278,10 +295,14 @@ TEST_ON(MIRRORED_STACKS, sweep, anything_may_keep_failing_under_tight_limits)
     sweep_tight_limits(stack, FAULT_MALLOC, FAULT_EVERY_CALL);
 }
 
-TEST_ON(DEFAULT_STACK, sweep, anything_may_keep_failing_under_check)
+TEST_ON(DEFAULT_STACK, sweep, the_whole_driver_may_keep_failing_under_check)
 {
-    sweep_under(FLOW_check, *stack, FAULT_DRIVER, FAULT_EVERY_CALL);
-    sweep_under(FLOW_check, *stack, FAULT_MALLOC, FAULT_EVERY_CALL);
+    sweep_under_check(*stack, FAULT_DRIVER, FAULT_EVERY_CALL);
+}
+
+TEST_ON(DEFAULT_STACK, sweep, allocations_may_keep_failing_under_check)
+{
+    sweep_under_check(*stack, FAULT_MALLOC, FAULT_EVERY_CALL);
 }
 
 TEST_ON(ALL_STACKS, sweep, anything_may_fail_while_a_resize_is_short_of_room)
