@@ -47,8 +47,12 @@ class Halo(ExampleCase):
             self.assertIn(f"{ranks} ranks", self.passes(*SMALL, shipped=True))
 
     def test_real_kernels_on_opencl(self):
-        self.use_ranks(4)
-        self.passes_on_opencl(*SMALL)
+        for ranks in (
+            1,
+            4,
+        ):  # the first fills the kernel cache, or all four would compile
+            self.use_ranks(ranks)
+            self.passes_on_opencl(*SMALL)
 
     @needs_gpu
     def test_only_halo_bytes_leave_the_gpu(self):
