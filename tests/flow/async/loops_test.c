@@ -25,7 +25,8 @@ typedef struct {
     fixture here;
     gpubuf_buffer *layers[LAYERS];
     uint32_t values[LAYERS];
-    gpubuf_buffer *seen; /* word i is what the last kernel on layer i read there */
+    gpubuf_buffer *seen;  /* word i is what the last kernel on layer i read there */
+    gpubuf_buffer *table; /* in one test: as a language model's embeddings, which dwarf a layer */
     uint64_t random;
 } network;
 
@@ -217,6 +218,25 @@ TEST_ON(DEFAULT_STACK, loops, of_other_shapes_are_learned_one_after_another)
         cr_assert_leq(uploaded, MOST_UPLOADED + COUNTED_PASSES * 2 * USED_BYTES,
                       "phase %zu: %ju layers", i, (uintmax_t)uploaded / USED_BYTES);
     }
+    close_network(&net);
+}
+
+static void through_the_table(network *net)
+{
+    gpubuf_operand whole = gpubuf_reads(net->table);
+    ASSERT_OK(gpubuf_register_action(prepare(net->here.device, &whole, 1)));
+    forward(net);
+}
+
+TEST_ON(DEFAULT_STACK, loops, keep_an_outsized_copy_rather_than_room_for_it)
+{
+    network net = open_network(stack, SETTINGS("gpubuf.device_limit=36MiB"));
+    net.table = new_words(net.here.runtime, 10 * LAYER / WORD);
+    fill_operand(net.here.host, used_part(net.table, GPUBUF_WRITE), 1);
+    const size_t fitting = FITTING - 5; /* the table takes ten, and the limit has five more */
+    cr_assert_leq(run_passes(&net, through_the_table),
+                  COUNTED_PASSES * (LAYERS - fitting + MOST_SPARE) * USED_BYTES);
+    ASSERT_OK(gpubuf_buffer_release(net.table));
     close_network(&net);
 }
 

@@ -29,6 +29,8 @@ enum {
     USUAL_SPARE_SLOTS = 3,
     /* Fetches that come in bursts, as at each new row of tiles, need as many as are in a burst. */
     MOST_SPARE_SLOTS = 8,
+    /* A copy is outsized if those that could take turns instead have at most this part of it. */
+    OUTSIZED_PART = 4,
     /* Each is three quarters of the last, so the smallest slot is about a fifth of the largest. */
     SIZES_TRIED = 7,
     /* Trying takes about 20 us a use. In a long loop each copy is so small that it hardly matters.
@@ -344,19 +346,35 @@ static void try_spare_slots(struct scheduling *work, struct search *search, size
 
 /* Large copies need large slots, but small ones alone may not be spread well. So a few are tried.
  */
-static void try_sizes(struct scheduling *work, struct search *search, size_t slot)
+static void try_sizes(struct scheduling *work, struct search *search, size_t large, size_t slot)
 {
     size_t smallest = SIZE_MAX;
     for (size_t i = 0; i < work->gap_count; i++) {
         const size_t bytes = work->gaps[i].use->use.bytes;
         smallest = bytes >= slot / LEAST_SLOT_PART ? min_size(smallest, bytes) : smallest;
     }
-    for (size_t large = SIZE_MAX, tries = 0; tries < SIZES_TRIED && large >= smallest; tries++) {
+    for (size_t tries = 0; tries < SIZES_TRIED && large >= smallest; tries++) {
         choose_what_stays(work, search->room, large);
         const size_t spilled = largest_spill(work);
         try_spare_slots(work, search, large, spilled);
         large = min_size(large, spilled) / 4 * 3;
     }
+}
+
+/*
+ * An outsized copy, such as a language model's embedding table, should stay: a slot for it would
+ * take as much room as it does. Gives the size above which copies are outsized, or SIZE_MAX if
+ * there are none or they cannot all stay.
+ */
+static size_t outsized_above(struct scheduling *work, size_t room)
+{
+    size_t largest = 0;
+    for (size_t i = 0; i < work->gap_count; i++) {
+        largest = max_size(largest, work->gaps[i].use->use.bytes);
+    }
+    const size_t size = largest / OUTSIZED_PART;
+    choose_what_stays(work, room, size);
+    return largest_spill(work) <= size ? size : SIZE_MAX;
 }
 
 /* Changes the choice, and `work->amends`, if it finds a better one. */
@@ -365,19 +383,20 @@ static void choose(struct scheduling *work, size_t room, struct use_estimate *sc
 {
     const bool may_amend = work->amends;
     work->amends = false;
-    choose_what_stays(work, room, SIZE_MAX);
+    const size_t large = outsized_above(work, room);
+    choose_what_stays(work, room, large);
     mark_transfers(work);
     struct search search = {room, estimate_link_time(work->loop, work->length), scratch,
                             .best_time = DBL_MAX};
     const size_t slot = largest_spill(work);
     if (slot == 0 || search.least_link_time == 0) {
-        *choice = (struct choice){0, SIZE_MAX};
+        *choice = (struct choice){0, large};
         return;
     }
     if (work->length > MOST_USES_TO_TRY_ALL) {
-        try_choice(work, &search, USUAL_SPARE_SLOTS * slot, SIZE_MAX);
+        try_choice(work, &search, USUAL_SPARE_SLOTS * slot, large);
     } else {
-        try_sizes(work, &search, slot);
+        try_sizes(work, &search, large, slot);
     }
     const struct search afresh = search;
     work->amends = may_amend;
