@@ -19,8 +19,9 @@ _COLLECTIVE = 4
 class Context(Handle):
     """One device with its stream, or the CPU. Use it from one thread at a time."""
 
-    def __init__(self, pointer: int) -> None:
+    def __init__(self, pointer: int, made_by: object = None) -> None:
         super().__init__(pointer, core().gpubuf_context_release)
+        self._made_by = made_by  # A Runtime, which must not be collected first.
         runtime = core().gpubuf_context_runtime(pointer)
         self._driver: Driver = "none" if self.device == HOST else driver_of(runtime)
         self._open_views: list[View] = []

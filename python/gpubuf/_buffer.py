@@ -7,15 +7,17 @@ import operator
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, SupportsIndex, Union
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, Union
 
 from . import _dlpack
 from ._actions import Context
-from ._dtypes import numpy
 from ._elements import Elements, dense_strides
 from ._handle import Handle, release_collected
-from ._library import HOST, check, core, create, driver_of, size, text
+from ._library import HOST, Error, check, core, create, driver_of, size, text
 from ._operand import READ, READ_WRITE, WRITE, Operand
+
+if TYPE_CHECKING:
+    from ._runtime import Runtime
 
 Shape = Union[SupportsIndex, Iterable[SupportsIndex]]
 
@@ -34,8 +36,8 @@ class Storage:
     """What a buffer and its slices know of the bytes that they share."""
 
     nbytes: int
-    is_checked: bool
-    """Under the `check` flow, actions get guarded copies in place of the memory itself."""
+    made_by: Runtime
+    """Kept so that it is collected after its buffers, which the `check` flow would call leaks."""
     imported_on: int | None = None
     """The side of the array that it wraps."""
     has_host_side: bool = False
@@ -44,14 +46,24 @@ class Storage:
     leases: weakref.WeakSet[Handle] = field(default_factory=weakref.WeakSet)
     """One for each array that was made from a View, and still lives."""
     host_leases: weakref.WeakSet[Handle] = field(default_factory=weakref.WeakSet)
+    """Those of them whose arrays lie in the host side."""
+
+    @property
+    def is_checked(self) -> bool:
+        """Under the `check` flow, actions get guarded copies in place of the memory itself."""
+        return self.made_by._is_checked
+
+    def has_several_buffers(self) -> bool:
+        return sum(not buffer.closed for buffer in self.buffers) > 1
 
 
 def new_buffer(
-    runtime: int, layout: _dlpack.Layout, side: int, *, is_checked: bool
+    runtime: int, made_by: Runtime, layout: _dlpack.Layout, side: int
 ) -> Buffer:
+    """`runtime` is the handle of `made_by`, which a live buffer has even after that is closed."""
     length, itemsize = math.prod(layout.shape), layout.dtype.size
     pointer = create(core().gpubuf_buffer_create, runtime, length, itemsize)
-    return Buffer(pointer, layout, side, Storage(length * itemsize, is_checked))
+    return Buffer(pointer, layout, side, Storage(length * itemsize, made_by))
 
 
 class Buffer(Handle, Elements):
@@ -72,11 +84,11 @@ class Buffer(Handle, Elements):
         whole: Buffer | None = None,
     ) -> None:
         self._layout = layout
-        self._side = (
-            side  # The GPU that it fills, copies and exports on by default, or HOST.
-        )
+        # The GPU that it fills, copies and exports on by default, or HOST.
+        self._side = side
         self._storage = storage
-        self._whole = whole and weakref.ref(whole)  # The buffer that it is a part of.
+        # The buffer that it is a part of.
+        self._whole = None if whole is None else weakref.ref(whole)
         self._read_only = read_only or bool(core().gpubuf_buffer_is_read_only(pointer))
         super().__init__(pointer, core().gpubuf_buffer_release)
         storage.buffers.add(self)
@@ -110,8 +122,7 @@ class Buffer(Handle, Elements):
 
     def _new(self, shape: tuple[int, ...]) -> Buffer:
         layout = self._layout._replace(shape=shape)
-        checked = self._storage.is_checked
-        return new_buffer(self._runtime, layout, self._side, is_checked=checked)
+        return new_buffer(self._runtime, self._storage.made_by, layout, self._side)
 
     def _view(self, offset: int, shape: tuple[int, ...]) -> Buffer:
         return Buffer(
@@ -136,9 +147,7 @@ class Buffer(Handle, Elements):
     def fill(self, value: Any, *, context: Context | None = None) -> None:
         """Set every element, as an action on the context or on the buffer's own side."""
         self._check_mode(WRITE)
-        element = numpy().array(value, self._layout.dtype.for_numpy())
-        if element.ndim:
-            raise ValueError("fill takes one value; for several, use copy_from")
+        element = self._one_element(value)
         fill = core().gpubuf_buffer_fill
         check(fill(self.handle, self._handle_of(context), element.tobytes()))
 
@@ -175,15 +184,23 @@ class Buffer(Handle, Elements):
         if length != self.size and may_move and storage.host_leases:
             self._move_to_new_memory(length)
         else:
-            check(core().gpubuf_buffer_resize(self.handle, length))
+            self._resize_in_place(length)
         if length != self.size:
             self._storage.nbytes = length * self.itemsize
         self._layout = self._layout._replace(shape=dimensions)
 
+    def _resize_in_place(self, length: int) -> None:
+        try:
+            check(core().gpubuf_buffer_resize(self.handle, length))
+        except Error as error:
+            if error.status != "GPUBUF_ERROR_BUSY" or not self._storage.was_exported:
+                raise
+            advice = "an array that from_dlpack made of it fixes it until it is deleted"
+            raise Error(f"{error} ({advice})", error.status) from None
+
     def _move_to_new_memory(self, length: int) -> None:
         """Leaves the old memory to the arrays that outlived their actions."""
-        is_shared = sum(not buffer.closed for buffer in self._storage.buffers) > 1
-        if is_shared or self._storage.was_exported:
+        if self._storage.has_several_buffers() or self._storage.was_exported:
             raise BufferError(
                 "an array that was made from one of the buffer's views is still alive, and slices "
                 "or exports tie the buffer to the same memory; delete the array first"
@@ -212,15 +229,19 @@ class Buffer(Handle, Elements):
         return create(acquire, self.handle, context.handle, _MODES[mode])
 
     def _try_to_release(self) -> int:
-        # The last release writes back to an imported array, but a lease would put that off.
         side = self._storage.imported_on
-        whole = self._whole and self._whole()
-        is_last = self._pointer and (not whole or whole.closed)
-        if is_last and side is not None and self._storage.leases:
+        if self._pointer and side is not None and self._must_write_back():
             status = self._write_back(side)
             if status and self._survives(status):
                 return status
         return super()._try_to_release()
+
+    def _must_write_back(self) -> bool:
+        """The last release writes back to an imported array, but a part or a lease would put that off."""
+        if self._whole is None:
+            return bool(self._storage.leases) or self._storage.has_several_buffers()
+        whole = self._whole()
+        return bool(self._storage.leases) and (whole is None or whole.closed)
 
     def _write_back(self, side: int) -> int:
         if side == HOST:

@@ -2,9 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from typing import Any, NamedTuple
+
+
+class TypeName(str):
+    """A name such as "float32", which also equals numpy.float32 and torch.float32."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            return str.__eq__(self, other)
+        try:
+            return dtype_of(other) is DTYPES[self]
+        except (ValueError, ModuleNotFoundError):
+            return False
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class DType(NamedTuple):
@@ -31,9 +50,10 @@ def need(module: str, purpose: str) -> Any:
         ) from error
 
 
+@functools.cache  # Nothing can be imported once the interpreter has begun to exit.
 def numpy() -> Any:
     """NumPy, which a program that uses only pointers and DLPack can do without."""
-    return sys.modules.get("numpy") or need("numpy", "arrays")
+    return need("numpy", "arrays")
 
 
 def _family(name: str, code: int, letter: str, *sizes: int) -> list[DType]:

@@ -8,11 +8,13 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from ._dlpack import Layout
-from ._dtypes import numpy
+from ._dtypes import TypeName, numpy
 from ._library import HOST
 from ._operand import READ, READ_WRITE, WRITE, Operand
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from ._buffer import Buffer
 
 
@@ -46,7 +48,8 @@ class Elements(ABC):
     @property
     def dtype(self) -> Any:
         """Its element type: a name such as "float32", or a NumPy dtype that has no such name."""
-        return self._layout.dtype.name
+        name = self._layout.dtype.name
+        return TypeName(name) if isinstance(name, str) else name
 
     @property
     def size(self) -> int:
@@ -103,11 +106,26 @@ class Elements(ABC):
         return f"gpubuf.{type(self).__name__}(shape={self.shape}, dtype={self.dtype!r})"
 
     def __getitem__(self, key: Any) -> Any:
-        """The same elements, chosen as in NumPy: a Buffer if they have no gaps, or else a Slice."""
+        """Chosen as in NumPy. An integer for each dimension gives that element's value.
+
+        Anything else gives a part with the same bytes: a Buffer if it has no gaps, or else a Slice.
+        """
+        indices = key if isinstance(key, tuple) else (key,)
+        part = self._part(indices)
+        if part.ndim or any(index is ... for index in indices):
+            return part
+        with part:
+            return part.numpy()[()]
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        with self._part(key if isinstance(key, tuple) else (key,)) as part:
+            part.copy_from(values)
+
+    def _part(self, indices: tuple[Any, ...]) -> Buffer | Slice:
         buffer, offset, strides = self._placement()
         axes = []
         for index, count, stride in zip(
-            _each_axis(key, self.ndim), self.shape, strides
+            _each_axis(indices, self.ndim), self.shape, strides
         ):
             if isinstance(index, slice):
                 chosen = range(count)[index]
@@ -119,25 +137,27 @@ class Elements(ABC):
                 offset += index % count * stride
             else:
                 raise IndexError(f"index {index} is outside a dimension of {count}")
-        part = Slice(buffer, offset, axes)
-        if not part.size:
-            return buffer._view(0, part.shape)
-        return buffer._view(offset, part.shape) if len(part._runs) == 1 else part
+        shape = tuple(count for count, _ in axes)
+        if not math.prod(shape):
+            return buffer._view(0, shape)
+        if len(_runs_of(axes)) == 1:
+            return buffer._view(offset, shape)
+        return Slice(buffer._view(0, buffer.shape), offset, axes)
 
-    def __setitem__(self, key: Any, values: Any) -> None:
-        part = self[key]
-        try:
-            part.copy_from(values)
-        finally:
-            if not isinstance(part, Slice):
-                part.close()
+    def _one_element(self, value: Any) -> Any:
+        element = numpy().array(value, self._layout.dtype.for_numpy())
+        if element.ndim:
+            raise ValueError("fill takes one value; for several, use copy_from")
+        return element
 
     def _write_on_host(self, values: Any) -> None:
         # Whatever can fail comes first, so that a failure leaves the contents as they were.
         array = numpy().asarray(values, self._layout.dtype.for_numpy())
         if array.shape != self.shape:
+            # As in NumPy, the values may have more dimensions, if those have one element each.
+            ones = (1,) * (array.ndim - self.ndim)
             try:
-                array = numpy().broadcast_to(array, self.shape)
+                array = numpy().broadcast_to(array, ones + self.shape)
             except ValueError:
                 raise ValueError(
                     f"values of shape {array.shape} do not fit the shape {self.shape}"
@@ -147,8 +167,7 @@ class Elements(ABC):
             host._write(operand, array)
 
 
-def _each_axis(key: Any, ndim: int) -> list[int | slice]:
-    given = key if isinstance(key, tuple) else (key,)
+def _each_axis(given: tuple[Any, ...], ndim: int) -> list[int | slice]:
     dots = sum(index is ... for index in given)
     missing = ndim - (len(given) - dots)
     if dots > 1 or missing < 0:
@@ -166,24 +185,39 @@ def _each_axis(key: Any, ndim: int) -> list[int | slice]:
     return indices
 
 
+def _runs_of(axes: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The count and stride of the elements in a row, then of the rows, then of the planes."""
+    runs = [(1, 1)]
+    for count, stride in reversed(axes):
+        inner_count, inner_stride = runs[-1]
+        if stride == inner_count * inner_stride:
+            runs[-1] = (inner_count * count, inner_stride)
+        elif count > 1:
+            runs.append((count, stride))
+    return runs
+
+
 class Slice(Elements):
     """Elements of a buffer with gaps between them, such as a column. Its operands are tiles or boxes."""
 
     def __init__(
         self, buffer: Buffer, offset: int, axes: list[tuple[int, int]]
     ) -> None:
-        self._buffer = buffer
+        self._buffer = buffer  # A handle of its own, as a part with no gaps is.
         self._offset = offset
         self._strides = tuple(stride for _, stride in axes)
         self._layout = buffer._layout._replace(shape=tuple(count for count, _ in axes))
-        # The count and stride of the elements in a row, then of the rows, then of the planes.
-        self._runs = [(1, 1)]
-        for count, stride in reversed(axes):
-            inner_count, inner_stride = self._runs[-1]
-            if stride == inner_count * inner_stride:
-                self._runs[-1] = (inner_count * count, inner_stride)
-            elif count > 1:
-                self._runs.append((count, stride))
+        self._runs = _runs_of(axes)
+
+    def close(self) -> None:
+        """Let go of the buffer's bytes, as Buffer.close does."""
+        self._buffer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
 
     def _placement(self) -> tuple[Buffer, int, tuple[int, ...]]:
         return self._buffer, self._offset, self._strides
@@ -214,7 +248,7 @@ class Slice(Elements):
 
     def fill(self, value: Any) -> None:
         """Set every element, on the host."""
-        self._write_on_host(value)
+        self._write_on_host(self._one_element(value))
 
     def copy_from(self, source: Any) -> None:
         """Overwrite it, on the host, with whatever NumPy can broadcast to its shape."""

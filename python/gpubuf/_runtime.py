@@ -107,13 +107,13 @@ class Runtime(Handle):
     ) -> Context:
         """Make a context with a stream of its own, or on the caller's, which must outlive it."""
         if stream is None:
-            return Context(
-                create(core().gpubuf_context_create, self.handle, _device(device))
+            pointer = create(core().gpubuf_context_create, self.handle, _device(device))
+        else:
+            borrow = core().gpubuf_context_borrow
+            pointer = create(
+                borrow, self.handle, _device(device), size("stream", stream)
             )
-        borrow = core().gpubuf_context_borrow
-        return Context(
-            create(borrow, self.handle, _device(device), size("stream", stream))
-        )
+        return Context(pointer, made_by=self)
 
     def buffer(self, shape: Shape, dtype: Any, *, label: str = "") -> Buffer:
         """Make a buffer, with unspecified contents.
@@ -122,7 +122,7 @@ class Runtime(Handle):
         """
         layout = _dlpack.Layout(dimensions_of(shape), dtype_of(dtype))
         side = self.device.device if self.driver == "cuda" else HOST
-        buffer = new_buffer(self.handle, layout, side, is_checked=self._is_checked)
+        buffer = new_buffer(self.handle, self, layout, side)
         buffer._set_label(label)
         return buffer
 
@@ -147,7 +147,7 @@ class Runtime(Handle):
         pointer, layout = _dlpack.consume(capsule, context.handle)
         # An import on the host has its whole host side from the start.
         nbytes = math.prod(layout.shape) * layout.dtype.size
-        storage = Storage(nbytes, self._is_checked, side, has_host_side=not on_gpu)
+        storage = Storage(nbytes, self, side, has_host_side=not on_gpu)
         buffer = Buffer(pointer, layout, side, storage)
         if not copy:
             return buffer
@@ -172,7 +172,13 @@ class Runtime(Handle):
     def _survives(self, failure: int) -> bool:
         return failure == _CAPTURING  # It closes even when it reports leaks.
 
+    def _try_to_release(self) -> int:
+        self._per_thread = threading.local()  # Its own contexts go first.
+        return super()._try_to_release()
+
     def close(self) -> None:
-        """Give up the runtime. Live buffers and contexts keep it working."""
-        self._per_thread = threading.local()
+        """Give up the runtime. Live buffers and contexts keep it working.
+
+        Under the `check` flow they are also reported as leaks, by an Error.
+        """
         super().close()

@@ -38,7 +38,8 @@ class Lease(Handle):
     def __init__(self, buffer: Buffer) -> None:
         check(core().gpubuf_buffer_retain(buffer.handle))
         super().__init__(buffer.handle, core().gpubuf_buffer_release)
-        buffer._storage.leases.add(self)
+        self._storage = buffer._storage  # Which keeps the Runtime.
+        self._storage.leases.add(self)
 
 
 class _Memory:

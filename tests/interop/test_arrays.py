@@ -23,6 +23,8 @@ class Types(Case):
             buffer = self.runtime.buffer((np.int64(2), 3), given)
             self.assertEqual((buffer.dtype, buffer.shape), ("float32", (2, 3)))
             self.assertEqual((buffer.nbytes, buffer.itemsize, len(buffer)), (24, 4, 2))
+            self.assertTrue(buffer.dtype == np.float32 and buffer.dtype != np.float64)
+            self.assertIn(buffer.dtype, {"float32"})
         self.assertEqual(self.runtime.buffer(1, float).dtype, "float64")
         self.assertEqual(self.runtime.buffer(1, bool).dtype, "bool")
 
@@ -78,9 +80,13 @@ class Contents(Case):
 
     def test_one_element_is_a_number(self):
         buffer, _ = self.counting((2, 3))
-        found = buffer[1, 2].item(), float(buffer[1][0]), int(buffer[0, -1])
-        self.assertEqual(found, (5, 3, 2))
-        assert_equal(np.array(list(buffer[:, 1])), [1, 4])
+        self.assertEqual((buffer[1, 2], buffer[1][0], buffer[0, -1]), (5, 3, 2))
+        self.assertFalse(buffer[0, 0])
+        buffer[1, 1] += 2
+        self.assertEqual(list(buffer[:, 1]), [1, 6])
+        part = buffer[1, 2, ...]
+        buffer[1] = [[7, 8, 9]]
+        self.assertEqual((part.item(), float(part), int(part)), (9, 9, 9))
 
     def test_a_copy_is_independent(self):
         buffer, expected = self.counting((4, 5))
@@ -110,7 +116,7 @@ class Contents(Case):
                 key[:2] = rng.choice([(1, slice(None, None, 2)), (slice(1, 4, 2), 3)])
             if step % 6 == 0:
                 key[2] = slice(None, None, 3)
-            key = tuple(key[: rng.randint(0, 3)])
+            key = (*key[: rng.randint(0, 3)], ...)
             with self.subTest(key=key):
                 assert_equal(np.asarray(buffer[key]), expected[key], strict=True)
                 if step % 2:
@@ -140,6 +146,7 @@ class Contents(Case):
             (TypeError, lambda: self.runtime.host.prefetch(buffer)),
             (ValueError, lambda: buffer[::3, ::3, ::2].reads()),
             (ValueError, lambda: buffer.fill([1, 2])),
+            (ValueError, lambda: buffer[:, 0, 0].fill([1, 2, 3, 4])),
             (ValueError, lambda: buffer.fill("one")),
             (ValueError, lambda: buffer.copy_from(np.ones(3))),
             (ValueError, lambda: buffer.resize(-1)),
@@ -160,6 +167,22 @@ class Contents(Case):
         assert_equal(buffer.numpy(), np.vstack([expected, np.full((2997, 4), 7)]))
         buffer.resize(5)
         assert_equal(buffer.numpy(), [0, 1, 2, 3, -1])
+
+    def test_parts_outlive_a_shrinking_and_a_close(self):
+        buffer, expected = self.counting((3, 4))
+        with buffer[2] as row, buffer[:, 1] as column:
+            buffer.resize(2)
+            buffer.close()
+            assert_equal(row.numpy(), expected[2])
+            assert_equal(column.numpy(), expected[:, 1])
+        self.assertEqual(self.runtime.stats()["buffers_live"], 0)
+
+    def test_an_export_is_named_when_it_stops_a_resize(self):
+        buffer, _ = self.counting(4)
+        array = np.from_dlpack(buffer.on(self.runtime.host))
+        self.assertRaisesRegex(gpubuf.Error, "from_dlpack", buffer.resize, 9)
+        del array
+        buffer.resize(9)
 
     def test_a_buffer_works_after_its_runtime_is_closed(self):
         buffer, expected = self.counting(4)
@@ -302,6 +325,13 @@ class OutlivingOnCuda(Outliving):
         buffer.fill(2, context=self.runtime.device)
         buffer.close()
         assert_equal([original, array], 2)
+
+    def test_closing_an_import_writes_back_while_a_part_lives(self):
+        original = np.zeros((2, 2))
+        with self.runtime.from_dlpack(original) as buffer:
+            row = buffer[1]
+            row.fill(2, context=self.runtime.device)
+        assert_equal(original, [[0, 0], [2, 2]])
 
     def test_a_small_part_does_not_page_lock_the_whole(self):
         buffer = self.runtime.buffer(LARGE, "float32")

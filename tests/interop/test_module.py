@@ -264,6 +264,19 @@ class Misuse(Case):
             self.assertRaises(gpubuf.Error, runtime.close)
         self.assertTrue(runtime.closed)
 
+    def test_what_lives_until_exit_is_no_leak(self):
+        program = """if True:
+            import gpubuf, numpy
+            runtime = gpubuf.Runtime(overrides={"gpubuf.strategy": "host", "gpubuf.flow": "check"})
+            x, context = runtime.array([1, 2]), runtime.context()
+            unfinished = context.action(x.updates())
+            array = numpy.asarray(*unfinished.__enter__())
+        """
+        run = subprocess.run(
+            [sys.executable, "-B", "-c", program], capture_output=True, check=True
+        )
+        self.assertEqual(run.stderr, b"")
+
     def test_running_out_is_a_memory_error(self):
         with self.assertRaises(MemoryError):
             np.from_dlpack(self.runtime.buffer(2**60, "int8"))

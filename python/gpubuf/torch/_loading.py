@@ -86,10 +86,20 @@ def _files_of(path: Path) -> Iterator[Path]:
         yield path
 
 
-def map_files(sources: list[Source], path: str | os.PathLike[str]) -> None:
+def _by_name_in_files(sources: list[Source], base: str) -> dict[str, Source]:
+    """Hugging Face saves a model with or without its head, so a name may have or lack "`base`."."""
+    own = {name: source for source in sources for name in source.names}
+    if not base:
+        return own
+    if any(name.startswith(f"{base}.") for name in own):
+        return {name.removeprefix(f"{base}."): each for name, each in own.items()} | own
+    return {f"{base}.{name}": each for name, each in own.items()} | own
+
+
+def map_files(sources: list[Source], path: str | os.PathLike[str], base: str) -> None:
     """Takes each tensor that the files have from there. Their types win, and none is read yet."""
     safetensors = need("safetensors", "the argument `weights`")
-    by_name = {name: source for source in sources for name in source.names}
+    by_name = _by_name_in_files(sources, base)
     found: dict[str, Path] = {}
     for file in _files_of(Path(path)):
         try:
@@ -110,14 +120,13 @@ def map_files(sources: list[Source], path: str | os.PathLike[str]) -> None:
                     f"and {tuple(source.tensor.shape)} in the model"
                 )
             source.tensor = tensor
-    missing = [
-        s.names[0]
-        for s in sources
-        if s.is_parameter and found.keys().isdisjoint(s.names)
-    ]
+    mapped = {id(by_name[name]) for name in found}
+    missing = [s.names[0] for s in sources if s.is_parameter and id(s) not in mapped]
     if missing:
         raise ValueError(
-            f"{path} lacks {missing[0]}, and {len(missing)} parameters in all"
+            f"{path} lacks {missing[0]} ({len(missing)} missing in all). If that weight is tied to "
+            "another, tie it before offload, as model.tie_weights() does. If the files name it "
+            "otherwise, load the model with from_pretrained and leave out `weights`"
         )
 
 
@@ -158,7 +167,7 @@ def _to_buffer(runtime: Runtime, tensor: torch.Tensor, *, page_lock: bool) -> Bu
         return runtime.from_dlpack(as_bytes.cpu())
     # Runtime.buffer would start the default device, which need not be the model's.
     layout = Layout((tensor.nbytes,), DTYPES["uint8"])
-    buffer = new_buffer(runtime.handle, layout, HOST, is_checked=runtime._is_checked)
+    buffer = new_buffer(runtime.handle, runtime, layout, HOST)
     with runtime.host.action(buffer.writes()) as (view,):
         storage = storage_at(view.pointer, tensor.nbytes, torch.device("cpu"))
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).copy_(as_bytes)
@@ -204,7 +213,6 @@ def move_in(sources: list[Source], device: Device, page_lock: bool | None) -> No
             placeholder = Placeholder(
                 weight, like, source.requires_grad and can_have_grad
             )
-            placeholder._is_param = (
-                True  # Which is what isinstance(x, Parameter) asks of a subclass.
-            )
+            # What isinstance(x, Parameter) asks of a subclass.
+            placeholder._is_param = True
             source.replace_by(placeholder)

@@ -52,7 +52,7 @@ def offload(
     for source in sources:
         _loading.check_kind(source)
     if weights is not None:
-        _loading.map_files(sources, weights)
+        _loading.map_files(sources, weights, getattr(model, "base_model_prefix", ""))
     for source in sources:
         _loading.check_has_values(source)
     runtime = _choose_runtime(runtime, limit)
