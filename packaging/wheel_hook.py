@@ -90,9 +90,8 @@ def replace_links(libraries: Path) -> None:
         )
         loaded.resolve().replace(loaded)
         link.unlink()
-        link.write_text(
-            f"INPUT({loaded.name})\n"
-        )  # The linker reads this as it would the link.
+        # The linker reads this as it would the link.
+        link.write_text(f"INPUT({loaded.name})\n")
 
 
 class Hook(BuildHookInterface):

@@ -17,16 +17,15 @@ from ._library import BUNDLED, CHECKOUT_BUILD
 
 def _find_program() -> str | None:
     """Looks where the libraries are looked for, so as to find the program that goes with them."""
-    if "GPUBUF_LIBRARY_PATH" in os.environ and not BUNDLED.is_dir():
-        return shutil.which("gpubuf")
-    folders = (
-        BUNDLED / "bin",
-        CHECKOUT_BUILD / "tools/gpubuf",
-        Path(sys.prefix, "bin"),
-    )
-    return shutil.which(
-        "gpubuf", path=os.pathsep.join([*map(str, folders), *os.get_exec_path()])
-    )
+    folders = [BUNDLED / "bin"]
+    if "GPUBUF_LIBRARY_PATH" not in os.environ:
+        folders += [CHECKOUT_BUILD / "tools/gpubuf", Path(sys.prefix, "bin")]
+    for folder in (*map(str, folders), *os.get_exec_path()):
+        program = shutil.which("gpubuf", path=folder)
+        # pip's command is this module, which would start itself for ever.
+        if program and Path(program).resolve() != Path(sys.argv[0]).resolve():
+            return program
+    return None
 
 
 def main() -> int:

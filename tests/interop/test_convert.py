@@ -184,6 +184,16 @@ class Command(unittest.TestCase):
         )
         self.assertEqual([report[name] for name in counts], [80, 1, 0, 0])
 
+    def test_pips_command_does_not_take_itself_for_the_c_program(self):
+        script = self.folder / "gpubuf"
+        script.write_text(
+            f"#!{sys.executable} -B\nfrom gpubuf.__main__ import main\nexit(main())\n"
+        )
+        script.chmod(0o755)
+        path = os.pathsep.join([str(self.folder), *os.get_exec_path()])
+        run = self.gpubuf("--version", env={**os.environ, "PATH": path}, timeout=60)
+        self.assertRegex(run.stdout, "^gpubuf [0-9]")
+
     def test_it_works_in_a_pipe(self):
         run = self.gpubuf("convert", "-", input=PROFILE)
         self.assertEqual(run.stdout, HEADER + PROFILE_ROWS)
