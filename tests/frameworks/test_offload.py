@@ -1,11 +1,13 @@
 """gpubuf.torch.offload. Numbers are compared on the CPU, and on a GPU where kernels run. The
 stand-in shows the rest: order, by layers that only copy; bytes moved; and room for activations."""
 
+import collections
 import copy
 import gc
 import io
 import json
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gpubuf
@@ -44,9 +46,8 @@ def plain_and_offloaded(model, device, **options):
 
 
 def assert_same(found, expected):
-    if (
-        expected.is_cuda
-    ):  # Room for activations turns off the fused attention of torch.nn.
+    # Room for activations turns off the fused attention of torch.nn.
+    if expected.is_cuda:
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
     else:
         assert found.equal(expected)
@@ -124,9 +125,8 @@ class Attention(nn.Module):
         self.attention = nn.MultiheadAttention(8, 2)
 
     def forward(self, x):
-        return self.attention(x.transpose(0, 1), x.transpose(0, 1), x.transpose(0, 1))[
-            0
-        ]
+        query, key, value = (x.transpose(0, 1) for _ in range(3))
+        return self.attention(query, key, value)[0]
 
 
 class Recurrent(nn.LSTM):
@@ -182,6 +182,36 @@ def test_weights_from_safetensors_files(tmp_path, device):
         expected = plain.to(device)(prompt.to(device)).logits
     for model in (offload(empty, device, weights=tmp_path), offload(loaded, device)):
         assert_same(model(prompt).logits, expected)
+
+
+@once
+def test_files_saved_with_or_without_the_head(tmp_path):
+    plain, prompt = gpt2().eval(), torch.randint(64, (2, 5))
+    for saved, loaded in ((plain.transformer, plain), (plain, plain.transformer)):
+        saved.save_pretrained(tmp_path / type(saved).__name__)
+        with torch.device("meta"):
+            empty = type(loaded)(plain.config).eval()
+        offload(empty, "cpu", weights=tmp_path / type(saved).__name__)
+        assert empty(prompt)[0].equal(loaded(prompt)[0])
+
+
+@once
+def test_tensors_in_containers_go_to_the_device():
+    class Echo(nn.Linear):
+        def forward(self, batch):
+            return batch
+
+    model, x = offload(Echo(1, 1)), torch.ones(1)
+    for batch, key in (
+        ([x], 0),
+        (collections.namedtuple("Batch", "x")(x), 0),
+        ({"x": x}, "x"),
+        (collections.OrderedDict(x=x), "x"),
+        (transformers.BatchEncoding({"x": x}), "x"),
+    ):
+        moved = model(batch)
+        assert type(moved) is type(batch)
+        assert moved[key].is_cuda and batch[key] is x
 
 
 @once
@@ -329,6 +359,18 @@ def test_order_holds_while_weights_come_and_go(page_lock):
     assert stats["bytes_to_host"] == 0
 
 
+def test_threads_share_a_model():
+    model = offload(Copies(), limit=8 * MIB)
+
+    def serve(stream):
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                model.check(model())
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(serve, [None, None, torch.cuda.Stream()]))
+
+
 @once
 def test_a_weight_stays_for_as_long_as_a_view_of_it_lives():
     model = nn.ModuleList([Table(MIB // 2), Copies(layers=4)])
@@ -392,16 +434,21 @@ def test_a_warm_pass_uploads_little_more_than_does_not_fit(fits):
 
 
 @once
-def test_a_language_model_runs_in_part_of_its_size():
+@pytest.mark.parametrize(
+    ("words", "is_tied", "limit", "slots"),
+    [(64, True, 12 * MIB, 3), (12288, True, 22 * MIB, 3), (12288, False, 36 * MIB, 8)],
+)
+def test_a_language_model_runs_in_part_of_its_size(words, is_tied, limit, slots):
+    sizes = {"n_layer": 6, "n_embd": 256, "n_head": 2, "n_positions": 8}
     config = transformers.GPT2Config(
-        n_layer=6, n_embd=256, n_head=2, vocab_size=64, n_positions=8
+        **sizes, vocab_size=words, tie_word_embeddings=is_tied
     )
     model = transformers.GPT2LMHeadModel(config).eval()
     total = sum(parameter.nbytes for parameter in model.parameters())
-    offload(model, limit=12 * MIB)
-    # Its largest weights have 1 MiB. Room for three is for transfers, and a mapping has two.
+    offload(model, limit=limit)
+    # A slot for transfers has 1 MiB, as the layers' largest weights do, and a mapping has two.
     uploaded = warm_upload(model, torch.ones(1, 4, dtype=torch.long))
-    assert uploaded <= total - 12 * MIB + 5 * MIB
+    assert uploaded <= total - limit + (slots + 2) * MIB
 
 
 def test_weights_give_way_to_activations(standin):

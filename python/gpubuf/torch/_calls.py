@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import threading
+from collections import UserDict
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -47,17 +49,24 @@ class Pass(threading.local):
 
 
 def _on_device(value: Any, device: torch.device) -> Any:
-    """Moves the tensors in plain containers. Any other object, such as a cache, stays itself."""
+    """Moves the tensors in lists, tuples and dicts. Any other object, such as a cache, stays itself."""
     if isinstance(value, torch.Tensor):
         _refuse_gradients(value)
         return value.to(device)
-    if type(value) not in (tuple, list, dict):
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    is_dict = isinstance(value, (dict, UserDict))  # Such as a tokenizer's output.
+    if not (type(value) in (tuple, list) or is_named_tuple or is_dict):
         return value
-    items = list(value.values() if isinstance(value, dict) else value)
+    items = list(value.values() if is_dict else value)
     moved = [_on_device(item, device) for item in items]
     if all(new is old for new, old in zip(moved, items)):
         return value
-    return dict(zip(value, moved)) if isinstance(value, dict) else type(value)(moved)
+    if not is_dict:
+        return value._make(moved) if is_named_tuple else type(value)(moved)
+    duplicate = copy.copy(value)
+    for key, item in zip(value.keys(), moved):
+        duplicate[key] = item
+    return duplicate
 
 
 def _refuse_gradients(*values: Any) -> None:

@@ -80,9 +80,8 @@ class _Residence:
         self._storage_handle = self.storage._cdata
 
     def is_changed(self) -> bool:
-        with (
-            torch._C.DisableTorchFunction()
-        ):  # A mode would make this several times slower.
+        # A mode would make this several times slower.
+        with torch._C.DisableTorchFunction():
             return bool(self.tensor._version != self._version)
 
     def references(self) -> int:
