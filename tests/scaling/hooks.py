@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from check import SECONDS_A_RUN, instructions_in
+from check import HANG_SECONDS, instructions_in
 
 PAIRS = 4096
 # PyTorch's allocator takes about 3,500 for a pair, and ours must stay under a third of that.
@@ -29,7 +29,7 @@ def instructions_a_pair(program: str, case: str) -> float:
             *("--toggle-collect=measured_part*", f"--callgrind-out-file={profile}"),
             *(program, case, str(PAIRS)),
         ]
-        subprocess.run(command, check=True, timeout=SECONDS_A_RUN)
+        subprocess.run(command, check=True, timeout=HANG_SECONDS)
         if counted := instructions_in(profile):
             return counted / PAIRS
     raise SystemExit(f"callgrind counted nothing in {case}")
