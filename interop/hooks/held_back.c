@@ -21,6 +21,7 @@ enum {
      */
     MAX_KEPT_BLOCKS = 32,
     MAX_KEPT_BYTES = 4 << 20,
+    MAX_FREED_TOGETHER = 2 * MAX_KEPT_BLOCKS, /* It bounds two arrays on the stack. */
 };
 
 static void hold(struct held_blocks *list, struct block *held)
@@ -96,8 +97,8 @@ static gpubuf_status free_behind_streams(const struct block *freed, gpubuf_conte
     return status;
 }
 
-/* All its streams are alive. True if gpubuf took it. */
-static bool give_to_pool(struct block *freed)
+/* All its streams are alive. */
+static void give_to_pool(struct block *freed)
 {
     const size_t count = freed->user_count;
     gpubuf_context **const users = count ? malloc(count * sizeof(gpubuf_context *)) : NULL;
@@ -105,7 +106,6 @@ static bool give_to_pool(struct block *freed)
         count && !users ? GPUBUF_ERROR_SYSTEM : free_behind_streams(freed, users);
     end_free(freed, status);
     free(users);
-    return status == GPUBUF_OK;
 }
 
 /* False if all its streams are alive, so that it need not wait. */
@@ -114,7 +114,8 @@ static bool hold_back(struct block *freed)
     struct stream *const owner = freed->owner.stream;
     /* In any other thread, the per-thread handle means another stream. */
     const bool owner_is_alive =
-        owner->lasts || (owner->thread ? stream_is_this_threads(owner) : freed->streams_outlive);
+        owner->lasts || (owner->thread ? !freed->may_stay && stream_is_this_threads(owner)
+                                       : freed->streams_outlive);
     bool needs_device = freed->has_unknown_user || stream_was_replaced(freed->owner);
     struct stream *awaited = owner_is_alive ? NULL : owner;
     for (size_t i = 0; i < freed->user_count; i++) {
@@ -140,7 +141,25 @@ void free_or_hold_back(struct block *freed)
     const bool is_held = hold_back(freed);
     word_lock_drop(&hooks.lock);
     if (!is_held) {
-        (void)give_to_pool(freed);
+        give_to_pool(freed);
+    }
+}
+
+/* Blocks that one stream alone has used. It is alive, and one event on it serves them all. */
+static void give_together(struct block *const *freed, size_t count)
+{
+    void *pointers[MAX_FREED_TOGETHER];
+    for (size_t i = 0; i < count; i++) {
+        pointers[i] = freed[i]->pointer;
+    }
+    struct slot *slot = NULL;
+    gpubuf_status status = slot_take(freed[0]->owner, &slot);
+    if (status == GPUBUF_OK) {
+        status = gpubuf_free_many(slot->context, pointers, count);
+        slot_give_back(slot);
+    }
+    for (size_t i = 0; i < count; i++) {
+        end_free(freed[i], pointers[i] ? status : GPUBUF_OK);
     }
 }
 
@@ -150,20 +169,19 @@ void free_what_awaits(struct stream *stream)
     struct block *next = stream->awaiting.first;
     stream->awaiting = (struct held_blocks){0};
     word_lock_drop(&hooks.lock);
-    /*
-     * A free through the stream's context records an event. A free through any other is ordered
-     * behind the latest event of the context that made the block, so one event can serve them all.
-     */
-    bool has_event = false;
+    struct block *its_alone[MAX_FREED_TOGETHER];
+    size_t count = 0;
     while (next) {
         struct block *const freed = next;
-        const bool is_its_alone = !freed->user_count;
         next = freed->next;
-        if (has_event && is_its_alone && mutex_try(&hooks.reclaiming)) {
-            end_free(freed, gpubuf_free(hooks.host, freed->pointer));
-            mutex_drop(&hooks.reclaiming);
+        if (freed->user_count) {
+            give_to_pool(freed);
         } else {
-            has_event |= give_to_pool(freed) && is_its_alone && !stream->slot.next;
+            its_alone[count++] = freed;
+        }
+        if (count == MAX_FREED_TOGETHER || (count && !next)) {
+            give_together(its_alone, count);
+            count = 0;
         }
     }
 }
@@ -177,6 +195,7 @@ struct block *reuse_held_back(struct stream *stream, size_t bytes)
     for (size_t tries = 0; *link && !found && tries < MAX_KEPT_BLOCKS; tries++) {
         if ((*link)->bytes == bytes && !(*link)->user_count && !(*link)->pool) {
             found = take_out(awaiting, link);
+            found->may_stay = false;
         } else {
             link = &(*link)->next;
         }

@@ -60,6 +60,7 @@ struct block {
     bool has_unknown_user; /* only a wait for the device includes all of its work */
     bool spans_devices;    /* that wait must be for every device */
     bool streams_outlive;  /* GPUBUF_HOOKS_STREAMS_OUTLIVE_BLOCK */
+    bool may_stay;         /* freed by deallocate_for_reuse() */
     gpubuf_hooks_pool *pool;
     uint64_t capture;      /* the pool's number for the capture that made it, or zero */
     uint64_t held_back_at; /* a value of hooks.hold_backs */
@@ -138,6 +139,13 @@ enum waiting {
 
 /* gpubuf_hooks_allocate() for good arguments, with no pool. */
 gpubuf_status allocate_without_waiting(const gpubuf_hooks_request *request, void **out);
+
+/*
+ * gpubuf_hooks_free() that gives the tag of a block, if there is one. But the thread's own
+ * per-thread stream keeps the block for reuse, as any other that may die does. That saves an event,
+ * and what it keeps may outlast the thread.
+ */
+gpubuf_status deallocate_for_reuse(void *pointer, void **tag);
 
 /* Opens the runtime if this is the first call. */
 gpubuf_status hooks_enter(void);

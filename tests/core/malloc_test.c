@@ -73,6 +73,30 @@ TEST_ON(ALL_STACKS, malloc, free_after_waits_for_every_user)
     close_fixture(&here);
 }
 
+TEST_ON(ALL_STACKS, free_many, is_ordered_as_free_is_and_stops_at_a_failure)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_context *other = new_context(here.runtime, 0);
+    void *blocks[] = {new_block(here.device, BYTES), NULL, new_block(other, BYTES), &other,
+                      new_block(here.device, BYTES)};
+    delay(here.device);
+    delay(other);
+    kernel_fill(here.device, blocks[0], 1, WORDS);
+    kernel_fill(other, blocks[2], 1, WORDS);
+    ASSERT_ERROR(gpubuf_free_many(here.device, blocks, COUNT_OF(blocks)), GPUBUF_ERROR_INVALID,
+                 "not a live block");
+    cr_assert(!blocks[0] && !blocks[2] && blocks[3] && blocks[4]);
+    fill_a_new_block(other);
+    fill_a_new_block(here.device);
+    blocks[3] = NULL;
+    ASSERT_OK(gpubuf_free_many(here.device, blocks, COUNT_OF(blocks)));
+    REQUIRE_COUNTER(&here, "blocks_live", 0);
+    ASSERT_OK(gpubuf_free_many(here.device, NULL, 0));
+    ASSERT_STATUS(gpubuf_free_many(here.device, NULL, 1), GPUBUF_ERROR_INVALID);
+    ASSERT_OK(gpubuf_context_release(other));
+    close_fixture(&here);
+}
+
 TEST_ON(ALL_STACKS, events, are_lent_taken_back_and_counted)
 {
     cuda_or_skip();

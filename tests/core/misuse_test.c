@@ -99,6 +99,7 @@ static void refuse_context(gpubuf_context *bad, gpubuf_buffer *good)
     INVALID(gpubuf_malloc_aligned(bad, 1, 1, &out.pointer));
     INVALID(gpubuf_free(bad, out.words));
     INVALID(gpubuf_free_after(bad, out.words, NULL, 0));
+    INVALID(gpubuf_free_many(bad, &out.pointer, 1));
     ASSERT_STATUS(gpubuf_context_release(bad), bad ? GPUBUF_ERROR_INVALID : GPUBUF_OK);
     cr_assert(!gpubuf_context_runtime(bad) && !gpubuf_context_stream(bad));
     cr_assert(!gpubuf_context_is_initialized(bad) && !gpubuf_context_owns_scratch(bad, kind));

@@ -173,6 +173,26 @@ TEST(hooks_general, what_a_stream_keeps_is_freed_for_it_with_no_wait)
     resume_stream(side);
 }
 
+TEST(hooks_general, many_freed_blocks_share_events_even_after_a_shortage)
+{
+    const standin_controls *driver = standin_or_skip();
+    start("4MiB");
+    gpubuf_stream side = new_stream(framework);
+    scribble(4 * MIB, side, 0);
+    scribble(3 * MIB, side, 0); /* for which the stream gets a second context */
+    void *blocks[200];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        blocks[i] = allocate(KIB, side, 0);
+    }
+    driver->reset_counters();
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        ASSERT_OK(gpubuf_hooks_free(blocks[i]));
+    }
+    (void)allocate(2 * KIB, side, 0);
+    cr_assert_eq(counter(runtime, "blocks_live"), 1);
+    cr_assert_leq(driver->calls("cuEventRecord"), 4);
+}
+
 TEST(hooks_general, an_unpromised_user_may_die_before_the_free)
 {
     start("8MiB");

@@ -9,11 +9,13 @@
 
 enum {
     LIVE = 64, /* blocks; each pair frees the oldest */
-    SIZES = 16
+    FEW_SIZES = 16,
+    MANY_SIZES = 256 /* more than a stream keeps blocks */
 };
 
 static gpubuf_context *context;
 static gpubuf_stream stream;
+static size_t sizes; /* how many, evenly up to 64 KiB */
 
 typedef void *replace_block(void *old, size_t bytes);
 
@@ -44,7 +46,7 @@ static void churn(replace_block *replace, size_t pairs)
 {
     static void *blocks[LIVE];
     for (size_t i = 0; i < pairs; i++) {
-        blocks[i % LIVE] = replace(blocks[i % LIVE], (1 + i * 7 % SIZES) * 4 * KIB);
+        blocks[i % LIVE] = replace(blocks[i % LIVE], (1 + i * 7 % sizes) * (64 * KIB / sizes));
     }
 }
 
@@ -60,16 +62,19 @@ int main(int argc, char **argv)
         const char *name;
         replace_block *replace;
         bool is_on_side_stream, is_kept;
-    } cases[] = {{"bare", by_context, false, false},
-                 {"request", by_request, true, false},
-                 {"default", as_torch, false, false},
-                 {"kept", as_torch, true, true},
-                 {"may_die", as_torch, true, false}};
+        size_t sizes;
+    } cases[] = {{"bare", by_context, false, false, FEW_SIZES},
+                 {"request", by_request, true, false, FEW_SIZES},
+                 {"default", as_torch, false, false, FEW_SIZES},
+                 {"kept", as_torch, true, true, FEW_SIZES},
+                 {"may_die", as_torch, true, false, FEW_SIZES},
+                 {"may_die_and_misses", as_torch, true, false, MANY_SIZES}};
     REQUIRE(argc == 3, "usage: hooks CASE PAIRS");
     size_t chosen = 0;
     while (strcmp(argv[1], cases[chosen].name) != 0) {
         REQUIRE(++chosen < COUNT_OF(cases), "there is no case '%s'", argv[1]);
     }
+    sizes = cases[chosen].sizes;
     gpubuf_runtime *runtime = NULL;
     REQUIRE_OK(gpubuf_hooks_runtime(&runtime));
     context = new_context(runtime, 0);

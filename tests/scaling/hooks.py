@@ -18,6 +18,11 @@ CASES = (
     ("default", "gpubuf_torch_malloc, the default stream", MOST_ADDED),
     ("kept", "gpubuf_torch_malloc, a side stream that lasts", MOST_ADDED),
     ("may_die", "gpubuf_torch_malloc, a stream that may be destroyed", 2 * MOST_ADDED),
+    (
+        "may_die_and_misses",
+        "the same, when it has kept no block of the size",
+        6 * MOST_ADDED,
+    ),
 )
 
 

@@ -102,7 +102,8 @@ void tour_allocator(tour *self)
         STEP_INTO(self, &large, 1, gpubuf_malloc(contexts[i], 3 * MIB, &large));
         STEP_INTO(self, &aligned, 1, gpubuf_malloc_aligned(contexts[i], KIB, 4 * KIB, &aligned));
         relay_through(self, contexts[i], large);
-        RELEASE(self, gpubuf_free(contexts[i], large));
+        RELEASE(self,
+                i ? gpubuf_free(contexts[i], large) : gpubuf_free_many(contexts[i], &large, 1));
         RELEASE(self, gpubuf_free_after(contexts[i], aligned, contexts, 2));
     }
     STEP(self, gpubuf_make_room(self->first, MIB));

@@ -201,6 +201,12 @@ GPUBUF_API gpubuf_status gpubuf_free_after(gpubuf_context *context, void *pointe
                                            gpubuf_context *const *users, size_t count);
 
 /**
+ * gpubuf_free() of each pointer in turn, behind one event where each free would record its own, as
+ * with GPUBUF_CONTEXT_RECORD_AT_ONCE. Those that it frees become NULL. It stops at a failure.
+ */
+GPUBUF_API gpubuf_status gpubuf_free_many(gpubuf_context *context, void **pointers, size_t count);
+
+/**
  * Leaves `bytes` of the context's device free, for someone else's cudaMalloc: call that next. If
  * less is free, it gives back the process's idle memory, then spills this runtime's buffers, and
  * blocks for both. It waits for no action, and `device_limit` has no bearing on it.

@@ -100,6 +100,18 @@ static gpubuf_status refuse_to_free(gpubuf_status status, const char *call)
                 gpubuf_last_error());
 }
 
+/* Clears `fences`. `is_shared` says that other contexts were named as users. */
+static FAST_PATH gpubuf_status free_behind(gpubuf_context *context, void *pointer,
+                                           gpubuf_fence_set *fences, bool is_shared)
+{
+    struct private_pools *const pools = &context->runtime->private_pools;
+    if (pools->block_count || context->capturing) {
+        return private_pools_free(pools, context->pool_use, &context->allocator, pointer, fences,
+                                  is_shared);
+    }
+    return allocator_free(&context->allocator, pointer, fences);
+}
+
 static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
                                     gpubuf_context *const *users, size_t count, const char *call)
 {
@@ -127,18 +139,42 @@ static gpubuf_status check_and_free(gpubuf_context *context, void *pointer,
         }
         fences_add(&fences, fence);
     }
-    struct private_pools *const pools = &context->runtime->private_pools;
-    if (pools->block_count || context->capturing) {
-        return private_pools_free(pools, context->pool_use, &context->allocator, pointer, &fences,
-                                  is_shared);
-    }
-    return allocator_free(&context->allocator, pointer, &fences);
+    return free_behind(context, pointer, &fences, is_shared);
 }
 
 gpubuf_status gpubuf_free_after(gpubuf_context *context, void *pointer,
                                 gpubuf_context *const *users, size_t count)
 {
     return context_record(context, check_and_free(context, pointer, users, count, __func__));
+}
+
+static gpubuf_status free_many(gpubuf_context *context, void **pointers, size_t count,
+                               const char *call)
+{
+    TRY(enter_for_memory(context, call));
+    if (count == 0) {
+        return GPUBUF_OK;
+    }
+    TRY(check_given(pointers, "pointers", call));
+    gpubuf_fence fence;
+    const gpubuf_status status = timeline_mark_vouched(context->lane.timeline, &fence);
+    if (status != GPUBUF_OK) {
+        return refuse_to_free(status, call);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (pointers[i]) {
+            gpubuf_fence_set fences = {0};
+            fences_add(&fences, fence);
+            TRY(free_behind(context, pointers[i], &fences, false));
+            pointers[i] = NULL;
+        }
+    }
+    return GPUBUF_OK;
+}
+
+gpubuf_status gpubuf_free_many(gpubuf_context *context, void **pointers, size_t count)
+{
+    return context_record(context, free_many(context, pointers, count, __func__));
 }
 
 /* `tried` is what allocator_try_free said, or would have. */
