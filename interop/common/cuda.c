@@ -105,20 +105,33 @@ static gpubuf_status identify(CUstream stream, uint64_t *id)
     return GPUBUF_OK;
 }
 
-gpubuf_status cuda_identify_stream(int device, gpubuf_stream stream, uint64_t *id)
+/* A built-in handle means a stream of the current context, which is nearly always the right one. */
+static gpubuf_status identify_built_in(int device, CUstream stream, uint64_t *id)
 {
-    TRY(load_driver_once());
-    if ((uintptr_t)stream > STREAM_PER_THREAD) {
+    /* The primary context that this thread last entered, which takes five more driver calls. */
+    static _Thread_local CUcontext entered;
+    static _Thread_local int entered_device;
+    CUcontext current = NULL;
+    TRY(CALL(CtxGetCurrent, &current));
+    if (current && current == entered && device == entered_device) {
         return identify(stream, id);
     }
-    /* A built-in handle means a stream of the current context. */
     CUdevice handle = 0;
     driver_scope scope;
     TRY(CALL(DeviceGet, &handle, device));
     TRY(enter_device(handle, &scope));
+    entered = scope.pushed ? NULL : current;
+    entered_device = device;
     const gpubuf_status status = identify(stream, id);
     leave_device(handle, &scope);
     return status;
+}
+
+gpubuf_status cuda_identify_stream(int device, gpubuf_stream stream, uint64_t *id)
+{
+    TRY(load_driver_once());
+    return (uintptr_t)stream > STREAM_PER_THREAD ? identify(stream, id)
+                                                 : identify_built_in(device, stream, id);
 }
 
 static gpubuf_status find_capture(CUstream stream, cuda_capture *out)

@@ -40,7 +40,7 @@ void gpubuf_cupy_release(void *unused, void *block, int device)
 {
     (void)unused;
     void *bytes = NULL;
-    if (gpubuf_hooks_deallocate(block, &bytes) == GPUBUF_OK && bytes) {
+    if (deallocate_for_reuse(block, &bytes) == GPUBUF_OK && bytes) {
         hooks.devices[device].cupy_bytes -= (size_t)bytes;
     }
 }

@@ -229,6 +229,17 @@ gpubuf_status gpubuf_hooks_deallocate(void *pointer, void **tag)
     return free_block(freed);
 }
 
+gpubuf_status deallocate_for_reuse(void *pointer, void **tag)
+{
+    struct block *const freed = remove_if_open(pointer);
+    if (UNLIKELY(!freed)) {
+        return refuse_to_free(pointer);
+    }
+    *tag = freed->tag;
+    freed->may_stay = true;
+    return free_block(freed);
+}
+
 gpubuf_status gpubuf_hooks_find(const void *pointer, void **tag)
 {
     TRY(check_given(tag, "the place for the tag"));

@@ -21,9 +21,13 @@ TURNS = 50
 # Many short rounds, taken in turns, so that a change in the machine's load hits both alike.
 ROUNDS, ALLOCATIONS = 201, 256
 # The sizes, in bytes, that a row's arrays have in turn.
-ONE_SIZE = [8192]
 MANY_SIZES = [512 * (1 + 37 * i % 256) for i in range(256)]
-FEW_SIZES = MANY_SIZES[:16]
+SIZES = {
+    "1 size": [8192],
+    "16 sizes to 128 KiB": MANY_SIZES[:16],
+    "256 sizes to 128 KiB": MANY_SIZES,
+    "256 sizes to 32 MiB": [256 * each for each in MANY_SIZES],
+}
 
 
 def program(cupy: Any) -> list[int]:
@@ -52,9 +56,13 @@ def microseconds_an_array(cupy: Any, sizes: list[int]) -> float:
 
 
 def compare_speed(cupy: Any, allocators: list[Callable[[int], Any]]) -> None:
-    side = cupy.cuda.Stream(non_blocking=True)
-    for place, stream in (("default", cupy.cuda.Stream.null), ("side", side)):
-        for sizes in (ONE_SIZE, FEW_SIZES, MANY_SIZES):
+    streams = {
+        "default": cupy.cuda.Stream.null,
+        "side": cupy.cuda.Stream(non_blocking=True),
+        "per-thread": cupy.cuda.Stream.ptds,
+    }
+    for place, stream in streams.items():
+        for label, sizes in SIZES.items():
             times: list[list[float]] = [[] for _ in allocators]
             with stream:
                 for _ in range(ROUNDS):
@@ -63,7 +71,7 @@ def compare_speed(cupy: Any, allocators: list[Callable[[int], Any]]) -> None:
                         its_times.append(microseconds_an_array(cupy, sizes))
             stock, ours = map(statistics.median, times)
             print(
-                f"cupy.empty, {place} stream, {len(sizes)} size(s): {stock:.2f} us on "
+                f"cupy.empty, {place} stream, {label}: {stock:.2f} us on "
                 f"CuPy's pool, {ours:.2f} us on gpubuf ({ours / stock:.2f}x)"
             )
 

@@ -237,6 +237,29 @@ def test_allocating_runs_no_python_and_calls_no_driver(standin):
     assert (frames, standin.calls()) == ([], 0)
 
 
+@pytest.mark.parametrize("is_per_thread", [False, True])
+def test_a_warm_loop_on_a_side_stream_only_asks_about_it(standin, is_per_thread):
+    with cupy.cuda.Stream.ptds if is_per_thread else new_stream():
+        for _ in range(2):
+            standin.reset_counters()
+            for size in (100, MIB, 3000):
+                empty(size)
+        assert standin.calls("cuEventRecord") == 0 and standin.calls() <= 3 * 3
+
+
+def test_what_an_ended_thread_had_is_reused_behind_its_work(pool):
+    def work(number):
+        with cupy.cuda.Stream.ptds:
+            filled(MIB, number)
+
+    for number in range(3):
+        thread = threading.Thread(target=work, args=[number])
+        thread.start()
+        thread.join()
+        pool.free_all_blocks()
+        assert pool.total_bytes() == 0 and values(filled(MIB, 9)) == [9]
+
+
 @pytest.mark.gpubuf_only
 def test_other_threads_run_while_an_allocation_waits(pool, standin):
     stream = new_stream()
