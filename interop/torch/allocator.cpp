@@ -23,17 +23,19 @@ bool is_never_destroyed(c10::cuda::CUDAStream stream, cudaStream_t handle)
     return !handle || stream.id() != reinterpret_cast<c10::StreamId>(handle);
 }
 
+constexpr size_t OWN_NUMBERS = 1024; /* PyTorch's own streams have numbers below this */
+
+/* Each is inverted, so that zero means unknown even for the default stream. */
+std::atomic<uintptr_t> known_handles[C10_COMPILE_TIME_MAX_GPUS][OWN_NUMBERS];
+
 /* CUDAStream::stream() takes over 50 instructions, and always gives one answer for one number. */
 C10_ALWAYS_INLINE cudaStream_t handle_of(c10::cuda::CUDAStream stream)
 {
-    constexpr size_t OWN_NUMBERS = 1024; /* PyTorch's own streams have numbers below this */
-    /* Each is inverted, so that zero means unknown even for the default stream. */
-    static std::atomic<uintptr_t> known[C10_COMPILE_TIME_MAX_GPUS][OWN_NUMBERS];
     const auto number = static_cast<size_t>(stream.id());
     if (C10_UNLIKELY(number >= OWN_NUMBERS)) {
         return stream.stream();
     }
-    std::atomic<uintptr_t> &entry = known[index_of(stream.device_index())][number];
+    std::atomic<uintptr_t> &entry = known_handles[index_of(stream.device_index())][number];
     uintptr_t inverted = entry.load(std::memory_order_relaxed);
     if (C10_UNLIKELY(!inverted)) {
         entry = inverted = ~reinterpret_cast<uintptr_t>(stream.stream());
@@ -116,7 +118,8 @@ class gpubuf_allocator final : public CUDAAllocator
         block wanted = on_current_stream(bytes, current_device());
         wanted.stream_lasts = wanted.stream_lasts && stream == wanted.stream;
         wanted.stream = stream;
-        if (!choose_pool(wanted)) {
+        pools::held pool;
+        if (!choose_pool(wanted, pool)) {
             return from_stock(wanted.device,
                               [&] { return stock_.raw_alloc_with_stream(bytes, stream); });
         }
@@ -360,11 +363,11 @@ class gpubuf_allocator final : public CUDAAllocator
     bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
                                   const std::unordered_set<void *> &expected) override
     {
-        const private_pool *const pool = blocks_.private_pools.find_ours(device, id);
+        const pools::held pool = blocks_.private_pools.find_ours(device, id);
         if (!pool) {
             return stock_.checkPoolLiveAllocations(device, id, expected);
         }
-        const std::vector<live_block> live = blocks_.live.blocks_of(pool);
+        const std::vector<live_block> live = blocks_.live.blocks_of(pool.get());
         return live.size() == expected.size() &&
                std::all_of(live.begin(), live.end(), [&](const live_block &each) {
                    return expected.count(reinterpret_cast<void *>(each.address)) != 0;
@@ -373,13 +376,13 @@ class gpubuf_allocator final : public CUDAAllocator
 
     std::shared_ptr<AllocatorState> getCheckpointState(DeviceIndex device, MempoolId_t id) override
     {
-        const private_pool *const pool = blocks_.private_pools.find_ours(device, id);
+        const pools::held pool = blocks_.private_pools.find_ours(device, id);
         if (!pool) {
             return stock_.getCheckpointState(device, id);
         }
         const auto saved = std::make_shared<checkpoint>();
         saved->pool = id;
-        saved->blocks = blocks_.live.blocks_of(pool);
+        saved->blocks = blocks_.live.blocks_of(pool.get());
         return saved;
     }
 
@@ -390,15 +393,15 @@ class gpubuf_allocator final : public CUDAAllocator
         if (!saved) {
             return stock_.setCheckpointPoolState(device, std::move(state));
         }
-        private_pool *const pool = blocks_.private_pools.find_ours(device, saved->pool);
+        const pools::held pool = blocks_.private_pools.find_ours(device, saved->pool);
         TORCH_CHECK(pool, "gpubuf: the checkpoint's pool has been released");
         CheckpointDelta delta;
-        for (const live_block &each : blocks_.live.blocks_of(pool)) {
+        for (const live_block &each : blocks_.live.blocks_of(pool.get())) {
             delta.ptrs_freed.push_back(reinterpret_cast<void *>(each.address));
             raw_delete(delta.ptrs_freed.back());
         }
         for (const live_block &each : saved->blocks) {
-            delta.dataptrs_allocd.push_back(restore(each, pool));
+            delta.dataptrs_allocd.push_back(restore(each, pool.get()));
         }
         return delta;
     }
@@ -508,7 +511,8 @@ class gpubuf_allocator final : public CUDAAllocator
     c10::DataPtr allocateWithAddress(size_t bytes, void *address) override
     {
         block wanted = on_current_stream(bytes, current_device());
-        if (!choose_pool(wanted)) {
+        pools::held pool;
+        if (!choose_pool(wanted, pool)) {
             return stock_.allocateWithAddress(bytes, address);
         }
         TORCH_CHECK(wanted.pool, "gpubuf: an address can be chosen only within a private pool");
@@ -546,18 +550,20 @@ class gpubuf_allocator final : public CUDAAllocator
 
   private:
     /* False if the block is the stock allocator's to make, or to refuse. */
-    bool choose_pool(block &wanted)
+    bool choose_pool(block &wanted, pools::held &chosen)
     {
         if (is_uncached_ || wanted.requested_bytes >= TOO_MANY_BYTES) {
             return false;
         }
-        wanted.pool = blocks_.private_pools.route_of(wanted.device, wanted.stream);
+        chosen = blocks_.private_pools.route_of(wanted.device, wanted.stream);
+        wanted.pool = chosen.get();
         return !wanted.pool || wanted.pool->memory;
     }
 
     C10_NOINLINE c10::DataPtr allocate_slowly(block wanted)
     {
-        if (!choose_pool(wanted)) {
+        pools::held pool;
+        if (!choose_pool(wanted, pool)) {
             return from_stock(wanted.device,
                               [&] { return stock_.allocate(wanted.requested_bytes); });
         }

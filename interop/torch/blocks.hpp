@@ -169,7 +169,8 @@ class block_server
     void *borrow_from_a_pool(block wanted)
     {
         for (const MempoolId_t &id : private_pools.serving_shortages(wanted.device)) {
-            wanted.pool = private_pools.find_ours(wanted.device, id);
+            const pools::held pool = private_pools.find_ours(wanted.device, id);
+            wanted.pool = pool.get();
             if (void *const pointer =
                     wanted.pool ? try_allocate(wanted) : borrow_from_stock(wanted, id)) {
                 return pointer;

@@ -20,6 +20,17 @@ class pools
   public:
     using stream_filter = std::function<bool(cudaStream_t)>;
 
+    struct end_of_hold {
+        pools *all;
+        void operator()(private_pool *pool) const
+        {
+            all->let_go(pool);
+        }
+    };
+
+    /* Keeps a pool and its memory usable, though another thread may release it meanwhile. */
+    using held = std::unique_ptr<private_pool, end_of_hold>;
+
     bool has_routes() const
     {
         return has_routes_.load(std::memory_order_relaxed);
@@ -45,9 +56,8 @@ class pools
         if (private_pool *const pool = find_locked(device, id)) {
             /* A capture that failed may not have ended its route. */
             remove_routes_to(pool);
-            release_memory(*pool);
             pool->is_released = true;
-            forget_if_unused(pool);
+            finish_release(pool);
         }
     }
 
@@ -56,7 +66,7 @@ class pools
     {
         const guard hold(lock_);
         private_pool *const pool = find_locked(device, id);
-        if (pool && !pool->live_blocks) {
+        if (pool && !pool->live_blocks && !pool->holds) {
             release_memory(*pool);
             pool->memory = nullptr;
         }
@@ -93,24 +103,24 @@ class pools
         }
     }
 
-    /* The pool of the latest route that takes this stream, or NULL. It lasts as its route does. */
-    private_pool *route_of(DeviceIndex device, cudaStream_t stream)
+    /* The pool of the latest route that takes this stream, or NULL. */
+    held route_of(DeviceIndex device, cudaStream_t stream)
     {
         const guard hold(lock_);
         for (const route &each : routes_) {
             if (each.pool->device == device && each.filter(stream)) {
-                return each.pool;
+                return hold_locked(each.pool);
             }
         }
         return nullptr;
     }
 
     /* NULL unless it is in use and gpubuf serves it. */
-    private_pool *find_ours(DeviceIndex device, MempoolId_t id)
+    held find_ours(DeviceIndex device, MempoolId_t id)
     {
         const guard hold(lock_);
         private_pool *const pool = find_locked(device, id);
-        return pool && pool->memory ? pool : nullptr;
+        return pool && pool->memory ? hold_locked(pool) : nullptr;
     }
 
     void add_block(private_pool *pool)
@@ -178,6 +188,28 @@ class pools
         return nullptr;
     }
 
+    held hold_locked(private_pool *pool)
+    {
+        pool->holds++;
+        return {pool, {this}};
+    }
+
+    void let_go(private_pool *pool)
+    {
+        const guard hold(lock_);
+        pool->holds--;
+        finish_release(pool);
+    }
+
+    /* A released pool gets no new hold, so this happens once. */
+    void finish_release(const private_pool *pool)
+    {
+        if (pool->is_released && !pool->holds) {
+            release_memory(*pool);
+            forget_if_unused(pool);
+        }
+    }
+
     /* It is called from destructors, and fails only in a forked child. */
     static void release_memory(const private_pool &pool)
     {
@@ -194,14 +226,14 @@ class pools
 
     void forget_if_unused(const private_pool *pool)
     {
-        if (pool->is_released && !pool->live_blocks) {
+        if (pool->is_released && !pool->live_blocks && !pool->holds) {
             pools_.remove_if([pool](const private_pool &each) { return &each == pool; });
         }
     }
 
     std::atomic<bool> has_routes_{false};
     std::mutex lock_;               /* for the rest, and for the pools' fields */
-    std::list<private_pool> pools_; /* a released one stays while it has live blocks */
+    std::list<private_pool> pools_; /* a released one stays while it has blocks or holds */
     std::list<route> routes_;       /* the latest first */
 };
 

@@ -36,7 +36,7 @@ class records
         const guard hold(lock_);
         live_block &added = blocks_.add(reinterpret_cast<uintptr_t>(pointer), made);
         device_usage &usage = usage_of(made.device);
-        usage.add_block(made);
+        usage.blocks.add(made);
         if (C10_UNLIKELY(history_.is_wanted())) {
             note_allocation(added, stack);
         }
@@ -57,7 +57,7 @@ class records
         }
         freed = removed->record;
         device_usage &usage = usage_of(freed.device);
-        usage.remove_block(freed);
+        usage.blocks.remove(freed);
         after = {usage.allocated_bytes(), usage.reserved_bytes()};
         return true;
     }

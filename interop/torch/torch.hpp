@@ -8,7 +8,7 @@
  *                 ├─ blocks.hpp      allocating and freeing
  *                 ├─ pools.hpp       which private pool an allocation belongs to
  *                 ├─ records.hpp     the live blocks (table.hpp), and for each device:
- *                 │    ├─ usage.hpp      its statistics, and the memory taken from the driver
+ *                 │    ├─ usage.hpp      the memory taken from the driver, and statistics.hpp
  *                 │    └─ history.hpp    its latest events
  *                 ├─ segments.hpp    a snapshot, drawn from those
  *                 └─ sharing.hpp     blocks in other processes
@@ -60,6 +60,7 @@ struct private_pool {
     bool is_released = false;
     bool serves_shortages = false; /* MemPool's use_on_oom */
     size_t live_blocks = 0;
+    size_t holds = 0; /* calls that are using it; see pools::held */
 };
 
 struct block {

@@ -2,7 +2,7 @@
 #ifndef INTEROP_TORCH_USAGE_HPP
 #define INTEROP_TORCH_USAGE_HPP
 
-#include "interop/torch/torch.hpp"
+#include "interop/torch/statistics.hpp"
 
 #include <map>
 
@@ -21,20 +21,7 @@ struct run {
 class device_usage
 {
   public:
-    /* By value, so that the compiler knows that no counter is a part of it. */
-    C10_ALWAYS_INLINE void add_block(const block made)
-    {
-        increase(stats_.allocation, made.is_small(), 1);
-        increase(stats_.allocated_bytes, made.is_small(), made.bytes());
-        increase(stats_.requested_bytes, made.is_small(), made.requested_bytes);
-    }
-
-    C10_ALWAYS_INLINE void remove_block(const block freed)
-    {
-        decrease(stats_.allocation, freed.is_small(), 1);
-        decrease(stats_.allocated_bytes, freed.is_small(), freed.bytes());
-        decrease(stats_.requested_bytes, freed.is_small(), freed.requested_bytes);
-    }
+    block_statistics blocks;
 
     /* Memory whose address is zero was taken before we watched. It is counted, but is in no run. */
     void add_memory(uintptr_t address, run taken)
@@ -90,7 +77,7 @@ class device_usage
 
     size_t allocated_bytes() const
     {
-        return static_cast<size_t>(stats_.allocated_bytes[TOTAL].current);
+        return blocks.bytes();
     }
 
     size_t reserved_bytes() const
@@ -114,9 +101,12 @@ class device_usage
         for (const auto member : OWN_STATS) {
             add(total.*member, stats_.*member);
         }
+        add(total.allocation, blocks.of(block_statistics::COUNT));
+        add(total.allocated_bytes, blocks.of(block_statistics::BYTES));
+        add(total.requested_bytes, blocks.of(block_statistics::REQUESTED_BYTES));
         /* A block that other streams still use is not kept active: the pool has it, with fences. */
-        add(total.active, stats_.allocation);
-        add(total.active_bytes, stats_.allocated_bytes);
+        add(total.active, blocks.of(block_statistics::COUNT));
+        add(total.active_bytes, blocks.of(block_statistics::BYTES));
         for (const auto member : OWN_COUNTS) {
             total.*member += stats_.*member;
         }
@@ -124,6 +114,7 @@ class device_usage
 
     void reset_peaks()
     {
+        blocks.reset_peaks();
         for (const auto member : OWN_STATS) {
             for (Stat &stat : stats_.*member) {
                 stat.reset_peak();
@@ -133,6 +124,7 @@ class device_usage
 
     void reset_totals()
     {
+        blocks.reset_totals();
         for (const auto member : OWN_STATS) {
             for (Stat &stat : stats_.*member) {
                 stat.reset_accumulated();
@@ -144,20 +136,19 @@ class device_usage
     }
 
   private:
-    static constexpr StatArray DeviceStats::*OWN_STATS[] = {
-        &DeviceStats::allocation, &DeviceStats::allocated_bytes, &DeviceStats::requested_bytes,
-        &DeviceStats::segment, &DeviceStats::reserved_bytes};
+    static constexpr StatArray DeviceStats::*OWN_STATS[] = {&DeviceStats::segment,
+                                                            &DeviceStats::reserved_bytes};
     static constexpr int64_t DeviceStats::*OWN_COUNTS[] = {
         &DeviceStats::num_alloc_retries, &DeviceStats::num_ooms, &DeviceStats::num_device_alloc,
         &DeviceStats::num_device_free};
 
-    static C10_ALWAYS_INLINE void increase(StatArray &stats, bool is_small, size_t amount)
+    static void increase(StatArray &stats, bool is_small, size_t amount)
     {
         stats[TOTAL].increase(amount);
         stats[is_small ? SMALL : LARGE].increase(amount);
     }
 
-    static C10_ALWAYS_INLINE void decrease(StatArray &stats, bool is_small, size_t amount)
+    static void decrease(StatArray &stats, bool is_small, size_t amount)
     {
         stats[TOTAL].decrease(amount);
         stats[is_small ? SMALL : LARGE].decrease(amount);

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import time
 
 import pytest
 import torch
@@ -161,6 +162,31 @@ def test_a_mem_pool_keeps_its_memory_until_it_ends(same):
     with torch.cuda.use_mem_pool(pool):
         assert overlap(freed, extent(block(30 * MIB)))
     del kept, block_in_inner, pool, inner
+    settle()
+    assert torch.cuda.memory_reserved() == before
+
+
+@pytest.mark.gpubuf_only
+def test_a_pool_may_end_while_another_thread_allocates_from_it(standin):
+    """The stock allocator keeps its lock while it waits, and so would make this thread wait too."""
+    before, made = torch.cuda.memory_reserved(), []
+    side, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+    with torch.cuda.stream(side):
+        standin.stall(side.cuda_stream)
+        standin.launch(side.cuda_stream, writes=[extent(block(40 * MIB))])
+    thread = threading.Thread(target=lambda: made.append(block(30 * MIB)))
+    with room_for(0):
+        torch._C._cuda_beginAllocateToPool(0, pool)
+        standin.reset_counters()
+        thread.start()
+        while thread.is_alive() and not standin.host_waits():
+            time.sleep(0.001)
+        torch._C._cuda_endAllocateToPool(0, pool)
+        torch._C._cuda_releasePool(0, pool)
+        was_waiting = not made
+        standin.release(side.cuda_stream)
+        thread.join()
+    assert was_waiting and pool_of(made.pop()) == pool
     settle()
     assert torch.cuda.memory_reserved() == before
 

@@ -39,6 +39,8 @@ def test_statistics_follow_a_random_program(same):
         if step % 60 == 59:
             same(**{f"step{step}": counted_since(start)})
             check_snapshot()
+        if step == 200:
+            torch.cuda.reset_accumulated_memory_stats()
         if step == 150:
             torch.cuda.reset_peak_memory_stats()
     same(keys=sorted(torch.cuda.memory_stats()))
