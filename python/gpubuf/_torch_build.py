@@ -78,7 +78,7 @@ def _cuda_folders(cuda_major: str) -> list[Path]:
     return [each for each in folders if each.is_dir()]
 
 
-def _compiler() -> list[str]:
+def compiler() -> list[str]:
     chosen = shlex.split(os.environ.get("CXX", ""))
     for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
         if shutil.which(command[0]):
@@ -115,7 +115,7 @@ def flags_for(torch: Any) -> list[str]:
 def _compile(arguments: list[str], target: Path) -> None:
     """The target appears whole or not at all."""
     unfinished = target.with_suffix(f".{os.getpid()}.{platform.node()}.part")
-    command = [*_compiler(), *arguments, "-o", str(unfinished)]
+    command = [*compiler(), *arguments, "-o", str(unfinished)]
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", check=False

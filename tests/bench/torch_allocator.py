@@ -5,7 +5,8 @@ Usage, from the folder of a build with no assertions, after `make frameworks`:
     ../tests/standin/runtime/run.sh . python ../tests/bench/torch_allocator.py [TRACE...]
 
 It needs PyTorch and valgrind, and prints the table of docs/pytorch.md. Each trace is replayed as it
-was recorded, and again with every stream a side stream. Nothing is timed.
+was recorded, and again with every stream a side stream. Nothing is timed. It exits with 1 if
+gpubuf takes over a third of the instructions, or reserves more than expandable segments.
 """
 
 import csv
@@ -61,7 +62,7 @@ def build_player(program):
     flags = [each for each in _torch_build.flags_for(torch) if each != "-shared"]
     libraries = Path(torch.__file__).with_name("lib")
     subprocess.run(
-        [os.environ.get("CXX", "c++"), HERE / "torch_allocator.cpp", *flags]
+        [*_torch_build.compiler(), HERE / "torch_allocator.cpp", *flags]
         + [f"-Wl,-rpath,{libraries}", "-Wl,--unresolved-symbols=ignore-all"]
         + ["-o", program],
         check=True,
@@ -84,19 +85,22 @@ def count(command, profile):
 
 
 def rows(trace, folder, library):
+    """Each row's cells, and whether it meets both targets."""
     allocations, peak = convert(trace, folder / "events")
     for first_stream, name in enumerate(["as recorded", "side"]):
         command = [folder / "player", folder / "events", str(first_stream)]
         stock, stock_reserved = count(command, folder / "stock.out")
         ours, our_reserved = count([*command, library], folder / "gpubuf.out")
-        reserved = stock_reserved, reserved_bytes(command, EXPANDABLE), our_reserved
-        yield [
+        expandable_reserved = reserved_bytes(command, EXPANDABLE)
+        reserved = stock_reserved, expandable_reserved, our_reserved
+        cells = [
             trace.name.partition(".")[0],
             name,
             *(f"{each / allocations:,.0f}" for each in (stock, ours)),
-            f"{ours / stock:.2f}",
-            *(f"{each / peak:.3f}" for each in reserved),
+            f"{ours / stock:.3f}",
+            *(f"{each / peak:.4f}" for each in reserved),
         ]
+        yield cells, 3 * ours <= stock and our_reserved <= expandable_reserved
 
 
 def main(traces):
@@ -104,14 +108,17 @@ def main(traces):
     library = _torch_build.load_allocator(torch)._name
     folders = os.environ["GPUBUF_LIBRARY_PATH"], os.environ["LD_LIBRARY_PATH"]
     os.environ["LD_LIBRARY_PATH"] = ":".join(folders)
+    misses = 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         build_player(folder / "player")
         print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
         for trace in traces or sorted(HERE.glob("../../examples/traces/*.csv.gz")):
-            for row in rows(Path(trace), folder, library):
-                print("|", " | ".join(row), "|", flush=True)
+            for cells, is_met in rows(Path(trace), folder, library):
+                print("|", " | ".join(cells), "|" if is_met else "| MISSED", flush=True)
+                misses += not is_met
+    return 1 if misses else 0
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

@@ -16,6 +16,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from typing import Any
 
 ALLOCATORS = ("stock", "gpubuf")
@@ -44,6 +45,8 @@ def train(allocator: str, steps: int) -> dict[str, Any]:
     torch = importlib.import_module("torch")
     gpubuf = importlib.import_module("gpubuf")
     if allocator == "gpubuf":
+        # The pluggable interface is slower, and its figures must not pass for the allocator's.
+        warnings.filterwarnings("error", "gpubuf cannot compile")
         gpubuf.install_torch_allocator()
     torch.use_deterministic_algorithms(mode=True)
     torch.manual_seed(1)
