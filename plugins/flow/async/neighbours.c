@@ -35,10 +35,12 @@ void neighbours_remove(struct device *device, struct copy *copy)
     }
 }
 
-void neighbours_note_moved(struct device *device, struct copy *copy)
+void neighbours_set_block(struct device *device, struct copy *copy, const gpubuf_block *block)
 {
+    assert_locked(&copy->buffer->lock);
     mutex_take(&device->lock);
     neighbours_remove(device, copy);
+    copy->block = *block;
     neighbours_add(device, copy);
     mutex_drop(&device->lock);
 }

@@ -19,7 +19,7 @@ struct copy *neighbours_choose(struct device *device, const struct victim_search
 void neighbours_add(struct device *device, struct copy *copy);
 void neighbours_remove(struct device *device, struct copy *copy);
 
-/* For one that has been given another block. It takes the lock. */
-void neighbours_note_moved(struct device *device, struct copy *copy);
+/* Gives one another block. It takes the device's lock, under which the order reads the blocks. */
+void neighbours_set_block(struct device *device, struct copy *copy, const gpubuf_block *block);
 
 #endif

@@ -44,6 +44,15 @@ static gpubuf_status fill_unlocking(struct requester *requester, struct copy *co
         (b)->field = first;                                                                        \
     } while (0)
 
+static void set_block(struct flow *flow, struct copy *copy, const gpubuf_block *block)
+{
+    if (copy_is_spillable(copy)) {
+        neighbours_set_block(&flow->devices[copy->place], copy, block);
+    } else {
+        copy->block = *block;
+    }
+}
+
 /* Afterwards `fresh` has the old memory, and must be freed. What is stale has not changed. */
 static void exchange_memory(struct flow *flow, struct context *context, struct copy *copy,
                             struct copy *fresh)
@@ -62,17 +71,16 @@ static void exchange_memory(struct flow *flow, struct context *context, struct c
         memory_work_end(&flow->devices[fresh->place], context);
     }
     EXCHANGE(copy, fresh, base);
-    EXCHANGE(copy, fresh, block);
     EXCHANGE(copy, fresh, hazards);
     EXCHANGE(copy, fresh, origin);
     EXCHANGE(copy, fresh, pageable);
     if (buffer->shared) { /* the place of any other is read without the lock */
         EXCHANGE(copy, fresh, place);
     }
+    const gpubuf_block old_block = copy->block;
+    set_block(flow, copy, &fresh->block);
+    fresh->block = old_block;
     copy->address_given_out = false;
-    if (copy_is_spillable(copy)) {
-        neighbours_note_moved(&flow->devices[copy->place], copy);
-    }
     host_copy_may_be_stale(flow, copy);
     for (size_t index = 0; buffer->migrated && index < buffer->place_count; index++) {
         ranges_clear(&buffer->migrated[index]);
@@ -215,6 +223,6 @@ bool relocate_in_place_unlocking(struct requester *requester, struct copy *copy,
                                         gpubuf_fences(&pending)[i], true, .is_transfer = true});
     }
     flow->services->fences_clear(&pending);
-    copy->block.bytes = block.bytes;
+    set_block(flow, copy, &block);
     return is_extended;
 }
