@@ -38,6 +38,7 @@ CALLS = words("""
     take_over_fences answers_wait_for wait_for_gpu wait_for
 
     wait_for_fences await_writers_unlocking hazards_gather hazards_record hazards_append
+    forget_renewable
     hazards_supersede hazards_collect hazards_finish fences_add_all record_pending record_transfer
     move_to_index leave_unlisted add_wait mark_stream fixes_mark_streams fixes_assume_used
     fixes_write_through_unlocking publish publish_postponed publish_slowly publish_replica

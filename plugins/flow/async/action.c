@@ -9,6 +9,7 @@
  *
  * The fast path does steps 1 and 2 for operands that have nothing to fetch and nothing to wait
  * for, under one lock word each. If any operand needs more, it starts over on the slow path.
+ * Its register only gives a new ticket to the hazard that the last such action left.
  */
 #include "plugins/flow/async/action.h"
 
@@ -164,8 +165,8 @@ static NOT_INLINED gpubuf_status prepare_slowly(struct flow *flow, gpubuf_task *
     return status;
 }
 
-static NOT_INLINED bool needs_work(const struct copy *copy, const gpubuf_task *task,
-                                   const gpubuf_access *access)
+static bool needs_work(const struct copy *copy, const gpubuf_task *task,
+                       const gpubuf_access *access)
 {
     const struct buffer *const buffer = copy->buffer;
     const gpubuf_region *const region = &access->region;
@@ -175,65 +176,115 @@ static NOT_INLINED bool needs_work(const struct copy *copy, const gpubuf_task *t
             !ranges_cover(&buffer->migrated[place_index(task->lane->place)], region));
 }
 
-/* The whole copy, if the access can use it with nothing to do. */
-static FAST_PATH struct copy *ready_copy(const struct flow *flow, const struct buffer *buffer,
-                                         const gpubuf_task *task, const gpubuf_access *access)
+/* Whether it is plain at a glance that the access can use the copy with nothing to do. */
+static FAST_PATH bool is_plainly_ready(const struct buffer *buffer, const struct copy *copy,
+                                       const gpubuf_access *access, const gpubuf_timeline *timeline)
 {
     assert_locked(&buffer->lock);
-    const gpubuf_lane *const lane = task->lane;
-    struct copy *const copy = buffer->whole[place_index(lane->place)];
-    if (UNLIKELY(!copy || buffer->slow_path_only) ||
-        (UNLIKELY(buffer->holds || copy->stale.root || buffer->migrated) &&
-         needs_work(copy, task, access))) {
-        return NULL;
+    if (UNLIKELY(!copy)) {
+        return false;
     }
-    return hazards_allow(flow, &copy->hazards, &access->region, access->mode, lane->timeline)
-               ? copy
-               : NULL;
+    /* Joined with `|`, so that four tests take one branch. */
+    const uintptr_t needs_closer_look = buffer->slow_path_only | (uintptr_t)buffer->holds |
+                                        (uintptr_t)buffer->migrated | (uintptr_t)copy->stale.root;
+    return LIKELY(!needs_closer_look) &&
+           LIKELY(hazards_known_to_allow(&copy->hazards, access->mode, timeline));
 }
 
-gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
+static FAST_PATH void start_ready_hold(struct hold *hold, struct copy *copy, gpubuf_access *access,
+                                       uint64_t now)
 {
-    struct flow *const flow = self;
+    hold->state = HOLD_LISTED;
+    hold->started = true;
+    hold->nested = false;
+    hold->record_at_once = false;
+    hold->next = hold->buffer->holds;
+    hold->buffer->holds = hold;
+    hold->copy = copy;
+    copy->hold_count++;
+    lru_touch(copy, now);
+    access->pointer = copy->base + access->region.offset;
+    access->pitch = access->region.stride;
+}
+
+/* Goes on from `access` with a closer look at each, and starts over if one needs more. */
+static NOT_INLINED gpubuf_status prepare_rest(struct flow *flow, gpubuf_task *task,
+                                              gpubuf_access *access)
+{
     struct context *const context = context_of(flow, task);
-    if (UNLIKELY(task->flags & (GPUBUF_TASK_CAPTURED | GPUBUF_TASK_BOXES))) {
-        return prepare_slowly(flow, task);
-    }
-    const uint64_t now = lru_tick(flow, context);
-    task->state[flow->layer] = NULL;
-    for (gpubuf_access *access = task->accesses, *end = access + task->count; access != end;
-         access++) {
+    const gpubuf_lane *const lane = task->lane;
+    for (; access != task->accesses + task->count; access++) {
         struct buffer *const buffer = buffer_of(flow, access->storage);
         word_lock_take(&buffer->lock);
-        struct copy *const copy = ready_copy(flow, buffer, task, access);
-        if (UNLIKELY(!copy || !context->spare_holds)) {
+        struct copy *const copy = buffer->whole[place_index(lane->place)];
+        if (!context->spare_holds || !copy || buffer->slow_path_only ||
+            needs_work(copy, task, access) ||
+            !hazards_allow(flow, &copy->hazards, &access->region, access->mode, lane->timeline)) {
             word_lock_drop(&buffer->lock);
             holds_drop(flow, task);
             return prepare_slowly(flow, task);
         }
-        struct hold *const hold = hold_from_spare(flow, context, task, access, buffer);
-        hold->state = HOLD_LISTED;
-        hold->started = true;
-        hold->nested = false;
-        hold->record_at_once = false;
-        hold->next = buffer->holds;
-        buffer->holds = hold;
-        hold->copy = copy;
-        copy->hold_count++;
-        lru_touch(copy, now);
-        access->pointer = copy->base + access->region.offset;
-        access->pitch = access->region.stride;
+        struct hold *const hold =
+            hold_from_spare(context, task, access, buffer, holds_of(flow, task));
+        task->state[flow->layer] = hold;
+        start_ready_hold(hold, copy, access, context->now);
         word_lock_drop(&buffer->lock);
     }
     return GPUBUF_OK;
 }
 
-/* Ends a hold that others may be waiting for, or whose write is not simply published. */
-static NOT_INLINED void end_hold_slowly_unlocking(struct flow *flow, gpubuf_task *task,
-                                                  struct hold *hold, bool wrote)
+/* It makes no call but in its last step, so that all it needs stays in registers. */
+gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
+{
+    struct flow *const flow = self;
+    const size_t layer = flow->layer;
+    struct context *const context = context_of(flow, task);
+    if (UNLIKELY(task->flags & (GPUBUF_TASK_CAPTURED | GPUBUF_TASK_BOXES))) {
+        return prepare_slowly(flow, task);
+    }
+    const uint64_t now = lru_tick(flow, context);
+    const size_t place = place_index(task->lane->place);
+    const gpubuf_timeline *const timeline = task->lane->timeline;
+    struct hold *holds = NULL;
+    gpubuf_access *access = task->accesses;
+    const gpubuf_access *const end = access + task->count;
+    for (; access != end; access++) {
+        struct buffer *const buffer = access->storage->state[layer];
+        if (UNLIKELY(!word_lock_try(&buffer->lock))) {
+            break;
+        }
+        struct copy *const copy = buffer->whole[place];
+        if (UNLIKELY(!is_plainly_ready(buffer, copy, access, timeline) || !context->spare_holds)) {
+            word_lock_drop(&buffer->lock);
+            break;
+        }
+        holds = hold_from_spare(context, task, access, buffer, holds);
+        start_ready_hold(holds, copy, access, now);
+        word_lock_drop(&buffer->lock);
+    }
+    task->state[layer] = holds;
+    return UNLIKELY(access != end) ? prepare_rest(flow, task, access) : GPUBUF_OK;
+}
+
+/* For a hold that is first in its buffer's list, and whose end nobody can be waiting for. */
+static FAST_PATH void drop_unnoticed(struct context *context, struct buffer *buffer,
+                                     struct hold *hold)
+{
+    assert(buffer->holds == hold && !buffer->slow_path_only);
+    buffer->holds = hold->next;
+    hold->copy->hold_count--;
+    hold_keep_spare(context, hold);
+}
+
+static void end_hold_unlocking(struct flow *flow, gpubuf_task *task, struct hold *hold, bool wrote)
 {
     struct context *const context = context_of(flow, task);
     struct buffer *const buffer = hold->buffer;
+    if (!buffer->slow_path_only && buffer->holds == hold && !hold->is_box &&
+        (!wrote || publish(flow, hold->copy, &hold->region))) {
+        drop_unnoticed(context, buffer, hold);
+        return;
+    }
     task->held_abandoned = task->held_abandoned || buffer->abandoned;
     hold_release(flow, context, hold);
     if (wrote && (buffer->unpublished || !publish_hold(flow, hold))) {
@@ -248,73 +299,48 @@ static NOT_INLINED void end_hold_slowly_unlocking(struct flow *flow, gpubuf_task
     hold_retire(context, hold);
 }
 
-/* end_task for a task that is captured, or has boxes. */
-static NOT_INLINED gpubuf_status end_task_slowly(struct flow *flow, gpubuf_task *task,
-                                                 bool publishes, bool record_at_once)
+/* Step 5 for `hold` and its siblings. A task that is cancelled publishes nothing. */
+static NOT_INLINED gpubuf_status end_holds(struct flow *flow, gpubuf_task *task, struct hold *hold,
+                                           gpubuf_fence fence, bool publishes, bool record_at_once)
+{
+    for (struct hold *next; hold; hold = next) {
+        struct buffer *const buffer = hold->buffer;
+        const bool wrote = publishes && (hold->mode & GPUBUF_WRITE);
+        const struct box box = hold_box(hold);
+        next = hold->sibling;
+        word_lock_take(&buffer->lock);
+        if (box.planes > 1 || !hazards_renew(&hold->copy->hazards, &box.plane, fence, wrote)) {
+            const struct hazard hazard = hazard_of(&box, fence, wrote, false);
+            hazards_record(flow, &hold->copy->hazards, &hazard);
+        }
+        record_at_once |= hold->record_at_once;
+        record_at_once |=
+            buffer->awaited_stream_count && hazards_forget_awaited(buffer, fence.timeline);
+        end_hold_unlocking(flow, task, hold, wrote);
+        word_lock_drop(&buffer->lock);
+    }
+    if (record_at_once && publishes) {
+        (void)flow->services->fence_record(fence); /* if not now, it is recorded when needed */
+    }
+    return GPUBUF_OK;
+}
+
+static gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bool publishes,
+                              bool record_at_once)
 {
     if (task->flags & GPUBUF_TASK_CAPTURED) {
         holds_drop(flow, task); /* its work runs when the graph does, in another action */
         return GPUBUF_OK;
     }
     const gpubuf_fence fence = flow->services->timeline_advance(task->lane->timeline);
-    for (struct hold *hold = holds_of(flow, task), *next; hold; hold = next) {
-        struct buffer *const buffer = hold->buffer;
-        const bool wrote = publishes && (hold->mode & GPUBUF_WRITE);
-        const struct box box = hold_box(hold);
-        const struct hazard hazard = hazard_of(&box, fence, wrote, false);
-        next = hold->sibling;
-        word_lock_take(&buffer->lock);
-        hazards_supersede(flow, &hold->copy->hazards, &hazard);
-        record_at_once |= hold->record_at_once;
-        record_at_once |= hazards_forget_awaited(buffer, fence.timeline);
-        end_hold_slowly_unlocking(flow, task, hold, wrote);
-        word_lock_drop(&buffer->lock);
-    }
-    if (record_at_once && publishes) {
-        (void)flow->services->fence_record(fence);
-    }
-    return GPUBUF_OK;
+    return end_holds(flow, task, holds_of(flow, task), fence, publishes, record_at_once);
 }
 
-static FAST_PATH gpubuf_status end_task(struct flow *flow, gpubuf_task *task, bool publishes,
-                                        bool record_at_once)
+/* A watched task's event is recorded at once: an upload may soon want one of its copies' memory. */
+static NOT_INLINED gpubuf_status register_slowly(struct flow *flow, gpubuf_task *task)
 {
-    if (UNLIKELY(task->flags & (GPUBUF_TASK_CAPTURED | GPUBUF_TASK_BOXES))) {
-        return end_task_slowly(flow, task, publishes, record_at_once);
-    }
-    struct context *const context = context_of(flow, task);
-    const gpubuf_fence fence = flow->services->timeline_advance(task->lane->timeline);
-    for (struct hold *hold = holds_of(flow, task), *next; hold; hold = next) {
-        struct buffer *const buffer = hold->buffer;
-        struct copy *const copy = hold->copy;
-        const bool wrote = publishes && (hold->mode & GPUBUF_WRITE);
-        next = hold->sibling;
-        word_lock_take(&buffer->lock);
-        hazards_record(flow, &copy->hazards, &hold->region, fence, wrote);
-        record_at_once |= hold->record_at_once;
-        if (UNLIKELY(buffer->awaited_stream_count)) {
-            record_at_once |= hazards_forget_awaited(buffer, fence.timeline);
-        }
-        if (UNLIKELY(buffer->slow_path_only || buffer->holds != hold ||
-                     (wrote && !publish(flow, copy, &hold->region)))) {
-            end_hold_slowly_unlocking(flow, task, hold, wrote);
-        } else {
-            buffer->holds = hold->next;
-            copy->hold_count--;
-            hold_keep_spare(context, hold);
-        }
-        word_lock_drop(&buffer->lock);
-    }
-    if (UNLIKELY(record_at_once) && publishes) {
-        (void)flow->services->fence_record(fence); /* if not now, it is recorded when needed */
-    }
-    return GPUBUF_OK;
-}
-
-/* Its event is recorded at once, since an upload may soon want the memory of one of its copies. */
-static NOT_INLINED gpubuf_status register_watched(struct flow *flow, gpubuf_task *task)
-{
-    const bool may_guess = !(task->flags & GPUBUF_TASK_CAPTURED) && watch_action(flow, task);
+    const bool may_guess = context_of(flow, task)->is_watched &&
+                           !(task->flags & GPUBUF_TASK_CAPTURED) && watch_action(flow, task);
     const gpubuf_status status = end_task(flow, task, true, may_guess);
     if (may_guess) {
         guess_after_action(flow, task->lane);
@@ -322,12 +348,52 @@ static NOT_INLINED gpubuf_status register_watched(struct flow *flow, gpubuf_task
     return status;
 }
 
+/* Ends a hold that nobody waits for, and that repeats an earlier action. False for any other. */
+static FAST_PATH bool end_plain_hold(struct context *context, struct buffer *buffer,
+                                     struct hold *hold, gpubuf_fence fence)
+{
+    assert_locked(&buffer->lock);
+    struct copy *const copy = hold->copy;
+    const uint8_t reasons =
+        buffer->slow_path_only | buffer->awaited_stream_count | hold->record_at_once;
+    if (UNLIKELY(reasons) || UNLIKELY(buffer->holds != hold)) {
+        return false;
+    }
+    /* A write has nothing to publish if every other copy is wholly stale already. */
+    const bool is_recorded = hold->mode == GPUBUF_READ
+                                 ? hazards_renew(&copy->hazards, &hold->region, fence, false)
+                                 : buffer->only_current_copy == copy &&
+                                       hazards_renew(&copy->hazards, &hold->region, fence, true);
+    if (LIKELY(is_recorded)) {
+        drop_unnoticed(context, buffer, hold);
+    }
+    return is_recorded;
+}
+
 gpubuf_status async_register_action(void *self, gpubuf_task *task)
 {
-    if (UNLIKELY(context_of(self, task)->is_watched)) {
-        return register_watched(self, task);
+    struct flow *const flow = self;
+    struct context *const context = context_of(flow, task);
+    if (UNLIKELY(context->is_watched ||
+                 (task->flags & (GPUBUF_TASK_CAPTURED | GPUBUF_TASK_BOXES)))) {
+        return register_slowly(flow, task);
     }
-    return end_task(self, task, true, false);
+    struct hold *hold = holds_of(flow, task);
+    const gpubuf_fence fence = flow->services->timeline_advance(task->lane->timeline);
+    while (hold) {
+        struct buffer *const buffer = hold->buffer;
+        struct hold *const next = hold->sibling;
+        if (UNLIKELY(!word_lock_try(&buffer->lock))) {
+            break;
+        }
+        const bool has_ended = end_plain_hold(context, buffer, hold, fence);
+        word_lock_drop(&buffer->lock);
+        if (UNLIKELY(!has_ended)) {
+            break;
+        }
+        hold = next;
+    }
+    return UNLIKELY(hold) ? end_holds(flow, task, hold, fence, true, false) : GPUBUF_OK;
 }
 
 gpubuf_status async_cancel_action(void *self, gpubuf_task *task)

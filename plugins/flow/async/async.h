@@ -79,6 +79,13 @@ struct hazards {
     /* A cache: this timeline needs no wait, anywhere in the copy, for these modes. */
     const gpubuf_timeline *no_wait_timeline;
     gpubuf_mode no_wait_modes; /* none, GPUBUF_READ or GPUBUF_READ_WRITE */
+    /*
+     * A cache for that timeline's next read, and its next write: NULL, or the item that only needs
+     * a new ticket if the region is the same. The list then ends with that item. So a write drops
+     * the read after it, and the next read brings that back.
+     */
+    struct hazard *renewable[2];
+    uint32_t count_when_renewed[2];
     struct use_index indexed;  /* the owner of each is its timeline */
     gpubuf_fence_set unlisted; /* work that malloc gave no room to list; it counts as writing all */
 };
@@ -397,7 +404,7 @@ struct flow {
 
 static inline size_t place_index(int place)
 {
-    return (size_t)(place - GPUBUF_HOST);
+    return (size_t)((ptrdiff_t)place - GPUBUF_HOST);
 }
 
 static inline struct buffer *buffer_of(const struct flow *flow, const gpubuf_storage *storage)

@@ -16,6 +16,11 @@ static bool is_indexed(const struct hazards *list)
     return !use_index_is_empty(&list->indexed);
 }
 
+static void forget_renewable(struct hazards *list)
+{
+    list->renewable[false] = list->renewable[true] = NULL;
+}
+
 static void drop_done(const struct flow *flow, struct hazards *list)
 {
     uint32_t kept = 0;
@@ -81,6 +86,7 @@ static NOT_INLINED void move_to_index(const struct flow *flow, struct hazards *l
 
 void hazards_append(const struct flow *flow, struct hazards *list, const struct hazard *added)
 {
+    forget_renewable(list);
     if (!added->fence.timeline) {
         return;
     }
@@ -119,6 +125,30 @@ void hazards_supersede(const struct flow *flow, struct hazards *list, const stru
     }
     list->count = kept;
     hazards_append(flow, list, added);
+}
+
+/* Caches the last of the first `count` items, if an action on the same bytes as `added` left it. */
+static bool note_renewable(struct hazards *list, uint32_t count, const struct hazard *added,
+                           bool writes)
+{
+    struct hazard *const item = count ? &list->items[count - 1] : NULL;
+    if (!item || item->writes != writes || item->fence.timeline != added->fence.timeline ||
+        item->is_transfer || item->more_planes || !region_equals(&item->region, &added->region)) {
+        return false;
+    }
+    list->renewable[writes] = item;
+    list->count_when_renewed[writes] = count;
+    return true;
+}
+
+void hazards_record(const struct flow *flow, struct hazards *list, const struct hazard *added)
+{
+    hazards_supersede(flow, list, added);
+    forget_renewable(list);
+    if (list->no_wait_timeline == added->fence.timeline &&
+        note_renewable(list, list->count, added, added->writes) && !added->writes) {
+        (void)note_renewable(list, list->count - 1, added, true);
+    }
 }
 
 bool hazards_forget_awaited(struct buffer *buffer, const gpubuf_timeline *timeline)
@@ -199,6 +229,9 @@ bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_re
             }
             no_wait_modes &= hazard->writes ? 0 : GPUBUF_READ;
         }
+    }
+    if (list->no_wait_timeline != timeline) {
+        forget_renewable(list);
     }
     list->no_wait_timeline = timeline;
     list->no_wait_modes = no_wait_modes;

@@ -16,22 +16,22 @@ void hazards_append(const struct flow *flow, struct hazards *list, const struct 
 /* Adds work that follows what it conflicts with, in place of what it therefore stands for. */
 void hazards_supersede(const struct flow *flow, struct hazards *list, const struct hazard *added);
 
-/* hazards_supersede for an action, which most often repeats the latest hazard. */
-static FAST_PATH void hazards_record(const struct flow *flow, struct hazards *list,
-                                     const gpubuf_region *region, gpubuf_fence fence, bool writes)
+/* Records an action that repeats an earlier one, as most do. False if it is not known to. */
+static FAST_PATH bool hazards_renew(struct hazards *list, const gpubuf_region *region,
+                                    gpubuf_fence fence, bool writes)
 {
-    if (LIKELY(list->count)) {
-        struct hazard *const latest = &list->items[list->count - 1];
-        if (latest->fence.timeline == fence.timeline && list->no_wait_timeline == fence.timeline &&
-            latest->writes == writes && region_equals(&latest->region, region)) {
-            latest->fence.ticket = fence.ticket;
-            return;
-        }
-    } else if (!fence.timeline) {
-        return;
+    struct hazard *const old = list->renewable[writes];
+    if (UNLIKELY(!old) || UNLIKELY(list->no_wait_timeline != fence.timeline) ||
+        UNLIKELY(!region_equals(&old->region, region))) {
+        return !fence.timeline && !list->count; /* the CPU leaves no work pending */
     }
-    hazards_supersede(flow, list, &(struct hazard){*region, fence, .writes = writes});
+    old->fence.ticket = fence.ticket;
+    list->count = list->count_when_renewed[writes];
+    return true;
 }
+
+/* hazards_supersede for any action. The next like it can then be renewed. */
+void hazards_record(const struct flow *flow, struct hazards *list, const struct hazard *added);
 
 /* Adds to `waits` what an access on `timeline`, or the host for NULL, must follow and does not. */
 void hazards_gather(const struct flow *flow, struct copy *copy, const gpubuf_region *region,
@@ -44,12 +44,18 @@ void hazards_gather_box(const struct flow *flow, struct copy *copy, const struct
 bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
                   gpubuf_mode mode, const gpubuf_timeline *timeline);
 
+static FAST_PATH bool hazards_known_to_allow(const struct hazards *list, gpubuf_mode mode,
+                                             const gpubuf_timeline *timeline)
+{
+    return list->no_wait_timeline == timeline && list->no_wait_modes >= mode;
+}
+
 /* Whether hazards_gather would add nothing. */
 static FAST_PATH bool hazards_allow(const struct flow *flow, struct hazards *list,
                                     const gpubuf_region *region, gpubuf_mode mode,
                                     const gpubuf_timeline *timeline)
 {
-    return LIKELY(list->no_wait_timeline == timeline && list->no_wait_modes >= mode) ||
+    return hazards_known_to_allow(list, mode, timeline) ||
            hazards_scan(flow, list, region, mode, timeline);
 }
 

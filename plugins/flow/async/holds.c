@@ -192,8 +192,9 @@ gpubuf_status holds_create(struct flow *flow, gpubuf_task *task)
             holds_drop(flow, task);
             return fail_malloc(flow);
         }
-        struct hold *const hold =
-            hold_from_spare(flow, context, task, access, buffer_of(flow, access->storage));
+        struct hold *const hold = hold_from_spare(
+            context, task, access, buffer_of(flow, access->storage), holds_of(flow, task));
+        task->state[flow->layer] = hold;
         hold->state = HOLD_ABSENT;
         hold->started = hold->nested = hold->record_at_once = false;
         hold->copy = NULL;

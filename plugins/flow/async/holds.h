@@ -73,16 +73,15 @@ static inline bool hold_writes(const struct hold *hold)
     return (hold->mode & GPUBUF_WRITE) && !(hold->task->flags & GPUBUF_TASK_PREFETCH);
 }
 
-/* Makes the context's first spare hold the task's. Its buffer does not know of it yet. */
-static FAST_PATH struct hold *hold_from_spare(const struct flow *flow, struct context *context,
-                                              gpubuf_task *task, const gpubuf_access *access,
-                                              struct buffer *buffer)
+/* Links a spare hold in front of the task's `others`. Its buffer does not know of it yet. */
+static FAST_PATH struct hold *hold_from_spare(struct context *context, const gpubuf_task *task,
+                                              const gpubuf_access *access, struct buffer *buffer,
+                                              struct hold *others)
 {
     struct hold *const hold = context->spare_holds;
     assert(!hold->sleepers);
     context->spare_holds = hold->sibling;
-    hold->sibling = holds_of(flow, task);
-    task->state[flow->layer] = hold;
+    hold->sibling = others;
     hold->buffer = buffer;
     hold->task = task;
     hold->region = access->region;

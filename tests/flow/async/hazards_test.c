@@ -62,6 +62,35 @@ TEST_ON(DEFAULT_STACK, hazards, merged_hazards_keep_the_later_ticket)
     close_fixture(&here);
 }
 
+/* The later steps of a run only renew the hazards that the first ones left. */
+TEST_ON(DEFAULT_STACK, hazards, another_stream_follows_the_last_of_any_run_of_reads_and_writes)
+{
+    enum {
+        STEPS = 6
+    };
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    for (unsigned writes = 0; writes < 1U << STEPS; writes++) {
+        uint32_t value = 0;
+        gpubuf_buffer *buffer = new_filled(here.on[0], value);
+        gpubuf_buffer *seen[] = {new_filled(here.on[0], value), new_words(here.runtime, WORDS)};
+        for (unsigned step = 0; step < STEPS; step++) {
+            /* Has an event recorded that covers the earlier steps alone. */
+            ASSERT_OK(gpubuf_begin_transfer(here.on[0]));
+            if (writes >> step & 1U) {
+                action_fill(here.on[0], buffer, ++value);
+            } else {
+                action_copy(here.on[0], seen[0], buffer);
+            }
+        }
+        action_copy(here.on[1], seen[1], buffer);
+        action_fill(here.on[1], buffer, value + 1);
+        check_and_release(buffer, value + 1);
+        check_and_release(seen[1], value);
+        ASSERT_OK(gpubuf_buffer_release(seen[0]));
+    }
+    close_fixture(&here);
+}
+
 TEST_ON(DEFAULT_STACK, hazards, a_write_after_a_discard_counts_again)
 {
     const fixture here = open_fixture_with_streams(stack, NULL);

@@ -208,8 +208,9 @@ static FAST_PATH gpubuf_status prepare(gpubuf_context *context, gpubuf_operand *
     }
     gpubuf_action *const action = (gpubuf_action *)context->spare_actions;
     const gpubuf_runtime *const runtime = context->runtime;
-    for (size_t i = 0; i < count; i++) {
-        if (UNLIKELY(!operand_translate_simple(runtime, &operands[i], &action->accesses[i]))) {
+    gpubuf_access *access = action->accesses;
+    for (const gpubuf_operand *operand = operands; operand != operands + count; operand++) {
+        if (UNLIKELY(!operand_translate_simple(runtime, operand, access++))) {
             return action_prepare(context, operands, count, flags, label, call, out);
         }
     }

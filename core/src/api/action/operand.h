@@ -16,26 +16,32 @@ static FAST_PATH bool operand_translate_simple(const gpubuf_runtime *runtime,
                                                const gpubuf_operand *operand, gpubuf_access *out)
 {
     const gpubuf_buffer *const buffer = operand->buffer;
-    if (!handle_is(buffer, BUFFER_MAGIC) ||
+    if (UNLIKELY(!handle_is(buffer, BUFFER_MAGIC)) ||
         atomic_load_explicit(&buffer->storage->acquisitions.runtime_if_none,
                              memory_order_relaxed) != runtime ||
-        (operand->flags | operand->reserved[0] | operand->reserved[1] | (operand->rows >> 1)) ||
-        operand->offset >= buffer->length) {
+        (operand->flags | operand->reserved[0] | operand->reserved[1]) || operand->rows > 1) {
         return false;
     }
-    const size_t rest = buffer->length - operand->offset;
-    const size_t length = operand->length == GPUBUF_TO_END ? rest : operand->length;
+    size_t length = buffer->length;
+    size_t first_byte = buffer->first_byte;
+    if (UNLIKELY(operand->offset != 0) || UNLIKELY(operand->length != GPUBUF_TO_END)) {
+        const size_t rest = length - operand->offset;
+        const bool is_too_long = operand->length > rest && operand->length != GPUBUF_TO_END;
+        if (operand->offset > length || is_too_long) {
+            return false;
+        }
+        length = min_size(operand->length, rest);
+        first_byte += operand->offset * buffer->element_size;
+    }
     gpubuf_storage *const storage = &buffer->storage->for_flow;
     const bool writes = operand->mode == GPUBUF_WRITE || operand->mode == GPUBUF_READ_WRITE;
-    /* A length of zero wraps around, so one comparison refuses it too. */
-    if (length - 1 >= rest || (operand->mode != GPUBUF_READ &&
-                               (!writes || (storage->wrapped.flags & GPUBUF_WRAP_READ_ONLY)))) {
+    if (!length || (operand->mode != GPUBUF_READ &&
+                    (!writes || (storage->wrapped.flags & GPUBUF_WRAP_READ_ONLY)))) {
         return false;
     }
     const size_t bytes = length * buffer->element_size;
     out->storage = storage;
-    out->region = (gpubuf_region){buffer->first_byte + operand->offset * buffer->element_size,
-                                  bytes, 1, bytes};
+    out->region = (gpubuf_region){first_byte, bytes, 1, bytes};
     out->mode = operand->mode;
     out->flags = 0;
     return true;
