@@ -224,9 +224,8 @@ static FAST_PATH void heap_absorb(heap *self, block *freed, block *neighbour)
 {
     heap_unlist(self, neighbour);
     freed->size += neighbour->size;
-    if (neighbour->fence.ticket > freed->fence.ticket) {
-        freed->fence.ticket = neighbour->fence.ticket;
-    }
+    const uint64_t ticket = neighbour->fence.ticket;
+    freed->fence.ticket = ticket > freed->fence.ticket ? ticket : freed->fence.ticket;
     heap_retire(self, neighbour);
 }
 
