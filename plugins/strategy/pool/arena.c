@@ -26,6 +26,11 @@ enum {
 
 /* Half a granule: blocks above it mostly have their granules to themselves. */
 #define SMALL_BYTES MIB
+/*
+ * What fails at a limit is not the large gaps, which are unmapped, but the partly used granules at
+ * the ends of each. Blocks of middling size fill those, so there they count as large.
+ */
+#define SMALL_BYTES_UNDER_LIMIT (MIB / 16)
 /* A process has 128 TiB of addresses, and the main heap of each of its devices takes some. */
 #define MAX_RESERVATION_BYTES (MIB << 20U)
 /* For every other heap. They are many, and seldom grow so far. */
@@ -46,7 +51,8 @@ gpubuf_status arena_create(const gpubuf_services *services, int place,
     }
     self->lock = (word_lock)WORD_LOCK_INITIALIZER(RANK_ARENA);
     if (!self->supply.is_tight) {
-        self->small_bytes = SMALL_BYTES;
+        const bool unmaps_at_limit = self->supply.granule && self->supply.limit != SIZE_MAX;
+        self->small_bytes = unmaps_at_limit ? SMALL_BYTES_UNDER_LIMIT : SMALL_BYTES;
         self->lane_bytes =
             min_size(settings->lane_bytes, self->supply.capacity / LANE_HEAPS_IN_CAPACITY);
     }

@@ -35,6 +35,12 @@ void release_claim(release *self, heap *owner, block_filter filter, size_t wante
             claim_from_block(self, edge->above, filter, wanted);
         }
     }
+    /* Memory between two holes goes first: what stays is then in fewer and longer runs. */
+    for (const block *hole = owner->holes; hole && self->bytes < wanted; hole = hole->next) {
+        if (hole->above->state == BLOCK_FREE && hole->above->above->state == BLOCK_HOLE) {
+            claim_from_block(self, hole->above, filter, wanted);
+        }
+    }
     block *next = self->bytes < wanted ? heap_first_free(owner, supply_unit(owner->supply)) : NULL;
     while (next && self->bytes < wanted) {
         block *const freed = next;
