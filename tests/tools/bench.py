@@ -105,7 +105,7 @@ class Bench(CommandTest):
             for row in rows
             if row["figures"]
         }
-        self.assertEqual(found["limit", "smallest limit, a"], 1.02)
+        self.assertTrue(1 <= found["limit", "smallest limit, a"] < 1.02, found)
         mean = (
             found["reserved", "no limit, a"] + found["reserved", 'no limit, b"']
         ) / 2

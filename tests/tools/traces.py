@@ -106,7 +106,7 @@ class TracesTest(CommandTest):
     def test_tune_and_bench_take_several_devices(self) -> None:
         (self.folder / "two.csv").write_text(TWO_DEVICES)
         result = self.gpubuf("tune", "two.csv", *ON_HOST, "--set=device_limit=128MiB")
-        self.assertRegex(result.stdout, r"; \* pool.* 1\.02 x live")
+        self.assertRegex(result.stdout, r"; \* pool.* 1\.00\d x live")
         result = self.gpubuf("bench", "two.csv", "--quick", "--only=traces", *ON_HOST)
         self.assertIn("device 1 of two", result.stdout)
 
@@ -177,7 +177,7 @@ class TracesTest(CommandTest):
         shutil.copy(SCIENCE, self.folder / "t.gz")
         result = self.gpubuf("tune", "t.gz", *ON_HOST, "--set", "device_limit=3G")
         self.assertIn("[1/7]", result.stderr)
-        self.assertRegex(result.stdout, r"; \* pool.* 1\.02 x live")
+        self.assertRegex(result.stdout, r"; \* pool.* 1\.0([01]\d|20) x live")
         (self.folder / "tuned.ini").write_text(result.stdout)
         report = self.replay("t.gz", "--config", "tuned.ini")
         self.assertFalse(report["has_device"])

@@ -6,8 +6,9 @@
 #include <stdio.h>
 
 static const char *const samples[] = {
+    "examples/traces/cupy-science.csv.gz",   "examples/traces/gat-train.csv.gz",
+    "examples/traces/gpt2-train.csv.gz",     "examples/traces/llama-generate.csv.gz",
     "examples/traces/resnet50-train.csv.gz",
-    "examples/traces/cupy-science.csv.gz",
 };
 
 /* Plays two passes, and returns the driver calls of the second. `percent` is of peak live; 0: no
@@ -15,11 +16,14 @@ static const char *const samples[] = {
 static uint64_t warm_driver_calls(const test_stack *stack, const char *path, uint64_t percent)
 {
     const standin_controls *driver = standin_or_skip();
+    standin_settings roomy = driver->settings();
+    roomy.device_bytes = 24 * GIB;
+    driver->reset(&roomy);
     trace played;
     trace_error error;
     cr_assert(trace_read(in_source(path), &played, &error), "%s", error.text);
     char limit[64];
-    snprintf(limit, sizeof limit, "gpubuf.device_limit=%zu",
+    snprintf(limit, sizeof limit, "gpubuf.device_limit=%zuB",
              (size_t)(played.peak_live_bytes * percent / 100));
     gpubuf_runtime *runtime = open_stack(stack, percent ? SETTINGS(limit) : NULL);
     player playing;

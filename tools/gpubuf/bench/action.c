@@ -8,6 +8,8 @@
 
 enum {
     OPERANDS = 3,
+    /* Each action moves on by one buffer, so a buffer is read twice and then written. */
+    BUFFERS = 16,
     WORDS = 1024,
     /* Fewer launches than fit in the driver's queue, so that the GPU's pace does not count. */
     LAUNCHES = 500
@@ -16,7 +18,7 @@ enum {
 typedef struct actions {
     bench_fixture fixture;
     size_t repeats;
-    gpubuf_operand operands[OPERANDS];
+    gpubuf_operand operands[BUFFERS][OPERANDS];
 } actions;
 
 static double prepare_and_register(void *state)
@@ -25,7 +27,8 @@ static double prepare_and_register(void *state)
     const double start = bench_seconds();
     for (size_t i = 0; i < test->repeats; i++) {
         gpubuf_action *action = NULL;
-        MUST(gpubuf_prepare_action(test->fixture.device, test->operands, OPERANDS, &action));
+        MUST(gpubuf_prepare_action(test->fixture.device, test->operands[i % BUFFERS], OPERANDS,
+                                   &action));
         MUST(gpubuf_register_action(action));
     }
     return 1e9 * (bench_seconds() - start) / (double)test->repeats;
@@ -36,8 +39,8 @@ static double bare_launch(void *state)
 {
     actions *test = state;
     gpubuf_action *action = NULL;
-    MUST(gpubuf_prepare_action(test->fixture.device, test->operands, OPERANDS, &action));
-    const gpu_work work = {test->operands[0].pointer, test->operands[1].pointer, 1, 1, 0};
+    MUST(gpubuf_prepare_action(test->fixture.device, test->operands[0], OPERANDS, &action));
+    const gpu_work work = {test->operands[0][0].pointer, test->operands[0][1].pointer, 1, 1, 0};
     const double start = bench_seconds();
     for (size_t i = 0; i < LAUNCHES; i++) {
         gpu_launch(test->fixture.gpu, test->fixture.stream, work);
@@ -54,10 +57,13 @@ void bench_action(bench_session *session)
     bench_row *row = bench_add_row(session, "ns", "prepare and register, 3 current operands");
     actions test = {.repeats = session->quick ? 1000 : 500000};
     MUST(fixture_open(&test.fixture, session, NULL));
-    for (size_t i = 0; i < OPERANDS; i++) {
+    for (size_t i = 0; i < BUFFERS; i++) {
         gpubuf_buffer *buffer = fixture_buffer(&test.fixture, WORDS);
         fixture_write_buffer(&test.fixture, buffer);
-        test.operands[i] = i == 0 ? gpubuf_updates(buffer) : gpubuf_reads(buffer);
+        for (size_t k = 0; k < OPERANDS; k++) {
+            test.operands[(i + BUFFERS - k) % BUFFERS][k] =
+                k == 0 ? gpubuf_updates(buffer) : gpubuf_reads(buffer);
+        }
     }
     bench_contender contenders[3] = {{"gpubuf", prepare_and_register}};
 #ifdef HAVE_CUDA
@@ -68,11 +74,11 @@ void bench_action(bench_session *session)
         row->verdicts[0] = bench_at_most(0.04, "of a bare launch", bench_ratio(row, 0, 1));
     }
     bench_verify(bench_stat(test.fixture.runtime, "bytes_to_device") <=
-                     sizeof(uint32_t) * OPERANDS * WORDS,
+                     sizeof(uint32_t) * BUFFERS * WORDS,
                  "current operands were uploaded again");
-    for (size_t i = 0; i < OPERANDS; i++) {
-        fixture_verify_buffer(&test.fixture, test.operands[i].buffer, "an operand changed");
-        MUST(gpubuf_buffer_release(test.operands[i].buffer));
+    for (size_t i = 0; i < BUFFERS; i++) {
+        fixture_verify_buffer(&test.fixture, test.operands[i][0].buffer, "an operand changed");
+        MUST(gpubuf_buffer_release(test.operands[i][0].buffer));
     }
     fixture_close(&test.fixture);
 }

@@ -14,13 +14,14 @@ typedef struct bench_peer {
     __typeof__(gpubuf_peer_begin) *begin;
     __typeof__(gpubuf_peer_alloc) *alloc;
     __typeof__(gpubuf_peer_free) *free;
+    __typeof__(gpubuf_peer_free_sized) *free_sized; /* or NULL, and then `free` is not */
     __typeof__(gpubuf_peer_end) *end;
 } bench_peer;
 
 static void own_begin(allocator_run *run)
 {
     char setting[64];
-    (void)snprintf(setting, sizeof(setting), "gpubuf.device_limit=%zu", run->limit);
+    (void)snprintf(setting, sizeof(setting), "gpubuf.device_limit=%zuB", run->limit);
     MUST(bench_open(run->session, run->limit ? setting : NULL, &run->runtime));
     for (size_t i = 0; i < run->stream_count; i++) {
         gpubuf_context *context = NULL;
@@ -40,10 +41,10 @@ static void *own_alloc(const allocator_run *run, void *stream, size_t bytes)
     return pointer;
 }
 
-static void own_free(const allocator_run *run, void *stream, void *pointer)
+static void own_free(const allocator_run *run, void *stream, live_block block)
 {
     (void)run;
-    MUST(gpubuf_free(stream, pointer));
+    MUST(gpubuf_free(stream, block.pointer));
 }
 
 static size_t own_end(allocator_run *run)
@@ -106,9 +107,9 @@ static void *async_alloc(const allocator_run *run, void *stream, size_t bytes)
     return driver_pointer(address);
 }
 
-static void async_free(const allocator_run *run, void *stream, void *pointer)
+static void async_free(const allocator_run *run, void *stream, live_block block)
 {
-    BASELINE_CALL(run->session->gpu, MemFreeAsync, driver_address(pointer), stream);
+    BASELINE_CALL(run->session->gpu, MemFreeAsync, driver_address(block.pointer), stream);
 }
 
 static size_t async_end(allocator_run *run)
@@ -135,9 +136,14 @@ static void *peer_alloc(const allocator_run *run, void *stream, size_t bytes)
     return run->session->peer->alloc(bytes, stream);
 }
 
-static void peer_free(const allocator_run *run, void *stream, void *pointer)
+static void peer_free(const allocator_run *run, void *stream, live_block block)
 {
-    run->session->peer->free(pointer, stream);
+    const bench_peer *const peer = run->session->peer;
+    if (peer->free_sized) {
+        peer->free_sized(block.pointer, block.bytes, stream);
+    } else {
+        peer->free(block.pointer, stream);
+    }
 }
 
 static size_t peer_end(allocator_run *run)
@@ -194,7 +200,10 @@ bench_peer *allocators_load_peer(const char *path)
     find_in_peer(library, "gpubuf_peer_name", &peer.name);
     find_in_peer(library, "gpubuf_peer_begin", &peer.begin);
     find_in_peer(library, "gpubuf_peer_alloc", &peer.alloc);
-    find_in_peer(library, "gpubuf_peer_free", &peer.free);
+    *(void **)&peer.free_sized = dlsym(library, "gpubuf_peer_free_sized");
+    if (!peer.free_sized) {
+        find_in_peer(library, "gpubuf_peer_free", &peer.free);
+    }
     find_in_peer(library, "gpubuf_peer_end", &peer.end);
     return &peer;
 }

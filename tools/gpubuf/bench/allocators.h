@@ -2,6 +2,7 @@
 #ifndef TOOLS_GPUBUF_BENCH_ALLOCATORS_H
 #define TOOLS_GPUBUF_BENCH_ALLOCATORS_H
 
+#include "tools/gpubuf/bench/overlap.h"
 #include "tools/gpubuf/bench/session.h"
 
 /* An allocator from its cold start to its end. */
@@ -19,7 +20,7 @@ typedef struct bench_allocator {
     double warm_target; /* how many times faster gpubuf is meant to be */
     void (*begin)(allocator_run *run);
     void *(*alloc)(const allocator_run *run, void *stream, size_t bytes); /* NULL: out of memory */
-    void (*free)(const allocator_run *run, void *stream, void *pointer);
+    void (*free)(const allocator_run *run, void *stream, live_block block);
     size_t (*end)(allocator_run *run); /* gives the most bytes reserved, or zero if unknown */
 } bench_allocator;
 

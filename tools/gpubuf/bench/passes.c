@@ -25,7 +25,7 @@ static bool play(const replay *self, size_t first, size_t end)
     for (const trace_event *event = events + first; event < events + end; event++) {
         live_block *block = &self->blocks[event->slot];
         if (event->is_free && block->pointer) {
-            allocator.free(&self->run, streams[event->stream], block->pointer);
+            allocator.free(&self->run, streams[event->stream], *block);
             block->pointer = NULL;
         } else if (!event->is_free && event->bytes) {
             block->bytes = event->bytes;
@@ -43,7 +43,7 @@ static void free_the_rest(const replay *self)
     for (size_t slot = 0; slot < self->played->slot_count; slot++) {
         if (self->blocks[slot].pointer) {
             self->allocator->free(&self->run, self->run.streams[self->slot_streams[slot]],
-                                  self->blocks[slot].pointer);
+                                  self->blocks[slot]);
             self->blocks[slot].pointer = NULL;
         }
     }

@@ -3,6 +3,7 @@
 #include "tools/gpubuf/bench/inputs.h"
 #include "tools/gpubuf/bench/passes.h"
 #include "tools/gpubuf/progress.h"
+#include "tools/gpubuf/trace/least_limit.h"
 
 #include <math.h>
 
@@ -32,7 +33,7 @@ static bool run_rounds(const comparison *self, size_t count, const double *limit
     for (size_t turn = 0; turn < rounds * count; turn++) {
         const size_t round = turn / count;
         const size_t who = (round + turn % count) % count;
-        const size_t limit = (size_t)(limits[who] * (double)played->peak_live_bytes);
+        const size_t limit = limit_in_bytes(played->peak_live_bytes, limits[who]);
         const passes_result result =
             passes_run(self->session, &self->allocators[who], played, limit);
         if (!result.completed) {
@@ -93,18 +94,16 @@ static bool add_unlimited_rows(comparison *self)
     return true;
 }
 
-/* Infinite if none of the steps is enough. */
-static double smallest_limit(const comparison *self, const bench_allocator *allocator)
+typedef struct limited_replay {
+    const comparison *compared;
+    const bench_allocator *allocator;
+} limited_replay;
+
+static bool completes_under(void *user, uint64_t limit)
 {
-    static const double steps[] = {1.02, 1.05, 1.10, 1.25, 1.5, 2};
-    const trace *played = &self->input->events;
-    for (size_t i = 0; i < COUNT_OF(steps); i++) {
-        const size_t limit = (size_t)(steps[i] * (double)played->peak_live_bytes);
-        if (passes_run(self->session, allocator, played, limit).completed) {
-            return steps[i];
-        }
-    }
-    return INFINITY;
+    const limited_replay *const replay = user;
+    const comparison *const self = replay->compared;
+    return passes_run(self->session, replay->allocator, &self->input->events, limit).completed;
 }
 
 static void add_limited_rows(const comparison *self)
@@ -114,7 +113,9 @@ static void add_limited_rows(const comparison *self)
     size_t count = 0;
     size_t finite = 0;
     for (; count < self->count && self->allocators[count].takes_limit; count++) {
-        const double limit = smallest_limit(self, &self->allocators[count]);
+        limited_replay replay = {self, &self->allocators[count]};
+        const double limit =
+            least_limit(self->input->events.peak_live_bytes, 1, completes_under, &replay);
         limits[count] = limit;
         smallest[count] = (bench_figure){self->allocators[count].name, limit, limit, limit};
         finite += finite == count && isfinite(limit);

@@ -21,7 +21,7 @@ static void write_text(FILE *out, const tuning *self, const char *ini)
         }
         char limit[16] = "higher";
         if (isfinite(result->least_limit)) {
-            snprintf(limit, sizeof limit, "%.2f x live", result->least_limit);
+            snprintf(limit, sizeof limit, "%.3f x live", result->least_limit);
         }
         fprintf(out, "%13s %7.3f %12s %11.1f %11.1f\n",
                 text_of_size(result->measured.peak_reserved_bytes).text,

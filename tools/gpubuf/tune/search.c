@@ -1,6 +1,7 @@
 /* Measures each candidate, and picks the best. */
 #include "common/compiler.h"
 #include "tools/gpubuf/progress.h"
+#include "tools/gpubuf/trace/least_limit.h"
 #include "tools/gpubuf/tune/tuning.h"
 
 #include <inttypes.h>
@@ -9,8 +10,9 @@
 
 enum {
     PASSES = 4, /* a cold one, and three to take the median of */
-    LIMIT_PASSES =
-        2, /* the second starts from what the first left, and may fail where it did not */
+    /* The second starts from what the first left, and may fail where it did not. */
+    LIMIT_PASSES = 2,
+    LIMIT_THOUSANDTHS = 5, /* a finer difference would not decide anything */
 };
 
 /*
@@ -33,9 +35,6 @@ static const candidate candidates[] = {
     {"no pool", NULL},
 };
 _Static_assert(COUNT_OF(candidates) == CANDIDATE_COUNT, "one outcome each");
-
-/* The values of device_limit to try, as multiples of the fullest device's peak of live bytes. */
-static const double limit_factors[] = {1.02, 1.05, 1.10, 1.25};
 
 /* Settings come from the top of the stack down, so the last one named is the strategy to pool. */
 static void find_bottom(void *user, const gpubuf_setting *setting)
@@ -74,6 +73,28 @@ size_t tuning_settings(const tuning *self, const candidate *tried,
     return count;
 }
 
+typedef struct limited_replay {
+    measure_request request;
+    const char **limit_setting; /* the request's last setting */
+} limited_replay;
+
+static bool completes_under(void *user, uint64_t limit)
+{
+    const limited_replay *const replay = user;
+    char setting[64];
+    snprintf(setting, sizeof setting, "gpubuf.device_limit=%" PRIu64 "B", limit);
+    *replay->limit_setting = setting;
+    const bool completed = measure(&replay->request).status == GPUBUF_OK;
+    *replay->limit_setting = NULL;
+    return completed;
+}
+
+/* Without a pool nothing adapts to a limit, so the peak already tells. */
+static bool peak_is_under(void *measured, uint64_t limit)
+{
+    return ((const measurement *)measured)->highest_reserved_peak <= limit;
+}
+
 static outcome try_candidate(const tuning *self, const candidate *tried)
 {
     const char *settings[CANDIDATE_MAX_SETTINGS] = {0};
@@ -83,19 +104,13 @@ static outcome try_candidate(const tuning *self, const candidate *tried)
                                .input = &self->input,
                                .passes = tried->change ? PASSES : LIMIT_PASSES};
     outcome result = {.tried = tried, .measured = measure(&request), .least_limit = INFINITY};
-    const double peak = (double)input_highest_peak(&self->input);
+    const uint64_t peak = input_highest_peak(&self->input);
     request.passes = LIMIT_PASSES;
-    for (size_t i = 0; i < COUNT_OF(limit_factors) && result.measured.status == GPUBUF_OK; i++) {
-        const uint64_t limit = (uint64_t)(peak * limit_factors[i]);
-        char limit_setting[64];
-        snprintf(limit_setting, sizeof limit_setting, "gpubuf.device_limit=%" PRIu64, limit);
-        settings[count] = limit_setting;
-        /* Without a pool nothing adapts to a limit, so the peak already tells. */
-        if (tried->change ? measure(&request).status == GPUBUF_OK
-                          : result.measured.highest_reserved_peak <= limit) {
-            result.least_limit = limit_factors[i];
-            break;
-        }
+    limited_replay replay = {request, &settings[count]};
+    if (result.measured.status == GPUBUF_OK) {
+        result.least_limit =
+            tried->change ? least_limit(peak, LIMIT_THOUSANDTHS, completes_under, &replay)
+                          : least_limit(peak, LIMIT_THOUSANDTHS, peak_is_under, &result.measured);
     }
     return result;
 }
@@ -107,7 +122,8 @@ static bool is_better(const outcome *one, const outcome *other)
     if (reserved * SAME_FOOTPRINT < other_reserved) {
         return true;
     }
-    return reserved <= other_reserved * SAME_FOOTPRINT && one->least_limit < other->least_limit;
+    return reserved <= other_reserved * SAME_FOOTPRINT &&
+           one->least_limit * SAME_FOOTPRINT < other->least_limit;
 }
 
 /* A GPU is far slower without a pool than the host is, so "no pool" is only a last resort. */
