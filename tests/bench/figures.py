@@ -21,9 +21,11 @@ from typing import Any
 
 import hardware
 import page
+import peer_page
 import plot
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
+COUNTS = "tests/bench/counts"
 COUNTED_CALLS = (
     "gpubuf_malloc",
     "gpubuf_free",
@@ -44,25 +46,29 @@ def output_of(command: list[str], **environment: str) -> Any:
     return json.loads(done.stdout)
 
 
-def count(build: Path, what: str, *, instructions: bool = True) -> Any:
-    print(f"counting {Path(what).name}", file=sys.stderr)
-    command = [str(build / "tests/bench/counts"), what]
-    standin = {
+def on_standin(build: Path) -> dict[str, str]:
+    """The environment of a stand-in device that every sample trace fits."""
+    return {
         "LD_LIBRARY_PATH": str(build / "tests/standin/lib"),
         "GPUBUF_STANDIN_MEMORY": "24GiB",
     }
-    if not instructions:
-        return output_of(command, **standin)
+
+
+def trace_name(path: str) -> str:
+    return Path(path).name.split(".csv")[0]
+
+
+def count_instructions(build: Path, what: str) -> Any:
+    """The counts of a warm trace, or of "action", with the instructions of one operation."""
+    if not shutil.which("valgrind"):
+        sys.exit("figures.py: valgrind is missing (Debian: valgrind)")
     with tempfile.TemporaryDirectory() as folder:
-        callgrind = [
-            "valgrind",
-            "-q",
-            "--tool=callgrind",
-            f"--callgrind-out-file={folder}/out",
-        ]
-        callgrind += ["--zero-before=counted", "--dump-after=counted"]
-        callgrind += [f"--toggle-collect={name}" for name in COUNTED_CALLS]
-        found = output_of(callgrind + command, **standin)
+        command = ["valgrind", "-q", "--tool=callgrind"]
+        command += [f"--callgrind-out-file={folder}/out"]
+        command += ["--zero-before=counted", "--dump-after=counted"]
+        command += [f"--toggle-collect={name}" for name in COUNTED_CALLS]
+        command += [str(build / COUNTS), what]
+        found = output_of(command, **on_standin(build))
         profile = "".join(path.read_text() for path in Path(folder).glob("out.1"))
     total = re.search(r"^totals: ([1-9]\d*)", profile, re.MULTILINE)
     if not total:
@@ -70,17 +76,31 @@ def count(build: Path, what: str, *, instructions: bool = True) -> Any:
     return {**found, "instructions": round(int(total[1]) / found["operations"], 1)}
 
 
+def count_under_tight_limit(build: Path, trace: str) -> Any:
+    command = [str(build / COUNTS), trace, str(page.TIGHT_LIMIT)]
+    return output_of(command, GPUBUF_STANDIN_CLOCK="1", **on_standin(build))
+
+
+def bench(build: Path, *words: str) -> Any:
+    """The report of `gpubuf bench` on the machine's own driver, or on none."""
+    report = output_of([str(build / "tools/gpubuf/gpubuf"), "bench", "--json", *words])
+    if report["ran_on"] == "stand-in":
+        sys.exit(
+            "figures.py: take the stand-in out of LD_LIBRARY_PATH: its times mean nothing"
+        )
+    return report
+
+
 def measure(build: Path, traces: list[str]) -> dict[str, Any]:
     return {
         "load": round(os.getloadavg()[0], 1),
-        "bench": output_of(
-            [str(build / "tools/gpubuf/gpubuf"), "bench", "--json", *traces]
-        ),
+        "bench": bench(build, *traces),
         "traces": {
-            Path(path).name.split(".csv")[0]: count(build, path) for path in traces
+            trace_name(path): count_instructions(build, path)
+            | {"tight": count_under_tight_limit(build, path)}
+            for path in traces
         },
-        "action": count(build, "action"),
-        "workloads": count(build, "workloads", instructions=False),
+        "workloads": output_of([str(build / COUNTS), "workloads"], **on_standin(build)),
     }
 
 
@@ -92,14 +112,19 @@ def replace_between_marks(file: Path, name: str, new: str) -> None:
 
 def update_docs(docs: Path, figures: dict[str, Any]) -> None:
     gpu = figures.get("gpu")
-    replace_between_marks(docs / "performance.md", "figures", page.tables(figures))
+    sections = page.sections(figures) | {
+        "peers": peer_page.tables(figures["peers"]),
+        "comparisons": hardware.comparisons(gpu),
+    }
+    for name, text in sections.items():
+        replace_between_marks(docs / "performance.md", name, text)
     replace_between_marks(
-        docs / "performance.md", "comparisons", hardware.comparisons(gpu)
+        docs.parent / "README.md", "peers", peer_page.headline(figures["peers"])
     )
     replace_between_marks(docs / "gpu-kit.md", "results", hardware.results(gpu))
     replace_between_marks(docs.parent / "README.md", "hardware", hardware.headline(gpu))
     (docs / "performance.json").write_text(json.dumps(figures, indent=1) + "\n")
-    (docs / "performance.svg").write_text(plot.draw(figures))
+    (docs / "performance.svg").write_text(plot.draw(figures["peers"]))
 
 
 def main() -> None:
@@ -116,15 +141,9 @@ def main() -> None:
             figures["gpu"] = hardware.add_run(figures.get("gpu"), arguments.gpu_results)
         except (OSError, ValueError) as error:
             sys.exit(f"figures.py: {arguments.gpu_results}: {error}")
-    elif not shutil.which("valgrind"):
-        sys.exit("figures.py: valgrind is missing (Debian: valgrind)")
     else:
         figures.update(measure(arguments.build.resolve(), arguments.traces))
-    if figures["bench"]["ran_on"] == "stand-in":
-        sys.exit(
-            "figures.py: take the stand-in out of LD_LIBRARY_PATH: its times mean nothing"
-        )
-    print(page.tables(figures), end="")
+    print("\n".join(page.sections(figures).values()), end="")
     if arguments.update:
         update_docs(arguments.docs, figures)
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-MOST_ALLOCATION_INSTRUCTIONS = 200
-MOST_ACTION_INSTRUCTIONS = 800
+TIGHT_LIMIT = 1.02  # times a trace's peak of live bytes
 
 # The id of a row of `gpubuf bench`: its work, and its target on a GPU.
 TARGETS = {
@@ -74,60 +73,37 @@ def judged(text: str, target: str, *, met: bool) -> str:
     return f"{text} (target {target}: {'met' if met else '**missed**'})"
 
 
-def measures_without_gpu(figures: dict[str, Any]) -> dict[str, str]:
-    traces, action, costs = (
-        figures["traces"].values(),
-        figures["action"],
-        figures["workloads"],
-    )
-    churn = rows_of(figures, "churn")[0]
-    scaling = churn["targets"][0]
-    limits = [row["targets"][0] for row in rows_of(figures, "limit")]
-    reached = sum(limit["outcome"] == "met" for limit in limits)
+def driver_calls(costs: dict[str, Any]) -> str:
     links = costs["dependencies"]
-    return {
-        "warm": judged(
-            f"{span(each['instructions'] for each in traces)} instructions, "
-            f"{sum(each['calls'] for each in traces)} driver calls",
-            f"{MOST_ALLOCATION_INSTRUCTIONS} and none",
-            met=all(
-                each["instructions"] <= MOST_ALLOCATION_INSTRUCTIONS
-                and not each["calls"]
-                for each in traces
-            ),
-        ),
-        "churn": judged(
-            f"{scaling['value']:.2f}x on {figures['bench']['cpus']} CPUs: "
-            f"{spread(churn['figures'][0])} million operations/s",
-            f"{scaling.get('at_least', 0):.2g}x",
-            met=scaling["outcome"] == "met",
-        ),
-        "limit": judged(
-            f"1.02x completes {reached} of {len(limits)} traces",
-            "all",
-            met=reached == len(limits),
-        ),
-        "reserved-mean": f"{rows_of(figures, 'reserved-mean')[0]['figures'][0]['median']:.3f}x "
-        "peak live, the mean over the traces",
-        "cold": f"{span(each['cold_calls'] for each in traces)} driver calls a pass",
-        "action": judged(
-            f"{spread(rows_of(figures, 'action')[0]['figures'][0])} ns; "
-            f"{number(action['instructions'])} instructions, {action['calls']} driver calls",
-            f"{MOST_ACTION_INSTRUCTIONS} and none",
-            met=action["instructions"] <= MOST_ACTION_INSTRUCTIONS
-            and not action["calls"],
-        ),
-        "dependency": f"{links['records']} records, {links['waits']} waits and "
-        f"{links['calls'] - links['records'] - links['waits']} other calls for 100 dependencies",
-        "transfer": f"driver copies: {costs['upload']['copies']} up, "
-        f"{costs['download']['copies']} down",
-        "pageable": "no figure: the threaded ring is tested for correctness only",
-        "strided": f"driver copies: {costs['tile']['copies']} for a tile, "
-        f"{costs['column']['copies']} for a column, {costs['ranges']['copies']} for 1,024 ranges",
-        "pipeline": f"{costs['pipeline']['host_waits']} host waits in 16 chunks, "
+    others = links["calls"] - links["records"] - links["waits"]
+    lines = {
+        "100 dependencies across streams": f"{links['records']} records, "
+        f"{links['waits']} waits and {others} other calls",
+        "An upload, and a download": f"{costs['upload']['copies']} copy, "
+        f"and {costs['download']['copies']}",
+        "A tile, and a column": f"{costs['tile']['copies']} copy, "
+        f"and {costs['column']['copies']}",
+        "1,024 separate ranges": f"{costs['ranges']['copies']} batches of copies",
+        "A pipeline of 16 chunks": f"{costs['pipeline']['host_waits']} waits of the host "
         "before the one for the results",
-        "unified": f"{costs['unified']['prefetches']} prefetches for 3 stale ranges",
+        "3 stale ranges under `unified`": f"{costs['unified']['prefetches']} prefetches",
     }
+    return table(["Work", "Driver calls"], map(list, lines.items()))
+
+
+def threads(figures: dict[str, Any]) -> str:
+    bench, churn = figures["bench"], rows_of(figures, "churn")[0]
+    scaling = churn["targets"][0]
+    ratio = judged(
+        f"{scaling['value']:.2f} times one thread's rate",
+        f"{scaling.get('at_least', 0):.2g}",
+        met=scaling["outcome"] == "met",
+    )
+    return (
+        f"Eight threads, each with its own context, allocate and free at {ratio}: "
+        f"{spread(churn['figures'][0])} million operations a second. That is the median of "
+        f"{bench['rounds']} rounds, with the lowest and highest, on {hardware(bench)}.\n"
+    )
 
 
 def on_gpu(figures: dict[str, Any], row_id: str) -> str:
@@ -153,7 +129,7 @@ def on_gpu(figures: dict[str, Any], row_id: str) -> str:
         if target["value"] is not None
     }
     return "<br>".join(results.values()) or (
-        "not run beside PyTorch" if rows else "not run on a GPU"
+        "not run beside PyTorch" if rows else "not run"
     )
 
 
@@ -162,45 +138,38 @@ def table(heads: list[str], rows: Iterable[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def trace_line(figures: dict[str, Any], name: str) -> list[str]:
+def memory_line(figures: dict[str, Any], name: str) -> list[str]:
     counts = figures["traces"][name]
-    reserved, limit = (figure_of(figures, each, name) for each in ("reserved", "limit"))
+    tight = counts["tight"]
+    multiples = (figure_of(figures, each, name) for each in ("reserved", "limit"))
     return [
         f"`{name}`",
-        spread(figure_of(figures, "warm", name)),
-        number(counts["instructions"]),
-        f"{reserved['median']:.3f}" if reserved else "none",
-        spread(limit),
-        spread(figure_of(figures, "tight", name)),
+        *(f"{each['median']:.3f}" if each else "none" for each in multiples),
+        f"{tight['remapped']:,}",
+        f"{1e6 * tight['simulated_seconds'] / tight['operations']:.2f}",
         f"{counts['cold_calls']:,}",
     ]
 
 
-def hardware(figures: dict[str, Any]) -> str:
-    bench = figures["bench"]
-    return f"{bench['cpus']} CPUs of {bench['cpu']}, {bench['gpu'] or 'no GPU'}"
+def memory(figures: dict[str, Any]) -> str:
+    heads = ["Trace", "Reserved with no limit", "Least limit"]
+    heads += [f"At {TIGHT_LIMIT}: pieces remapped in a pass"]
+    heads += [f"At {TIGHT_LIMIT}: simulated µs a call", "Driver calls of a cold pass"]
+    mean = rows_of(figures, "reserved-mean")[0]["figures"][0]["median"]
+    lines = [memory_line(figures, name) for name in figures["traces"]]
+    return table(heads, [*lines, ["mean", f"{mean:.3f}", *[""] * (len(heads) - 2)]])
 
 
-def tables(figures: dict[str, Any]) -> str:
-    bench = figures["bench"]
-    measures = measures_without_gpu(figures)
-    targets = table(
-        ["Work", "Target on a GPU", "On a GPU", "Measure that needs no GPU"],
-        (
-            [*words, on_gpu(figures, key), measures[key]]
-            for key, words in TARGETS.items()
-        ),
-    )
-    heads = ["Trace", "Warm, ns", "Instructions", "Reserved", "Smallest limit"]
-    traces = table(
-        [*heads, "At that limit, ns", "Cold driver calls"],
-        (trace_line(figures, name) for name in figures["traces"]),
-    )
-    where = "on the GPU" if bench["gpu"] else "over host memory, not on a GPU"
-    return (
-        f"gpubuf {bench['version']} on {hardware(figures)}, with a load average of "
-        f"{figures['load']} beforehand. Times are medians of {bench['rounds']} rounds, with the "
-        f"lowest and highest.\n\n{targets}\n"
-        f"Each trace, {where}. Times and instructions are for one allocate or free; memory is "
-        f"in multiples of the trace's peak of live bytes.\n\n{traces}"
-    )
+def hardware(machine: dict[str, Any]) -> str:
+    return f"{machine['cpus']} CPUs of {machine['cpu']}, {machine['gpu'] or 'no GPU'}"
+
+
+def sections(figures: dict[str, Any]) -> dict[str, str]:
+    """By the names of their marks in the page."""
+    targets = ([*words, on_gpu(figures, key)] for key, words in TARGETS.items())
+    return {
+        "memory": memory(figures),
+        "threads": threads(figures),
+        "driver calls": driver_calls(figures["workloads"]),
+        "targets": table(["Work", "Target on a GPU", "Result"], targets),
+    }

@@ -19,8 +19,8 @@ from pathlib import Path
 from types import ModuleType
 
 SKIPPED = 77
-SOURCE = Path(__file__).resolve().with_suffix(".cpp")
-ROOT = SOURCE.parents[2]
+SOURCE = Path(__file__).resolve().parent / "peers/pytorch.cpp"
+ROOT = SOURCE.parents[3]
 SETTING = "PYTORCH_CUDA_ALLOC_CONF"
 COMPILER = os.environ.get("CXX", "c++")
 

@@ -148,13 +148,15 @@ void current_action_open(current_action *action)
 {
     action->runtime = open_async(STACK_pool);
     action->context = new_context(action->runtime, 0);
-    for (size_t i = 0; i < 3; i++) {
+    for (size_t i = 0; i < ROTATING_BUFFERS; i++) {
         gpubuf_buffer *buffer = new_words(action->runtime, 1024);
         static const uint32_t words[1024];
         REQUIRE_OK(gpubuf_set_data(buffer, words, 0, 1, 1024));
-        action->operands[i] = i == 0 ? gpubuf_updates(buffer) : gpubuf_reads(buffer);
+        action->operands[i][0] = gpubuf_updates(buffer);
+        action->operands[(i + ROTATING_BUFFERS - 1) % ROTATING_BUFFERS][1] = gpubuf_reads(buffer);
+        action->operands[(i + ROTATING_BUFFERS - 2) % ROTATING_BUFFERS][2] = gpubuf_reads(buffer);
     }
-    current_action_repeat(action, PASSES);
+    current_action_repeat(action, (size_t)PASSES * ROTATING_BUFFERS);
     standin()->reset_counters();
 }
 
@@ -163,7 +165,8 @@ void current_action_repeat(current_action *action, size_t times)
     bool failed = false;
     for (size_t i = 0; i < times && !failed; i++) {
         gpubuf_action *open = NULL;
-        failed = gpubuf_prepare_action(action->context, action->operands, 3, &open) ||
+        failed = gpubuf_prepare_action(action->context, action->operands[i % ROTATING_BUFFERS], 3,
+                                       &open) ||
                  gpubuf_register_action(open);
     }
     REQUIRE(!failed, "%s", gpubuf_last_error());
@@ -171,8 +174,8 @@ void current_action_repeat(current_action *action, size_t times)
 
 void current_action_close(current_action *action)
 {
-    for (size_t i = 0; i < 3; i++) {
-        REQUIRE_OK(gpubuf_buffer_release(action->operands[i].buffer));
+    for (size_t i = 0; i < ROTATING_BUFFERS; i++) {
+        REQUIRE_OK(gpubuf_buffer_release(action->operands[i][0].buffer));
     }
     REQUIRE_OK(gpubuf_context_release(action->context));
     close_without_leaks(action->runtime);

@@ -29,11 +29,15 @@ driver_cost cost_of_ranges(void);       /* an upload of WORKLOAD_RANGES uneven r
 driver_cost cost_of_pipeline(void);     /* WORKLOAD_CHUNKS, up to the wait for the results */
 driver_cost cost_of_unified(void);      /* WORKLOAD_STALE_RANGES of 256 KiB */
 
-/* Three operands that are current on the context's stream. */
+enum {
+    ROTATING_BUFFERS = 16
+};
+
+/* Actions whose operands are current. The i-th updates buffer i, and reads the two after it. */
 typedef struct current_action {
     gpubuf_runtime *runtime;
     gpubuf_context *context;
-    gpubuf_operand operands[3];
+    gpubuf_operand operands[ROTATING_BUFFERS][3];
 } current_action;
 
 void current_action_open(current_action *action);

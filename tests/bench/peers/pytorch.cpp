@@ -1,4 +1,4 @@
-// PyTorch's caching allocator, as a library for `gpubuf bench --peer`. pytorch.py builds it.
+// PyTorch's caching allocator, as a library for `gpubuf bench --peer`.
 #include "tools/gpubuf/bench/peer.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
