@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([gpubuf], [0.1.0])
+AC_INIT([gpubuf], [0.2.0])
 
 dnl Autoconf clears core dumps with `rm -f core ...`, which trips over our folder of that name.
 rm() {

@@ -15,7 +15,7 @@
 #endif
 
 #define GPUBUF_VERSION_MAJOR 0 /**< The release that these headers belong to. */
-#define GPUBUF_VERSION_MINOR 1 /**< See GPUBUF_VERSION_MAJOR. */
+#define GPUBUF_VERSION_MINOR 2 /**< See GPUBUF_VERSION_MAJOR. */
 #define GPUBUF_VERSION_PATCH 0 /**< See GPUBUF_VERSION_MAJOR. */
 
 /** The result of a call. Numbers never change; later releases may add more. */
