@@ -9,7 +9,7 @@
  *
  * The fast path does steps 1 and 2 for operands that have nothing to fetch and nothing to wait
  * for, under one lock word each. If any operand needs more, it starts over on the slow path.
- * Its register only gives a new ticket to the hazard that the last such action left.
+ * Where an action repeats an earlier one, step 5 only gives that one's hazard a new ticket.
  */
 #include "plugins/flow/async/action.h"
 
@@ -233,7 +233,7 @@ static NOT_INLINED gpubuf_status prepare_rest(struct flow *flow, gpubuf_task *ta
     return GPUBUF_OK;
 }
 
-/* It makes no call but in its last step, so that all it needs stays in registers. */
+/* Its only calls are tail calls, so that all it needs stays in registers. */
 gpubuf_status async_prepare_action(void *self, gpubuf_task *task)
 {
     struct flow *const flow = self;

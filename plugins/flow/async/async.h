@@ -80,9 +80,13 @@ struct hazards {
     const gpubuf_timeline *no_wait_timeline;
     gpubuf_mode no_wait_modes; /* none, GPUBUF_READ or GPUBUF_READ_WRITE */
     /*
-     * A cache for that timeline's next read, and its next write: NULL, or the item that only needs
-     * a new ticket if the region is the same. The list then ends with that item. So a write drops
-     * the read after it, and the next read brings that back.
+     * A cache, indexed by `writes`: NULL, or the item that stands for that timeline's next read or
+     * write of the same region once it has a new ticket. Renewing it also sets `count`:
+     *
+     *     after a read     ..., write, read
+     *     after a write    ..., write          the read stays in `items`, just past `count`
+     *
+     * So whatever adds or moves an item, or changes `no_wait_timeline`, must clear this.
      */
     struct hazard *renewable[2];
     uint32_t count_when_renewed[2];

@@ -16,7 +16,10 @@ void hazards_append(const struct flow *flow, struct hazards *list, const struct 
 /* Adds work that follows what it conflicts with, in place of what it therefore stands for. */
 void hazards_supersede(const struct flow *flow, struct hazards *list, const struct hazard *added);
 
-/* Records an action that repeats an earlier one, as most do. False if it is not known to. */
+/*
+ * Records an action that repeats an earlier one, as most do, by giving that one's hazard the new
+ * ticket. If it gives false, nothing has changed, and the caller must use hazards_record.
+ */
 static FAST_PATH bool hazards_renew(struct hazards *list, const gpubuf_region *region,
                                     gpubuf_fence fence, bool writes)
 {
@@ -44,6 +47,7 @@ void hazards_gather_box(const struct flow *flow, struct copy *copy, const struct
 bool hazards_scan(const struct flow *flow, struct hazards *list, const gpubuf_region *region,
                   gpubuf_mode mode, const gpubuf_timeline *timeline);
 
+/* hazards_allow from the cache alone. False means only that it is not known. */
 static FAST_PATH bool hazards_known_to_allow(const struct hazards *list, gpubuf_mode mode,
                                              const gpubuf_timeline *timeline)
 {

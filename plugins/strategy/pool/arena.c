@@ -27,8 +27,8 @@ enum {
 /* Half a granule: blocks above it mostly have their granules to themselves. */
 #define SMALL_BYTES MIB
 /*
- * What fails at a limit is not the large gaps, which are unmapped, but the partly used granules at
- * the ends of each. Blocks of middling size fill those, so there they count as large.
+ * At a limit the whole granules of a gap between large blocks are unmapped, but the partly used one
+ * at each end is wasted. Blocks of middling size can fill those, so they go in the large heaps.
  */
 #define SMALL_BYTES_UNDER_LIMIT (MIB / 16)
 /* A process has 128 TiB of addresses, and the main heap of each of its devices takes some. */

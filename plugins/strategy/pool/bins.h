@@ -71,7 +71,7 @@ static FAST_PATH void bins_remove(bins *self, const block *removed)
     }
     const size_t bin = removed->bin;
     block_unlink(removed);
-    /* Clears each bit that no longer has a block. Branches here are mispredicted, and cost 6%. */
+    /* Both bits are set, so `^` clears those left with no block. Branches would be mispredicted. */
     uint64_t *const columns = &self->columns[bin / BIN_COLUMNS];
     *columns ^= (uint64_t)!self->heads[bin] << bin % BIN_COLUMNS;
     self->rows ^= (uint64_t) !*columns << bin / BIN_COLUMNS;

@@ -9,7 +9,7 @@
 GPUBUF_API bool peer_tasks_begin(size_t buffers);
 
 /*
- * Runs empty tasks. Task i updates buffer i and reads the two after it, counting round. False
+ * Runs empty tasks. Task i updates buffer i and reads the two after it, wrapping around. False
  * unless all of them ran.
  */
 GPUBUF_API bool peer_tasks_run(size_t count);

@@ -14,7 +14,7 @@ typedef struct bench_peer {
     __typeof__(gpubuf_peer_begin) *begin;
     __typeof__(gpubuf_peer_alloc) *alloc;
     __typeof__(gpubuf_peer_free) *free;
-    __typeof__(gpubuf_peer_free_sized) *free_sized; /* or NULL, and then `free` is not */
+    __typeof__(gpubuf_peer_free_sized) *free_sized; /* NULL if it has only `free` */
     __typeof__(gpubuf_peer_end) *end;
 } bench_peer;
 

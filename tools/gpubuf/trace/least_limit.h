@@ -9,8 +9,9 @@
 typedef bool limit_trial(void *user, uint64_t limit);
 
 /*
- * The least multiple of the peak that completed, to within `thousandths` of one that did not.
- * INFINITY if twice the peak is too little.
+ * A multiple of the peak that completed, within `thousandths` of one that did not or is below the
+ * peak. INFINITY if twice the peak is too little. Placement changes with the limit, so a limit a
+ * little higher is not sure to complete.
  */
 double least_limit(uint64_t peak_live_bytes, unsigned thousandths, limit_trial *completes,
                    void *user);
