@@ -100,7 +100,7 @@ def threads(figures: dict[str, Any]) -> str:
         met=scaling["outcome"] == "met",
     )
     return (
-        f"Eight threads, each with its own context, allocate and free at {ratio}: "
+        f"{churn['subject'].capitalize()}, allocates and frees at {ratio}: "
         f"{spread(churn['figures'][0])} million operations a second. That is the median of "
         f"{bench['rounds']} rounds, with the lowest and highest, on {hardware(bench)}.\n"
     )
