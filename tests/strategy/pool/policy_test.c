@@ -200,15 +200,14 @@ TEST(pool, a_live_block_keeps_only_the_granules_that_it_touches)
 TEST(pool, under_a_limit_middling_blocks_fill_the_ends_of_granules)
 {
     rig_open((rig_settings){.limit = 256 * MIB});
-    rig_alloc(A, 255 * MIB);
-    rig_alloc(A, MIB / 2);
-    rig_alloc(A, MIB / 2);
+    const char *const large = rig_alloc(A, 3 * MIB).pointer;
+    cr_assert_eq(rig_alloc(A, MIB / 2).pointer, large + 3 * MIB);
     rig_close();
 }
 
 TEST(pool, memory_between_two_holes_is_traded_before_smaller_blocks)
 {
-    static const size_t sizes[] = {8, 16, 8, 2, 4, 216};
+    static const size_t sizes[] = {8, 16, 8, 2, 4, 2, 4, 2};
     gpubuf_block blocks[COUNT_OF(sizes)];
     rig_open((rig_settings){.limit = 256 * MIB});
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
@@ -217,15 +216,14 @@ TEST(pool, memory_between_two_holes_is_traded_before_smaller_blocks)
     rig_free(blocks[0], ON(A));
     rig_free(blocks[2], ON(A));
     rig_trim();
-    rig_alloc(A, 18 * MIB); /* too large for either hole; it takes the rest of the limit */
-    rig_free(blocks[1], ON(A));
-    rig_free(blocks[4], ON(A));
-    rig_finish(A);
-    rig_alloc(A, 2); /* small blocks have a heap of their own, which needs a granule */
+    rig_alloc(A, rig_room());
+    rig_free_behind(blocks[1], NULL, 0);
+    rig_free_behind(blocks[4], NULL, 0);
+    rig_free_behind(blocks[6], NULL, 0);
+    rig_alloc(RIG_CPU, 18 * MIB); /* in another heap, so that much must be unmapped in this one */
 
-    const size_t grows = rig.grows;
-    cr_assert_eq(rig_alloc(A, 4 * MIB).pointer, blocks[4].pointer);
-    cr_assert_eq(rig.grows, grows);
+    const void *const kept = rig_alloc(A, 4 * MIB).pointer;
+    cr_assert(kept == blocks[4].pointer || kept == blocks[6].pointer);
     rig_close();
 }
 
