@@ -29,7 +29,8 @@ LEFT_OUT = re.compile(
 )
 # Python's extensions share the process, and may need newer ones than ours.
 SPARE = re.compile(r"lib(stdc\+\+|gcc_s)\.so")
-STANDIN = "tests/standin/"
+# These have the names of the driver's libraries, so no search path may lead to them.
+IMITATIONS = ("tests/standin/", "tests/tools/nvml/")
 
 
 def output_of(*command: str | Path) -> str:
@@ -71,7 +72,7 @@ class Packer:
 
     def add_binary(self, original: Path, place: Path) -> None:
         copy(original, self.kit / "build" / place)
-        if place.name.startswith("lib") and not str(place).startswith(STANDIN):
+        if place.name.startswith("lib") and not str(place).startswith(IMITATIONS):
             self.own_libraries[place.name] = place.parent
         if original.is_symlink():
             return

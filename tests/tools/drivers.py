@@ -12,6 +12,7 @@ from opencl import opencl_or_skip
 
 ON_OPENCL = ("--set", "pool.upstream=opencl", "--set", "fallback=none")
 PROBE = BUILD / "tests/tools/.libs/context_probe.so"
+MOCK_NVML = BUILD / "tests/tools/nvml/.libs"
 
 
 class DriversTest(CommandTest):
@@ -42,12 +43,14 @@ class DriversTest(CommandTest):
         report = self.report(
             "info",
             "--set=device=1",
-            GPUBUF_STANDIN_DEVICES=2,
+            GPUBUF_STANDIN_DEVICES=3,
             GPUBUF_STANDIN_CONTEXT_MEMORY=1 << 20,
+            LD_LIBRARY_PATH=f"{MOCK_NVML}:{os.environ['LD_LIBRARY_PATH']}",
         )
-        other, chosen = report["devices"]
-        self.assertEqual((report["driver"], other["free_bytes"]), ("cuda", None))
-        self.assertLess(chosen["free_bytes"], chosen["total_bytes"])
+        self.assertEqual(report["driver"], "cuda")
+        other, chosen, unknown = report["devices"]
+        self.assertEqual((other["free_bytes"], unknown["free_bytes"]), (2**20, None))
+        self.assertEqual(chosen["free_bytes"], chosen["total_bytes"] - 2**20)
 
     @unittest.skipUnless(ON_STANDIN, "needs the stand-in driver")
     @unittest.skipIf(os.environ["SANITIZER_FLAGS"], "a sanitizer must be loaded first")

@@ -1,5 +1,6 @@
 /* Asks a runtime about its driver, devices, settings and plugins. */
 #include "tools/gpubuf/backend.h"
+#include "tools/gpubuf/info/nvml.h"
 #include "tools/gpubuf/info/report.h"
 
 #include <gpubuf/inspect.h>
@@ -16,7 +17,8 @@ static const char *memory_of(const gpubuf_runtime_info *info)
 
 /*
  * CUDA tells a device's free memory only to a context there, and a context takes hundreds of MiB
- * from whoever is using that device. So only the default device gets one. OpenCL never tells.
+ * from whoever is using that device. So only the default device gets one, and NVML is asked about
+ * the others. OpenCL never tells.
  */
 static json_t *device_as_json(const gpubuf_runtime_info *info, backend_kind backend, int device)
 {
@@ -27,7 +29,8 @@ static json_t *device_as_json(const gpubuf_runtime_info *info, backend_kind back
         (!gets_context ||
          GPUBUF_STRATEGY_CALL(services->strategy, make_current, device) == GPUBUF_OK) &&
         GPUBUF_STRATEGY_CALL(services->strategy, describe_place, device, &place) == GPUBUF_OK;
-    const bool knows_free = gets_context || backend == BACKEND_NONE;
+    const bool knows_free = gets_context || backend == BACKEND_NONE ||
+                            (backend == BACKEND_CUDA && nvml_free_bytes(device, &place.free_bytes));
     const size_t limit = is_usable ? services->limit(services, device) : SIZE_MAX;
     return JSON_OBJECT_OF(
         {"number", json_integer(device)}, {"name", json_of_text(is_usable ? place.name : NULL)},
