@@ -25,6 +25,7 @@ import peer_page
 import plot
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
+SETTINGS = ("GPUBUF_", "PYTORCH_", "STARPU_")  # how their variables begin
 COUNTS = "tests/bench/counts"
 COUNTED_CALLS = (
     "gpubuf_malloc",
@@ -36,7 +37,7 @@ COUNTED_CALLS = (
 
 def output_of(command: list[str], **environment: str) -> Any:
     """The JSON that a command prints under the default settings."""
-    clean = {k: v for k, v in os.environ.items() if not k.startswith("GPUBUF_")}
+    clean = {k: v for k, v in os.environ.items() if not k.startswith(SETTINGS)}
     clean["GPUBUF_CONFIG"] = str(DOCS.parent / "tests/harness/empty.ini")
     done = subprocess.run(
         command, env={**clean, **environment}, stdout=subprocess.PIPE, check=False

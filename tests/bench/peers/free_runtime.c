@@ -44,9 +44,11 @@ EXPORTED cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
     return cudaSuccess;
 }
 
+/* PyTorch is built for CUDA 13, where this has no suffix, and the structure has another size. */
+#undef cudaGetDeviceProperties
 EXPORTED cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 {
-    *prop = (struct cudaDeviceProp){.totalGlobalMem = DEVICE_BYTES};
+    prop->totalGlobalMem = DEVICE_BYTES;
     return cudaSuccess;
 }
 /* NOLINTEND(misc-unused-parameters) */

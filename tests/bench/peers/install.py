@@ -81,6 +81,7 @@ def build(peers: Path, cuda_flags: list[str]) -> dict[str, Path]:
     torch = download(peers, "torch") / "torch"
     rmm = download(peers, "rmm") / "librmm/include"
     starpu = download(peers, "starpu") / "usr"
+    (starpu_headers,) = starpu.glob("include/starpu/*")  # named for its release
     architecture = sysconfig.get_config_var("MULTIARCH")
     flags = {
         "free_runtime.c": [],
@@ -95,11 +96,9 @@ def build(peers: Path, cuda_flags: list[str]) -> dict[str, Path]:
             "-lcudart",
         ],
         "starpu.c": [
-            *(
-                f"-isystem{starpu / 'include' / each}"
-                for each in ("", architecture, "starpu/1.3")
-            ),
-            *links(starpu / "lib" / architecture, ":libstarpu-1.3.so.9"),
+            *(f"-isystem{starpu / 'include' / each}" for each in ("", architecture)),
+            f"-isystem{starpu_headers}",
+            *links(starpu / "lib" / architecture, f"starpu-{starpu_headers.name}"),
         ],
     }
     return {

@@ -24,7 +24,8 @@ void gpubuf_peer_begin(int device, size_t limit)
 {
     RMM_CUDA_TRY(cudaSetDevice(device));
     const size_t most = rmm::align_down(limit, rmm::CUDA_ALLOCATION_ALIGNMENT);
-    pool.emplace(&upstream, 0, limit ? std::optional(most) : std::nullopt);
+    pool.emplace(&upstream, limit ? most : rmm::percent_of_free_device_memory(50),
+                 limit ? std::optional(most) : std::nullopt);
 }
 
 void *gpubuf_peer_alloc(size_t bytes, gpubuf_stream stream)

@@ -127,7 +127,8 @@ static void add_limited_rows(const comparison *self)
     bench_row *row = add_row(self, "tight", "ns", "allocate or free at that limit, ", found.warm,
                              ran ? finite : 0);
     if (!ran) {
-        bench_skip(row, "no limit up to twice the peak was always enough");
+        bench_skip(row, finite ? "the least limit did not complete every round"
+                               : "no limit up to twice the peak was enough");
     }
 }
 
