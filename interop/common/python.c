@@ -25,7 +25,9 @@ void python_raise_last_error(gpubuf_status status)
 static void *running_thread_state(void)
 {
     void *(*get)(void) = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked"); /* 3.13 and later */
-    get = get ? get : dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    if (!get) {
+        get = dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    }
     return get ? get() : NULL;
 }
 

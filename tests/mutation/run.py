@@ -4,6 +4,8 @@ It builds a copy of the tree once, with a run-time switch around every site. Exi
 mutant survives that equivalent.txt does not explain, or if that file is out of date.
 """
 
+from __future__ import annotations
+
 import argparse
 import json
 import os

@@ -1,5 +1,7 @@
 """Runs chosen tests, and learns what each test costs and which sites it reaches."""
 
+from __future__ import annotations
+
 import json
 import os
 import re

@@ -1,9 +1,9 @@
 /*
  * Advice for one device that is short of memory: what to spill, and what to fetch ahead.
  *
- * The flow reports each action as a step. forecast.h finds the loop that the steps make, and defines
- * the terms. schedule.h decides what stays on the device, and how early the rest may come back.
- * This turns those decisions into two queues, one on each side of the program's position:
+ * The flow reports each action as a step. forecast.h finds the loop that the steps make, and
+ * defines the terms. schedule.h decides what stays on the device, and how early the rest may come
+ * back. This turns those decisions into two queues, one on each side of the program's position:
  *
  *                                  cursor                     cursor + `fetched`
  *   uses  -------------------------+--------------------------+------------------------->
