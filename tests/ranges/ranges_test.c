@@ -132,11 +132,11 @@ static flags members_of(const ranges *set)
     return members;
 }
 
-/* The program is linked with --wrap=malloc. */
+/* The program is linked with --wrap=malloc. A sanitizer's library then wants to see the wrapper. */
 static uint64_t mallocs_until_failure;
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 void *__real_malloc(size_t bytes);
-void *__wrap_malloc(size_t bytes);
+__attribute__((visibility("default"))) void *__wrap_malloc(size_t bytes);
 void *__wrap_malloc(size_t bytes)
 {
     return mallocs_until_failure && --mallocs_until_failure == 0 ? NULL : __real_malloc(bytes);
