@@ -274,13 +274,19 @@ void vmm_trim(vmm *memory)
     }
 }
 
-void vmm_fini(vmm *memory)
+static void free_records(reservation *first)
 {
-    vmm_trim(memory);
-    for (reservation *each = LIST_FIRST(&memory->unfreed), *next; each; each = next) {
+    for (reservation *each = first, *next; each; each = next) {
         next = LIST_NEXT(each, link);
         free(each);
     }
+}
+
+void vmm_fini(vmm *memory)
+{
+    vmm_trim(memory);
+    free_records(LIST_FIRST(&memory->unfreed));
+    free_records(LIST_FIRST(&memory->reservations)); /* their work could not be waited for */
     free(memory->devices);
 }
 
