@@ -132,7 +132,7 @@ static flags members_of(const ranges *set)
     return members;
 }
 
-/* The program is linked with --wrap=malloc. A sanitizer's library then wants to see the wrapper. */
+/* The program is linked with --wrap=malloc. A sanitizer's library must see the wrapper too. */
 static uint64_t mallocs_until_failure;
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 void *__real_malloc(size_t bytes);

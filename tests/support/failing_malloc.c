@@ -3,10 +3,12 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -27,6 +29,8 @@ DECLARE_REAL(free, "__libc_free");
 DECLARE_REAL(aligned_alloc, "__libc_memalign");
 DECLARE_REAL(mmap, "__mmap");
 DECLARE_REAL(munmap, "__munmap");
+extern void sanitizer_ignore(const void *block) __asm__("__lsan_ignore_object")
+    __attribute__((weak));
 
 enum {
     MAX_BLOCKS = 8192,
@@ -145,18 +149,40 @@ EARLY static void swap_block(const void *gone, const void *made, size_t bytes)
     atomic_flag_clear(&lock);
 }
 
-EARLY static void *counted(bool ours, size_t bytes, void *block)
+EARLY static bool lies_in_loader(const void *caller)
 {
-    if (ours) {
-        swap_block(NULL, block, bytes);
+    const char *const base = (const char *)getauxval(AT_BASE);
+    const ElfW(Ehdr) *const file = (const void *)base;
+    const ElfW(Phdr) *const segments = (const void *)(base + file->e_phoff);
+    for (size_t i = 0; i < file->e_phnum; i++) {
+        if ((uintptr_t)caller - (uintptr_t)base - segments[i].p_vaddr < segments[i].p_memsz) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* LeakSanitizer excuses the loader's blocks by their caller, which these functions hide from it. */
+EARLY static void *excused_if_loaders(const void *caller, void *block)
+{
+    if (sanitizer_ignore && block && lies_in_loader(caller)) {
+        sanitizer_ignore(block);
     }
     return block;
+}
+
+EARLY static void *counted(const void *caller, size_t bytes, void *block)
+{
+    if (is_gpubuf(caller)) {
+        swap_block(NULL, block, bytes);
+    }
+    return excused_if_loaders(caller, block);
 }
 
 EARLY static void *allocate(const void *caller, const char *function, size_t bytes)
 {
     const bool ours = is_gpubuf(caller);
-    return must_fail(ours, function) ? NULL : counted(ours, bytes, REAL(malloc)(bytes));
+    return must_fail(ours, function) ? NULL : counted(caller, bytes, REAL(malloc)(bytes));
 }
 
 EARLY static void *allocate_aligned(const void *caller, size_t alignment, size_t bytes)
@@ -165,7 +191,7 @@ EARLY static void *allocate_aligned(const void *caller, size_t alignment, size_t
     const size_t rounded = (bytes + alignment - 1) / alignment * alignment;
     return must_fail(ours, "aligned_alloc")
                ? NULL
-               : counted(ours, bytes, REAL(aligned_alloc)(alignment, rounded));
+               : counted(caller, bytes, REAL(aligned_alloc)(alignment, rounded));
 }
 
 EARLY static void *reallocate(const void *caller, void *block, size_t bytes)
@@ -175,7 +201,7 @@ EARLY static void *reallocate(const void *caller, void *block, size_t bytes)
     if (moved) {
         swap_block(block, ours ? moved : NULL, bytes);
     }
-    return moved;
+    return excused_if_loaders(caller, moved);
 }
 
 EARLY static char *duplicate(const void *caller, const char *text, size_t most)
@@ -210,7 +236,7 @@ REPLACES void *calloc(size_t count, size_t size)
 {
     const bool ours = is_gpubuf(CALLER);
     return must_fail(ours, "calloc") ? NULL
-                                     : counted(ours, count * size, REAL(calloc)(count, size));
+                                     : counted(CALLER, count * size, REAL(calloc)(count, size));
 }
 
 REPLACES void *realloc(void *block, size_t bytes)

@@ -32,6 +32,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+/*
+ * Criterion starts libgit2 in each test's process, and that parses every certificate of the system:
+ * a fifth of the suite's time. It only wants the diffs of <criterion/new/assert.h>, which no test
+ * uses, so these take the library's place.
+ */
+#define REPLACES_LIBRARY_FUNCTION __attribute__((weak, visibility("default")))
+REPLACES_LIBRARY_FUNCTION int git_libgit2_init(void);
+REPLACES_LIBRARY_FUNCTION int git_libgit2_shutdown(void);
+
+int git_libgit2_init(void)
+{
+    return 1;
+}
+
+int git_libgit2_shutdown(void)
+{
+    return 0;
+}
+
 /* Seconds, for every test: Criterion lets an overrun pass when timeouts are mixed. */
 #define TEST_TIMEOUT 120
 

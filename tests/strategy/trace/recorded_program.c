@@ -87,7 +87,8 @@ int main(int argc, char **argv)
         } else if (strcmp(*step, "mute") == 0) {
             close(STDOUT_FILENO);
         } else if (strcmp(*step, "print") == 0) {
-            (void)dprintf(STDOUT_FILENO, "the program's own line\n");
+            (void)puts("the program's own line");
+            (void)fflush(stdout);
         } else if (strcmp(*step, "limit") == 0) {
             limit_files(parse_number(*++step));
         } else if (strcmp(*step, "fork") == 0) {
