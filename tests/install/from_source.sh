@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs into a new prefix and deletes the source. Tests that copy, moves it, and tests it again.
-# Usage: from_source.sh TARBALL|GIT_URL [CONFIGURE_OPTION...]
+# Usage: from_source.sh GIT_URL [CONFIGURE_OPTION...]
 set -eu
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -11,18 +11,15 @@ origin=$1
 shift
 echo "Installing from $origin"
 
-case $origin in
-*.tar.gz) mkdir "$work/source" && tar -xzf "$origin" -C "$work/source" --strip-components=1 ;;
-*) git -c advice.detachedHead=false clone --quiet "$origin" "$work/source" ;;
-esac
+git -c advice.detachedHead=false clone --quiet "$origin" "$work/source"
 cd "$work/source"
 {
-    { [ -x configure ] || autoreconf -i; } &&
-        ./configure --prefix="$work/prefix" CFLAGS=-O0 CXXFLAGS=-O0 NVCCFLAGS= "$@" &&
+    autoreconf -i &&
+        CONFIG_SHELL=/bin/sh ./configure --prefix="$work/prefix" CFLAGS=-O0 CXXFLAGS=-O0 NVCCFLAGS= "$@" &&
         make -j"$(nproc)" install
 } >"$work/log" 2>&1 || { tail -n 50 "$work/log" && exit 1; }
 
-if [ -d .git ] && git status --porcelain | grep .; then
+if git status --porcelain | grep .; then
     echo "FAIL: .gitignore does not cover those files of a build in the source tree" >&2
     exit 1
 fi
