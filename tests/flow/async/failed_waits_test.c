@@ -18,6 +18,7 @@ TEST_ON(MIRRORED_STACKS, failed_waits, a_pageable_host_side_outlives_its_failed_
         open_fixture(stack, SETTINGS("gpubuf.host_limit=0", "pinned.staging_size=0"));
     gpubuf_buffer *buffer = new_filled(here.device, 1);
     void *host = NULL;
+    ASSERT_OK(gpubuf_wait_till_finished(buffer)); /* or the call fails before it downloads */
     fail_every_wait(driver);
     ASSERT_STATUS(gpubuf_synchronize_to_host(buffer), GPUBUF_ERROR_DRIVER);
     ASSERT_OK(gpubuf_buffer_peek_host(buffer, &host));
@@ -33,6 +34,29 @@ TEST_ON(MIRRORED_STACKS, failed_waits, a_pageable_host_side_outlives_its_failed_
     require_nothing_pending();
     cr_assert(stack->pooled || malloc_held().blocks < before); /* a pool's trim needs records */
     check_and_release(next, 2);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, failed_waits, a_pageable_host_side_is_freed_only_once_a_wait_succeeds)
+{
+    const standin_controls *driver = standin_or_skip();
+    malloc_fail_nth(0);
+    const fixture here =
+        open_fixture(stack, SETTINGS("gpubuf.host_limit=0", "pinned.staging_size=0"));
+    gpubuf_buffer *buffer = new_words(here.runtime, MIB / WORD);
+    action_fill(here.device, buffer, 1);
+    ASSERT_OK(gpubuf_wait_till_finished(buffer)); /* or the call fails before it downloads */
+    const size_t without = malloc_held().bytes + MIB / 2;
+    fail_every_wait(driver);
+    ASSERT_STATUS(gpubuf_synchronize_to_host(buffer), GPUBUF_ERROR_DRIVER);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    cr_assert_gt(malloc_held().bytes, without);
+    (void)gpubuf_trim(here.runtime); /* whose own waits fail too */
+    cr_assert_gt(malloc_held().bytes, without);
+
+    driver->stop_failing();
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    cr_assert_lt(malloc_held().bytes, without);
     close_fixture(&here);
 }
 

@@ -200,3 +200,38 @@ TEST_ON(GPU_STACKS, hazards, waiting_covers_the_readers_of_a_copy_that_was_spill
     check_and_release(source, 5);
     close_fixture(&here);
 }
+
+TEST_ON(GPU_POOL_STACKS, hazards, waits_cover_the_work_on_a_freed_copy)
+{
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *written = new_filled(here.on[0], 1);
+    ASSERT_OK(gpubuf_buffer_discard(written));
+    ASSERT_OK(gpubuf_buffer_free_device(written, here.on[0], 0, GPUBUF_TO_END, NULL));
+    ASSERT_OK(gpubuf_wait_till_finished(written));
+    require_nothing_pending();
+
+    gpubuf_buffer *read = new_filled(here.host, 2);
+    action_copy(here.on[0], written, read);
+    ASSERT_OK(gpubuf_buffer_free_device(read, here.on[0], 0, GPUBUF_TO_END, NULL));
+    ASSERT_OK(gpubuf_wait_till_released(read));
+    require_nothing_pending();
+    CLOSE_FIXTURE(&here, written, read);
+}
+
+/* Memory that is given again is not written back, so no other wait covers its upload. */
+TEST_ON(DEFAULT_STACK, hazards, giving_the_host_side_again_waits_for_its_transfers)
+{
+    const fixture here = open_fixture(stack, NULL);
+    const gpubuf_wrap_options locked = {.size = sizeof locked, .flags = GPUBUF_WRAP_PAGE_LOCKED};
+    void *memory = new_block(here.host, BYTES);
+    kernel_fill(here.host, memory, 1, WORDS);
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap(here.host, memory, WORDS, WORD, &locked, &buffer));
+    const gpubuf_operand all = gpubuf_reads(buffer);
+    ASSERT_OK(gpubuf_prefetch(here.device, &all, 1));
+    ASSERT_OK(gpubuf_buffer_replace_host(buffer, memory, &locked));
+    require_nothing_pending();
+    check_and_release(buffer, 1);
+    ASSERT_OK(gpubuf_free(here.host, memory));
+    close_fixture(&here);
+}

@@ -66,6 +66,14 @@ static void read_on_a_ready_host(const setting *here)
     REQUIRE_OK(gpubuf_register_action(action));
 }
 
+static void ask_if_ready(const setting *here)
+{
+    const gpubuf_operand operand = gpubuf_reads(here->quarter);
+    bool is_ready = true;
+    REQUIRE_OK(gpubuf_is_ready(here->fixture.host, &operand, 1, &is_ready));
+    REQUIRE(!is_ready, "the host is ready without the write");
+}
+
 static void discard(const setting *here)
 {
     const uint64_t before = counter(here->fixture.runtime, "bytes_to_host");
@@ -99,6 +107,11 @@ static void spill(const setting *here)
 TEST_ON(DEFAULT_STACK, no_host_memory, a_write_is_published_before_a_read)
 {
     after_a_full_heap(stack, read_on_a_ready_host);
+}
+
+TEST_ON(DEFAULT_STACK, no_host_memory, a_write_is_published_before_readiness_is_judged)
+{
+    after_a_full_heap(stack, ask_if_ready);
 }
 
 TEST_ON(DEFAULT_STACK, no_host_memory, a_write_is_published_before_a_discard)
@@ -157,5 +170,137 @@ TEST_ON(DEFAULT_STACK, no_host_memory, a_copy_with_stale_bytes_leaves_nothing_be
         held[round] = malloc_held().blocks;
     }
     cr_assert_leq(held[1], held[0] + 1); /* the released handle is kept for a while */
+    close_fixture(&here);
+}
+
+static void register_on_a_full_heap(gpubuf_action *action)
+{
+    malloc_fail_nth(0);
+    malloc_fail_all(true);
+    ASSERT_OK(gpubuf_register_action(action));
+    malloc_fail_all(false);
+    cr_assert_not_null(malloc_failed_call());
+}
+
+TEST_ON(DEFAULT_STACK, no_host_memory, an_upload_of_a_late_write_follows_reads_through_an_address)
+{
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.host, 1);
+    void *seen = new_block(here.on[1], BYTES);
+    void *address = NULL;
+    ASSERT_OK(gpubuf_buffer_fix(buffer, here.on[1], GPUBUF_READ, &address));
+    gpubuf_action *action = begin_fill(here.host, gpubuf_writes(buffer), 2);
+    ASSERT_OK(gpubuf_begin_transfer(here.on[1])); /* records an event that misses the copy */
+    kernel_copy(here.on[1], seen, address, WORDS);
+    register_on_a_full_heap(action);
+
+    gpubuf_operand operand = gpubuf_reads(buffer);
+    action = prepare(here.on[0], &operand, 1);
+    require_block_holds(here.on[0], operand.pointer, 2, WORDS);
+    ASSERT_OK(gpubuf_register_action(action));
+    require_block_holds(here.on[1], seen, 1, WORDS);
+    ASSERT_OK(gpubuf_free(here.on[1], seen));
+    CLOSE_FIXTURE(&here, buffer);
+}
+
+TEST_ON(SHARED_STACKS, no_host_memory, a_buffer_that_visited_both_sides_leaves_nothing_behind)
+{
+    malloc_fail_nth(0);
+    size_t held[2];
+    for (size_t round = 0; round < COUNT_OF(held); round++) {
+        const fixture here = open_fixture(stack, NULL);
+        check_and_release(new_filled(here.device, 1), 1);
+        close_fixture(&here);
+        held[round] = malloc_held().blocks;
+    }
+    cr_assert_eq(held[1], held[0]);
+}
+
+TEST_ON(DEFAULT_STACK, no_host_memory, a_host_side_that_cannot_be_replaced_leaves_nothing_behind)
+{
+    static uint32_t zeros[WORDS];
+    malloc_fail_nth(0);
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.host, 1);
+    const size_t held = malloc_held().blocks;
+    uint64_t failures = 0;
+    for (;; failures++) {
+        malloc_fail_nth(failures + 1);
+        const gpubuf_status status = gpubuf_buffer_replace_host(buffer, zeros, NULL);
+        malloc_fail_nth(0);
+        if (status == GPUBUF_OK) {
+            break;
+        }
+        cr_assert_eq(malloc_held().blocks, held);
+    }
+    cr_assert_geq(failures, 2); /* the set of written bytes, then the copy */
+    check_and_release(buffer, 0);
+    close_fixture(&here);
+}
+
+/* Fills the second quarter with twos, in a copy that seems to hold nothing until that is published.
+ */
+static void write_late(gpubuf_context *context, gpubuf_buffer *buffer)
+{
+    register_on_a_full_heap(
+        begin_fill(context, gpubuf_range(buffer, GPUBUF_WRITE, QUARTER, QUARTER), 2));
+}
+
+static void check_late_write_and_release(gpubuf_buffer *buffer)
+{
+    check_and_release(new_view(buffer, QUARTER, QUARTER), 2);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+}
+
+TEST_ON(MIRRORED_STACKS, no_host_memory, a_write_is_published_before_a_resize)
+{
+    cuda_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
+    write_late(here.host, buffer);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, MIB));
+    check_late_write_and_release(buffer);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, no_host_memory, a_write_is_published_before_a_trim)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
+    write_late(here.host, buffer);
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    REQUIRE_COUNTER(&here, "pool_host_used", BYTES);
+    check_late_write_and_release(buffer);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, no_host_memory, a_write_to_a_host_window_is_published_before_a_peek)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_words(here.runtime, 16 * MIB / WORD);
+    write_late(here.host, buffer);
+    void *address = NULL;
+    ASSERT_OK(gpubuf_buffer_peek_host(buffer, &address));
+    require_block_holds(here.host, (uint32_t *)address + QUARTER, 2, QUARTER);
+    CLOSE_FIXTURE(&here, buffer);
+}
+
+TEST_ON(DEFAULT_STACK, no_host_memory, a_write_to_a_window_is_published_before_it_is_merged)
+{
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=4M"));
+    gpubuf_buffer *buffer = new_words(here.runtime, 3 * MIB / WORD);
+    gpubuf_buffer *other = new_words(here.runtime, 3 * MIB / WORD);
+    /* The two do not fit together, so each gets a window. */
+    gpubuf_operand parts[] = {gpubuf_range(buffer, GPUBUF_WRITE, 0, WORDS),
+                              gpubuf_range(other, GPUBUF_WRITE, 0, WORDS)};
+    gpubuf_action *action = prepare(here.device, parts, COUNT_OF(parts));
+    kernel_fill(here.device, parts[0].pointer, 2, WORDS);
+    register_on_a_full_heap(action);
+    ASSERT_OK(gpubuf_buffer_release(other));
+    ASSERT_OK(gpubuf_wait_till_finished(buffer));
+    REQUIRE_COUNTER(&here, "device_resident", BYTES);
+    action_touch(here.device, gpubuf_reads(buffer));
+    REQUIRE_COUNTER(&here, "device_resident", 3 * MIB);
+    check_late_write_and_release(buffer);
     close_fixture(&here);
 }

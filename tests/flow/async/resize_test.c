@@ -240,3 +240,32 @@ TEST_ON(SHARED_STACKS, resize, shared_memory_that_cannot_grow_stays_as_it_was)
     require_buffer_holds(buffer, FILLER);
     CLOSE_FIXTURE(&here, buffer, other);
 }
+
+TEST_ON(SHARED_STACKS, resize, shared_bytes_that_were_never_read_survive_growing_and_shrinking)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *grown = new_filled(here.device, 1);
+    ASSERT_OK(gpubuf_buffer_resize(grown, MIB));
+    ASSERT_OK(gpubuf_buffer_resize(grown, WORDS));
+    check_and_release(grown, 1);
+
+    gpubuf_buffer *shrunk = new_words(here.runtime, MIB);
+    fill_operand(here.device, gpubuf_range(shrunk, GPUBUF_WRITE, 0, WORDS), 2);
+    ASSERT_OK(gpubuf_buffer_resize(shrunk, WORDS));
+    check_and_release(shrunk, 2);
+    close_fixture(&here);
+}
+
+TEST_ON(GPU_POOL_STACKS, resize, waits_cover_the_readers_of_the_memory_that_it_left)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.device, 1);
+    gpubuf_buffer *above = new_filled(here.device, 0);
+    ASSERT_OK(gpubuf_wait_till_finished(buffer));
+    action_copy(here.device, above, buffer);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, MIB));
+    ASSERT_OK(gpubuf_wait_till_released(buffer));
+    require_nothing_pending();
+    check_and_release(above, 1);
+    CLOSE_FIXTURE(&here, buffer);
+}
