@@ -108,6 +108,41 @@ TEST_ON(DEFAULT_STACK, failed_waits, a_set_with_no_room_keeps_a_fence_that_canno
     close_fixture(&here);
 }
 
+TEST_ON(DEFAULT_STACK, failed_waits, a_query_of_a_set_with_no_room_covers_all_its_fences)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    const gpubuf_runtime_info *info = NULL;
+    ASSERT_OK(gpubuf_describe(here.runtime, &info));
+    const gpubuf_services *services = info->services;
+    gpubuf_timeline *timelines[2];
+    for (size_t i = 0; i < COUNT_OF(timelines); i++) {
+        ASSERT_OK(services->timeline_create(services, 0, &timelines[i]));
+    }
+    gpubuf_stream last = services->timeline_queue(timelines[1]).stream;
+    stall_stream(last);
+    gpubuf_fence_set set = {0};
+    fail_every_wait();
+    malloc_fail_all(true);
+    for (size_t i = 0; i < COUNT_OF(timelines); i++) {
+        services->fences_add(&set, services->timeline_advance(timelines[i]));
+    }
+    malloc_fail_all(false);
+    standin()->stop_failing();
+    cr_assert_eq(set.count, 1);
+    bool done = true;
+    ASSERT_OK(services->fence_query(set.one, &done));
+    cr_assert_not(done);
+    resume_stream(last);
+    for (size_t i = 0; i < COUNT_OF(timelines); i++) {
+        ASSERT_OK(services->fence_wait(services->timeline_advance(timelines[i])));
+        services->timeline_retire(timelines[i]);
+    }
+    ASSERT_OK(services->fence_query(set.one, &done));
+    cr_assert(done);
+    close_fixture(&here);
+}
+
 TEST_ON(DEFAULT_STACK, failed_waits, a_ticket_that_could_not_be_recorded_is_not_a_lost_device)
 {
     standin_or_skip();

@@ -94,6 +94,55 @@ TEST_ON(DEFAULT_STACK, fences, both_sides_of_a_move_wait_on_their_own_streams)
     close_fixture(&here);
 }
 
+TEST_ON(DEFAULT_STACK, fences, free_many_follows_the_stream)
+{
+    const fixture here = open_fixture(stack, NULL);
+    void *blocks[] = {new_busy_block(here.device)};
+    ASSERT_OK(gpubuf_free_many(here.device, blocks, COUNT_OF(blocks)));
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    require_nothing_pending();
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, fences, a_free_elsewhere_follows_the_per_thread_stream)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_context *maker = new_borrower(&here, PER_THREAD_STREAM, 0);
+    ASSERT_OK(gpubuf_free(here.device, new_busy_block(maker)));
+    ASSERT_OK(gpubuf_trim(here.runtime));
+    require_nothing_pending();
+    ASSERT_OK(gpubuf_context_release(maker));
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, fences, a_free_follows_a_maker_that_ended_without_an_event)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=2M"));
+    gpubuf_context *maker = new_context(here.runtime, 0);
+    void *block = new_busy_block(maker);
+    standin()->fail_named_call("cuEventRecord", 1);
+    ASSERT_OK(gpubuf_context_release(maker));
+    cr_assert_not_null(standin()->failed_call());
+    ASSERT_OK(gpubuf_free(here.device, block));
+    reuse_block(here.device, block);
+    close_fixture(&here);
+}
+
+TEST_ON(DEFAULT_STACK, fences, scratch_of_a_released_borrower_is_freed_behind_its_stream)
+{
+    const fixture here = open_fixture(stack, SETTINGS("gpubuf.device_limit=2M"));
+    gpubuf_stream stream = new_stream(here.device);
+    gpubuf_context *borrower = new_borrower(&here, stream, 0);
+    void *block = new_busy_block(borrower);
+    ASSERT_OK(gpubuf_context_set_scratch(borrower, GPUBUF_SCRATCH_REDUCTION, block));
+    ASSERT_OK(gpubuf_context_set_owns_scratch(borrower, GPUBUF_SCRATCH_REDUCTION, true));
+    ASSERT_OK(gpubuf_context_release(borrower));
+    reuse_block(here.device, block);
+    destroy_stream(stream);
+    close_fixture(&here);
+}
+
 TEST_ON(GPU_STACKS, fences, scratch_is_freed_behind_the_special_stream)
 {
     standin_or_skip();

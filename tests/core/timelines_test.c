@@ -3,6 +3,8 @@
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
 
+#include <sched.h>
+
 TEST_ON(DEFAULT_STACK, timelines, a_wait_that_cannot_record_waits_for_the_stream)
 {
     standin_or_skip();
@@ -97,6 +99,52 @@ TEST_ON(DEFAULT_STACK, timelines, a_capture_that_fails_to_begin_leaves_none_open
     ASSERT_STATUS(gpubuf_context_synchronize(here.on[0]), GPUBUF_ERROR_DEVICE_FAULT);
     release_fixture_contexts(&here);
     (void)gpubuf_close(here.runtime);
+}
+
+TEST_ON(DEFAULT_STACK, timelines, a_capture_that_fails_halfway_leaves_no_context_capturing)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_context *copy = NULL;
+    ASSERT_OK(gpubuf_context_copy(here.device, &copy));
+    standin()->fail_named_call("cuEventRecord", 2); /* each of the two records one */
+    ASSERT_STATUS(gpubuf_context_begin_capture(here.device), GPUBUF_ERROR_DRIVER);
+    ASSERT_OK(gpubuf_context_synchronize(here.device));
+    ASSERT_OK(gpubuf_context_synchronize(copy));
+    ASSERT_OK(gpubuf_context_release(copy));
+    close_fixture(&here);
+}
+
+static void *release_context(void *context)
+{
+    REQUIRE_OK(gpubuf_context_release(context));
+    return NULL;
+}
+
+/* Neither release knows at its start that it is the last. A failed record holds up the copy's. */
+TEST_ON(DEFAULT_STACK, timelines, a_borrower_released_together_with_its_copy_leaves_an_event)
+{
+    standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_stream stream = new_stream(here.device);
+    gpubuf_context *borrower = new_borrower(&here, stream, 0);
+    gpubuf_context *copy = NULL;
+    ASSERT_OK(gpubuf_context_copy(borrower, &copy));
+    gpubuf_buffer *buffer = new_filled(borrower, 1);
+    stall_stream(stream);
+    action_fill(borrower, buffer, 2);
+    standin()->reset_counters();
+    standin()->fail_named_call("cuEventRecord", 1);
+    const pthread_t releaser = start_thread(release_context, copy);
+    while (standin()->host_waits() == 0) {
+        sched_yield();
+    }
+    ASSERT_OK(gpubuf_context_release(borrower));
+    resume_stream(stream);
+    join_thread(releaser);
+    destroy_stream(stream);
+    check_and_release(buffer, 2);
+    close_fixture(&here);
 }
 
 /* The handle of an ended context is kept for a while, so the test can still look at its memory. */
