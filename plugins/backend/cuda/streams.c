@@ -32,6 +32,22 @@ gpubuf_status cuda_stream_create(void *self, int device, gpubuf_stream *out)
     return status;
 }
 
+/*
+ * Any thread may record, so the stream's owner may begin a capture just before the record. That
+ * leaves the graph as it is, but the event then belongs to the capture, and a wait for it would
+ * ruin both. Hence the second look.
+ */
+static gpubuf_status record_event(const cuda_instance *cuda, CUstream stream, CUevent event)
+{
+    TRY(CUDA_CALL(cuda, EventRecord, event, stream));
+    return cuda_refuse_capture(cuda, stream);
+}
+
+static gpubuf_status record_slot_event(void *self, gpubuf_queue queue, gpubuf_event event)
+{
+    return record_event(self, queue.stream, event);
+}
+
 void cuda_stream_destroy(void *self, gpubuf_queue queue)
 {
     cuda_instance *cuda = self;
@@ -43,7 +59,7 @@ void cuda_stream_destroy(void *self, gpubuf_queue queue)
     bool capturing = false;
     (void)driver_is_capturing(&cuda->driver, queue.stream, &capturing);
     if (!capturing) {
-        staging_recover_slots(cuda->staging, queue);
+        staging_recover_slots(cuda->staging, queue, record_slot_event);
         CUDA_RELEASE(cuda, StreamDestroy, queue.stream);
     }
     cuda_leave(cuda, &scope);
@@ -80,7 +96,7 @@ gpubuf_status cuda_stream_identify(void *self, gpubuf_queue queue, uint64_t *out
     return status;
 }
 
-typedef gpubuf_status stream_call(const cuda_instance *cuda, CUstream stream, CUevent event);
+typedef gpubuf_status stream_call(const cuda_instance *cuda, gpubuf_queue queue, CUevent event);
 
 /* Waits and records are the most frequent calls, so they skip the scope where they can. */
 static gpubuf_status call_on_stream(cuda_instance *cuda, gpubuf_queue queue, stream_call *call,
@@ -90,11 +106,11 @@ static gpubuf_status call_on_stream(cuda_instance *cuda, gpubuf_queue queue, str
         CUcontext context = NULL;
         TRY(cuda_context(cuda, queue.device, &context));
         TRY(cuda_refuse_capture(cuda, queue.stream));
-        return call(cuda, queue.stream, event);
+        return call(cuda, queue, event);
     }
     cuda_scope scope;
     TRY(cuda_enter_stream(cuda, queue, &scope));
-    const gpubuf_status status = call(cuda, queue.stream, event);
+    const gpubuf_status status = call(cuda, queue, event);
     cuda_leave(cuda, &scope);
     return status;
 }
@@ -127,9 +143,9 @@ static SLOW_PATH gpubuf_status refuse_dead_event(cuda_instance *cuda, CUevent ev
     return dead_owner == NO_DEVICE ? GPUBUF_OK : cuda_refuse_reset(cuda, dead_owner);
 }
 
-static gpubuf_status wait_for_event(const cuda_instance *cuda, CUstream stream, CUevent event)
+static gpubuf_status wait_for_event(const cuda_instance *cuda, gpubuf_queue queue, CUevent event)
 {
-    return CUDA_CALL(cuda, StreamWaitEvent, stream, event, CU_EVENT_WAIT_DEFAULT);
+    return CUDA_CALL(cuda, StreamWaitEvent, queue.stream, event, CU_EVENT_WAIT_DEFAULT);
 }
 
 gpubuf_status cuda_stream_wait(void *self, gpubuf_queue queue, gpubuf_event event)
@@ -239,20 +255,18 @@ void cuda_event_destroy(void *self, int device, gpubuf_event event)
     }
 }
 
-/*
- * Any thread may record, so the stream's owner may begin a capture just before the record. That
- * leaves the graph as it is, but the event then belongs to the capture, and a wait for it would
- * ruin both. Hence the second look.
- */
-static gpubuf_status record_event(const cuda_instance *cuda, CUstream stream, CUevent event)
+/* A stream may never stage again, so each event that it takes is a chance for its stuck slots. */
+static gpubuf_status record_and_recover(const cuda_instance *cuda, gpubuf_queue queue,
+                                        CUevent event)
 {
-    TRY(CUDA_CALL(cuda, EventRecord, event, stream));
-    return cuda_refuse_capture(cuda, stream);
+    TRY(record_event(cuda, queue.stream, event));
+    staging_recover_slots(cuda->staging, queue, record_slot_event);
+    return GPUBUF_OK;
 }
 
 gpubuf_status cuda_event_record(void *self, gpubuf_queue queue, gpubuf_event event)
 {
-    return call_on_stream(self, queue, record_event, event);
+    return call_on_stream(self, queue, record_and_recover, event);
 }
 
 gpubuf_status cuda_event_query(void *self, int device, gpubuf_event event, bool *done)

@@ -212,7 +212,7 @@ gpubuf_status staging_move(staging_ring *ring, gpubuf_queue queue, staging_direc
                          .left = {.move = moves, .end = moves + count},
                          .user = {.device = queue.device}};
     TRY(BACKEND(ring, stream_id, queue, &transfer.user.stream_id));
-    staging_recover_slots(ring, queue);
+    staging_recover_slots(ring, queue, ring->backend->event_record);
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         bytes += moves[i].bytes * moves[i].rows;

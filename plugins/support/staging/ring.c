@@ -171,7 +171,7 @@ void ring_give(staging_ring *ring, ring_user *user, ring_slot *slot)
     put_back(ring, slot);
 }
 
-void staging_recover_slots(staging_ring *ring, gpubuf_queue queue)
+void staging_recover_slots(staging_ring *ring, gpubuf_queue queue, staging_record *record)
 {
     uint64_t stream_id = 0;
     if (!ring->has_had_unrecorded || BACKEND(ring, stream_id, queue, &stream_id) != GPUBUF_OK) {
@@ -180,7 +180,7 @@ void staging_recover_slots(staging_ring *ring, gpubuf_queue queue)
     mutex_take(&ring->lock);
     for (ring_slot *slot = ring->slots; slot < ring->slots + RING_SLOTS; slot++) {
         if (!slot->is_taken && slot->work == SLOT_UNRECORDED && slot->stream_id == stream_id &&
-            BACKEND(ring, event_record, queue, slot->event) == GPUBUF_OK) {
+            record(ring->backend_self, queue, slot->event) == GPUBUF_OK) {
             slot->work = SLOT_RECORDED;
         }
     }

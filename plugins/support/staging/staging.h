@@ -69,9 +69,11 @@ gpubuf_status staging_move(staging_ring *ring, gpubuf_queue queue, staging_direc
 
 /*
  * A slot whose event could not be recorded stays out of use, since nothing tells when its copy
- * ends. This records those of one stream. Call it before the stream is destroyed.
+ * ends. This records those of one stream with `record`, which is given the backend's `self`. Call
+ * it when the stream takes events again, and before it is destroyed.
  */
-void staging_recover_slots(staging_ring *ring, gpubuf_queue queue);
+typedef gpubuf_status staging_record(void *self, gpubuf_queue queue, gpubuf_event event);
+void staging_recover_slots(staging_ring *ring, gpubuf_queue queue, staging_record *record);
 
 /* Frees every slot that no thread has taken, after waiting for its copy. */
 void staging_trim(staging_ring *ring);

@@ -90,6 +90,26 @@ TEST(ring, a_slot_is_not_refilled_before_its_upload_has_run)
     rig_close();
 }
 
+TEST(ring, a_slot_whose_record_failed_comes_back_with_the_next_event_of_its_stream)
+{
+    const standin_controls *driver = standin_or_skip();
+    rig_open((rig_settings){0});
+    const gpubuf_move up = one_row(rig_alloc(0, KIB), rig_noise(KIB, 1), KIB);
+    gpubuf_event event = NULL;
+    RIG_OK(event_create, 0, &event);
+    driver->keep_failing("cuEventRecord", 1, 0);
+    cr_assert_neq(RIG(set_data, rig.queue, &up, 1, GPUBUF_MOVE_PAGEABLE), GPUBUF_OK);
+    driver->stop_failing();
+    RIG(trim, GPUBUF_HOST);
+    cr_assert_gt(rig_stat("staging_reserved"), 0);
+
+    RIG_OK(event_record, rig.queue, event);
+    RIG(trim, GPUBUF_HOST);
+    cr_assert_eq(rig_stat("staging_reserved"), 0);
+    RIG(event_destroy, 0, event);
+    rig_close();
+}
+
 typedef struct errand {
     pthread_t thread;
     gpubuf_queue queue;
