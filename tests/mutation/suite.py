@@ -22,7 +22,7 @@ PROGRAMS = (
 )
 # Variants that run the same sites as the rest. Leaving tests out can only add survivors.
 REPETITIONS = (
-    r"_on_(\w+_check|(host|zero_copy)_a?sync|(pinned|unified|slabs|pool_host)_sync)$"
+    r"_on_(\w+_check|host_a?sync|(pinned|zero_copy|unified|slabs|pool_host)_sync)$"
 )
 CHOOSER = "tests/mutation/chooser.so"
 SURVEY_TIME_LIMIT = 1200

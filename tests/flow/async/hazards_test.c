@@ -235,3 +235,30 @@ TEST_ON(DEFAULT_STACK, hazards, giving_the_host_side_again_waits_for_its_transfe
     ASSERT_OK(gpubuf_free(here.host, memory));
     close_fixture(&here);
 }
+
+/* For one of these counts, the reader's last action moves the hazards to the index. */
+TEST_ON(DEFAULT_STACK, hazards, a_stream_that_needed_no_wait_follows_a_write_that_is_indexed)
+{
+    enum {
+        MOST_WRITES = 32
+    };
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_context *const reader = here.on[2];
+    for (size_t writes = 1; writes <= MOST_WRITES; writes++) {
+        gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
+        for (size_t i = 0; i < writes; i++) {
+            fill_operand(here.on[i % 2], gpubuf_range(buffer, GPUBUF_WRITE, i, 1), 1);
+        }
+        action_touch(reader, gpubuf_reads(buffer));
+        action_touch(reader, gpubuf_reads(buffer));
+        gpubuf_operand first = gpubuf_range(buffer, GPUBUF_READ, 0, 1);
+        action_touch(reader, first);
+
+        fill_operand(here.on[0], gpubuf_range(buffer, GPUBUF_WRITE, 0, 1), 2);
+        gpubuf_action *action = prepare(reader, &first, 1);
+        require_block_holds(reader, first.pointer, 2, 1);
+        ASSERT_OK(gpubuf_register_action(action));
+        ASSERT_OK(gpubuf_buffer_release(buffer));
+    }
+    close_fixture(&here);
+}

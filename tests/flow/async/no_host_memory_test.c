@@ -304,3 +304,25 @@ TEST_ON(DEFAULT_STACK, no_host_memory, a_write_to_a_window_is_published_before_i
     check_late_write_and_release(buffer);
     close_fixture(&here);
 }
+
+/* For one of these counts, the last action moves the hazards to the index. */
+TEST_ON(DEFAULT_STACK, no_host_memory, work_that_cannot_be_indexed_is_awaited)
+{
+    enum {
+        MOST_WRITES = 32
+    };
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    for (size_t writes = 1; writes <= MOST_WRITES; writes++) {
+        gpubuf_buffer *buffer = new_words(here.runtime, WORDS);
+        fill_operand(here.on[2], gpubuf_range(buffer, GPUBUF_WRITE, 0, 1), 1);
+        for (size_t i = 1; i < writes; i++) {
+            fill_operand(here.on[i % 2], gpubuf_range(buffer, GPUBUF_WRITE, i, 1), 2);
+        }
+        /* It is apart from the rest, so publishing it needs the heap for every count. */
+        register_on_a_full_heap(
+            begin_fill(here.on[3], gpubuf_range(buffer, GPUBUF_WRITE, QUARTER, 1), 2));
+        check_and_release(new_view(buffer, 0, 1), 1);
+        ASSERT_OK(gpubuf_buffer_release(buffer));
+    }
+    close_fixture(&here);
+}
