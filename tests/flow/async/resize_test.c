@@ -269,3 +269,29 @@ TEST_ON(GPU_POOL_STACKS, resize, waits_cover_the_readers_of_the_memory_that_it_l
     check_and_release(above, 1);
     CLOSE_FIXTURE(&here, buffer);
 }
+
+TEST_ON(SHARED_STACKS, resize, managed_pages_that_it_moved_are_fetched_to_the_host_again)
+{
+    const standin_controls *driver = standin_or_skip();
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.device, 1);
+    require_buffer_holds(buffer, 1);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, MIB));
+    driver->reset_counters();
+    action_touch(here.host, gpubuf_range(buffer, GPUBUF_READ, 0, WORDS));
+    cr_assert_eq(driver->traffic().prefetched, stack->kind == GPUBUF_MEMORY_MANAGED ? BYTES : 0);
+    CLOSE_FIXTURE(&here, buffer);
+}
+
+TEST_ON(MIRRORED_STACKS, resize, a_write_to_new_bytes_reaches_a_side_that_was_wholly_stale)
+{
+    const fixture here = open_fixture(stack, NULL);
+    gpubuf_buffer *buffer = new_filled(here.host, 1);
+    action_fill(here.device, buffer, 1);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, WORDS - 1)); /* so that neither side has to move */
+    action_fill(here.device, buffer, 2);
+    ASSERT_OK(gpubuf_buffer_resize(buffer, WORDS));
+    action_fill(here.device, buffer, 3);
+    check_and_release(buffer, 3);
+    close_fixture(&here);
+}
