@@ -98,7 +98,7 @@ typedef struct {
     gpubuf_buffer *captured, *others[3];
 } capture;
 
-static capture begin_capture(const test_stack *stack)
+static capture before_capture(const test_stack *stack)
 {
     cuda_or_skip();
     capture self = {.here = open_fixture(stack, SETTINGS("gpubuf.device_limit=14MiB"))};
@@ -109,8 +109,12 @@ static capture begin_capture(const test_stack *stack)
     for (uint32_t i = 0; i < COUNT_OF(self.others); i++) {
         self.others[i] = new_words(self.here.runtime, MIB);
     }
-    cr_assert_eq(DRIVER_CALL(cuStreamBeginCapture, (gpubuf_stream, int), self.stream, 0), 0);
     return self;
+}
+
+static void begin_capture(const capture *self)
+{
+    cr_assert_eq(DRIVER_CALL(cuStreamBeginCapture, (gpubuf_stream, int), self->stream, 0), 0);
 }
 
 static void end_capture(const capture *self)
@@ -127,7 +131,8 @@ static void end_capture(const capture *self)
 
 TEST_ON(MIRRORED_STACKS, failed_waits, a_spill_passes_over_what_a_capturing_stream_last_used)
 {
-    const capture self = begin_capture(stack);
+    const capture self = before_capture(stack);
+    begin_capture(&self);
     for (uint32_t i = 0; i < 6; i++) {
         action_fill(self.here.device, self.others[i % 3], i);
     }
@@ -139,9 +144,27 @@ TEST_ON(MIRRORED_STACKS, failed_waits, a_spill_passes_over_what_a_capturing_stre
     end_capture(&self);
 }
 
+/* It needs no download, but whoever got its memory could not wait for the read. */
+TEST_ON(MIRRORED_STACKS, failed_waits,
+        a_spill_passes_over_a_clean_copy_that_a_capturing_stream_read)
+{
+    const capture self = before_capture(stack);
+    ASSERT_OK(gpubuf_synchronize_to_host(self.captured));
+    action_touch(self.borrower, gpubuf_reads(self.captured)); /* recorded at once */
+    action_touch(self.borrower, gpubuf_reads(self.captured));
+    begin_capture(&self);
+    for (uint32_t i = 0; i < COUNT_OF(self.others); i++) {
+        action_fill(self.here.device, self.others[i], i);
+    }
+    REQUIRE_COUNTER(&self.here, "spills", 1);
+    REQUIRE_COUNTER(&self.here, "bytes_spilled", 4 * MIB);
+    end_capture(&self);
+}
+
 TEST_ON(MIRRORED_STACKS, failed_waits, a_prefetch_skips_what_a_capturing_stream_last_wrote)
 {
-    const capture self = begin_capture(stack);
+    const capture self = before_capture(stack);
+    begin_capture(&self);
     action_fill(self.here.device, self.others[0], 1);
     const gpubuf_operand both[] = {gpubuf_reads(self.others[0]), gpubuf_reads(self.captured)};
     ASSERT_OK(gpubuf_prefetch(self.here.host, both, COUNT_OF(both)));

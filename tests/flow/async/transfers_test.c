@@ -150,3 +150,35 @@ TEST_ON(MIRRORED_STACKS, transfers, bytes_arrive_when_peer_access_fails_only_onc
         close_fixture(&here);
     }
 }
+
+static void *take_the_whole_device(void *context)
+{
+    REQUIRE_OK(gpubuf_free(context, new_block(context, 2 * MIB)));
+    return NULL;
+}
+
+TEST_ON(DEFAULT_STACK, transfers, a_spill_does_not_undo_a_write_made_meanwhile_on_another_device)
+{
+    static uint32_t pageable[WORDS];
+    const standin_controls *driver = standin_or_skip();
+    cr_assert(use_devices(2, true));
+    const fixture here = open_fixture_with_streams(stack, SETTINGS("gpubuf.device_limit=2M"));
+    gpubuf_context *const other = new_context(here.runtime, 1);
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap_host(here.runtime, pageable, WORDS, WORD, &buffer));
+    action_fill(other, buffer, 0);
+    stall(here.on[0]);
+    action_fill(here.on[0], buffer, 1);
+    driver->reset_counters();
+    const pthread_t spiller = start_thread(take_the_whole_device, here.on[1]);
+    while (driver->host_waits() == 0) {
+        sched_yield();
+    }
+
+    action_fill(other, buffer, 2);
+    resume(here.on[0]);
+    join_thread(spiller);
+    check_and_release(buffer, 2);
+    ASSERT_OK(gpubuf_context_release(other));
+    close_fixture(&here);
+}

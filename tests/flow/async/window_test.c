@@ -112,3 +112,25 @@ TEST_ON(MIRRORED_STACKS, window, prefetches_overlap_the_kernel)
     ASSERT_OK(gpubuf_context_release(other));
     CLOSE_FIXTURE(&here, buffer);
 }
+
+/* Uploads would queue behind the move, and so behind the other stream's kernel. */
+TEST_ON(DEFAULT_STACK, window, is_not_merged_while_another_stream_writes_it)
+{
+    const fixture here = open_fixture_with_streams(stack, LIMITED);
+    gpubuf_buffer *buffer = new_words(here.runtime, 3 * MIB / WORD);
+    gpubuf_buffer *other = new_words(here.runtime, 3 * MIB / WORD);
+    /* The two do not fit together, so each gets a window. */
+    gpubuf_operand parts[] = {gpubuf_range(buffer, GPUBUF_WRITE, 0, WORDS),
+                              gpubuf_range(other, GPUBUF_WRITE, 0, WORDS)};
+    gpubuf_action *action = prepare(here.on[0], parts, COUNT_OF(parts));
+    stall(here.on[0]);
+    kernel_fill(here.on[0], parts[0].pointer, FILLER, WORDS);
+    ASSERT_OK(gpubuf_register_action(action));
+    ASSERT_OK(gpubuf_buffer_release(other));
+
+    action_touch(here.on[1], gpubuf_range(buffer, GPUBUF_WRITE, WORDS, WORDS));
+    REQUIRE_COUNTER(&here, "device_resident", 3 * MIB + BYTES);
+    resume(here.on[0]);
+    check_and_release(new_view(buffer, 0, WORDS), FILLER);
+    CLOSE_FIXTURE(&here, buffer);
+}
