@@ -1,4 +1,5 @@
 /* Transfers are ordered, recorded and awaited where the flow says that they are. */
+#include "tests/support/actor.h"
 #include "tests/support/failing_malloc.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
@@ -180,5 +181,45 @@ TEST_ON(DEFAULT_STACK, transfers, a_spill_does_not_undo_a_write_made_meanwhile_o
     join_thread(spiller);
     check_and_release(buffer, 2);
     ASSERT_OK(gpubuf_context_release(other));
+    close_fixture(&here);
+}
+
+typedef struct {
+    gpubuf_context *context;
+    gpubuf_buffer *buffer;
+} writer;
+
+static void fill_with_twos(void *argument)
+{
+    const writer *const self = argument;
+    action_fill(self->context, self->buffer, 2);
+}
+
+TEST_ON(DEFAULT_STACK, transfers, a_host_write_waits_for_a_spill_that_is_not_queued_yet)
+{
+    static uint32_t pageable[WORDS];
+    const standin_controls *driver = standin_or_skip();
+    const fixture here = open_fixture_with_streams(stack, SETTINGS("gpubuf.device_limit=2M"));
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap_host(here.runtime, pageable, WORDS, WORD, &buffer));
+    action_fill(here.host, buffer, 0);
+    stall(here.on[0]);
+    action_fill(here.on[0], buffer, 1);
+    driver->reset_counters();
+    const pthread_t spiller = start_thread(take_the_whole_device, here.on[1]);
+    while (driver->host_waits() == 0) {
+        sched_yield();
+    }
+
+    writer on_host = {here.host, buffer};
+    actor other;
+    actor_start(&other);
+    actor_begin(&other, fill_with_twos, &on_host);
+    actors_settle(&other, 1);
+    resume(here.on[0]);
+    actor_finish(&other);
+    actor_stop(&other);
+    join_thread(spiller);
+    check_and_release(buffer, 2);
     close_fixture(&here);
 }
