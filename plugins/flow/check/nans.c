@@ -32,9 +32,9 @@ static const uint32_t HALF_RANDOM_BITS = 0x0002003EU, HALF_VALUE = 0x00007F81U;
 
 nan_mark nan_mark_make(uint64_t seed, size_t element_size)
 {
-    nan_mark mark;
-    poison_fill(seed, (unsigned char *)mark.words, 0, sizeof mark.words);
     const bool has_halves = element_size % sizeof(float) == sizeof(float) / 2;
+    nan_mark mark = {.is_for_halves = has_halves};
+    poison_fill(seed, (unsigned char *)mark.words, 0, sizeof mark.words);
     for (size_t i = 0; i < COUNT_OF(mark.words); i++) {
         mark.words[i] &= has_halves ? HALF_RANDOM_BITS : RANDOM_BITS;
         mark.words[i] |= FIXED_VALUE | (has_halves ? HALF_VALUE : 0);
@@ -49,8 +49,8 @@ void nan_fill(nan_mark mark, unsigned char *image, size_t offset, size_t bytes)
     const unsigned char *const pattern = (const unsigned char *)mark.words;
     unsigned char *const start = image + offset;
     size_t done = 0;
-    for (; done < min_size(bytes, sizeof mark); done++) {
-        start[done] = pattern[(offset + done) % sizeof mark];
+    for (; done < min_size(bytes, sizeof mark.words); done++) {
+        start[done] = pattern[(offset + done) % sizeof mark.words];
     }
     for (; done < bytes; done *= 2) {
         memcpy(start + done, start, min_size(done, bytes - done));
@@ -60,13 +60,14 @@ void nan_fill(nan_mark mark, unsigned char *image, size_t offset, size_t bytes)
 gpubuf_status nan_fill_device(const gpubuf_services *services, gpubuf_timeline *timeline,
                               nan_mark mark, unsigned char *shadow, const gpubuf_region *row)
 {
-    assert(row->rows == 1 && row->offset % sizeof mark == 0 && row->bytes % sizeof mark == 0);
+    assert(row->rows == 1 && row->offset % sizeof mark.words == 0 &&
+           row->bytes % sizeof mark.words == 0);
     gpubuf_move move = {.bytes = row->bytes, .rows = 1};
     move.to = shadow + row->offset;
     const gpubuf_queue queue = services->timeline_queue(timeline);
     if (row->bytes > MOST_UPLOADED_BYTES) {
         return GPUBUF_STRATEGY_CALL(services->strategy, fill, queue, &move, 1, mark.words,
-                                    sizeof mark);
+                                    sizeof mark.words);
     }
     unsigned char nans[MOST_UPLOADED_BYTES];
     nan_fill(mark, nans, 0, row->bytes);
@@ -77,9 +78,9 @@ gpubuf_status nan_fill_device(const gpubuf_services *services, gpubuf_timeline *
 
 bool nan_fills(nan_mark mark, const unsigned char *start, size_t bytes)
 {
-    assert(bytes >= sizeof mark);
-    return memcmp(start, mark.words, sizeof mark) == 0 &&
-           memcmp(start, start + sizeof mark, bytes - sizeof mark) == 0;
+    assert(bytes >= sizeof mark.words);
+    return memcmp(start, mark.words, sizeof mark.words) == 0 &&
+           memcmp(start, start + sizeof mark.words, bytes - sizeof mark.words) == 0;
 }
 
 static bool was_seen(const nans_seen *seen, uint32_t word)
@@ -116,9 +117,7 @@ void nans_look(nans_seen *seen, const unsigned char *image, const gpubuf_region 
 
 int nans_of_mark(const nans_seen *seen, nan_mark mark)
 {
-    /* A mark for halves has too few random bits to prove anything. */
-    const bool is_for_halves = (mark.words[0] & ~HALF_RANDOM_BITS) == (FIXED_VALUE | HALF_VALUE);
-    if (seen->count > MAX_NANS_SEEN || is_for_halves) {
+    if (seen->count > MAX_NANS_SEEN || mark.is_for_halves) {
         return 0;
     }
     return was_seen(seen, mark.words[0]) + was_seen(seen, mark.words[1]);

@@ -7,9 +7,9 @@
 
 #include <gpubuf/flow.h>
 
-/* Eight bytes that repeat from the start of an image. */
 typedef struct nan_mark {
-    uint32_t words[2];
+    uint32_t words[2];  /* they repeat from the start of an image */
+    bool is_for_halves; /* it then has too few random bits to be known again */
 } nan_mark;
 
 /* A new mark, which is a NaN for the floating-point types that fit elements of that size. */
