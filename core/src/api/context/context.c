@@ -35,10 +35,11 @@ void context_refresh(gpubuf_context *context)
 {
     const gpubuf_lane *const lane = &context->lane;
     timeline_set_fast_path_key(lane->timeline, &context->fast_path_key);
-    const bool is_fast = !context_is_capturing(context) && !context->pool_use.pool &&
-                         !(lane->timeline && lane->timeline->per_thread);
-    context->fast_path_key = is_fast ? CONTEXT_MAGIC + fork_generation : 0;
-    if (context_is_capturing(context)) { /* another context on its stream began just now */
+    const bool is_plain =
+        !context->pool_use.pool && !(lane->timeline && lane->timeline->per_thread);
+    context->fast_path_key = is_plain ? CONTEXT_MAGIC + fork_generation : 0;
+    /* Last, since another thread that begins a capture on this stream clears the key too. */
+    if (context_is_capturing(context)) {
         context->fast_path_key = 0;
     }
     context->allocator.request =
