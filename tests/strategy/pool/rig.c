@@ -23,6 +23,21 @@ static size_t chunk_count;
 static gpubuf_services services;
 static pool *instance;
 static void (*interruptions[RIG_HOST_WAIT + 1])(void);
+static bool refuses_records;
+
+/* The linker's --wrap sends the pool's calls here. */
+void *real_aligned_alloc(size_t alignment, size_t bytes) __asm__("__real_aligned_alloc");
+void *refusing_aligned_alloc(size_t alignment, size_t bytes) __asm__("__wrap_aligned_alloc");
+
+void *refusing_aligned_alloc(size_t alignment, size_t bytes)
+{
+    return refuses_records ? NULL : real_aligned_alloc(alignment, bytes);
+}
+
+void rig_refuse_records(bool on)
+{
+    refuses_records = on;
+}
 
 void rig_during(rig_call call, void (*other_thread)(void))
 {
@@ -131,15 +146,24 @@ static gpubuf_status upstream_map(void *self, int place, void *address, size_t b
 static gpubuf_status upstream_alloc(void *self, const gpubuf_request *request, gpubuf_block *out,
                                     gpubuf_fence_set *pending)
 {
-    (void)self, (void)pending;
+    (void)self;
     *out = new_addresses(request->bytes);
-    return add_chunks(out->pointer, out->bytes, out->bytes);
+    const gpubuf_status status = add_chunks(out->pointer, out->bytes, out->bytes);
+    if (status == GPUBUF_OK && chosen.busy_slabs) {
+        const gpubuf_fence fence = rig_work(C);
+        model_note_use(out->pointer, out->bytes, fence);
+        services.fences_add(pending, fence);
+    }
+    return status;
 }
 
 static void upstream_free(void *self, const gpubuf_block *slab, uint32_t lane,
                           const gpubuf_fence *fences, size_t count)
 {
-    (void)lane, (void)fences, (void)count;
+    (void)lane;
+    for (size_t i = 0; i < count; i++) {
+        services.fence_wait(fences[i]);
+    }
     upstream_unmap(self, slab->place, slab->pointer, slab->bytes);
 }
 

@@ -22,6 +22,7 @@ enum {
 
 typedef struct rig_settings {
     bool slabs;
+    bool busy_slabs;     /* each comes with work of stream C still pending on it */
     bool no_gpu;         /* ordinary memory, of which none is ever said to be free */
     bool one_heap;       /* pool.context_cache = 0 */
     size_t chunk;        /* pool.chunk; zero: auto */
@@ -75,6 +76,9 @@ typedef enum rig_call {
 
 /* Runs `other_thread` inside each such call, where the pool must hold no lock. NULL stops that. */
 void rig_during(rig_call call, void (*other_thread)(void));
+
+/* While on, the pool gets no host memory for more records of blocks. */
+void rig_refuse_records(bool on);
 
 void rig_trim(void);
 

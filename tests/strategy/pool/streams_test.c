@@ -286,3 +286,19 @@ TEST(streams, after_a_failed_wait_other_memory_makes_the_room)
     }
     cr_assert_gt(failed_waits, 0);
 }
+
+TEST(streams, a_block_does_not_keep_the_fence_of_an_earlier_use)
+{
+    rig_open((rig_settings){.one_heap = true, .limit = 8 * MIB});
+    const gpubuf_block other = rig_alloc(A, 4 * MIB);
+    rig_free(rig_alloc(A, 4 * MIB), ON(A));
+    const gpubuf_block reused = rig_alloc(A, 4 * MIB);
+    rig_free(other, ON(A));
+    rig_alloc(B, 4 * MIB); /* so B follows A, and may use `reused` */
+    cr_assert_eq(waits(), 1);
+
+    rig_free(reused, ON(B) | ON(C));
+    cr_assert_eq(rig_alloc(C, 4 * MIB).pointer, reused.pointer);
+    cr_assert_eq(waits(), 2); /* for B alone */
+    rig_close();
+}

@@ -118,3 +118,25 @@ TEST(threads, a_request_that_must_not_block_does_not_sleep_while_another_unmaps)
     cr_assert_eq(interruptions, 1);
     rig_close();
 }
+
+static void use_up_the_records(void)
+{
+    gpubuf_block got;
+    rig_refuse_records(true);
+    while (rig_try_alloc(A, 2 * MIB, &got) == GPUBUF_OK) {
+        interruptions++;
+    }
+}
+
+TEST(threads, a_slab_that_finds_no_record_goes_back_behind_its_work)
+{
+    rig_open((rig_settings){.slabs = true, .busy_slabs = true, .one_heap = true});
+    rig_free(rig_alloc(A, 1024 * MIB), ON(A));
+    rig_alloc(A, 128 * MIB);
+    rig_during(RIG_GROWTH, use_up_the_records);
+    gpubuf_block got;
+    cr_assert_eq(rig_try_alloc(A, 2048 * MIB, &got), GPUBUF_ERROR_SYSTEM);
+    cr_assert(interruptions > 0 && rig.releases == 1);
+    rig_refuse_records(false);
+    rig_close();
+}
