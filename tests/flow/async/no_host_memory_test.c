@@ -1,7 +1,10 @@
 /* What a full heap puts off is done before anything depends on it. */
+#include "tests/support/actor.h"
 #include "tests/support/failing_malloc.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
+
+#include <sched.h>
 
 enum {
     QUARTER = WORDS / 4
@@ -325,4 +328,66 @@ TEST_ON(DEFAULT_STACK, no_host_memory, work_that_cannot_be_indexed_is_awaited)
         ASSERT_OK(gpubuf_buffer_release(buffer));
     }
     close_fixture(&here);
+}
+
+/* Spills all that the context's device holds, unless the heap fails it. */
+static void try_to_take_the_device(void *context)
+{
+    void *all = NULL;
+    if (gpubuf_malloc(context, 2 * MIB, &all) == GPUBUF_OK) {
+        REQUIRE_OK(gpubuf_free(context, all));
+    }
+}
+
+/* One spill waits behind another, which for some `nth` fails to publish the host's write. */
+static void write_late_between_two_spills(const test_stack *stack, uint64_t nth)
+{
+    /* So many pieces are ordered as the whole buffer, which makes the two spills conflict. */
+    static const size_t starts[] = {10, 30, 70, 150, 310, 630};
+    static uint32_t pageable[WORDS];
+    const fixture here = open_fixture_with_streams(stack, SETTINGS("gpubuf.device_limit=2M"));
+    gpubuf_context *const stalled = new_context(here.runtime, 1);
+    gpubuf_context *const beside_stalled = new_context(here.runtime, 1);
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap_host(here.runtime, pageable, WORDS, WORD, &buffer));
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        fill_operand(here.on[0], gpubuf_range(buffer, GPUBUF_WRITE, starts[i], 3 + i), 1);
+    }
+    stall(stalled);
+    fill_operand(stalled, gpubuf_range(buffer, GPUBUF_WRITE, 100, 1), 1);
+    standin()->reset_counters();
+    actor spillers[2];
+    actor_start(&spillers[0]);
+    actor_begin(&spillers[0], try_to_take_the_device, beside_stalled);
+    while (standin()->host_waits() == 0) {
+        sched_yield();
+    }
+    actor_start(&spillers[1]);
+    actor_begin(&spillers[1], try_to_take_the_device, here.on[1]);
+    actors_settle(&spillers[1], 1);
+
+    const size_t late = starts[0] + 1;
+    register_on_a_full_heap(begin_fill(here.host, gpubuf_range(buffer, GPUBUF_WRITE, late, 1), 2));
+    malloc_fail_nth(nth);
+    resume(stalled);
+    for (size_t i = 0; i < COUNT_OF(spillers); i++) {
+        actor_finish(&spillers[i]);
+        actor_stop(&spillers[i]);
+    }
+    malloc_fail_nth(0);
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    cr_assert(pageable[late - 1] == 1 && pageable[late] == 2 && pageable[100] == 1);
+    ASSERT_OK(gpubuf_context_release(stalled));
+    ASSERT_OK(gpubuf_context_release(beside_stalled));
+    close_fixture(&here);
+    memset(pageable, 0, sizeof pageable);
+}
+
+TEST_ON(DEFAULT_STACK, no_host_memory, a_write_is_published_before_a_spill_that_had_to_wait)
+{
+    standin_or_skip();
+    cr_assert(use_devices(2, true));
+    for (uint64_t nth = 1; nth <= 4; nth++) {
+        write_late_between_two_spills(stack, nth);
+    }
 }

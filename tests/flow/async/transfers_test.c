@@ -187,11 +187,11 @@ TEST_ON(DEFAULT_STACK, transfers, a_spill_does_not_undo_a_write_made_meanwhile_o
 typedef struct {
     gpubuf_context *context;
     gpubuf_buffer *buffer;
-} writer;
+} visit;
 
 static void fill_with_twos(void *argument)
 {
-    const writer *const self = argument;
+    const visit *const self = argument;
     action_fill(self->context, self->buffer, 2);
 }
 
@@ -211,7 +211,7 @@ TEST_ON(DEFAULT_STACK, transfers, a_host_write_waits_for_a_spill_that_is_not_que
         sched_yield();
     }
 
-    writer on_host = {here.host, buffer};
+    visit on_host = {here.host, buffer};
     actor other;
     actor_start(&other);
     actor_begin(&other, fill_with_twos, &on_host);
@@ -222,4 +222,42 @@ TEST_ON(DEFAULT_STACK, transfers, a_host_write_waits_for_a_spill_that_is_not_que
     join_thread(spiller);
     check_and_release(buffer, 2);
     close_fixture(&here);
+}
+
+static void read_on_its_context(void *argument)
+{
+    const visit *const self = argument;
+    action_touch(self->context, gpubuf_reads(self->buffer));
+}
+
+TEST_ON(DEFAULT_STACK, transfers, an_upload_does_not_hide_a_write_through_an_address_that_ends)
+{
+    /* More than the staging ring takes at once, so that the upload blocks after its first bytes. */
+    static uint32_t pageable[12 << 20];
+    const standin_controls *driver = standin_or_skip();
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_wrap_host(here.runtime, pageable, COUNT_OF(pageable), WORD, &buffer));
+    stall(here.on[0]);
+    action_touch(here.on[0], gpubuf_writes(buffer));
+    action_touch(here.host, gpubuf_writes(buffer));
+    ASSERT_OK(gpubuf_buffer_fix(buffer, here.host, GPUBUF_READ_WRITE, NULL));
+    driver->reset_counters();
+    actor uploader;
+    actor_start(&uploader);
+    actor_begin(&uploader, read_on_its_context, &(visit){here.on[1], buffer});
+    while (driver->host_waits() == 0) {
+        sched_yield();
+    }
+
+    pageable[0] = 2;
+    ASSERT_OK(gpubuf_buffer_unfix(buffer, here.host));
+    resume(here.on[0]);
+    actor_finish(&uploader);
+    actor_stop(&uploader);
+    gpubuf_operand first = gpubuf_range(buffer, GPUBUF_READ, 0, 1);
+    gpubuf_action *action = prepare(here.on[1], &first, 1);
+    require_block_holds(here.on[1], first.pointer, 2, 1);
+    ASSERT_OK(gpubuf_register_action(action));
+    CLOSE_FIXTURE(&here, buffer);
 }
