@@ -27,6 +27,8 @@ os.environ.setdefault("GPUBUF_STANDIN_DEVICES", "2")
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 os.environ.setdefault("USE_HUB_KERNELS", "0")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+# Results on the CPU are compared bit for bit, and MKL may otherwise round by alignment.
+os.environ.setdefault("MKL_CBWR", "COMPATIBLE")
 
 
 def pytest_addoption(parser):

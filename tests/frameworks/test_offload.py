@@ -353,7 +353,12 @@ def test_order_holds_while_weights_come_and_go(page_lock):
     torch.cuda.synchronize()
     for results in passes:
         model.check(results)
-    stats = gpubuf.torch.stats(model)
+    # Pageable weights are fetched ahead by a thread, which a busy machine may run late.
+    for _ in range(200):
+        stats = gpubuf.torch.stats(model)
+        if stats["bytes_fetched_ahead_used"]:
+            break
+        model.check(model())
     assert stats["bytes_fetched_ahead_used"] > 0
     assert stats["device_reserved_peak"] <= 8 * MIB
     assert stats["bytes_to_host"] == 0

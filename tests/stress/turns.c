@@ -242,6 +242,7 @@ static void advance_queue(model *self)
 
 static void require_waiters_sleep(model *self)
 {
+    other_threads_settle(); /* a guess that is still running would wake those behind it */
     uint64_t sleeps = 0;
     for (size_t i = 0; i < THREADS; i++) {
         sleeps -= actor_sleeps(&self->actors[i]);

@@ -303,6 +303,20 @@ void probe_shared_queues(void)
     answer(MEASURED, "it delays %zu of the other %d", delayed, OTHERS);
 }
 
+/* It must wait twice, since a thread that the system held up for once seems to have waited. */
+static bool upload_waits(CUdeviceptr device, void *host, size_t bytes, CUstream stream)
+{
+    for (int round = 0; round < 2; round++) {
+        MUST(cu.StreamSynchronize(stream));
+        stall(stream);
+        resume_soon(STALL_SECONDS / 2);
+        MUST(cu.MemcpyAsync(device, driver_address(host), bytes, stream));
+        if (!had_resumed())
+            return false;
+    }
+    return true;
+}
+
 void probe_pageable_upload(void)
 {
     const size_t largest = 64 * MIB;
@@ -312,11 +326,7 @@ void probe_pageable_upload(void)
     CUstream stream = new_stream();
     MUST(cu.MemcpyAsync(device, driver_address(host), largest, stream)); /* sets up its staging */
     for (size_t bytes = 4 * KIB; bytes <= largest; bytes *= 2) {
-        MUST(cu.StreamSynchronize(stream));
-        stall(stream);
-        resume_soon(STALL_SECONDS / 2);
-        MUST(cu.MemcpyAsync(device, driver_address(host), bytes, stream));
-        if (had_resumed())
+        if (upload_waits(device, host, bytes, stream))
             stop(MEASURED, "from %zu KiB, trying powers of two", bytes / KIB);
     }
     answer(MEASURED, "from none up to %zu MiB", largest / MIB);
