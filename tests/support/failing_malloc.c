@@ -41,6 +41,7 @@ static atomic_bool watching; /* from the first arming on */
 static atomic_bool exhausted;
 static atomic_bool persistent; /* the countdown ends in exhaustion */
 static atomic_uint_fast64_t countdown;
+static _Atomic pthread_t starved_thread; /* zero: none */
 static const char *_Atomic failed;
 static atomic_size_t mapped_bytes;
 
@@ -72,6 +73,13 @@ void malloc_fail_all(bool on)
     watching = true;
     countdown = 0;
     exhausted = on;
+    starved_thread = 0;
+}
+
+void malloc_fail_thread(pthread_t thread)
+{
+    malloc_fail_nth(0);
+    starved_thread = thread;
 }
 
 const char *malloc_failed_call(void)
@@ -113,7 +121,11 @@ EARLY static bool is_gpubuf(const void *caller)
 
 EARLY static bool must_fail(bool ours, const char *function)
 {
-    if (!ours || (!exhausted && (countdown == 0 || --countdown > 0))) {
+    if (!ours) {
+        return false;
+    }
+    const bool is_starved = exhausted || starved_thread == pthread_self();
+    if (!is_starved && (countdown == 0 || --countdown > 0)) {
         return false;
     }
     exhausted = exhausted || persistent;

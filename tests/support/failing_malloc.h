@@ -3,6 +3,7 @@
 #ifndef TESTS_SUPPORT_FAILING_MALLOC_H
 #define TESTS_SUPPORT_FAILING_MALLOC_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -18,6 +19,8 @@ void malloc_fail_nth(uint64_t nth);
 void malloc_fail_from(uint64_t nth);
 /* While on, every allocation fails. */
 void malloc_fail_all(bool on);
+/* Every allocation of that thread fails, until malloc_fail_all(false). */
+void malloc_fail_thread(pthread_t thread);
 /* The name of the function that was failed since arming, or NULL. */
 const char *malloc_failed_call(void);
 /* Of what was allocated since the first call of any of those that arm, even to disarm. */

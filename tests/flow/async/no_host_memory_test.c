@@ -339,12 +339,14 @@ static void try_to_take_the_device(void *context)
     }
 }
 
-/* One spill waits behind another, which for some `nth` fails to publish the host's write. */
-static void write_late_between_two_spills(const test_stack *stack, uint64_t nth)
+/* One spill waits behind another, which has no heap to publish the host's write either. */
+TEST_ON(DEFAULT_STACK, no_host_memory, a_write_is_published_before_a_spill_that_had_to_wait)
 {
     /* So many pieces are ordered as the whole buffer, which makes the two spills conflict. */
     static const size_t starts[] = {10, 30, 70, 150, 310, 630};
     static uint32_t pageable[WORDS];
+    standin_or_skip();
+    cr_assert(use_devices(2, true));
     const fixture here = open_fixture_with_streams(stack, SETTINGS("gpubuf.device_limit=2M"));
     gpubuf_context *const stalled = new_context(here.runtime, 1);
     gpubuf_context *const beside_stalled = new_context(here.runtime, 1);
@@ -368,26 +370,17 @@ static void write_late_between_two_spills(const test_stack *stack, uint64_t nth)
 
     const size_t late = starts[0] + 1;
     register_on_a_full_heap(begin_fill(here.host, gpubuf_range(buffer, GPUBUF_WRITE, late, 1), 2));
-    malloc_fail_nth(nth);
+    malloc_fail_thread(spillers[0].thread);
     resume(stalled);
     for (size_t i = 0; i < COUNT_OF(spillers); i++) {
         actor_finish(&spillers[i]);
         actor_stop(&spillers[i]);
     }
-    malloc_fail_nth(0);
+    malloc_fail_all(false);
+    cr_assert_not_null(malloc_failed_call());
     ASSERT_OK(gpubuf_buffer_release(buffer));
     cr_assert(pageable[late - 1] == 1 && pageable[late] == 2 && pageable[100] == 1);
     ASSERT_OK(gpubuf_context_release(stalled));
     ASSERT_OK(gpubuf_context_release(beside_stalled));
     close_fixture(&here);
-    memset(pageable, 0, sizeof pageable);
-}
-
-TEST_ON(DEFAULT_STACK, no_host_memory, a_write_is_published_before_a_spill_that_had_to_wait)
-{
-    standin_or_skip();
-    cr_assert(use_devices(2, true));
-    for (uint64_t nth = 1; nth <= 4; nth++) {
-        write_late_between_two_spills(stack, nth);
-    }
 }
