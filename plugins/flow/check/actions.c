@@ -17,29 +17,38 @@ typedef struct action_record {
     stream_pause *pause; /* NULL if it has none */
     /* Both are zero for an action that is not compared: one in a capture, or one that fixes. */
     size_t declaration_count, operand_count;
-    declaration *declarations; /* in the same allocation, after the operands */
+    /* These two are in the same allocation, after the operands. */
+    declaration *declarations;
+    bool *fetches; /* for each access: a GPUBUF_WRITE that is prepared upstream as an update */
     checked_operand operands[];
 } action_record;
 
 /* NULL if malloc fails. */
 static action_record *make_record(checker *check, const gpubuf_task *task)
 {
-    action_record *const record =
-        calloc(1, sizeof *record + task->count * (sizeof(checked_operand) + sizeof(declaration)));
+    const size_t each = sizeof(checked_operand) + sizeof(declaration) + sizeof(bool);
+    action_record *const record = calloc(1, sizeof *record + task->count * each);
     if (record) {
         record->name =
             name_of("action", task->label, atomic_fetch_add(&check->actions_made, 1) + 1);
         record->task = task;
         record->declarations = (declaration *)(void *)&record->operands[task->count];
+        record->fetches = (bool *)&record->declarations[task->count];
     }
     return record;
 }
 
-static void free_record(action_record *record)
+static void close_declarations(action_record *record)
 {
     for (size_t i = 0; i < record->declaration_count; i++) {
         declaration_close(&record->declarations[i], &record->name);
     }
+    record->declaration_count = 0;
+}
+
+static void free_record(action_record *record)
+{
+    close_declarations(record);
     free(record);
 }
 
@@ -60,21 +69,52 @@ static void report_unwritten_reads(checker *check, const action_record *record, 
     }
 }
 
-static gpubuf_status open_operand(checker *check, action_record *record, gpubuf_access *access)
+/* The action's declaration on the access's buffer, or NULL if it has none yet. */
+static declaration *declaration_for(const checker *check, const action_record *record,
+                                    const gpubuf_access *access)
 {
-    gpubuf_lane *const lane = record->task->lane;
-    const watch *watched = watch_find(check, lane, access->storage);
-    declaration *declared = watched ? LIST_FIRST(&watched->declarations) : NULL;
-    if (!declared || declared->action != record) {
-        buffer_record *const buffer = record_of(check, access->storage);
-        declared = &record->declarations[record->declaration_count];
-        if (!declaration_open(declared, check, lane, buffer, record)) {
-            return fail_malloc_for(check, buffer);
+    const watch *watched = watch_find(check, record->task->lane, access->storage);
+    declaration *const newest = watched ? LIST_FIRST(&watched->declarations) : NULL;
+    return newest && newest->action == record ? newest : NULL;
+}
+
+static gpubuf_status open_declarations(checker *check, action_record *record)
+{
+    for (size_t i = 0; i < record->task->count; i++) {
+        const gpubuf_access *access = &record->task->accesses[i];
+        if (!declaration_for(check, record, access)) {
+            buffer_record *const buffer = record_of(check, access->storage);
+            if (!declaration_open(&record->declarations[record->declaration_count], check,
+                                  record->task->lane, buffer, record)) {
+                return fail_malloc_for(check, buffer);
+            }
+            record->declaration_count++;
         }
-        record->declaration_count++;
     }
-    const gpubuf_status status =
-        operand_open(&record->operands[record->operand_count++], declared, access);
+    return GPUBUF_OK;
+}
+
+/* Marks the accesses that should have been fetched, and says whether it found any. */
+static bool ask_for_fetches(const checker *check, action_record *record)
+{
+    bool asked = false;
+    for (size_t i = 0; i < record->task->count; i++) {
+        const gpubuf_access *access = &record->task->accesses[i];
+        if (!record->fetches[i] &&
+            operand_needs_fetch(declaration_for(check, record, access), access)) {
+            record->fetches[i] = asked = true;
+        }
+    }
+    return asked;
+}
+
+static gpubuf_status open_operand(checker *check, action_record *record, gpubuf_task *task,
+                                  size_t index)
+{
+    gpubuf_access *const access = &task->accesses[index];
+    declaration *const declared = declaration_for(check, record, access);
+    const gpubuf_status status = operand_open(&record->operands[record->operand_count++], declared,
+                                              access, record->fetches[index]);
     declared->watch->lost_track |= status != GPUBUF_OK;
     return status;
 }
@@ -84,12 +124,12 @@ static gpubuf_status open_operands(checker *check, action_record *record, gpubuf
 {
     for (size_t i = 0; i < task->count; i++) {
         if (task->accesses[i].mode != GPUBUF_WRITE) {
-            TRY(open_operand(check, record, &task->accesses[i]));
+            TRY(open_operand(check, record, task, i));
         }
     }
     for (size_t i = 0; i < task->count; i++) {
         if (task->accesses[i].mode == GPUBUF_WRITE) {
-            TRY(open_operand(check, record, &task->accesses[i]));
+            TRY(open_operand(check, record, task, i));
         }
     }
     /* The checker's copies are complete before a call returns, so nothing else need order them. */
@@ -108,7 +148,8 @@ static void join_outer_action(checker *check, gpubuf_task *task)
     }
 }
 
-static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *task)
+/* Sets `*again`, and opens no operand, if the task must first be prepared with more `fetches`. */
+static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *task, bool *again)
 {
     if (task->flags & GPUBUF_TASK_FIXES) {
         return GPUBUF_OK;
@@ -121,6 +162,11 @@ static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *t
     report_unwritten_reads(check, record, &first);
     device_quarantine_check_buffers(check, task, &first);
     TRY(finding_status(check, &first));
+    TRY(open_declarations(check, record));
+    *again = ask_for_fetches(check, record);
+    if (*again) {
+        return GPUBUF_OK;
+    }
     TRY(open_operands(check, record, task));
     return pause_begin(check, task->lane, record->operands, record->operand_count, &record->pause);
 }
@@ -133,9 +179,7 @@ static gpubuf_status restore_operands(const action_record *record)
         const gpubuf_status restored = operand_restore(operand);
         watch *const watched = operand->declaration->watch;
         watched->lost_track |= restored != GPUBUF_OK;
-        /* Saving is an action, and another open one on this context may not allow it. */
-        if (restored != GPUBUF_OK && restored != GPUBUF_ERROR_DEVICE_FAULT && !watched->shadow &&
-            declaration_is_alone(operand->declaration)) {
+        if (restored != GPUBUF_OK && restored != GPUBUF_ERROR_DEVICE_FAULT && !watched->shadow) {
             unsaved_keep_contents(operand);
         }
         status = first_failure(status, restored);
@@ -183,8 +227,18 @@ static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status sta
            device_quarantine_free_all(check, task->lane->place);
 }
 
+static void set_mode_of_fetches(const action_record *record, gpubuf_task *task, gpubuf_mode mode)
+{
+    for (size_t i = 0; i < task->count; i++) {
+        if (record->fetches[i]) {
+            task->accesses[i].mode = mode;
+        }
+    }
+}
+
 /* An action that this one waits for may leave bytes unsaved too, hence the second look. */
-static gpubuf_status prepare_upstream(checker *check, gpubuf_task *task)
+static gpubuf_status prepare_upstream(checker *check, const action_record *record,
+                                      gpubuf_task *task)
 {
     const gpubuf_flow_stack *upstream = check->services->flow;
     if (task->flags & GPUBUF_TASK_CAPTURED) {
@@ -193,7 +247,9 @@ static gpubuf_status prepare_upstream(checker *check, gpubuf_task *task)
     pause_resume(check, task->lane);
     for (;;) {
         TRY(unsaved_save(check, task));
+        set_mode_of_fetches(record, task, GPUBUF_READ_WRITE);
         const gpubuf_status status = GPUBUF_FLOW_CALL(upstream, prepare_action, task);
+        set_mode_of_fetches(record, task, GPUBUF_WRITE);
         if (made_room(check, task, status)) {
             continue;
         }
@@ -203,6 +259,24 @@ static gpubuf_status prepare_upstream(checker *check, gpubuf_task *task)
         }
         TRY(GPUBUF_FLOW_CALL(upstream, cancel_action, task));
     }
+}
+
+/* Frees the record if it fails. Which operands get no shadow is known only once they are placed. */
+static gpubuf_status prepare_and_begin(checker *check, action_record *record, gpubuf_task *task)
+{
+    gpubuf_status status = prepare_upstream(check, record, task);
+    while (status == GPUBUF_OK) {
+        bool again = false;
+        status = begin(check, record, task, &again);
+        if (!again) {
+            return status == GPUBUF_OK ? status : abandon(check, record, task, status);
+        }
+        close_declarations(record);
+        status = GPUBUF_FLOW_CALL(check->services->flow, cancel_action, task);
+        status = status == GPUBUF_OK ? prepare_upstream(check, record, task) : status;
+    }
+    free_record(record);
+    return status;
 }
 
 gpubuf_status action_prepare(void *self, gpubuf_task *task)
@@ -215,15 +289,7 @@ gpubuf_status action_prepare(void *self, gpubuf_task *task)
     if (!record) {
         return check->services->fail(GPUBUF_ERROR_SYSTEM, "no host memory to check an action");
     }
-    gpubuf_status status = prepare_upstream(check, task);
-    if (status != GPUBUF_OK) {
-        free_record(record);
-        return status;
-    }
-    status = begin(check, record, task);
-    if (status != GPUBUF_OK) {
-        return abandon(check, record, task, status);
-    }
+    TRY(prepare_and_begin(check, record, task));
     task->state[check->services->layer] = record;
     mutex_take(&check->lock);
     TAILQ_INSERT_TAIL(&check->open_actions, record, link);

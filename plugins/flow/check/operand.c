@@ -77,21 +77,47 @@ static gpubuf_status transfer_outside(transfer *self, const gpubuf_region *regio
     return batch_finish(&self->batch);
 }
 
-/* Bytes that an earlier operand declared are in place already, and may have been written there. */
-static gpubuf_status load_contents(checked_operand *self)
+/* In place, poison would show through a raw address. */
+static bool may_poison_in_place(const watch *watched)
 {
-    watch *const watched = self->declaration->watch;
+    return !buffer_raw_modes(watched->check, watched->buffer);
+}
+
+static void note_run(void *found, size_t offset, size_t bytes)
+{
+    (void)offset, (void)bytes;
+    *(bool *)found = true;
+}
+
+bool operand_needs_fetch(const declaration *part_of, const gpubuf_access *access)
+{
+    const watch *watched = part_of->watch;
+    if (access->mode != GPUBUF_WRITE || watched->shadow || !watched->lane->timeline ||
+        !may_poison_in_place(watched)) {
+        return false;
+    }
+    /* A nested operand has no bytes of its own to poison. */
+    gpubuf_region region = access->region;
+    region.offset += watched->check->margin;
+    bool has_own_bytes = false;
+    watch_visit_outside(watched, &region, DECLARED, part_of, note_run, &has_own_bytes);
+    return has_own_bytes;
+}
+
+/* Bytes that an earlier operand declared are in place already, and may have been written there. */
+static gpubuf_status load_contents(checked_operand *self, bool was_fetched)
+{
+    const watch *watched = self->declaration->watch;
     transfer down = with_real_copy(self, watched->expected, false);
     TRY(transfer_outside(&down, &self->region, DECLARED, NULL));
-    self->is_loaded = true;
 
-    /* In place, poison would show through a raw address. */
+    const bool can_be_undone = was_fetched || !watched->lane->timeline;
     const bool poisons = self->mode == GPUBUF_WRITE &&
-                         (watched->shadow || !buffer_raw_modes(watched->check, watched->buffer));
+                         (watched->shadow || (can_be_undone && may_poison_in_place(watched)));
     if (!poisons && !watched->shadow) {
         return GPUBUF_OK;
     }
-    watched->has_poison |= poisons;
+    self->is_poisoned = poisons;
     transfer up = to_working_copy(self, poisons ? watched->found : watched->expected);
     up.fills = poisons ? WITH_POISON : AS_IT_IS;
     return transfer_outside(&up, &self->region, DECLARED, NULL);
@@ -177,7 +203,8 @@ static gpubuf_status fill_surroundings(const checked_operand *self)
                                                  : fail_malloc_for(watched->check, watched->buffer);
 }
 
-gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access)
+gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access,
+                           bool was_fetched)
 {
     const watch *watched = part_of->watch;
     *opened = (checked_operand){.declaration = part_of,
@@ -190,7 +217,7 @@ gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf
     if (watched->shadow) {
         TRY(fill_surroundings(opened));
     }
-    TRY(load_contents(opened));
+    TRY(load_contents(opened, was_fetched));
     TRY(declare(opened, DECLARED, &opened->region));
     TRY(declare(opened, WATCHED, &opened->region));
     if (opened->mode & GPUBUF_WRITE) {
@@ -247,7 +274,7 @@ gpubuf_status operand_publish(const checked_operand *self)
 gpubuf_status operand_restore(const checked_operand *self)
 {
     const watch *watched = self->declaration->watch;
-    if (self->mode != GPUBUF_WRITE || !self->is_loaded || !watched->has_poison) {
+    if (!self->is_poisoned) {
         return GPUBUF_OK;
     }
     transfer up = to_working_copy(self, watched->expected);

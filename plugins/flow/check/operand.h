@@ -10,14 +10,22 @@ typedef struct checked_operand {
     gpubuf_mode mode;
     unsigned char *pointer; /* to the real copy, as the upstream flow gave it */
     size_t pitch;           /* at `pointer` */
-    bool is_loaded;         /* its contents are in the watch's `expected` */
+    bool is_poisoned;       /* its contents are then in the watch's `expected` */
 } checked_operand;
+
+/*
+ * Whether the access would be poisoned in a device's real copy, and so must first be made current
+ * there. Should the driver fail to take the poison out again, the contents are written back later
+ * as a whole, and stale bytes among them would replace the right ones.
+ */
+bool operand_needs_fetch(const declaration *part_of, const gpubuf_access *access);
 
 /*
  * Notes the contents of an access that the upstream flow has prepared, and gives the action those
  * or poison, with guards around them. After a failure the operand must still be restored.
  */
-gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access);
+gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access,
+                           bool was_fetched);
 
 /* In place: brings the operand into `found`, behind the work on the context's stream. */
 gpubuf_status operand_fetch(const checked_operand *self);

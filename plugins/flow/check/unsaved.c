@@ -2,15 +2,9 @@
 #include "plugins/flow/check/unsaved.h"
 
 #include "common/try.h"
-#include "plugins/flow/check/poison.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    /* Contents equal so many bytes of poison by chance once in four billion times. */
-    LEAST_POISON_RUN = 4
-};
 
 typedef struct unsaved {
     TAILQ_ENTRY(unsaved) link;
@@ -18,13 +12,12 @@ typedef struct unsaved {
     gpubuf_region region;     /* in the buffer */
     shadow *shadow;           /* has a write to save; NULL if poison has to be undone */
     gpubuf_fence written;     /* the work that wrote the shadow */
-    uint64_t seed;            /* of the poison */
-    unsigned char contents[]; /* from before the poison, row after row */
+    unsigned char contents[]; /* from before the poison; the region is one row */
 } unsaved;
 
-static unsaved *make(const checked_operand *operand, size_t content_bytes)
+/* `region` is in the images. */
+static unsaved *make(const watch *watched, const gpubuf_region *region, size_t content_bytes)
 {
-    const watch *watched = operand->declaration->watch;
     const gpubuf_services *services = watched->check->services;
     unsaved *const made = calloc(1, sizeof *made + content_bytes);
     if (!made) {
@@ -33,7 +26,7 @@ static unsaved *make(const checked_operand *operand, size_t content_bytes)
                       buffer_name(watched->buffer).text);
         return NULL;
     }
-    made->region = operand->region;
+    made->region = *region;
     made->region.offset -= watched->check->margin;
     return made;
 }
@@ -51,7 +44,7 @@ void unsaved_keep_write(const checked_operand *operand)
 {
     const watch *watched = operand->declaration->watch;
     assert(watched->shadow && watched->shadow->on_device);
-    unsaved *const kept = make(operand, 0);
+    unsaved *const kept = make(watched, &operand->region, 0);
     if (kept) {
         kept->shadow = watched->shadow;
         kept->written = watched->check->services->timeline_advance(watched->lane->timeline);
@@ -60,19 +53,24 @@ void unsaved_keep_write(const checked_operand *operand)
     }
 }
 
-void unsaved_keep_contents(const checked_operand *operand)
+static void keep_run(void *user, size_t offset, size_t bytes)
 {
-    const watch *watched = operand->declaration->watch;
-    const gpubuf_region *region = &operand->region;
-    unsaved *const kept = make(operand, region_size(region));
+    const watch *watched = user;
+    const gpubuf_region run = region_between(offset, offset + bytes);
+    unsaved *const kept = make(watched, &run, bytes);
     if (kept) {
-        kept->seed = watched->seed;
-        for (size_t row = 0; row < region->rows; row++) {
-            memcpy(kept->contents + row * region->bytes,
-                   watched->expected + region->offset + row * region->stride, region->bytes);
-        }
+        memcpy(kept->contents, watched->expected + offset, bytes);
         keep(watched->check, watched->buffer, kept);
     }
+}
+
+/* What other open actions have declared was never poisoned, and is theirs to write. */
+void unsaved_keep_contents(const checked_operand *operand)
+{
+    watch *const watched = operand->declaration->watch;
+    assert(operand->is_poisoned && !watched->shadow);
+    watch_visit_outside(watched, &operand->region, DECLARED, operand->declaration, keep_run,
+                        watched);
 }
 
 /* Copies the head of the oldest, if there is one. Another thread may save and free the original. */
@@ -128,49 +126,21 @@ static gpubuf_status download_shadow(const checker *check, const unsaved *kept,
     return status;
 }
 
-/*
- * Where the poisoned copy was stale, what was noted as its contents is stale too, and the buffer
- * shows no poison. So only runs of poison are replaced.
- */
-static void undo_poison(const checker *check, const unsaved *kept, unsigned char *packed)
-{
-    const gpubuf_region *region = &kept->region;
-    const size_t least_run = min_size(LEAST_POISON_RUN, region->bytes);
-    for (size_t row = 0; row < region->rows; row++) {
-        const size_t in_image = check->margin + region->offset + row * region->stride;
-        const size_t in_packed = row * region->bytes;
-        size_t run = 0;
-        for (size_t at = 0; at <= region->bytes; at++) {
-            if (at < region->bytes &&
-                packed[in_packed + at] == poison_at(kept->seed, in_image + at)) {
-                run++;
-                continue;
-            }
-            if (run >= least_run) {
-                memcpy(packed + in_packed + at - run, kept->contents + in_packed + at - run, run);
-            }
-            run = 0;
-        }
-    }
-}
-
-static gpubuf_status write_to(const checker *check, const unsaved *kept, const gpubuf_task *task)
+static gpubuf_status write_to(const checker *check, unsaved *kept, const gpubuf_task *task)
 {
     const gpubuf_access *access = &task->accesses[0];
+    const copy_batch up = {
+        .services = check->services, .timeline = task->lane->timeline, .uploads = true};
+    if (!kept->shadow) {
+        return copy_rows(up, &kept->region, access->pointer, access->pitch, kept->contents);
+    }
     unsigned char *const packed = malloc(region_size(&kept->region));
     if (!packed) {
         return fail_malloc_for(check, record_of(check, access->storage));
     }
-    copy_batch batch = {.services = check->services, .timeline = task->lane->timeline};
-    gpubuf_status status =
-        kept->shadow ? download_shadow(check, kept, packed)
-                     : copy_rows(batch, &kept->region, access->pointer, access->pitch, packed);
+    gpubuf_status status = download_shadow(check, kept, packed);
     if (status == GPUBUF_OK) {
-        if (!kept->shadow) {
-            undo_poison(check, kept, packed);
-        }
-        batch.uploads = true;
-        status = copy_rows(batch, &kept->region, access->pointer, access->pitch, packed);
+        status = copy_rows(up, &kept->region, access->pointer, access->pitch, packed);
     }
     free(packed);
     return status;
@@ -203,9 +173,8 @@ static gpubuf_status save_one(checker *check, const gpubuf_task *waiting, buffer
                               const unsaved *peeked)
 {
     const gpubuf_flow_stack *upstream = check->services->flow;
-    gpubuf_access access = {.storage = buffer->storage,
-                            .region = peeked->region,
-                            .mode = peeked->shadow ? GPUBUF_WRITE : GPUBUF_READ_WRITE};
+    gpubuf_access access = {
+        .storage = buffer->storage, .region = peeked->region, .mode = GPUBUF_WRITE};
     /* This plugin is built with the core, so unlike others it knows all of a task. */
     gpubuf_task task = {.lane = waiting->lane,
                         .accesses = &access,

@@ -35,7 +35,6 @@ typedef struct watch {
     uint64_t seed;                         /* of its poison */
     nan_mark mark;                         /* of its guards */
     ranges filled;                         /* the parts of the shadow that need no more NaNs */
-    bool has_poison;                       /* some GPUBUF_WRITE operand was poisoned */
     bool lost_track; /* a copy failed, so `expected` is wrong and nothing more is compared */
 } watch;
 

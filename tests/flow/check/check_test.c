@@ -315,6 +315,42 @@ TEST_ON(DEFAULT_STACK, check, poison_in_place_is_undone_though_the_driver_fails_
     close_bench(at, 0);
 }
 
+/* No guess from the poison's own bytes could tell these apart: they alternate one by one. */
+TEST_ON(DEFAULT_STACK, check, poison_in_place_is_undone_where_single_bytes_were_stale)
+{
+    standin_or_skip();
+    const bench *at = open_bench(stack, SETTINGS("check.shadow_limit=0"));
+    unsigned char bytes[BYTES];
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_create(at->here.runtime, BYTES, 1, &buffer));
+    ASSERT_OK(gpubuf_buffer_fill(buffer, at->here.device, &(unsigned char){1}));
+    memset(bytes, 2, sizeof bytes);
+    ASSERT_OK(gpubuf_set_data(buffer, bytes, 0, 2, BYTES / 2));
+    end_on_a_failing_driver(gpubuf_cancel_action,
+                            open_action(at->here.device, gpubuf_writes(buffer)));
+    ASSERT_OK(gpubuf_get_data(buffer, bytes, 0, 1, BYTES));
+    for (size_t i = 0; i < BYTES; i++) {
+        cr_assert_eq(bytes[i], i % 2 ? 1 : 2, "byte %zu is %d", i, bytes[i]);
+    }
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    close_bench(at, 0);
+}
+
+TEST_ON(DEFAULT_STACK, check, poison_in_place_is_undone_beside_an_open_action)
+{
+    standin_or_skip();
+    const bench *at = open_bench(stack, SETTINGS("check.shadow_limit=0"));
+    action_touch(at->here.device, gpubuf_updates(at->grid));
+    const gpubuf_operand first = gpubuf_range(at->grid, GPUBUF_WRITE, 0, 10);
+    gpubuf_action *outer = begin_fill(at->here.device, first, FILLER);
+    end_on_a_failing_driver(
+        gpubuf_cancel_action,
+        open_action(at->here.device, gpubuf_range(at->grid, GPUBUF_WRITE, 10, 90)));
+    ASSERT_OK(gpubuf_register_action(outer));
+    require_numbered_but(first, FILLER);
+    close_bench(at, 0);
+}
+
 TEST_ON(DEFAULT_STACK, check, neighbouring_operands_share_their_guards)
 {
     const bench *at = open_bench(stack, NULL);
