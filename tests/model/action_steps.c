@@ -98,7 +98,9 @@ void end_action(world *self, open_action *open)
     arm_fault(self);
     const gpubuf_status status = open->will_cancel ? gpubuf_cancel_action(open->action)
                                                    : gpubuf_register_action(open->action);
-    (void)release_was_refused(self, "ending an action", status); /* it has ended all the same */
+    const bool failed = release_was_refused(self, "ending an action", status);
+    /* It has ended all the same. */
+    self->may_have_unsaved_writes |= failed && self->program->stack.flow == FLOW_check;
     open->action = NULL;
     for (size_t i = 0; i < open->count; i++) {
         backing *bytes = open->parts[i].backing;

@@ -12,6 +12,13 @@ static void expect_store(world *self, const part *what, int place, const uint8_t
     self->totals->actions++;
 }
 
+/* Whether the call that has just failed says so. */
+static bool may_have_written(void)
+{
+    return strstr(gpubuf_last_error(), "may have been filled") ||
+           strstr(gpubuf_last_error(), "its writes still count");
+}
+
 void step_set_data(world *self)
 {
     part what;
@@ -68,7 +75,7 @@ static void set_or_fill(world *self, const part *what, bool fill)
     if (fill ? ATTEMPT(self, gpubuf_buffer_fill(view, where->context, packed))
              : ATTEMPT(self, gpubuf_buffer_set(view, where->context, noise))) {
         expect_store(self, what, where->place, packed);
-    } else if (strstr(gpubuf_last_error(), "may have been filled")) {
+    } else if (may_have_written()) {
         shadow_discard(&what->backing->shadow, what->region);
     }
     REQUIRE_OK(gpubuf_buffer_release(view));
@@ -110,6 +117,8 @@ static void copy_part(world *self, part to, part from)
         memmove(target->value + to.region.offset, source->value + from.region.offset, bytes);
         memmove(target->known + to.region.offset, source->known + from.region.offset, bytes);
         self->totals->actions++;
+    } else if (may_have_written()) {
+        shadow_discard(&to.backing->shadow, to.region);
     }
     REQUIRE_OK(gpubuf_buffer_release(views[0]));
     REQUIRE_OK(gpubuf_buffer_release(views[1]));
@@ -217,7 +226,11 @@ void step_poll(world *self)
     } else if (ready && where->place == GPUBUF_HOST) {
         const uint64_t downloaded = counter(self->runtime, "bytes_to_host");
         get_data(self, &what, false);
-        REQUIRE(counter(self->runtime, "bytes_to_host") == downloaded, "stale bytes were ready");
+        /* The check flow may yet have to save a write that the driver failed. */
+        REQUIRE(
+            counter(self->runtime, "bytes_to_host") == downloaded ||
+                (self->program->stack.flow == FLOW_check && self->program->faults != FAULT_NONE),
+            "stale bytes were ready");
     } else if (make_current(self, where, &what, SHAPE_ANY)) {
         expect_read(self, &what, where->place);
         const bool is_sure = self->program->faults == FAULT_NONE && !what.backing->fixed &&

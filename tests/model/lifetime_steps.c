@@ -235,6 +235,11 @@ void open_context(world *self, context_slot *slot)
 void close_context(world *self, context_slot *slot)
 {
     slot->at_once = false;
+    /* The check flow stages its copies on the context's stream. A staging slot whose event was
+       never recorded is given up for good if the driver also fails while that stream ends. */
+    if (self->program->stack.flow == FLOW_check && self->program->faults != FAULT_NONE) {
+        REQUIRE_OK(gpubuf_context_synchronize(slot->context));
+    }
     INSIST(self, gpubuf_context_release(slot->context));
     if (slot->borrowed) {
         destroy_stream(slot->borrowed);

@@ -185,6 +185,17 @@ TEST_ON(MIRRORED_STACKS, model, the_driver_keeps_failing_under_a_tight_limit)
                                   .persistent = true});
 }
 
+/* The limit leaves many operands without a shadow, so that they are poisoned in place. */
+TEST_ON(MIRRORED_STACKS, model, a_failing_driver_under_the_check_flow)
+{
+    standin_or_skip();
+    program setup = {.stack = *stack, .devices = 2, .faults = FAULT_DRIVER, .persistent = true};
+    setup.stack.flow = FLOW_check;
+    cr_assert_gt(run_programs(setup).refusals, 0);
+    setup.memory = MEMORY_LIMITED;
+    run_short_of_memory(setup);
+}
+
 static void run_loops(program setup)
 {
     setup.loops = true;

@@ -235,6 +235,7 @@ static bool holds_device_memory(const world *self)
 bool call_succeeded(world *self, const char *call, gpubuf_status status)
 {
     const bool planted = disarm_fault(self);
+    self->may_have_unsaved_writes &= has_open_action(self);
     if (status == GPUBUF_OK) {
         return true;
     }
@@ -242,7 +243,8 @@ bool call_succeeded(world *self, const char *call, gpubuf_status status)
                          (self->step_may_not_fit || self->leak_forced || holds_device_memory(self));
     const bool excused =
         (planted && fault_explains(self->program->faults, status)) ||
-        (planted && status == GPUBUF_ERROR_BUSY && has_open_action(self)) ||
+        ((planted || self->may_have_unsaved_writes) && status == GPUBUF_ERROR_BUSY &&
+         has_open_action(self)) ||
         (crowded && (status == GPUBUF_ERROR_OUT_OF_MEMORY || status == GPUBUF_ERROR_BUSY));
     REQUIRE(excused && *gpubuf_last_error(), "%s gave %s: %s", call, gpubuf_status_name(status),
             gpubuf_last_error());

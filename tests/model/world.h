@@ -127,7 +127,8 @@ typedef struct {
     bool step_may_widen; /* it has used a backing that may */
     bool step_inexact;   /* so `expected` is not checked */
     bool step_may_not_fit;
-    bool leak_forced; /* a call that frees was made to fail */
+    bool leak_forced;             /* a call that frees was made to fail */
+    bool may_have_unsaved_writes; /* check could not end an action, while others were open */
 } world;
 
 typedef enum {

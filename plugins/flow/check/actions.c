@@ -7,6 +7,7 @@
 #include "plugins/flow/check/device_quarantine.h"
 #include "plugins/flow/check/pause.h"
 #include "plugins/flow/check/unsaved.h"
+#include "plugins/flow/check/upstream.h"
 
 #include <stdlib.h>
 
@@ -19,7 +20,7 @@ typedef struct action_record {
     size_t declaration_count, operand_count;
     /* These two are in the same allocation, after the operands. */
     declaration *declarations;
-    bool *fetches; /* for each access: a GPUBUF_WRITE that is prepared upstream as an update */
+    bool *make_current; /* for each access; see operand_must_be_current() */
     checked_operand operands[];
 } action_record;
 
@@ -33,7 +34,7 @@ static action_record *make_record(checker *check, const gpubuf_task *task)
             name_of("action", task->label, atomic_fetch_add(&check->actions_made, 1) + 1);
         record->task = task;
         record->declarations = (declaration *)(void *)&record->operands[task->count];
-        record->fetches = (bool *)&record->declarations[task->count];
+        record->make_current = (bool *)&record->declarations[task->count];
     }
     return record;
 }
@@ -94,15 +95,15 @@ static gpubuf_status open_declarations(checker *check, action_record *record)
     return GPUBUF_OK;
 }
 
-/* Marks the accesses that should have been fetched, and says whether it found any. */
-static bool ask_for_fetches(const checker *check, action_record *record)
+/* Marks the accesses that should have been made current, and says whether it found any. */
+static bool ask_to_make_current(const checker *check, action_record *record)
 {
     bool asked = false;
     for (size_t i = 0; i < record->task->count; i++) {
         const gpubuf_access *access = &record->task->accesses[i];
-        if (!record->fetches[i] &&
-            operand_needs_fetch(declaration_for(check, record, access), access)) {
-            record->fetches[i] = asked = true;
+        if (!record->make_current[i] &&
+            operand_must_be_current(declaration_for(check, record, access), access)) {
+            record->make_current[i] = asked = true;
         }
     }
     return asked;
@@ -114,7 +115,7 @@ static gpubuf_status open_operand(checker *check, action_record *record, gpubuf_
     gpubuf_access *const access = &task->accesses[index];
     declaration *const declared = declaration_for(check, record, access);
     const gpubuf_status status = operand_open(&record->operands[record->operand_count++], declared,
-                                              access, record->fetches[index]);
+                                              access, record->make_current[index]);
     declared->watch->lost_track |= status != GPUBUF_OK;
     return status;
 }
@@ -148,7 +149,7 @@ static void join_outer_action(checker *check, gpubuf_task *task)
     }
 }
 
-/* Sets `*again`, and opens no operand, if the task must first be prepared with more `fetches`. */
+/* Sets `*again`, and opens no operand, if the task must be prepared with more made current. */
 static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *task, bool *again)
 {
     if (task->flags & GPUBUF_TASK_FIXES) {
@@ -163,7 +164,7 @@ static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *t
     device_quarantine_check_buffers(check, task, &first);
     TRY(finding_status(check, &first));
     TRY(open_declarations(check, record));
-    *again = ask_for_fetches(check, record);
+    *again = ask_to_make_current(check, record);
     if (*again) {
         return GPUBUF_OK;
     }
@@ -171,7 +172,8 @@ static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *t
     return pause_begin(check, task->lane, record->operands, record->operand_count, &record->pause);
 }
 
-static gpubuf_status restore_operands(const action_record *record)
+/* Takes out the poison, and waits for that. */
+static gpubuf_status restore_operands(const checker *check, const action_record *record)
 {
     gpubuf_status status = GPUBUF_OK;
     for (size_t i = 0; i < record->operand_count; i++) {
@@ -184,7 +186,14 @@ static gpubuf_status restore_operands(const action_record *record)
         }
         status = first_failure(status, restored);
     }
-    return status;
+    const gpubuf_status awaited =
+        record->operand_count ? wait_for_context(check, record->task->lane) : GPUBUF_OK;
+    for (size_t i = 0; i < record->operand_count && awaited != GPUBUF_OK; i++) {
+        if (!operand_leave_pending(&record->operands[i])) {
+            unsaved_keep_contents(&record->operands[i]);
+        }
+    }
+    return first_failure(status, awaited);
 }
 
 /* `fetched` is the status of the fetch. Without one, the writes are in the shadows alone. */
@@ -211,60 +220,19 @@ static gpubuf_status abandon(checker *check, action_record *record, gpubuf_task 
 {
     char cause[FINDING_BYTES];
     (void)snprintf(cause, sizeof cause, "%s", check->services->last_error());
-    (void)restore_operands(record);
-    if (record->operand_count) {
-        (void)wait_for_context(check, task->lane);
-    }
+    (void)restore_operands(check, record);
     free_record(record);
     GPUBUF_FLOW_CALL(check->services->flow, cancel_action, task);
     return check->services->fail(status, "%s", cause);
 }
 
-/* The quarantine must never be the reason why a call runs out of memory. */
-static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status status)
-{
-    return status == GPUBUF_ERROR_OUT_OF_MEMORY &&
-           device_quarantine_free_all(check, task->lane->place);
-}
-
-static void set_mode_of_fetches(const action_record *record, gpubuf_task *task, gpubuf_mode mode)
-{
-    for (size_t i = 0; i < task->count; i++) {
-        if (record->fetches[i]) {
-            task->accesses[i].mode = mode;
-        }
-    }
-}
-
-/* An action that this one waits for may leave bytes unsaved too, hence the second look. */
-static gpubuf_status prepare_upstream(checker *check, const action_record *record,
-                                      gpubuf_task *task)
-{
-    const gpubuf_flow_stack *upstream = check->services->flow;
-    if (task->flags & GPUBUF_TASK_CAPTURED) {
-        return GPUBUF_FLOW_CALL(upstream, prepare_action, task);
-    }
-    pause_resume(check, task->lane);
-    for (;;) {
-        TRY(unsaved_save(check, task));
-        set_mode_of_fetches(record, task, GPUBUF_READ_WRITE);
-        const gpubuf_status status = GPUBUF_FLOW_CALL(upstream, prepare_action, task);
-        set_mode_of_fetches(record, task, GPUBUF_WRITE);
-        if (made_room(check, task, status)) {
-            continue;
-        }
-        TRY(status);
-        if (!unsaved_concerns(check, task)) {
-            return GPUBUF_OK;
-        }
-        TRY(GPUBUF_FLOW_CALL(upstream, cancel_action, task));
-    }
-}
-
-/* Frees the record if it fails. Which operands get no shadow is known only once they are placed. */
+/*
+ * Frees the record if it fails. Which operands get no shadow is known only after the upstream flow
+ * has prepared them, so it may prepare again.
+ */
 static gpubuf_status prepare_and_begin(checker *check, action_record *record, gpubuf_task *task)
 {
-    gpubuf_status status = prepare_upstream(check, record, task);
+    gpubuf_status status = upstream_prepare(check, task, record->make_current);
     while (status == GPUBUF_OK) {
         bool again = false;
         status = begin(check, record, task, &again);
@@ -273,7 +241,7 @@ static gpubuf_status prepare_and_begin(checker *check, action_record *record, gp
         }
         close_declarations(record);
         status = GPUBUF_FLOW_CALL(check->services->flow, cancel_action, task);
-        status = status == GPUBUF_OK ? prepare_upstream(check, record, task) : status;
+        status = status == GPUBUF_OK ? upstream_prepare(check, task, record->make_current) : status;
     }
     free_record(record);
     return status;
@@ -364,6 +332,20 @@ static void note_writes(checker *check, const gpubuf_task *task)
     }
 }
 
+/* `checked` is how the checker's own copies went. Its cause is kept, whatever else fails. */
+static gpubuf_status register_upstream(checker *check, gpubuf_task *task, gpubuf_status checked)
+{
+    const gpubuf_services *services = check->services;
+    note_writes(check, task);
+    if (checked == GPUBUF_OK) {
+        return GPUBUF_FLOW_CALL(services->flow, register_action, task);
+    }
+    char cause[FINDING_BYTES];
+    (void)snprintf(cause, sizeof cause, "%s", services->last_error());
+    (void)GPUBUF_FLOW_CALL(services->flow, register_action, task);
+    return services->fail(checked, "%s; its writes still count", cause);
+}
+
 /* All is done before the upstream flow ends the task, since the buffer may end at that moment. */
 static gpubuf_status end(checker *check, gpubuf_task *task, bool is_cancelled)
 {
@@ -387,17 +369,16 @@ static gpubuf_status end(checker *check, gpubuf_task *task, bool is_cancelled)
     if (status == GPUBUF_ERROR_DEVICE_FAULT) {
         return abandon(check, record, task, status);
     }
-    status = is_cancelled ? first_failure(status, restore_operands(record))
+    status = is_cancelled ? first_failure(status, restore_operands(check, record))
                           : publish_operands(record, status);
-    if (status == GPUBUF_OK && record->operand_count) {
+    if (status == GPUBUF_OK && record->operand_count && !is_cancelled) {
         status = wait_for_context(check, task->lane);
     }
     free_record(record);
     if (is_cancelled) {
         TRY(first_failure(status, GPUBUF_FLOW_CALL(services->flow, cancel_action, task)));
     } else {
-        note_writes(check, task);
-        TRY(first_failure(status, GPUBUF_FLOW_CALL(services->flow, register_action, task)));
+        TRY(register_upstream(check, task, status));
     }
     return finding_status(check, &first);
 }
@@ -422,38 +403,6 @@ gpubuf_status action_wait_till_ready(void *self, gpubuf_task *task)
     }
     TRY(GPUBUF_FLOW_CALL(check->services->flow, wait_till_ready, task));
     return record->pause ? wait_for_context(check, task->lane) : GPUBUF_OK;
-}
-
-static gpubuf_status synchronize_upstream(checker *check, gpubuf_task *task, bool to_host)
-{
-    const gpubuf_flow_stack *upstream = check->services->flow;
-    if (to_host) {
-        return GPUBUF_FLOW_CALL(upstream, synchronize_to_host, task);
-    }
-    const gpubuf_status status = GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task);
-    return made_room(check, task, status) ? GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task)
-                                          : status;
-}
-
-/* As in prepare_upstream. A prefetch promises nothing, and must not wait. */
-static gpubuf_status synchronize(checker *check, gpubuf_task *task, bool to_host)
-{
-    const bool saves = !(task->flags & (GPUBUF_TASK_PREFETCH | GPUBUF_TASK_CAPTURED));
-    do {
-        TRY(saves ? unsaved_save(check, task) : GPUBUF_OK);
-        TRY(synchronize_upstream(check, task, to_host));
-    } while (saves && unsaved_concerns(check, task));
-    return GPUBUF_OK;
-}
-
-gpubuf_status action_synchronize_to_host(void *self, gpubuf_task *task)
-{
-    return synchronize(self, task, true);
-}
-
-gpubuf_status action_synchronize_to_device(void *self, gpubuf_task *task)
-{
-    return synchronize(self, task, false);
 }
 
 bool action_is_open_on(checker *check, const gpubuf_storage *storage, int place)

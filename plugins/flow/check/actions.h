@@ -8,8 +8,6 @@ gpubuf_status action_prepare(void *self, gpubuf_task *task);
 gpubuf_status action_register(void *self, gpubuf_task *task);
 gpubuf_status action_cancel(void *self, gpubuf_task *task);
 gpubuf_status action_wait_till_ready(void *self, gpubuf_task *task);
-gpubuf_status action_synchronize_to_host(void *self, gpubuf_task *task);
-gpubuf_status action_synchronize_to_device(void *self, gpubuf_task *task);
 
 /* Whether an open action of that place has an operand in the storage. */
 bool action_is_open_on(checker *check, const gpubuf_storage *storage, int place);

@@ -4,6 +4,7 @@
 #include "plugins/flow/check/device_quarantine.h"
 #include "plugins/flow/check/gpu_rules.h"
 #include "plugins/flow/check/quarantine.h"
+#include "plugins/flow/check/upstream.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
@@ -205,8 +206,8 @@ const gpubuf_flow *gpubuf_flow_entry(void)
         .register_action = action_register,
         .cancel_action = action_cancel,
         .wait_till_ready = action_wait_till_ready,
-        .synchronize_to_host = action_synchronize_to_host,
-        .synchronize_to_device = action_synchronize_to_device,
+        .synchronize_to_host = upstream_synchronize_to_host,
+        .synchronize_to_device = upstream_synchronize_to_device,
         .discard = buffer_discard,
         .fix = buffer_fix,
         .unfix = buffer_unfix,

@@ -105,9 +105,13 @@ static bool was_written(const checker *check, const retired_shadow *retired,
 {
     const gpubuf_region *filled = &retired->filled;
     unsigned char *const part = malloc(min_size(filled->bytes, PART_BYTES));
+    if (!part || shadow_begin_read(check, retired->shadow, timeline) != GPUBUF_OK) {
+        free(part);
+        return false;
+    }
     copy_batch down = {.services = check->services, .timeline = timeline};
     bool differs = false;
-    for (size_t done = 0; part && !differs && done < filled->bytes; done += PART_BYTES) {
+    for (size_t done = 0; !differs && done < filled->bytes; done += PART_BYTES) {
         const size_t bytes = min_size(filled->bytes - done, PART_BYTES);
         batch_add(&down, part, retired->shadow->memory + filled->offset + done, bytes);
         if (batch_finish(&down) != GPUBUF_OK) {
@@ -115,6 +119,7 @@ static bool was_written(const checker *check, const retired_shadow *retired,
         }
         differs = !nan_fills(retired->mark, part, bytes);
     }
+    shadow_end_read(check, retired->shadow, timeline, down.status);
     free(part);
     return differs;
 }

@@ -89,31 +89,39 @@ static void note_run(void *found, size_t offset, size_t bytes)
     *(bool *)found = true;
 }
 
-bool operand_needs_fetch(const declaration *part_of, const gpubuf_access *access)
+/* A nested operand has no bytes of its own: the outer one has seen to them. */
+static bool may_have_stale_bytes(const declaration *part_of, const gpubuf_region *region)
 {
     const watch *watched = part_of->watch;
-    if (access->mode != GPUBUF_WRITE || watched->shadow || !watched->lane->timeline ||
-        !may_poison_in_place(watched)) {
-        return false;
-    }
-    /* A nested operand has no bytes of its own to poison. */
-    gpubuf_region region = access->region;
-    region.offset += watched->check->margin;
     bool has_own_bytes = false;
-    watch_visit_outside(watched, &region, DECLARED, part_of, note_run, &has_own_bytes);
+    if (watched->check->mirrored && watched->lane->timeline) {
+        watch_visit_outside(watched, region, DECLARED, part_of, note_run, &has_own_bytes);
+    }
     return has_own_bytes;
 }
 
+bool operand_must_be_current(const declaration *part_of, const gpubuf_access *access)
+{
+    const watch *watched = part_of->watch;
+    gpubuf_region region = access->region;
+    region.offset += watched->check->margin;
+    return access->mode == GPUBUF_WRITE && !watched->shadow && may_poison_in_place(watched) &&
+           may_have_stale_bytes(part_of, &region);
+}
+
 /* Bytes that an earlier operand declared are in place already, and may have been written there. */
-static gpubuf_status load_contents(checked_operand *self, bool was_fetched)
+static gpubuf_status load_contents(checked_operand *self, bool was_made_current)
 {
     const watch *watched = self->declaration->watch;
     transfer down = with_real_copy(self, watched->expected, false);
     TRY(transfer_outside(&down, &self->region, DECLARED, NULL));
 
-    const bool can_be_undone = was_fetched || !watched->lane->timeline;
-    const bool poisons = self->mode == GPUBUF_WRITE &&
-                         (watched->shadow || (can_be_undone && may_poison_in_place(watched)));
+    /* Another thread may have ended a raw address since operand_must_be_current() was asked. */
+    const bool poisons =
+        self->mode == GPUBUF_WRITE &&
+        (watched->shadow ||
+         (may_poison_in_place(watched) &&
+          (was_made_current || !may_have_stale_bytes(self->declaration, &self->region))));
     if (!poisons && !watched->shadow) {
         return GPUBUF_OK;
     }
@@ -204,7 +212,7 @@ static gpubuf_status fill_surroundings(const checked_operand *self)
 }
 
 gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access,
-                           bool was_fetched)
+                           bool was_made_current)
 {
     const watch *watched = part_of->watch;
     *opened = (checked_operand){.declaration = part_of,
@@ -217,7 +225,7 @@ gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf
     if (watched->shadow) {
         TRY(fill_surroundings(opened));
     }
-    TRY(load_contents(opened, was_fetched));
+    TRY(load_contents(opened, was_made_current));
     TRY(declare(opened, DECLARED, &opened->region));
     TRY(declare(opened, WATCHED, &opened->region));
     if (opened->mode & GPUBUF_WRITE) {
@@ -279,4 +287,19 @@ gpubuf_status operand_restore(const checked_operand *self)
     }
     transfer up = to_working_copy(self, watched->expected);
     return transfer_outside(&up, &self->region, WRITABLE, self->declaration);
+}
+
+bool operand_leave_pending(const checked_operand *self)
+{
+    const watch *watched = self->declaration->watch;
+    if (!self->is_poisoned || watched->shadow) {
+        return true;
+    }
+    const gpubuf_flow_stack *upstream = watched->check->services->flow;
+    gpubuf_access access = {
+        .storage = watched->buffer->storage, .region = self->region, .mode = GPUBUF_WRITE};
+    access.region.offset -= watched->check->margin;
+    gpubuf_task task = {.lane = watched->lane, .accesses = &access, .count = 1};
+    return GPUBUF_FLOW_CALL(upstream, prepare_action, &task) == GPUBUF_OK &&
+           GPUBUF_FLOW_CALL(upstream, register_action, &task) == GPUBUF_OK;
 }

@@ -201,8 +201,8 @@ static gpubuf_status queue_all(stream_pause *self)
 
 static void free_pause(stream_pause *self)
 {
-    shadow_room_free(self->check, &self->block,
-                     self->check->services->timeline_advance(self->lane->timeline));
+    const gpubuf_fence last_use = self->check->services->timeline_advance(self->lane->timeline);
+    shadow_room_free(self->check, &self->block, &last_use, 1);
     free(self);
 }
 

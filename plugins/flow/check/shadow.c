@@ -100,10 +100,10 @@ bool shadow_room_allocate(checker *check, const gpubuf_lane *lane, size_t bytes,
     return status == GPUBUF_OK;
 }
 
-void shadow_room_free(checker *check, const gpubuf_block *block, gpubuf_fence last_use)
+void shadow_room_free(checker *check, const gpubuf_block *block, const gpubuf_fence *uses,
+                      size_t count)
 {
-    GPUBUF_STRATEGY_CALL(check->services->strategy, free, block, 0, &last_use,
-                         last_use.timeline ? 1 : 0);
+    GPUBUF_STRATEGY_CALL(check->services->strategy, free, block, 0, uses, count);
     return_room(check, block->place, block->bytes);
 }
 
@@ -150,7 +150,11 @@ shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane 
 void shadow_destroy(checker *check, shadow *copy)
 {
     if (copy->on_device) {
-        shadow_room_free(check, &copy->block, copy->last_use);
+        gpubuf_fence_set uses = {0};
+        check->services->fences_add(&uses, copy->failed_read);
+        check->services->fences_add(&uses, copy->last_use);
+        shadow_room_free(check, &copy->block, gpubuf_fences(&uses), uses.count);
+        check->services->fences_clear(&uses);
     } else {
         munmap(copy->memory, copy->bytes);
     }
@@ -259,4 +263,16 @@ void shadow_unretain(checker *check, shadow *copy)
     if (is_unneeded) {
         shadow_destroy(check, copy);
     }
+}
+
+gpubuf_status shadow_begin_read(const checker *check, const shadow *copy, gpubuf_timeline *timeline)
+{
+    return check->services->timeline_wait(timeline, copy->failed_read);
+}
+
+void shadow_end_read(const checker *check, shadow *copy, gpubuf_timeline *timeline,
+                     gpubuf_status status)
+{
+    copy->failed_read =
+        status == GPUBUF_OK ? (gpubuf_fence){0} : check->services->timeline_advance(timeline);
 }

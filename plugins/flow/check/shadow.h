@@ -11,6 +11,7 @@ typedef struct shadow {
     bool on_device; /* it is `block`, not a mapping of ours */
     gpubuf_block block;
     gpubuf_fence last_use;
+    gpubuf_fence failed_read; /* see shadow_begin_read() */
 
     /* The checker's lock protects the rest. It is freed once none of the last three is set. */
     LIST_ENTRY(shadow) link;
@@ -30,7 +31,8 @@ size_t shadow_bytes(const checker *check, const buffer_record *buffer);
  * need be, but never spills a buffer. False if there is no room.
  */
 bool shadow_room_allocate(checker *check, const gpubuf_lane *lane, size_t bytes, gpubuf_block *out);
-void shadow_room_free(checker *check, const gpubuf_block *block, gpubuf_fence last_use);
+void shadow_room_free(checker *check, const gpubuf_block *block, const gpubuf_fence *uses,
+                      size_t count);
 
 /* NULL if the program may know the real address of that side, or there is no room. */
 shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane *lane);
@@ -51,5 +53,14 @@ void shadows_stop_keeping(checker *check, buffer_record *buffer);
 /* Between these two, a shadow that is in use outlasts that use. */
 void shadow_retain(checker *check, shadow *copy);
 void shadow_unretain(checker *check, shadow *copy);
+
+/*
+ * These go around a download from a device's shadow outside its action, by one thread at a time. A
+ * download that fails may yet run, so the next one follows it, and so does the shadow's free.
+ */
+gpubuf_status shadow_begin_read(const checker *check, const shadow *copy,
+                                gpubuf_timeline *timeline);
+void shadow_end_read(const checker *check, shadow *copy, gpubuf_timeline *timeline,
+                     gpubuf_status status);
 
 #endif

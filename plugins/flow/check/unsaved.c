@@ -64,7 +64,7 @@ static void keep_run(void *user, size_t offset, size_t bytes)
     }
 }
 
-/* What other open actions have declared was never poisoned, and is theirs to write. */
+/* Bytes that another open action has declared are left to that one. */
 void unsaved_keep_contents(const checked_operand *operand)
 {
     watch *const watched = operand->declaration->watch;
@@ -118,9 +118,13 @@ static gpubuf_status download_shadow(const checker *check, const unsaved *kept,
     TRY(services->timeline_create(services, kept->shadow->place, &down.timeline));
     gpubuf_status status = services->timeline_wait(down.timeline, kept->written);
     if (status == GPUBUF_OK) {
+        status = shadow_begin_read(check, kept->shadow, down.timeline);
+    }
+    if (status == GPUBUF_OK) {
         status = copy_rows(down, &kept->region,
                            kept->shadow->memory + check->margin + kept->region.offset,
                            kept->region.stride, packed);
+        shadow_end_read(check, kept->shadow, down.timeline, status);
     }
     services->timeline_retire(down.timeline);
     return status;
@@ -182,12 +186,15 @@ static gpubuf_status save_one(checker *check, const gpubuf_task *waiting, buffer
                         .flags = waiting->flags & GPUBUF_ACTION_TRY};
     TRY(GPUBUF_FLOW_CALL(upstream, prepare_action, &task));
     unsaved *const kept = oldest_if_numbered(check, buffer, peeked->number);
-    const gpubuf_status status = kept ? write_to(check, kept, &task) : GPUBUF_OK;
-    if (!kept || status != GPUBUF_OK) {
-        return first_failure(status, GPUBUF_FLOW_CALL(upstream, cancel_action, &task));
+    if (!kept) {
+        return GPUBUF_FLOW_CALL(upstream, cancel_action, &task);
     }
-    forget(check, buffer, kept);
-    return GPUBUF_FLOW_CALL(upstream, register_action, &task);
+    const gpubuf_status status = write_to(check, kept, &task);
+    if (status == GPUBUF_OK) {
+        forget(check, buffer, kept);
+    }
+    /* Even after a failure, since part of the upload may be pending. The next save replaces it. */
+    return first_failure(status, GPUBUF_FLOW_CALL(upstream, register_action, &task));
 }
 
 gpubuf_status unsaved_save(checker *check, const gpubuf_task *task)

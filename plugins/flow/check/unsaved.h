@@ -16,7 +16,10 @@ void unsaved_keep_contents(const checked_operand *operand);
 /* Whether any of the task's buffers has such bytes. */
 bool unsaved_concerns(checker *check, const gpubuf_task *task);
 
-/* Saves those of the task's buffers, by actions on its context. The task is not open. */
+/*
+ * Saves those of the task's buffers, by actions on its context. The task is not open. It saves even
+ * bytes that the task does not use, since its guards might overwrite them in their shadow.
+ */
 gpubuf_status unsaved_save(checker *check, const gpubuf_task *task);
 
 /* For a buffer whose contents no longer matter, and which no other thread is using. */

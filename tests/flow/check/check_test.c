@@ -477,3 +477,27 @@ TEST_ON(CPU_STACKS, without_a_gpu, what_would_be_busy_with_one_is_reported)
     ASSERT_OK(gpubuf_register_action(action));
     close_bench(at, 3);
 }
+
+TEST_ON(ALL_STACKS, check, poison_in_place_is_undone_when_the_outer_action_is_cancelled_first)
+{
+    const bench *at = open_bench(stack, SETTINGS("check.shadow_limit=0"));
+    action_touch(at->here.device, gpubuf_reads(at->grid));
+    gpubuf_action *outer = open_action(at->here.device, gpubuf_writes(at->grid));
+    gpubuf_action *inner =
+        open_action(at->here.device, gpubuf_range(at->grid, GPUBUF_WRITE, 0, 10));
+    ASSERT_OK(gpubuf_cancel_action(outer));
+    ASSERT_OK(gpubuf_cancel_action(inner));
+    require_numbered(at->here.device, gpubuf_reads(at->grid));
+    close_bench(at, 0);
+}
+
+TEST_ON(MIRRORED_STACKS, check, a_read_does_not_nest_in_a_write_that_was_made_current)
+{
+    const bench *at = open_bench(stack, SETTINGS("check.shadow_limit=0"));
+    gpubuf_action *outer = begin_fill(at->here.device, gpubuf_writes(at->grid), FILLER);
+    gpubuf_operand read = gpubuf_reads(at->grid);
+    gpubuf_action *inner = NULL;
+    ASSERT_STATUS(gpubuf_prepare_action(at->here.device, &read, 1, &inner), GPUBUF_ERROR_BUSY);
+    ASSERT_OK(gpubuf_register_action(outer));
+    close_bench(at, 0);
+}

@@ -1,0 +1,99 @@
+/* Prepares and synchronizes in the upstream flow, after saving bytes and making room. */
+#include "plugins/flow/check/upstream.h"
+
+#include "common/try.h"
+#include "plugins/flow/check/device_quarantine.h"
+#include "plugins/flow/check/pause.h"
+#include "plugins/flow/check/unsaved.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The quarantine must never be the reason why a call runs out of memory. */
+static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status status)
+{
+    return status == GPUBUF_ERROR_OUT_OF_MEMORY &&
+           device_quarantine_free_all(check, task->lane->place);
+}
+
+/* Nests the task, for a moment, in one that also reads. The task's own modes stay as declared. */
+static gpubuf_status prepare_and_make_current(const checker *check, gpubuf_task *task,
+                                              const bool *make_current)
+{
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    gpubuf_task outer = {.lane = task->lane,
+                         .accesses = malloc(task->count * sizeof *task->accesses),
+                         .count = task->count,
+                         .label = task->label,
+                         .flags = task->flags};
+    if (!outer.accesses) {
+        return fail_malloc_for(check, record_of(check, task->accesses[0].storage));
+    }
+    for (size_t i = 0; i < task->count; i++) {
+        outer.accesses[i] = task->accesses[i];
+        outer.accesses[i].mode = make_current[i] ? GPUBUF_READ_WRITE : task->accesses[i].mode;
+    }
+    gpubuf_status status = GPUBUF_FLOW_CALL(upstream, prepare_action, &outer);
+    if (status == GPUBUF_OK) {
+        status = GPUBUF_FLOW_CALL(upstream, prepare_action, task);
+        (void)GPUBUF_FLOW_CALL(upstream, cancel_action, &outer); /* it ends whatever the status */
+    }
+    free(outer.accesses);
+    return status;
+}
+
+/* An action that this one waits for may leave bytes unsaved too, hence the second look. */
+gpubuf_status upstream_prepare(checker *check, gpubuf_task *task, const bool *make_current)
+{
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    if (task->flags & GPUBUF_TASK_CAPTURED) {
+        return GPUBUF_FLOW_CALL(upstream, prepare_action, task);
+    }
+    pause_resume(check, task->lane);
+    for (;;) {
+        TRY(unsaved_save(check, task));
+        const gpubuf_status status = memchr(make_current, true, task->count)
+                                         ? prepare_and_make_current(check, task, make_current)
+                                         : GPUBUF_FLOW_CALL(upstream, prepare_action, task);
+        if (made_room(check, task, status)) {
+            continue;
+        }
+        TRY(status);
+        if (!unsaved_concerns(check, task)) {
+            return GPUBUF_OK;
+        }
+        TRY(GPUBUF_FLOW_CALL(upstream, cancel_action, task));
+    }
+}
+
+static gpubuf_status synchronize_upstream(checker *check, gpubuf_task *task, bool to_host)
+{
+    const gpubuf_flow_stack *upstream = check->services->flow;
+    if (to_host) {
+        return GPUBUF_FLOW_CALL(upstream, synchronize_to_host, task);
+    }
+    const gpubuf_status status = GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task);
+    return made_room(check, task, status) ? GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task)
+                                          : status;
+}
+
+/* As in upstream_prepare. A prefetch promises nothing, and must not wait. */
+static gpubuf_status synchronize(checker *check, gpubuf_task *task, bool to_host)
+{
+    const bool saves = !(task->flags & (GPUBUF_TASK_PREFETCH | GPUBUF_TASK_CAPTURED));
+    do {
+        TRY(saves ? unsaved_save(check, task) : GPUBUF_OK);
+        TRY(synchronize_upstream(check, task, to_host));
+    } while (saves && unsaved_concerns(check, task));
+    return GPUBUF_OK;
+}
+
+gpubuf_status upstream_synchronize_to_host(void *self, gpubuf_task *task)
+{
+    return synchronize(self, task, true);
+}
+
+gpubuf_status upstream_synchronize_to_device(void *self, gpubuf_task *task)
+{
+    return synchronize(self, task, false);
+}
