@@ -49,19 +49,25 @@ typedef struct fixed_address {
     gpubuf_region region;
 } fixed_address;
 
+/* A sign of a bug that chance explains too well. It becomes a finding if it comes twice running. */
+typedef struct suspicion {
+    bool is_raised;
+    uint64_t seed; /* of the watch; nested actions share one, and so see the same chance twice */
+    size_t offset; /* in the images */
+} suspicion;
+
 /* What is known of one buffer. The checker's lock protects the fields from `link` on. */
 typedef struct buffer_record {
     gpubuf_storage *storage;
-    uint64_t number; /* names it if it has no label */
-    /* One more than the element that its last GPUBUF_WRITE may have left unwritten, or zero. */
-    atomic_size_t maybe_unwritten;
-    atomic_bool maybe_overread;    /* its last reader's results had half of its guards' mark */
+    uint64_t number;               /* names it if it has no label */
     struct wrapped_range *wrapped; /* NULL unless it wraps memory */
 
     TAILQ_ENTRY(buffer_record) link;
-    ranges written;     /* the bytes that have a value */
-    bool all_written;   /* malloc failed while `written` changed, so every byte counts as written */
-    bool host_is_known; /* the program has peeked at the host side's address */
+    ranges written;   /* the bytes that have a value */
+    bool all_written; /* malloc failed while `written` changed, so every byte counts as written */
+    suspicion unwritten; /* its last GPUBUF_WRITE left one word of poison */
+    suspicion overread;  /* its last reader's results had half of its guards' mark */
+    bool host_is_known;  /* the program has peeked at the host side's address */
     LIST_HEAD(, shadow) shadows;
     size_t kept_shadows;
     TAILQ_HEAD(, unsaved) unsaved; /* oldest first */

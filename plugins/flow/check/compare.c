@@ -26,14 +26,27 @@ static void find_any_change(void *user, size_t offset, size_t bytes)
     }
 }
 
-/* A cancelled action leaves its operands as it got them: with their contents, or with poison. */
+static bool is_poison(const watch *watched, size_t start, size_t end)
+{
+    while (start < end && watched->found[start] == poison_at(watched->seed, start)) {
+        start++;
+    }
+    return start == end;
+}
+
+/*
+ * A cancelled action leaves its operands as it got them: with their contents, or with poison. That
+ * is judged by whole elements, since one changed byte may well equal the poison.
+ */
 static void find_cancelled_write(void *user, size_t offset, size_t bytes)
 {
     comparison *const self = user;
     const watch *watched = self->declared->watch;
-    for (size_t at = offset; at < min_size(offset + bytes, self->first_change); at++) {
-        if (watched->found[at] != watched->expected[at] &&
-            watched->found[at] != poison_at(watched->seed, at)) {
+    const size_t size = watched->storage->element_size;
+    for (size_t at = offset; at < min_size(offset + bytes, self->first_change); at += size) {
+        const size_t end = min_size(at + size, offset + bytes);
+        if (memcmp(watched->found + at, watched->expected + at, end - at) != 0 &&
+            !is_poison(watched, at, end)) {
             self->first_change = at;
         }
     }
@@ -113,21 +126,43 @@ void compare_with_expected(const declaration *declared, bool is_cancelled, const
     }
 }
 
+/* Keeps a sign that proves nothing alone, and says whether one with other noise came before it. */
+static bool suspect(const watch *watched, suspicion *kept, size_t offset)
+{
+    mutex_take(&watched->check->lock);
+    /* Within a word, since the byte before a gap matches by chance now and then. */
+    const bool is_repeated =
+        kept->is_raised && kept->seed != watched->seed &&
+        max_size(kept->offset, offset) - min_size(kept->offset, offset) < sizeof(uint32_t);
+    *kept = (suspicion){.is_raised = true, .seed = watched->seed, .offset = offset};
+    mutex_drop(&watched->check->lock);
+    return is_repeated;
+}
+
+/* Forgets a sign if it was found in `cleared`, or anywhere if that is NULL. */
+static void acquit(const watch *watched, suspicion *kept, const gpubuf_region *cleared)
+{
+    mutex_take(&watched->check->lock);
+    const gpubuf_region byte = region_between(kept->offset, kept->offset + 1);
+    if (!cleared || region_overlaps(cleared, &byte)) {
+        kept->is_raised = false;
+    }
+    mutex_drop(&watched->check->lock);
+}
+
 void compare_with_poison(const checked_operand *operand, const name *action, finding *first)
 {
     const watch *watched = operand->declaration->watch;
-    atomic_size_t *const maybe_unwritten = &watched->buffer->maybe_unwritten;
     size_t at = 0;
     const poison_result left = poison_find(watched->seed, watched->found, &operand->region, &at);
     if (left == POISON_GONE) {
-        atomic_store(maybe_unwritten, 0);
+        acquit(watched, &watched->buffer->unwritten, &operand->region);
         return;
     }
-    /* To the nearest element, since the byte before a gap matches by chance now and then. */
+    /* To the nearest element, since the byte before a gap may match by chance. */
     const size_t size = watched->storage->element_size;
     const size_t element = (at - watched->check->margin + size / 2) / size;
-    const bool twice_in_a_row = atomic_exchange(maybe_unwritten, element + 1) == element + 1;
-    if (left == POISON_LEFT || twice_in_a_row) {
+    if (suspect(watched, &watched->buffer->unwritten, at) || left == POISON_LEFT) {
         report(watched->check, first,
                "%s left element %zu of %s unwritten, though it declared GPUBUF_WRITE; declare "
                "less, or GPUBUF_READ_WRITE",
@@ -140,9 +175,12 @@ void compare_with_mark(const declaration *declared, const nans_seen *seen, const
 {
     const watch *watched = declared->watch;
     const int words = watched->shadow ? nans_of_mark(seen, watched->mark) : 0;
+    if (words == 0) {
+        acquit(watched, &watched->buffer->overread, NULL);
+        return;
+    }
     /* The next watch has another mark, so half of each is as good as both halves of one. */
-    const bool twice_in_a_row = atomic_exchange(&watched->buffer->maybe_overread, words > 0);
-    if (words == 2 || (words == 1 && twice_in_a_row)) {
+    if (suspect(watched, &watched->buffer->overread, 0) || words == 2) {
         report(watched->check, first,
                "%s read %s outside the declared range, and its results hold the NaNs from there; "
                "declare all that it reads, such as a stencil's halo",

@@ -27,8 +27,8 @@ static const uint32_t RANDOM_BITS = 0x0002FFFFU;
 static const uint32_t SIGN_AND_QUIET_BITS = 0x80480000U;
 static const uint32_t REST_OF_DOUBLE_EXPONENT = 0x00700000U;
 static const uint32_t SECOND_FLOAT_BIT = 0x00100000U; /* so that the two words always differ */
-/* The same for the lower half of a word, as a half or a bfloat16. */
-static const uint32_t HALF_RANDOM_BITS = 0x0002003EU, HALF_VALUE = 0x00007F81U;
+/* The same for both halves of a word, as a half or a bfloat16. */
+static const uint32_t HALF_RANDOM_BITS = 0x003E003EU, HALF_VALUE = 0x00007F81U;
 
 nan_mark nan_mark_make(uint64_t seed, size_t element_size)
 {

@@ -501,3 +501,60 @@ TEST_ON(MIRRORED_STACKS, check, a_read_does_not_nest_in_a_write_that_was_made_cu
     ASSERT_OK(gpubuf_register_action(outer));
     close_bench(at, 0);
 }
+
+TEST_ON(CPU_STACKS, check, a_cancelled_write_is_found_even_if_its_byte_equals_the_poison)
+{
+    enum {
+        ROUNDS_TO_MEET_CHANCE = 2000
+    }; /* it does once in 256 */
+    const bench *at = open_bench(stack, NULL);
+    gpubuf_operand operands[] = {gpubuf_range(at->grid, GPUBUF_READ_WRITE, 5, 1)};
+    for (int round = 0; round < ROUNDS_TO_MEET_CHANCE; round++) {
+        gpubuf_action *action = begin_step(at->here.host, operands);
+        ++*(uint32_t *)operands[0].pointer;
+        ASSERT_STATUS(gpubuf_cancel_action(action), GPUBUF_ERROR_CHECK);
+    }
+    close_bench(at, ROUNDS_TO_MEET_CHANCE);
+}
+
+/* Writes a buffer of bytes, but for `gap` of them. If `widens`, one more equals its poison. */
+static gpubuf_status write_around_gap(const bench *at, gpubuf_buffer *buffer, size_t gap,
+                                      bool widens)
+{
+    gpubuf_operand operands[] = {gpubuf_range(buffer, GPUBUF_WRITE, 0, 1000),
+                                 gpubuf_range(buffer, GPUBUF_WRITE, 2000, 1000)};
+    gpubuf_action *action = prepare(at->here.host, operands, COUNT_OF(operands));
+    unsigned char *const first = operands[0].pointer;
+    for (size_t i = 0; i < 1000; i++) {
+        first[i] ^= i >= 500U - widens && i < 500 + gap ? 0 : 1;
+        ((unsigned char *)operands[1].pointer)[i] ^= 1;
+    }
+    return gpubuf_register_action(action);
+}
+
+TEST_ON(CPU_STACKS, check, a_word_left_twice_is_found_beside_another_operand_and_a_chance_match)
+{
+    const bench *at = open_bench(stack, NULL);
+    gpubuf_buffer *buffer = NULL;
+    ASSERT_OK(gpubuf_buffer_create(at->here.runtime, BYTES, 1, &buffer));
+    ASSERT_OK(write_around_gap(at, buffer, WORD, true));
+    ASSERT_FINDING(write_around_gap(at, buffer, WORD, false), "left element 500 ");
+    ASSERT_OK(write_around_gap(at, buffer, 0, false));
+    ASSERT_OK(write_around_gap(at, buffer, WORD, false));
+    ASSERT_OK(gpubuf_buffer_release(buffer));
+    close_bench(at, 1);
+}
+
+TEST_ON(CPU_STACKS, check, one_chance_match_that_nested_actions_both_see_is_no_finding)
+{
+    const bench *at = open_bench(stack, NULL);
+    gpubuf_action *outer = open_action(at->here.host, gpubuf_writes(at->grid));
+    gpubuf_operand operand = gpubuf_writes(at->grid);
+    gpubuf_action *inner = begin_step(at->here.host, &operand);
+    for (size_t i = 0; i < WORDS; i++) {
+        ((uint32_t *)operand.pointer)[i] ^= i == 500 ? 0 : 0x01010101U;
+    }
+    ASSERT_OK(gpubuf_register_action(inner));
+    ASSERT_OK(gpubuf_register_action(outer));
+    close_bench(at, 0);
+}
