@@ -1,5 +1,6 @@
 /* Steps in which the library itself copies, fills, moves or waits. */
 #include "tests/model/steps.h"
+#include "tests/support/actor.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -224,6 +225,9 @@ void step_poll(world *self)
         }
         REQUIRE(!ready || may_nest, "held bytes are ready");
     } else if (ready && where->place == GPUBUF_HOST) {
+        if (self->program->loops) {
+            other_threads_settle(); /* the worker's write-backs would be counted too */
+        }
         const uint64_t downloaded = counter(self->runtime, "bytes_to_host");
         get_data(self, &what, false);
         /* The check flow may yet have to save a write that the driver failed. */

@@ -26,6 +26,7 @@ struct guesser {
     pthread_cond_t worker_wanted, job_ended;
     pthread_t worker;
     bool has_worker, is_closing;
+    bool is_stopped; /* until the next action */
 };
 
 static struct device *device_of(const struct guesser *guesser)
@@ -66,7 +67,7 @@ static void run_jobs_unlocking(struct guesser *guesser)
     guesser->context->never_blocks = guesser->state == GUESSING_ON_CALLER;
     guesser->context->would_block = false;
     struct advised_job job;
-    while (!guesser->is_closing && !device_of(guesser)->waiter_count &&
+    while (!guesser->is_closing && !guesser->is_stopped && !device_of(guesser)->waiter_count &&
            advice_take_job(advice, &job)) {
         if (!run_job_unlocking(guesser, &job)) {
             advice_put_back(advice, &job);
@@ -149,6 +150,9 @@ void guess_after_action(struct flow *flow, const gpubuf_lane *lane)
     mutex_take(&watch->lock);
     watch->guesser = watch->guesser ? watch->guesser : guesser_create(flow, lane->place);
     struct guesser *const guesser = watch->guesser;
+    if (guesser) {
+        guesser->is_stopped = false;
+    }
     if (guesser && guesser->state == GUESSING_NOT) {
         guesser->lane.index = lane->index; /* so that a pool looks where the action's copies are */
         bool needs_worker = !flow->info.avoids_waits;
@@ -186,6 +190,13 @@ void guess_settle(struct flow *flow, struct copy *copy, enum counter outcome)
     }
 }
 
+static void await_job_unlocking(const struct device *device, struct watch *watch)
+{
+    while (guess_round(device) % 2) {
+        mutex_drop_and_wait(&watch->lock, &watch->guesser->job_ended);
+    }
+}
+
 bool guess_await_since(const struct flow *flow, int device, uint64_t round)
 {
     if (round % 2 == 0 && round == guess_round(&flow->devices[device])) {
@@ -193,11 +204,24 @@ bool guess_await_since(const struct flow *flow, int device, uint64_t round)
     }
     struct watch *const watch = watch_of(flow, device);
     mutex_take(&watch->lock);
-    while (guess_round(&flow->devices[device]) % 2) {
-        mutex_drop_and_wait(&watch->lock, &watch->guesser->job_ended);
-    }
+    await_job_unlocking(&flow->devices[device], watch);
     mutex_drop(&watch->lock);
     return true;
+}
+
+void guess_stop(const struct flow *flow, int device)
+{
+    assert_no_locks_held();
+    struct watch *const watch = watch_of(flow, device);
+    if (!watch) {
+        return;
+    }
+    mutex_take(&watch->lock);
+    if (watch->guesser) {
+        watch->guesser->is_stopped = true;
+        await_job_unlocking(&flow->devices[device], watch);
+    }
+    mutex_drop(&watch->lock);
 }
 
 void guesser_destroy(struct guesser *guesser)

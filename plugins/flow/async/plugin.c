@@ -3,6 +3,7 @@
 #include "plugins/flow/async/buffer.h"
 #include "plugins/flow/async/context.h"
 #include "plugins/flow/async/fixes.h"
+#include "plugins/flow/async/guess.h"
 #include "plugins/flow/async/holds.h"
 #include "plugins/flow/async/host_copies.h"
 #include "plugins/flow/async/memory_queue.h"
@@ -101,6 +102,7 @@ static gpubuf_events *events_provider(void *self, gpubuf_events *core_events)
 static bool trim(void *self, int place)
 {
     if (place != GPUBUF_HOST) {
+        guess_stop(self, place); /* or the worker would take the memory that is being given back */
         return false;
     }
     const bool recovered = unfreed_recover(self);

@@ -166,3 +166,32 @@ TEST_ON(DEFAULT_STACK, guesses, leave_a_forked_child_nothing_to_wait_for)
     }
     close_network(&net);
 }
+
+static void trim_runtime(void *runtime)
+{
+    REQUIRE_OK(gpubuf_trim(runtime));
+}
+
+/* gpubuf_make_room() trims too, and its caller is about to take what is free. */
+TEST_ON(DEFAULT_STACK, guesses, take_no_memory_after_a_trim_until_the_next_action)
+{
+    network net = open_network(stack, PAGEABLE, 1);
+    learn(&net);
+    actor trimmer;
+    actor_start(&trimmer);
+    for (size_t index = 0; index < LAYERS; index++) {
+        update(&net, index, true);
+        actor_begin(&trimmer, trim_runtime, net.here.runtime);
+        actor_await_blocking(&trimmer);
+        resume(net.here.device);
+        actor_finish(&trimmer);
+        const uint64_t when_trimmed = counter(net.here.runtime, "bytes_fetched_ahead");
+        other_threads_settle();
+        REQUIRE_COUNTER(&net.here, "bytes_fetched_ahead", when_trimmed);
+    }
+    actor_stop(&trimmer);
+    const uint64_t before = counter(net.here.runtime, "bytes_fetched_ahead");
+    learn(&net);
+    cr_assert_gt(counter(net.here.runtime, "bytes_fetched_ahead"), before);
+    close_network(&net);
+}
