@@ -78,7 +78,7 @@ GPUBUF_API gpubuf_status gpubuf_reset_peaks(gpubuf_runtime *runtime);
 
 /**
  * Gives idle memory back to the driver: this runtime's, and that of every other in the process.
- * Blocks for work that is pending on that memory.
+ * Blocks for work that is pending on that memory, and for a fetch ahead that is under way.
  */
 GPUBUF_API gpubuf_status gpubuf_trim(gpubuf_runtime *runtime);
 

@@ -19,8 +19,9 @@ static bool competes_for_memory(const struct flow *flow, const gpubuf_task *task
         struct buffer *const buffer = hold->buffer;
         word_lock_take(&buffer->lock);
         const struct copy *const whole = buffer->whole[place_index(task->lane->place)];
-        competes = !whole ||
-                   (buffer->kept_others_waiting && copy_is_spillable(whole) && !whole->fix_count);
+        /* A nested hold shares a copy that is held anyway, perhaps by what the waiter waits for. */
+        competes = !hold->nested && (!whole || (buffer->kept_others_waiting &&
+                                                copy_is_spillable(whole) && !whole->fix_count));
         word_lock_drop(&buffer->lock);
     }
     return competes;

@@ -26,7 +26,8 @@ struct guesser {
     pthread_cond_t worker_wanted, job_ended;
     pthread_t worker;
     bool has_worker, is_closing;
-    bool is_stopped; /* until the next action */
+    bool is_paused;         /* until the next action ends */
+    size_t pausing_threads; /* in guess_pause(); no action undoes that meanwhile */
 };
 
 static struct device *device_of(const struct guesser *guesser)
@@ -60,6 +61,12 @@ static bool run_job_unlocking(struct guesser *guesser, const struct advised_job 
     return is_finished && !guesser->context->would_block;
 }
 
+static bool may_guess(const struct guesser *guesser)
+{
+    return !guesser->is_closing && !guesser->is_paused && !guesser->pausing_threads &&
+           !device_of(guesser)->waiter_count;
+}
+
 /* Stops at a job that cannot be done now, and whenever an action is waiting for memory. */
 static void run_jobs_unlocking(struct guesser *guesser)
 {
@@ -67,8 +74,7 @@ static void run_jobs_unlocking(struct guesser *guesser)
     guesser->context->never_blocks = guesser->state == GUESSING_ON_CALLER;
     guesser->context->would_block = false;
     struct advised_job job;
-    while (!guesser->is_closing && !guesser->is_stopped && !device_of(guesser)->waiter_count &&
-           advice_take_job(advice, &job)) {
+    while (may_guess(guesser) && advice_take_job(advice, &job)) {
         if (!run_job_unlocking(guesser, &job)) {
             advice_put_back(advice, &job);
             return;
@@ -151,7 +157,7 @@ void guess_after_action(struct flow *flow, const gpubuf_lane *lane)
     watch->guesser = watch->guesser ? watch->guesser : guesser_create(flow, lane->place);
     struct guesser *const guesser = watch->guesser;
     if (guesser) {
-        guesser->is_stopped = false;
+        guesser->is_paused = false;
     }
     if (guesser && guesser->state == GUESSING_NOT) {
         guesser->lane.index = lane->index; /* so that a pool looks where the action's copies are */
@@ -209,7 +215,7 @@ bool guess_await_since(const struct flow *flow, int device, uint64_t round)
     return true;
 }
 
-void guess_stop(const struct flow *flow, int device)
+void guess_pause(const struct flow *flow, int device)
 {
     assert_no_locks_held();
     struct watch *const watch = watch_of(flow, device);
@@ -218,8 +224,10 @@ void guess_stop(const struct flow *flow, int device)
     }
     mutex_take(&watch->lock);
     if (watch->guesser) {
-        watch->guesser->is_stopped = true;
+        watch->guesser->pausing_threads++;
         await_job_unlocking(&flow->devices[device], watch);
+        watch->guesser->pausing_threads--;
+        watch->guesser->is_paused = true;
     }
     mutex_drop(&watch->lock);
 }

@@ -35,7 +35,7 @@ static inline uint64_t guess_round(const struct device *device)
 bool guess_await_since(const struct flow *flow, int device, uint64_t round);
 
 /* Waits until no guess goes on, and starts none before the device's next action ends. */
-void guess_stop(const struct flow *flow, int device);
+void guess_pause(const struct flow *flow, int device);
 
 /* Ends the worker thread. NULL does nothing. */
 void guesser_destroy(struct guesser *guesser);

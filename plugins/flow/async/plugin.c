@@ -102,7 +102,7 @@ static gpubuf_events *events_provider(void *self, gpubuf_events *core_events)
 static bool trim(void *self, int place)
 {
     if (place != GPUBUF_HOST) {
-        guess_stop(self, place); /* or the worker would take the memory that is being given back */
+        guess_pause(self, place); /* or the worker would take the memory that is being given back */
         return false;
     }
     const bool recovered = unfreed_recover(self);

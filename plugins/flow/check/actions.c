@@ -20,7 +20,7 @@ typedef struct action_record {
     size_t declaration_count, operand_count;
     /* These two are in the same allocation, after the operands. */
     declaration *declarations;
-    bool *make_current; /* for each access; see operand_must_be_current() */
+    bool *upload_first; /* for each access; see operand_needs_upload() */
     checked_operand operands[];
 } action_record;
 
@@ -34,7 +34,7 @@ static action_record *make_record(checker *check, const gpubuf_task *task)
             name_of("action", task->label, atomic_fetch_add(&check->actions_made, 1) + 1);
         record->task = task;
         record->declarations = (declaration *)(void *)&record->operands[task->count];
-        record->make_current = (bool *)&record->declarations[task->count];
+        record->upload_first = (bool *)&record->declarations[task->count];
     }
     return record;
 }
@@ -95,15 +95,15 @@ static gpubuf_status open_declarations(checker *check, action_record *record)
     return GPUBUF_OK;
 }
 
-/* Marks the accesses that should have been made current, and says whether it found any. */
-static bool ask_to_make_current(const checker *check, action_record *record)
+/* Marks the accesses that should have been uploaded first, and says whether it found any. */
+static bool ask_for_uploads(const checker *check, action_record *record)
 {
     bool asked = false;
     for (size_t i = 0; i < record->task->count; i++) {
         const gpubuf_access *access = &record->task->accesses[i];
-        if (!record->make_current[i] &&
-            operand_must_be_current(declaration_for(check, record, access), access)) {
-            record->make_current[i] = asked = true;
+        if (!record->upload_first[i] &&
+            operand_needs_upload(declaration_for(check, record, access), access)) {
+            record->upload_first[i] = asked = true;
         }
     }
     return asked;
@@ -115,7 +115,7 @@ static gpubuf_status open_operand(checker *check, action_record *record, gpubuf_
     gpubuf_access *const access = &task->accesses[index];
     declaration *const declared = declaration_for(check, record, access);
     const gpubuf_status status = operand_open(&record->operands[record->operand_count++], declared,
-                                              access, record->make_current[index]);
+                                              access, record->upload_first[index]);
     declared->watch->lost_track |= status != GPUBUF_OK;
     return status;
 }
@@ -149,7 +149,7 @@ static void join_outer_action(checker *check, gpubuf_task *task)
     }
 }
 
-/* Sets `*again`, and opens no operand, if the task must be prepared with more made current. */
+/* Sets `*again`, and opens no operand, if the task must be prepared with more uploads. */
 static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *task, bool *again)
 {
     if (task->flags & GPUBUF_TASK_FIXES) {
@@ -164,7 +164,7 @@ static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *t
     device_quarantine_check_buffers(check, task, &first);
     TRY(finding_status(check, &first));
     TRY(open_declarations(check, record));
-    *again = ask_to_make_current(check, record);
+    *again = ask_for_uploads(check, record);
     if (*again) {
         return GPUBUF_OK;
     }
@@ -188,8 +188,10 @@ static gpubuf_status restore_operands(const checker *check, const action_record 
     }
     const gpubuf_status awaited =
         record->operand_count ? wait_for_context(check, record->task->lane) : GPUBUF_OK;
-    for (size_t i = 0; i < record->operand_count && awaited != GPUBUF_OK; i++) {
-        if (!operand_leave_pending(&record->operands[i])) {
+    /* After a fault nothing more runs, and the other sides' copies had better stay current. */
+    const bool may_yet_run = awaited != GPUBUF_OK && awaited != GPUBUF_ERROR_DEVICE_FAULT;
+    for (size_t i = 0; i < record->operand_count && may_yet_run; i++) {
+        if (!operand_register_restore(&record->operands[i])) {
             unsaved_keep_contents(&record->operands[i]);
         }
     }
@@ -206,6 +208,9 @@ static gpubuf_status publish_operands(const action_record *record, gpubuf_status
             status = status == GPUBUF_OK ? operand_publish(operand) : status;
             watch *const watched = operand->declaration->watch;
             watched->lost_track |= status != GPUBUF_OK;
+            if (status != GPUBUF_OK) {
+                declaration_tell_of_unseen_write(operand->declaration, &operand->region);
+            }
             if (status != GPUBUF_OK && watched->shadow) {
                 unsaved_keep_write(operand);
             }
@@ -232,7 +237,7 @@ static gpubuf_status abandon(checker *check, action_record *record, gpubuf_task 
  */
 static gpubuf_status prepare_and_begin(checker *check, action_record *record, gpubuf_task *task)
 {
-    gpubuf_status status = upstream_prepare(check, task, record->make_current);
+    gpubuf_status status = upstream_prepare(check, task, record->upload_first);
     while (status == GPUBUF_OK) {
         bool again = false;
         status = begin(check, record, task, &again);
@@ -241,7 +246,7 @@ static gpubuf_status prepare_and_begin(checker *check, action_record *record, gp
         }
         close_declarations(record);
         status = GPUBUF_FLOW_CALL(check->services->flow, cancel_action, task);
-        status = status == GPUBUF_OK ? upstream_prepare(check, task, record->make_current) : status;
+        status = status == GPUBUF_OK ? upstream_prepare(check, task, record->upload_first) : status;
     }
     free_record(record);
     return status;

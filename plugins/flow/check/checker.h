@@ -53,7 +53,7 @@ typedef struct fixed_address {
 typedef struct suspicion {
     bool is_raised;
     uint64_t seed; /* of the watch; nested actions share one, and so see the same chance twice */
-    size_t offset; /* in the images */
+    size_t offset; /* in bytes, from the start of the margin */
 } suspicion;
 
 /* What is known of one buffer. The checker's lock protects the fields from `link` on. */

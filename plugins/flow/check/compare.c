@@ -126,7 +126,7 @@ void compare_with_expected(const declaration *declared, bool is_cancelled, const
     }
 }
 
-/* Keeps a sign that proves nothing alone, and says whether one with other noise came before it. */
+/* Keeps a sign that proves nothing alone, and says whether one with another seed came before it. */
 static bool suspect(const watch *watched, suspicion *kept, size_t offset)
 {
     mutex_take(&watched->check->lock);

@@ -105,7 +105,7 @@ static bool was_written(const checker *check, const retired_shadow *retired,
 {
     const gpubuf_region *filled = &retired->filled;
     unsigned char *const part = malloc(min_size(filled->bytes, PART_BYTES));
-    if (!part || shadow_begin_read(check, retired->shadow, timeline) != GPUBUF_OK) {
+    if (!part || shadow_follow_failed_download(check, retired->shadow, timeline) != GPUBUF_OK) {
         free(part);
         return false;
     }
@@ -119,7 +119,7 @@ static bool was_written(const checker *check, const retired_shadow *retired,
         }
         differs = !nan_fills(retired->mark, part, bytes);
     }
-    shadow_end_read(check, retired->shadow, timeline, down.status);
+    shadow_note_download(check, retired->shadow, timeline, down.status);
     free(part);
     return differs;
 }

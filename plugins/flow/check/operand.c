@@ -70,10 +70,9 @@ static transfer to_working_copy(const checked_operand *self, unsigned char *imag
     return made;
 }
 
-static gpubuf_status transfer_outside(transfer *self, const gpubuf_region *region, byte_kind kind,
-                                      const declaration *ignored)
+static gpubuf_status transfer_outside(transfer *self, const gpubuf_region *region, byte_kind kind)
 {
-    watch_visit_outside(self->watch, region, kind, ignored, transfer_run, self);
+    watch_visit_outside(self->watch, region, kind, NULL, transfer_run, self);
     return batch_finish(&self->batch);
 }
 
@@ -100,7 +99,7 @@ static bool may_have_stale_bytes(const declaration *part_of, const gpubuf_region
     return has_own_bytes;
 }
 
-bool operand_must_be_current(const declaration *part_of, const gpubuf_access *access)
+bool operand_needs_upload(const declaration *part_of, const gpubuf_access *access)
 {
     const watch *watched = part_of->watch;
     gpubuf_region region = access->region;
@@ -110,25 +109,25 @@ bool operand_must_be_current(const declaration *part_of, const gpubuf_access *ac
 }
 
 /* Bytes that an earlier operand declared are in place already, and may have been written there. */
-static gpubuf_status load_contents(checked_operand *self, bool was_made_current)
+static gpubuf_status load_contents(checked_operand *self, bool was_uploaded)
 {
     const watch *watched = self->declaration->watch;
     transfer down = with_real_copy(self, watched->expected, false);
-    TRY(transfer_outside(&down, &self->region, DECLARED, NULL));
+    TRY(transfer_outside(&down, &self->region, DECLARED));
 
-    /* Another thread may have ended a raw address since operand_must_be_current() was asked. */
+    /* Another thread may have ended a raw address since operand_needs_upload() was asked. */
     const bool poisons =
         self->mode == GPUBUF_WRITE &&
         (watched->shadow ||
          (may_poison_in_place(watched) &&
-          (was_made_current || !may_have_stale_bytes(self->declaration, &self->region))));
+          (was_uploaded || !may_have_stale_bytes(self->declaration, &self->region))));
     if (!poisons && !watched->shadow) {
         return GPUBUF_OK;
     }
     self->is_poisoned = poisons;
     transfer up = to_working_copy(self, poisons ? watched->found : watched->expected);
     up.fills = poisons ? WITH_POISON : AS_IT_IS;
-    return transfer_outside(&up, &self->region, DECLARED, NULL);
+    return transfer_outside(&up, &self->region, DECLARED);
 }
 
 static gpubuf_status declare(const checked_operand *self, byte_kind kind,
@@ -157,7 +156,7 @@ static gpubuf_status write_guards(const checked_operand *self)
     const gpubuf_region guarded = with_guards(&self->region, watched->check->margin);
     transfer up = to_working_copy(self, watched->expected);
     up.fills = WITH_NANS;
-    TRY(transfer_outside(&up, &guarded, WATCHED, NULL));
+    TRY(transfer_outside(&up, &guarded, WATCHED));
     return declare(self, WATCHED, &guarded);
 }
 
@@ -212,7 +211,7 @@ static gpubuf_status fill_surroundings(const checked_operand *self)
 }
 
 gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access,
-                           bool was_made_current)
+                           bool was_uploaded)
 {
     const watch *watched = part_of->watch;
     *opened = (checked_operand){.declaration = part_of,
@@ -225,7 +224,7 @@ gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf
     if (watched->shadow) {
         TRY(fill_surroundings(opened));
     }
-    TRY(load_contents(opened, was_made_current));
+    TRY(load_contents(opened, was_uploaded));
     TRY(declare(opened, DECLARED, &opened->region));
     TRY(declare(opened, WATCHED, &opened->region));
     if (opened->mode & GPUBUF_WRITE) {
@@ -286,10 +285,11 @@ gpubuf_status operand_restore(const checked_operand *self)
         return GPUBUF_OK;
     }
     transfer up = to_working_copy(self, watched->expected);
-    return transfer_outside(&up, &self->region, WRITABLE, self->declaration);
+    declaration_visit_restorable(self->declaration, &self->region, WRITABLE, transfer_run, &up);
+    return batch_finish(&up.batch);
 }
 
-bool operand_leave_pending(const checked_operand *self)
+bool operand_register_restore(const checked_operand *self)
 {
     const watch *watched = self->declaration->watch;
     if (!self->is_poisoned || watched->shadow) {

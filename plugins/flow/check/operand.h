@@ -18,14 +18,14 @@ typedef struct checked_operand {
  * there. Should the driver fail to take the poison out again, the contents are written back later
  * as a whole, and stale bytes among them would replace the right ones.
  */
-bool operand_must_be_current(const declaration *part_of, const gpubuf_access *access);
+bool operand_needs_upload(const declaration *part_of, const gpubuf_access *access);
 
 /*
  * Notes the contents of an access that the upstream flow has prepared, and gives the action those
  * or poison, with guards around them. After a failure the operand must still be restored.
  */
 gpubuf_status operand_open(checked_operand *opened, declaration *part_of, gpubuf_access *access,
-                           bool was_made_current);
+                           bool was_uploaded);
 
 /* In place: brings the operand into `found`, behind the work on the context's stream. */
 gpubuf_status operand_fetch(const checked_operand *self);
@@ -43,6 +43,6 @@ gpubuf_status operand_restore(const checked_operand *self);
  * For a cancelled operand whose uploads could not be waited for. The upstream flow takes a
  * cancelled action to have written nothing, so a nested one tells it of them. False if that fails.
  */
-bool operand_leave_pending(const checked_operand *self);
+bool operand_register_restore(const checked_operand *self);
 
 #endif

@@ -151,7 +151,7 @@ void shadow_destroy(checker *check, shadow *copy)
 {
     if (copy->on_device) {
         gpubuf_fence_set uses = {0};
-        check->services->fences_add(&uses, copy->failed_read);
+        check->services->fences_add(&uses, copy->failed_download);
         check->services->fences_add(&uses, copy->last_use);
         shadow_room_free(check, &copy->block, gpubuf_fences(&uses), uses.count);
         check->services->fences_clear(&uses);
@@ -265,14 +265,15 @@ void shadow_unretain(checker *check, shadow *copy)
     }
 }
 
-gpubuf_status shadow_begin_read(const checker *check, const shadow *copy, gpubuf_timeline *timeline)
+gpubuf_status shadow_follow_failed_download(const checker *check, const shadow *copy,
+                                            gpubuf_timeline *timeline)
 {
-    return check->services->timeline_wait(timeline, copy->failed_read);
+    return check->services->timeline_wait(timeline, copy->failed_download);
 }
 
-void shadow_end_read(const checker *check, shadow *copy, gpubuf_timeline *timeline,
-                     gpubuf_status status)
+void shadow_note_download(const checker *check, shadow *copy, gpubuf_timeline *timeline,
+                          gpubuf_status status)
 {
-    copy->failed_read =
+    copy->failed_download =
         status == GPUBUF_OK ? (gpubuf_fence){0} : check->services->timeline_advance(timeline);
 }

@@ -11,7 +11,7 @@ typedef struct shadow {
     bool on_device; /* it is `block`, not a mapping of ours */
     gpubuf_block block;
     gpubuf_fence last_use;
-    gpubuf_fence failed_read; /* see shadow_begin_read() */
+    gpubuf_fence failed_download; /* see shadow_follow_failed_download() */
 
     /* The checker's lock protects the rest. It is freed once none of the last three is set. */
     LIST_ENTRY(shadow) link;
@@ -58,9 +58,9 @@ void shadow_unretain(checker *check, shadow *copy);
  * These go around a download from a device's shadow outside its action, by one thread at a time. A
  * download that fails may yet run, so the next one follows it, and so does the shadow's free.
  */
-gpubuf_status shadow_begin_read(const checker *check, const shadow *copy,
-                                gpubuf_timeline *timeline);
-void shadow_end_read(const checker *check, shadow *copy, gpubuf_timeline *timeline,
-                     gpubuf_status status);
+gpubuf_status shadow_follow_failed_download(const checker *check, const shadow *copy,
+                                            gpubuf_timeline *timeline);
+void shadow_note_download(const checker *check, shadow *copy, gpubuf_timeline *timeline,
+                          gpubuf_status status);
 
 #endif

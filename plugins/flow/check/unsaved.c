@@ -69,8 +69,8 @@ void unsaved_keep_contents(const checked_operand *operand)
 {
     watch *const watched = operand->declaration->watch;
     assert(operand->is_poisoned && !watched->shadow);
-    watch_visit_outside(watched, &operand->region, DECLARED, operand->declaration, keep_run,
-                        watched);
+    declaration_visit_restorable(operand->declaration, &operand->region, DECLARED, keep_run,
+                                 watched);
 }
 
 /* Copies the head of the oldest, if there is one. Another thread may save and free the original. */
@@ -118,24 +118,27 @@ static gpubuf_status download_shadow(const checker *check, const unsaved *kept,
     TRY(services->timeline_create(services, kept->shadow->place, &down.timeline));
     gpubuf_status status = services->timeline_wait(down.timeline, kept->written);
     if (status == GPUBUF_OK) {
-        status = shadow_begin_read(check, kept->shadow, down.timeline);
+        status = shadow_follow_failed_download(check, kept->shadow, down.timeline);
     }
     if (status == GPUBUF_OK) {
         status = copy_rows(down, &kept->region,
                            kept->shadow->memory + check->margin + kept->region.offset,
                            kept->region.stride, packed);
-        shadow_end_read(check, kept->shadow, down.timeline, status);
+        shadow_note_download(check, kept->shadow, down.timeline, status);
     }
     services->timeline_retire(down.timeline);
     return status;
 }
 
-static gpubuf_status write_to(const checker *check, unsaved *kept, const gpubuf_task *task)
+/* Sets `*has_written` once it has begun to change the buffer. */
+static gpubuf_status write_to(const checker *check, unsaved *kept, const gpubuf_task *task,
+                              bool *has_written)
 {
     const gpubuf_access *access = &task->accesses[0];
     const copy_batch up = {
         .services = check->services, .timeline = task->lane->timeline, .uploads = true};
     if (!kept->shadow) {
+        *has_written = true;
         return copy_rows(up, &kept->region, access->pointer, access->pitch, kept->contents);
     }
     unsigned char *const packed = malloc(region_size(&kept->region));
@@ -144,6 +147,7 @@ static gpubuf_status write_to(const checker *check, unsaved *kept, const gpubuf_
     }
     gpubuf_status status = download_shadow(check, kept, packed);
     if (status == GPUBUF_OK) {
+        *has_written = true;
         status = copy_rows(up, &kept->region, access->pointer, access->pitch, packed);
     }
     free(packed);
@@ -186,10 +190,11 @@ static gpubuf_status save_one(checker *check, const gpubuf_task *waiting, buffer
                         .flags = waiting->flags & GPUBUF_ACTION_TRY};
     TRY(GPUBUF_FLOW_CALL(upstream, prepare_action, &task));
     unsaved *const kept = oldest_if_numbered(check, buffer, peeked->number);
-    if (!kept) {
-        return GPUBUF_FLOW_CALL(upstream, cancel_action, &task);
+    bool has_written = false;
+    const gpubuf_status status = kept ? write_to(check, kept, &task, &has_written) : GPUBUF_OK;
+    if (!has_written) {
+        return first_failure(status, GPUBUF_FLOW_CALL(upstream, cancel_action, &task));
     }
-    const gpubuf_status status = write_to(check, kept, &task);
     if (status == GPUBUF_OK) {
         forget(check, buffer, kept);
     }

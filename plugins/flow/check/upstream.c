@@ -17,8 +17,8 @@ static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status sta
 }
 
 /* Nests the task, for a moment, in one that also reads. The task's own modes stay as declared. */
-static gpubuf_status prepare_and_make_current(const checker *check, gpubuf_task *task,
-                                              const bool *make_current)
+static gpubuf_status prepare_and_upload(const checker *check, gpubuf_task *task,
+                                        const bool *upload_first)
 {
     const gpubuf_flow_stack *upstream = check->services->flow;
     gpubuf_task outer = {.lane = task->lane,
@@ -31,7 +31,7 @@ static gpubuf_status prepare_and_make_current(const checker *check, gpubuf_task 
     }
     for (size_t i = 0; i < task->count; i++) {
         outer.accesses[i] = task->accesses[i];
-        outer.accesses[i].mode = make_current[i] ? GPUBUF_READ_WRITE : task->accesses[i].mode;
+        outer.accesses[i].mode = upload_first[i] ? GPUBUF_READ_WRITE : task->accesses[i].mode;
     }
     gpubuf_status status = GPUBUF_FLOW_CALL(upstream, prepare_action, &outer);
     if (status == GPUBUF_OK) {
@@ -43,7 +43,7 @@ static gpubuf_status prepare_and_make_current(const checker *check, gpubuf_task 
 }
 
 /* An action that this one waits for may leave bytes unsaved too, hence the second look. */
-gpubuf_status upstream_prepare(checker *check, gpubuf_task *task, const bool *make_current)
+gpubuf_status upstream_prepare(checker *check, gpubuf_task *task, const bool *upload_first)
 {
     const gpubuf_flow_stack *upstream = check->services->flow;
     if (task->flags & GPUBUF_TASK_CAPTURED) {
@@ -52,8 +52,8 @@ gpubuf_status upstream_prepare(checker *check, gpubuf_task *task, const bool *ma
     pause_resume(check, task->lane);
     for (;;) {
         TRY(unsaved_save(check, task));
-        const gpubuf_status status = memchr(make_current, true, task->count)
-                                         ? prepare_and_make_current(check, task, make_current)
+        const gpubuf_status status = memchr(upload_first, true, task->count)
+                                         ? prepare_and_upload(check, task, upload_first)
                                          : GPUBUF_FLOW_CALL(upstream, prepare_action, task);
         if (made_room(check, task, status)) {
             continue;

@@ -4,8 +4,8 @@
 
 #include "plugins/flow/check/checker.h"
 
-/* `make_current` has a flag for each access: bring its bytes though it is a GPUBUF_WRITE. */
-gpubuf_status upstream_prepare(checker *check, gpubuf_task *task, const bool *make_current);
+/* `upload_first` has a flag for each access: bring its bytes though it is a GPUBUF_WRITE. */
+gpubuf_status upstream_prepare(checker *check, gpubuf_task *task, const bool *upload_first);
 
 /* Operations of the flow. `self` is the checker. */
 gpubuf_status upstream_synchronize_to_host(void *self, gpubuf_task *task);

@@ -104,6 +104,16 @@ bool declaration_add(declaration *self, byte_kind kind, const gpubuf_region *reg
     return ranges_add(&self->bytes[kind], region);
 }
 
+void declaration_tell_of_unseen_write(const declaration *self, const gpubuf_region *region)
+{
+    for (declaration *other = LIST_FIRST(&self->watch->declarations); other;
+         other = LIST_NEXT(other, link)) {
+        if (other != self) {
+            (void)ranges_add(&other->bytes[UNSEEN], region); /* the driver has failed already */
+        }
+    }
+}
+
 void visit_rows(const gpubuf_region *region, run_visitor *visit, void *user)
 {
     for (size_t row = 0; row < region->rows; row++) {
@@ -139,6 +149,13 @@ void watch_visit_outside(const watch *self, const gpubuf_region *region, byte_ki
 {
     outside_walk walk = {LIST_FIRST(&self->declarations), ignored, kind, visit, user};
     walk_outside(&walk, region);
+}
+
+void declaration_visit_restorable(const declaration *self, const gpubuf_region *region,
+                                  byte_kind kind, run_visitor *visit, void *user)
+{
+    outside_walk walk = {LIST_FIRST(&self->watch->declarations), self, kind, visit, user};
+    ranges_walk(&self->bytes[UNSEEN], region, false, walk_outside, &walk);
 }
 
 void watch_redirect(const watch *self, gpubuf_access *access)

@@ -10,6 +10,7 @@ typedef enum byte_kind {
     DECLARED,
     WRITABLE, /* declared for writing */
     WATCHED,  /* declared, or a guard */
+    UNSEEN,   /* registered by another action, whose write `expected` may lack */
     BYTE_KINDS,
 } byte_kind;
 
@@ -51,6 +52,9 @@ void declaration_close(declaration *closed, const name *action);
 /* False if malloc fails. */
 bool declaration_add(declaration *self, byte_kind kind, const gpubuf_region *region);
 
+/* Adds the region to the UNSEEN bytes of the watch's other declarations. */
+void declaration_tell_of_unseen_write(const declaration *self, const gpubuf_region *region);
+
 static inline bool declaration_is_alone(const declaration *self)
 {
     return LIST_FIRST(&self->watch->declarations) == self && !LIST_NEXT(self, link);
@@ -64,6 +68,11 @@ void visit_rows(const gpubuf_region *region, run_visitor *visit, void *user);
 /* Visits the part of a region that is `kind` in no declaration but `ignored`. It cannot fail. */
 void watch_visit_outside(const watch *self, const gpubuf_region *region, byte_kind kind,
                          const declaration *ignored, run_visitor *visit, void *user);
+
+/* Likewise ignoring `self`, and also leaving out its UNSEEN bytes: all that its cancel puts back.
+ */
+void declaration_visit_restorable(const declaration *self, const gpubuf_region *region,
+                                  byte_kind kind, run_visitor *visit, void *user);
 
 /* Points the access into the watch's shadow, if it has one. */
 void watch_redirect(const watch *self, gpubuf_access *access);
