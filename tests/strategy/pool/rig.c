@@ -25,9 +25,10 @@ static pool *instance;
 static void (*interruptions[RIG_HOST_WAIT + 1])(void);
 static bool refuses_records;
 
-/* The linker's --wrap sends the pool's calls here. */
+/* The linker's --wrap sends the pool's calls here. ASan's library must be able to see it too. */
 void *real_aligned_alloc(size_t alignment, size_t bytes) __asm__("__real_aligned_alloc");
-void *refusing_aligned_alloc(size_t alignment, size_t bytes) __asm__("__wrap_aligned_alloc");
+__attribute__((visibility("default"))) void *
+refusing_aligned_alloc(size_t alignment, size_t bytes) __asm__("__wrap_aligned_alloc");
 
 void *refusing_aligned_alloc(size_t alignment, size_t bytes)
 {
