@@ -40,6 +40,7 @@ enum {
 typedef struct {
     gpubuf_runtime *runtime;
     uint64_t seed, rounds;
+    gpubuf_status refusal; /* of a call that would be busy on a GPU */
     atomic_uint threads_started;
     gpubuf_buffer *parents[BUFFERS]; /* each is resized by one thread, and used by no other */
     gpubuf_buffer *buffers[BUFFERS]; /* a view of each */
@@ -253,22 +254,33 @@ static void pass_a_buffer(worker *self)
     REQUIRE_OK(gpubuf_buffer_release(made));
 }
 
-static void require_ok_or_busy(gpubuf_status status)
+/* It is refused while any thread has the buffer in an action on this device. */
+static void try_to_free_the_device_side(worker *self, gpubuf_buffer *buffer)
 {
-    REQUIRE(status == GPUBUF_OK || status == GPUBUF_ERROR_BUSY, "%s", gpubuf_last_error());
+    const gpubuf_status status =
+        gpubuf_buffer_free_device(buffer, self->context, 0, GPUBUF_TO_END, NULL);
+    REQUIRE(status == GPUBUF_OK || status == self->shared->refusal, "%s", gpubuf_last_error());
+}
+
+static void free_the_device_side_too_soon(worker *self)
+{
+    gpubuf_operand operand = choose_cell(self, GPUBUF_READ).operand;
+    gpubuf_action *action = NULL;
+    REQUIRE_OK(gpubuf_prepare_action(self->context, &operand, 1, &action));
+    try_to_free_the_device_side(self, operand.buffer);
+    REQUIRE_OK(gpubuf_register_action(action));
 }
 
 /* Calls that change no contents, and so may come at any moment. */
 static void change_no_contents(worker *self)
 {
     const gpubuf_operand some = choose_cell(self, GPUBUF_READ).operand;
-    switch (random_below(&self->random, 9)) {
+    switch (random_below(&self->random, 10)) {
     case 0:
         REQUIRE_OK(gpubuf_prefetch(choose_context(self), &some, 1));
         break;
     case 1:
-        require_ok_or_busy(
-            gpubuf_buffer_free_device(some.buffer, self->context, 0, GPUBUF_TO_END, NULL));
+        try_to_free_the_device_side(self, some.buffer);
         break;
     case 2:
         REQUIRE_OK(gpubuf_wait_till_released(some.buffer));
@@ -288,6 +300,9 @@ static void change_no_contents(worker *self)
         break;
     case 7:
         REQUIRE_OK(gpubuf_make_room(self->context, MIB));
+        break;
+    case 8:
+        free_the_device_side_too_soon(self);
         break;
     default:
         REQUIRE_OK(gpubuf_context_release(self->context));
@@ -346,8 +361,10 @@ static void stress(test_stack stack, int devices, bool tight)
     if (!stack_can_run(&stack) || (stack_has_gpu(&stack) && !use_devices(devices, true))) {
         return;
     }
+    const bool checks_gpu_rules = stack.flow == FLOW_check && !stack_has_gpu(&stack);
     shared_state shared = {.seed = number_from_environment("STRESS_SEED", 1),
-                           .rounds = number_from_environment("STRESS_ROUNDS", DEFAULT_ROUNDS)};
+                           .rounds = number_from_environment("STRESS_ROUNDS", DEFAULT_ROUNDS),
+                           .refusal = checks_gpu_rules ? GPUBUF_ERROR_CHECK : GPUBUF_ERROR_BUSY};
     (void)fprintf(stderr, "%s, %s, %d device(s)%s, seed %ju\n", stack.name, flow_name(stack.flow),
                   devices, tight ? ", tight limit" : "", (uintmax_t)shared.seed);
     alarm(HANG_SECONDS);
