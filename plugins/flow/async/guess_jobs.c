@@ -97,8 +97,11 @@ bool guess_fetch_unlocking(const struct guess_job *job)
         copy->watched_at = job->now + 1;
     }
     if (copy_is_spillable(copy) && (job->use.kind & USE_READ)) {
-        struct requester requester = {
-            .flow = job->flow, .context = job->context, .in_background = true, .is_prefetch = true};
+        struct requester requester = {.flow = job->flow,
+                                      .context = job->context,
+                                      .in_background = true,
+                                      .is_prefetch = true,
+                                      .is_unasked = true};
         copy_begin_transfer(copy);
         (void)fetch_box_unlocking(&requester, copy, &box);
         copy_end_transfer(job->flow, job->context, copy);

@@ -29,7 +29,8 @@ gpubuf_status spill_save_unlocking(struct flow *flow, struct context *context, s
         struct requester requester = {.flow = flow,
                                       .context = context,
                                       .in_background = true,
-                                      .is_prefetch = context->guesses};
+                                      .is_prefetch = context->guesses,
+                                      .is_unasked = true};
         copy_begin_transfer(copy);
         const struct box all = copy_box(copy);
         status = transfer_to_host_unlocking(&requester, copy, &dirty, &all);

@@ -120,6 +120,15 @@ static bool would_block(const struct requester *requester, struct copy *source,
     return blocks;
 }
 
+/*
+ * Whether an address of the source has been given out since a spill or a guess chose it. The
+ * program may write there at any moment, and nothing would order that with the transfer.
+ */
+static bool has_met_an_address(const struct requester *requester, const struct copy *source)
+{
+    return requester->is_unasked && source->fix_count;
+}
+
 /* Sleeps until nothing conflicts, and leaves in `pieces` what is then still to be moved. */
 static gpubuf_status await_turn_unlocking(struct requester *requester, struct copy *source,
                                           const struct copy *target, struct pieces *pieces,
@@ -136,6 +145,7 @@ static gpubuf_status await_turn_unlocking(struct requester *requester, struct co
         const struct transfer transfer = transfer_of(source, target, pieces, bounds);
         const bool conflicts = conflicts_with_others(&transfer);
         if ((conflicts && requester->is_prefetch) || would_block(requester, source, &transfer) ||
+            has_met_an_address(requester, source) ||
             (!requester->task && is_being_written(source, target, pieces))) {
             requester->gave_way = true;
             pieces->count = 0;

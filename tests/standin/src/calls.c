@@ -127,6 +127,10 @@ CUresult driver_admit(struct function **self, unsigned traits)
     assert_driver_locked();
     if (!*self)
         *self = function_named(thread.call);
+    if (driver.interlude.before == *self) {
+        driver.interlude.before = NULL;
+        driver_drop_lock_and_call(driver.interlude.run, driver.interlude.argument);
+    }
     (*self)->calls++;
     thread.call = (*self)->name;
     charge_call(*self);

@@ -85,6 +85,12 @@ static void fail_named_call(const char *name, uint64_t nth)
     failure_arm_once(name, nth);
 }
 
+static void before_call(const char *name, void (*interlude)(void *), void *argument)
+{
+    LOCKED;
+    driver.interlude = (struct interlude){function_named(name), interlude, argument};
+}
+
 static void keep_failing(const char *name, uint64_t nth, int result)
 {
     LOCKED;
@@ -280,4 +286,5 @@ __attribute__((visibility("default"))) const standin_controls gpubuf_standin_con
     .set_hardware = set_hardware,
     .devices_with_contexts = devices_with_contexts,
     .collective = collective,
+    .before_call = before_call,
 };

@@ -54,6 +54,12 @@ struct failure {
     CUresult result;                 /* CUDA_SUCCESS: the function's usual failure */
 };
 
+struct interlude {
+    const struct function *before; /* NULL: disarmed */
+    CUhostFn run;
+    void *argument;
+};
+
 struct thread {
     uint64_t driver_resets; /* the rest is stale unless this is the driver's count */
     CUcontext contexts[CONTEXT_STACK_DEPTH];
@@ -96,6 +102,7 @@ extern struct driver {
     uint64_t failed_calls;
     const char *failed_call;
     bool fail_allocations;
+    struct interlude interlude;
 
     bool count_violations;
     uint64_t violations;
