@@ -30,6 +30,9 @@ void actor_begin(actor *self, actor_job *job, void *argument);
 void actor_finish(const actor *self);
 void actor_run(actor *self, actor_job *job, void *argument);
 
+/* Has a new thread do the job at the next call of that function of the stand-in, which waits. */
+void run_before_driver_call(const char *function, actor_job *job, void *argument);
+
 /* Waits until all of them are asleep at once, be it for want of a job or blocked in one. */
 void actors_settle(const actor *actors, size_t count);
 /* The same for one whose job waits for the GPU. A real driver may spin instead of sleeping, so this

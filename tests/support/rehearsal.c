@@ -4,14 +4,14 @@
 #include "tests/support/gpu_kernel.h"
 #include "tests/support/process.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     WAIT_VALUE_EQUAL = 1,
     NOT_FOUND = 500,
-    RUN_EVERY_MICROSECONDS = 2000, /* long enough for a missing wait to show */
+    RUN_EVERY_MILLISECONDS = 2, /* long enough for a missing wait to show */
 };
 
 static const standin_controls *hidden;
@@ -20,7 +20,7 @@ static char job_function, trap_function; /* their addresses are the handles */
 static void *run_in_background(void *unused)
 {
     for (;;) {
-        usleep(RUN_EVERY_MICROSECONDS);
+        poll(NULL, 0, RUN_EVERY_MILLISECONDS); /* in usleep() it would count as awake: actor.c */
         hidden->run_pending();
     }
     return unused;
