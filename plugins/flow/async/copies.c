@@ -424,5 +424,6 @@ void copy_begin_transfer(struct copy *copy)
 void copy_end_transfer(struct flow *flow, struct context *context, struct copy *copy)
 {
     copy->transfer_count--;
+    sleepers_wake(&copy->buffer->sleepers);
     copy_users_changed(flow, context, copy);
 }

@@ -34,6 +34,16 @@ bool fixes_write_elsewhere(const struct hold *hold)
     return next_writing_elsewhere(hold->buffer, hold->copy, &writes) != NULL;
 }
 
+bool fixes_write_in(const struct copy *copy, const gpubuf_region *region)
+{
+    struct use_search writes = uses_conflicting(region, false);
+    const struct fix *fix = next_fix(copy->buffer, &writes);
+    while (fix && fix->copy != copy) {
+        fix = next_fix(copy->buffer, &writes);
+    }
+    return fix != NULL;
+}
+
 bool fixes_write_at_other_place(const struct hold *hold)
 {
     struct use_search writes = uses_conflicting(&hold->region, false);
@@ -180,6 +190,7 @@ gpubuf_status fixes_write_through_unlocking(struct requester *requester, const s
                       "an address of buffer \"%s\" is stale until it is asked for again: %s",
                       hold->buffer->storage->label, services->last_error());
     }
+    requester->is_unasked = true; /* not above, where the source may rightly have an address out */
     struct use_search writes = uses_conflicting(&hold->region, false);
     for (const struct fix *fix;
          (fix = next_writing_elsewhere(hold->buffer, hold->copy, &writes));) {

@@ -14,6 +14,9 @@ void async_unfix(void *self, gpubuf_storage *storage, void *token);
 /* Whether a writable address of the hold's bytes is out in another copy. */
 bool fixes_write_elsewhere(const struct hold *hold);
 
+/* Whether a writable address of any of the region is out in that copy. */
+bool fixes_write_in(const struct copy *copy, const gpubuf_region *region);
+
 /* These two are for a hold that has no copy yet. */
 bool fixes_write_at_other_place(const struct hold *hold);
 bool fixes_conflict_on_a_stream(const struct hold *hold);

@@ -97,14 +97,17 @@ static gpubuf_status move_into_unlocking(struct requester *requester, struct cop
     struct buffer *const buffer = copy->buffer;
     copy_begin_transfer(fresh);
     const gpubuf_status status = fill_unlocking(requester, copy, fresh);
-    copy_end_transfer(requester->flow, requester->context, copy);
     if (status == GPUBUF_OK) {
+        copy_end_transfer(requester->flow, requester->context, copy);
         exchange_memory(requester->flow, requester->context, copy, fresh);
     }
     fresh->buffer = NULL;
     buffer_drop_lock(buffer);
     copy_free(requester->flow, requester->context, fresh);
     buffer_retake_lock(buffer);
+    if (status != GPUBUF_OK) { /* only now, since the caller goes on with `copy` */
+        copy_end_transfer(requester->flow, requester->context, copy);
+    }
     return status;
 }
 

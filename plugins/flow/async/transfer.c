@@ -2,6 +2,7 @@
 #include "plugins/flow/async/transfer.h"
 
 #include "plugins/flow/async/copies.h"
+#include "plugins/flow/async/fixes.h"
 #include "plugins/flow/async/guess.h"
 #include "plugins/flow/async/hazards.h"
 #include "plugins/flow/async/holds.h"
@@ -121,12 +122,18 @@ static bool would_block(const struct requester *requester, struct copy *source,
 }
 
 /*
- * Whether an address of the source has been given out since a spill or a guess chose it. The
- * program may write there at any moment, and nothing would order that with the transfer.
+ * Whether a writable address of the pieces has gone out in the source while the lock was dropped.
+ * The program may write there at any moment, and nothing would order that with the transfer.
  */
-static bool has_met_an_address(const struct requester *requester, const struct copy *source)
+static bool has_met_an_address(const struct requester *requester, const struct copy *source,
+                               const struct pieces *pieces)
 {
-    return requester->is_unasked && source->fix_count;
+    for (size_t i = 0; requester->is_unasked && source->fix_count && i < pieces->count; i++) {
+        if (fixes_write_in(source, &pieces->items[i])) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Sleeps until nothing conflicts, and leaves in `pieces` what is then still to be moved. */
@@ -145,7 +152,7 @@ static gpubuf_status await_turn_unlocking(struct requester *requester, struct co
         const struct transfer transfer = transfer_of(source, target, pieces, bounds);
         const bool conflicts = conflicts_with_others(&transfer);
         if ((conflicts && requester->is_prefetch) || would_block(requester, source, &transfer) ||
-            has_met_an_address(requester, source) ||
+            has_met_an_address(requester, source, pieces) ||
             (!requester->task && is_being_written(source, target, pieces))) {
             requester->gave_way = true;
             pieces->count = 0;

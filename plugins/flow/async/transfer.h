@@ -17,7 +17,7 @@ struct requester {
     const gpubuf_task *task; /* whose holds keep others from writing those bytes; or NULL */
     bool in_background;      /* nobody is about to wait for a download */
     bool is_prefetch;        /* it would rather leave bytes behind than block */
-    bool is_unasked;         /* a spill or a guess, which the program cannot know of */
+    bool is_unasked;         /* a spill, guess or write-through, which no hold protects */
 
     bool queued_any;    /* out */
     bool gave_way;      /* out: it left bytes behind, which an action or a transfer was using */

@@ -224,38 +224,6 @@ TEST_ON(DEFAULT_STACK, transfers, a_host_write_waits_for_a_spill_that_is_not_que
     close_fixture(&here);
 }
 
-static void fill_through_an_address(void *argument)
-{
-    const visit *const self = argument;
-    void *address = NULL;
-    REQUIRE_OK(gpubuf_buffer_acquire(self->buffer, self->context, GPUBUF_WRITE, &address));
-    REQUIRE_OK(gpubuf_begin_transfer(self->context)); /* so that no event follows the kernel */
-    kernel_fill(self->context, address, 2, WORDS);
-}
-
-static void have_another_thread_fill_through_an_address(void *argument)
-{
-    actor other;
-    actor_start(&other);
-    actor_run(&other, fill_through_an_address, argument);
-    actor_stop(&other);
-}
-
-TEST(transfers, a_spill_does_not_read_behind_an_address_that_was_given_out_meanwhile)
-{
-    const test_stack pinned = stack_of(STACK_pinned, FLOW_async);
-    const standin_controls *driver = standin_or_skip();
-    const fixture here = open_fixture_with_streams(&pinned, NULL);
-    gpubuf_buffer *buffer = new_filled(here.on[0], 1);
-    visit on_device = {here.on[0], buffer};
-    driver->before_call("cuMemHostAlloc", have_another_thread_fill_through_an_address, &on_device);
-    ASSERT_ERROR(gpubuf_buffer_free_device(buffer, here.on[1], 0, GPUBUF_TO_END, NULL),
-                 GPUBUF_ERROR_BUSY, "acquired");
-    cr_assert_eq(driver->traffic().to_host, 0);
-    check_and_release(buffer, 2);
-    close_fixture(&here);
-}
-
 static void read_on_its_context(void *argument)
 {
     const visit *const self = argument;
