@@ -1,4 +1,5 @@
 /* Addresses that end by themselves, in the sequences that ND4J's callers make. */
+#include "tests/support/failing_malloc.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
 
@@ -95,12 +96,12 @@ TEST_ON(MIRRORED_STACKS, acquire, moves_only_what_is_stale_however_often_it_is_r
     const uint32_t *address = acquire(buffer, here.device, GPUBUF_READ);
     require_buffer_holds(buffer, 1);
     REQUIRE_MOVED(&here, BYTES, 0);
-    const size_t bookkeeping = malloc_bytes();
+    malloc_fail_nth(0); /* starts the counting */
     for (int i = 0; i < 1000; i++) {
         cr_assert_eq(acquire(buffer, here.device, i % 2 ? GPUBUF_READ : GPUBUF_READ_WRITE),
                      address);
     }
-    cr_assert_lt(malloc_bytes(), bookkeeping + 4 * KIB);
+    cr_assert_lt(malloc_held().bytes, 4 * KIB);
     require_buffer_holds(buffer, 1);
     require_buffer_holds(buffer, 1);   /* a fix would download again */
     action_fill(here.host, buffer, 2); /* and upload this */

@@ -237,7 +237,9 @@ void step_poll(world *self)
             "stale bytes were ready");
     } else if (make_current(self, where, &what, SHAPE_ANY)) {
         expect_read(self, &what, where->place);
+        /* In a loop the prefetch may have given way to a guess that was moving the same bytes. */
         const bool is_sure = self->program->faults == FAULT_NONE && !what.backing->fixed &&
+                             !self->program->loops &&
                              (where->place == GPUBUF_HOST || self->program->memory == MEMORY_AMPLE);
         if (is_sure) {
             REQUIRE_OK(gpubuf_wait_till_released(what.operand.buffer));

@@ -1,5 +1,6 @@
 /* Steps that use memory outside actions: fixed addresses, and blocks of the bare allocator. */
 #include "tests/model/steps.h"
+#include "tests/support/actor.h"
 #include "tests/support/kernels.h"
 
 void step_fix(world *self)
@@ -198,6 +199,9 @@ void step_make_room(world *self)
     const bool is_measured = where->place != GPUBUF_HOST && stack_is_mirrored(&setup->stack) &&
                              !gpu_is_real() && setup->memory != MEMORY_AMPLE;
     size_t bytes = random_between(&self->random, 0, MAX_PART_BYTES);
+    if (is_measured && setup->loops && !setup->stack.pooled) {
+        other_threads_settle(); /* or what the worker spills could count as resident and as free */
+    }
     if (is_measured) {
         const size_t resident = device_counter(self->runtime, "device_resident", where->place);
         bytes = free_on_device(self->runtime, where->place) +

@@ -255,11 +255,15 @@ static void pass_a_buffer(worker *self)
 }
 
 /* It is refused while any thread has the buffer in an action on this device. */
-static void try_to_free_the_device_side(worker *self, gpubuf_buffer *buffer)
+static bool try_to_free_the_device_side(worker *self, gpubuf_buffer *buffer)
 {
+    bool freed = false;
     const gpubuf_status status =
-        gpubuf_buffer_free_device(buffer, self->context, 0, GPUBUF_TO_END, NULL);
-    REQUIRE(status == GPUBUF_OK || status == self->shared->refusal, "%s", gpubuf_last_error());
+        gpubuf_buffer_free_device(buffer, self->context, 0, GPUBUF_TO_END, &freed);
+    const bool is_busy = status == self->shared->refusal &&
+                         (status == GPUBUF_ERROR_BUSY || strstr(gpubuf_last_error(), "ERROR_BUSY"));
+    REQUIRE(status == GPUBUF_OK || is_busy, "%s", gpubuf_last_error());
+    return status == GPUBUF_OK && freed;
 }
 
 static void free_the_device_side_too_soon(worker *self)
@@ -267,7 +271,7 @@ static void free_the_device_side_too_soon(worker *self)
     gpubuf_operand operand = choose_cell(self, GPUBUF_READ).operand;
     gpubuf_action *action = NULL;
     REQUIRE_OK(gpubuf_prepare_action(self->context, &operand, 1, &action));
-    try_to_free_the_device_side(self, operand.buffer);
+    REQUIRE(!try_to_free_the_device_side(self, operand.buffer), "an operand was freed");
     REQUIRE_OK(gpubuf_register_action(action));
 }
 
@@ -280,7 +284,7 @@ static void change_no_contents(worker *self)
         REQUIRE_OK(gpubuf_prefetch(choose_context(self), &some, 1));
         break;
     case 1:
-        try_to_free_the_device_side(self, some.buffer);
+        (void)try_to_free_the_device_side(self, some.buffer);
         break;
     case 2:
         REQUIRE_OK(gpubuf_wait_till_released(some.buffer));

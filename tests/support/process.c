@@ -1,15 +1,12 @@
-/* Starts threads, measures host allocations, and reads the environment. */
+/* Starts threads, and reads the environment. */
 #include "tests/support/process.h"
 
 #include "tests/support/require.h"
 
-#include <dlfcn.h>
-#include <malloc.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 pthread_t start_thread(thread_body *body, void *argument)
 {
@@ -34,18 +31,6 @@ void run_threads(size_t count, thread_body *body, void *argument)
         join_thread(threads[i]);
     }
     free(threads);
-}
-
-size_t malloc_bytes(void)
-{
-    void *symbol = dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes");
-    if (symbol) {
-        size_t (*sanitizer_bytes)(void) = NULL;
-        memcpy((void *)&sanitizer_bytes, (const void *)&symbol, sizeof symbol);
-        return sanitizer_bytes();
-    }
-    const struct mallinfo2 usage = mallinfo2();
-    return usage.uordblks + usage.hblkhd;
 }
 
 uint64_t parse_number(const char *text)

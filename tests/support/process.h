@@ -1,4 +1,4 @@
-/* The test's own process: its threads, its memory, its environment and its folders. */
+/* The test's own process: its threads, its environment and its folders. */
 #ifndef TESTS_SUPPORT_PROCESS_H
 #define TESTS_SUPPORT_PROCESS_H
 
@@ -13,9 +13,6 @@ pthread_t start_thread(thread_body *body, void *argument);
 void join_thread(pthread_t thread);
 /* Runs `count` threads at once, each with the same argument, and joins them. */
 void run_threads(size_t count, thread_body *body, void *argument);
-
-/* Bytes that malloc has given out and not got back, under a sanitizer too. */
-size_t malloc_bytes(void);
 
 /* A whole decimal number; anything else aborts. */
 uint64_t parse_number(const char *text);
