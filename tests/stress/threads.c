@@ -359,8 +359,18 @@ static void check_and_release(shared_state *shared)
     }
 }
 
-static void stress(test_stack stack, int devices, bool tight)
+typedef enum {
+    AMPLE,
+    TIGHT,
+    TIGHT_ON_THE_HOST_TOO /* so most host sides are pageable, and their transfers block */
+} memory;
+
+static void stress(test_stack stack, int devices, memory room)
 {
+    static const char *const names[] = {"", ", tight limit", ", tight limits on both sides"};
+    static const char *const settings[][3] = {
+        [TIGHT] = {"gpubuf.device_limit=2MiB"},
+        [TIGHT_ON_THE_HOST_TOO] = {"gpubuf.device_limit=2MiB", "gpubuf.host_limit=512KiB"}};
     static const uint32_t zeros[USED_WORDS];
     if (!stack_can_run(&stack) || (stack_has_gpu(&stack) && !use_devices(devices, true))) {
         return;
@@ -370,9 +380,9 @@ static void stress(test_stack stack, int devices, bool tight)
                            .rounds = number_from_environment("STRESS_ROUNDS", DEFAULT_ROUNDS),
                            .refusal = checks_gpu_rules ? GPUBUF_ERROR_CHECK : GPUBUF_ERROR_BUSY};
     (void)fprintf(stderr, "%s, %s, %d device(s)%s, seed %ju\n", stack.name, flow_name(stack.flow),
-                  devices, tight ? ", tight limit" : "", (uintmax_t)shared.seed);
+                  devices, names[room], (uintmax_t)shared.seed);
     alarm(HANG_SECONDS);
-    shared.runtime = open_stack(&stack, tight ? SETTINGS("gpubuf.device_limit=2MiB") : NULL);
+    shared.runtime = open_stack(&stack, settings[room]);
     for (size_t i = 0; i < BUFFERS; i++) {
         shared.parents[i] = new_words(shared.runtime, BUFFER_WORDS);
         REQUIRE_OK(gpubuf_buffer_view(shared.parents[i], 0, BUFFER_WORDS, &shared.buffers[i]));
@@ -380,7 +390,7 @@ static void stress(test_stack stack, int devices, bool tight)
     }
     run_threads(THREADS, work, &shared);
     check_and_release(&shared);
-    if (tight) {
+    if (room != AMPLE) {
         REQUIRE(counter(shared.runtime, "spills") > 0, "nothing spilled");
         REQUIRE(device_counter(shared.runtime, "device_reserved_peak", 0) <= 2 * MIB,
                 "the limit was exceeded");
@@ -392,20 +402,22 @@ int main(void)
 {
     for (stack_id id = 0; id <= STACK_slabs; id++) {
         const test_stack stack = stack_of(id, FLOW_async);
-        stress(stack, 1, false);
+        stress(stack, 1, AMPLE);
         if (stack_is_mirrored(&stack)) {
-            stress(stack, 1, true);
-            stress(stack, 2, true);
+            stress(stack, 1, TIGHT);
+            stress(stack, 2, TIGHT);
+            stress(stack, 2, TIGHT_ON_THE_HOST_TOO);
         }
     }
     for (flow_id flow = FLOW_sync; flow < FLOW_COUNT; flow++) {
-        stress(stack_of(STACK_pool_host, flow), 1, false);
-        stress(stack_of(STACK_pool, flow), 1, true);
+        stress(stack_of(STACK_pool_host, flow), 1, AMPLE);
+        stress(stack_of(STACK_pool, flow), 1, TIGHT);
+        stress(stack_of(STACK_pinned, flow), 2, TIGHT_ON_THE_HOST_TOO);
     }
     /* Last, since the tests' kernels stay with OpenCL once it has started. */
     for (stack_id id = STACK_opencl; id <= STACK_pool_opencl; id++) {
-        stress(stack_of(id, FLOW_async), 1, false);
-        stress(stack_of(id, FLOW_async), 1, true);
+        stress(stack_of(id, FLOW_async), 1, AMPLE);
+        stress(stack_of(id, FLOW_async), 1, TIGHT);
     }
     return 0;
 }
