@@ -401,7 +401,7 @@ struct flow {
     struct copy_list maybe_stale, unfreed;
     size_t maybe_stale_count;
 
-    atomic_bool has_had_orphans; /* see orphans.h */
+    atomic_uint_least64_t orphanings; /* how often a thread has ended with an action open */
     mutex hold_sleepers_lock;
     LIST_HEAD(, hold_sleeper) hold_sleepers;
 };

@@ -379,10 +379,11 @@ static gpubuf_status check_no_orphan_blocks(const struct flow *flow, const gpubu
 gpubuf_status holds_take(struct flow *flow, gpubuf_task *task)
 {
     struct hold *first = holds_of(flow, task);
+    uint64_t orphanings = 0;
     while (first) {
-        if (flow->has_had_orphans && first == holds_of(flow, task) &&
-            context_of(flow, task)->waiter.may_wait) {
-            TRY(check_no_orphan_blocks(flow, task));
+        if (first == holds_of(flow, task) && context_of(flow, task)->waiter.may_wait) {
+            orphanings = flow->orphanings;
+            TRY(orphanings ? check_no_orphan_blocks(flow, task) : GPUBUF_OK);
         }
         struct buffer *const buffer = first->buffer;
         word_lock_take(&buffer->lock);
@@ -399,7 +400,7 @@ gpubuf_status holds_take(struct flow *flow, gpubuf_task *task)
             return status;
         }
         struct hold_sleeper sleeper;
-        hold_sleeper_add(flow, &sleeper, conflict.blocker);
+        hold_sleeper_add(flow, &sleeper, conflict.blocker, orphanings);
         queue_on_buffer(flow, first);
         word_lock_drop(&buffer->lock);
         holds_queue(flow, task);

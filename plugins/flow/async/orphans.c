@@ -7,10 +7,11 @@
 bool hold_is_orphaned(const struct flow *flow, const struct hold *hold)
 {
     assert_locked(&hold->buffer->lock);
-    return flow->has_had_orphans && flow->services->lane_is_orphaned(hold->task->lane);
+    return flow->orphanings && flow->services->lane_is_orphaned(hold->task->lane);
 }
 
-void hold_sleeper_add(struct flow *flow, struct hold_sleeper *self, struct hold *blocker)
+void hold_sleeper_add(struct flow *flow, struct hold_sleeper *self, struct hold *blocker,
+                      uint64_t orphanings)
 {
     assert_locked(&blocker->buffer->lock);
     self->buffer = blocker->buffer;
@@ -18,7 +19,7 @@ void hold_sleeper_add(struct flow *flow, struct hold_sleeper *self, struct hold 
     mutex_take(&flow->hold_sleepers_lock);
     LIST_INSERT_HEAD(&flow->hold_sleepers, self, link);
     mutex_drop(&flow->hold_sleepers_lock);
-    if (hold_is_orphaned(flow, blocker)) { /* since the caller looked */
+    if (flow->orphanings != orphanings) { /* async_lane_orphaned may have passed it by */
         sleeper_interrupt(&self->sleeper);
     }
 }
@@ -66,7 +67,7 @@ static bool add_up_held(const struct flow *flow, const struct device *device, si
 size_t orphans_bytes_held(const struct flow *flow, struct device *device)
 {
     size_t bytes = 0;
-    for (unsigned round = 0; flow->has_had_orphans; round++) {
+    for (unsigned round = 0; flow->orphanings; round++) {
         mutex_take(&device->lock);
         const bool is_complete = add_up_held(flow, device, &bytes);
         mutex_drop(&device->lock);
@@ -81,7 +82,7 @@ size_t orphans_bytes_held(const struct flow *flow, struct device *device)
 void async_lane_orphaned(void *self)
 {
     struct flow *const flow = self;
-    flow->has_had_orphans = true;
+    flow->orphanings++;
     mutex_take(&flow->hold_sleepers_lock);
     for (struct hold_sleeper *each = LIST_FIRST(&flow->hold_sleepers); each;
          each = LIST_NEXT(each, link)) {

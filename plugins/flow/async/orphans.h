@@ -16,8 +16,12 @@ struct hold_sleeper {
 
 bool hold_is_orphaned(const struct flow *flow, const struct hold *hold);
 
-/* Under the buffer's lock. hold_sleeper_sleep must follow, once that is dropped. */
-void hold_sleeper_add(struct flow *flow, struct hold_sleeper *self, struct hold *blocker);
+/*
+ * Under the buffer's lock. hold_sleeper_sleep must follow, once that is dropped. `orphanings` is
+ * the flow's count from before the caller looked for orphans in its way.
+ */
+void hold_sleeper_add(struct flow *flow, struct hold_sleeper *self, struct hold *blocker,
+                      uint64_t orphanings);
 void hold_sleeper_sleep(struct flow *flow, struct hold_sleeper *self);
 
 /* The bytes of the device's set-aside copies that orphans keep from being spilled. */
