@@ -15,6 +15,8 @@ from opencl import DISCRETE, opencl_or_skip
 BUILD = Path(os.environ["abs_top_builddir"])
 HAS_GPU = os.environ["HAVE_CUDA"] == "yes"
 ON_STANDIN = HAS_GPU and os.environ["GPU"] == "standin"
+# A rehearsal is on the stand-in too, which runs no GPU code.
+RUNS_CPU_TWINS = HAS_GPU and os.environ["GPU"] != "real"
 
 HOST = ("gpubuf.strategy=host",)
 POOL = ("gpubuf.strategy=pool",)
@@ -48,8 +50,9 @@ class ExampleCase(unittest.TestCase):
 
     def start(self, *arguments, stack=HOST, shipped=False, env=None):
         program = BUILD / "examples" / self.name / self.name
-        if ON_STANDIN and not shipped:
+        if RUNS_CPU_TWINS and not shipped:
             program = BUILD / "tests/examples" / f"{self.name}-standin"
+            env = {"GPU": "standin", **(env or {})}  # it launches through the controls
         command = [
             *self.launcher,
             program,
