@@ -32,6 +32,13 @@ static inline bool stream_is_usable(const gpubuf_timeline *timeline)
                                     (timeline->stream_outlives_calls && !timeline->retired));
 }
 
+/* Whether the latest tickets are on another thread's per-thread stream. */
+static inline bool is_another_threads(const gpubuf_timeline *timeline)
+{
+    assert_locked(&timeline->lock);
+    return timeline->per_thread && timeline->thread != thread_serial();
+}
+
 /* NULL or CU_STREAM_LEGACY. Nobody can destroy that stream. */
 static inline bool is_legacy_stream(gpubuf_stream stream)
 {

@@ -11,12 +11,6 @@ uint64_t thread_serial(void)
     return serial;
 }
 
-static bool is_another_threads(const gpubuf_timeline *timeline)
-{
-    assert_locked(&timeline->lock);
-    return timeline->per_thread && timeline->thread != thread_serial();
-}
-
 /* Tickets finish in order only if each thread's stream waits for that of the thread before. */
 static gpubuf_status follow_former_thread(gpubuf_timeline *timeline)
 {
@@ -163,6 +157,7 @@ void timeline_record_last(gpubuf_timeline *timeline)
         mutex_drop(&timeline->lock);
         return;
     }
+    timeline->sealed = true; /* or another thread's free could take a ticket that gets no record */
     const gpubuf_fence fence = timeline_next_fence(timeline);
     drop_lock_and_make_up_for(records_include(timeline, fence.ticket), fence);
 }
@@ -182,6 +177,7 @@ gpubuf_status timeline_seal(gpubuf_timeline *timeline)
     /* Any other stream that does not outlive calls may be gone already. */
     gpubuf_fence last;
     TRY(mark(timeline, timeline->per_thread, &last));
+    set_sealed(timeline, true); /* first, so that the record is of the last ticket of all */
     gpubuf_status status = fence_record(latest_fence(timeline));
     if (status != GPUBUF_OK) {
         status = wait_for_whole_stream(latest_fence(timeline), status, false);

@@ -144,7 +144,7 @@ gpubuf_status wait_for_whole_stream(gpubuf_fence fence, gpubuf_status failure, b
     mutex_take(&timeline->whole_stream_wait);
     mutex_take(&timeline->lock);
     const bool may_wait = vouched || stream_is_usable(timeline);
-    const uint64_t latest = latest_fence(timeline).ticket;
+    const uint64_t latest = is_another_threads(timeline) ? 0 : latest_fence(timeline).ticket;
     mutex_drop(&timeline->lock);
     gpubuf_status status = fence_is_done(fence) ? GPUBUF_OK : failure;
     if (status != GPUBUF_OK && may_wait) {

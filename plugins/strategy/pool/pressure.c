@@ -351,4 +351,5 @@ void pressure_trim(arena *self)
         release_idle(self, &answers, &awaited);
     }
     answers.services->fences_clear(&awaited);
+    release_await_others(&self->supply); /* the caller may need what they have claimed */
 }

@@ -75,10 +75,25 @@ void release_cancel(release *self)
 void release_begin(const release *self, supply *to)
 {
     supply_begin_transit(to, self->bytes);
+    atomic_fetch_add(&to->release_bytes_begun, self->bytes);
+}
+
+void release_await_others(supply *from)
+{
+    assert_no_locks_held();
+    const uint64_t begun = atomic_load(&from->release_bytes_begun);
+    for (;;) {
+        const uint64_t seen = atomic_load(&from->transits_ended);
+        if (atomic_load(&from->release_bytes_ended) >= begun) {
+            return;
+        }
+        supply_sleep(from, seen);
+    }
 }
 
 static void end_transit_and_unlock(heap *owner, size_t bytes)
 {
+    atomic_fetch_add(&owner->supply->release_bytes_ended, bytes);
     supply_end_transit(owner->supply, bytes);
     word_lock_drop(&owner->lock);
     supply_wake(owner->supply);

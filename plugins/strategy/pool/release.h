@@ -27,6 +27,9 @@ void release_cancel(release *self);
 /* Comes before the locks are dropped for release_perform(). */
 void release_begin(const release *self, supply *to);
 
+/* Sleeps until as much has been given back as other threads have begun to. It chases no more. */
+void release_await_others(supply *from);
+
 /*
  * Waits for the work on each block and gives it back, or frees it again if the wait fails. Up to
  * `kept` of the bytes stay committed, to the caller; it returns how many do.

@@ -25,13 +25,15 @@ typedef struct supply {
     /* The upstream is believed to have this much. Growth past it first asks what is left. */
     atomic_size_t trusted;
 
-    /* The next four change only under some heap's lock, so holding all the locks freezes them. */
+    /* The next six change only under some heap's lock, so holding all the locks freezes them. */
     atomic_size_t taken;     /* bytes of the upstream's */
     atomic_size_t committed; /* `taken`, and what is promised to growth under way; within `limit` */
     /* Bytes that threads have claimed or committed while they call the upstream. Some of them may
        come back as free memory or as room. */
     atomic_size_t in_transit;
     atomic_uint_least64_t transits_ended;
+    /* Running totals of the bytes that went into transit to be given back, and came out of it. */
+    atomic_uint_least64_t release_bytes_begun, release_bytes_ended;
 
     mutex sleepers_lock;
     pthread_cond_t transit_ended;

@@ -107,6 +107,8 @@ static gpubuf_status release(gpubuf_context *context, gpubuf_private_pool *pool,
     TRY(enter_with_pool(context, pool, call));
     gpubuf_runtime *const runtime = pool->runtime;
     const bool is_used_here = context->pool_use.pool == &pool->memory;
+    /* Before the blocks, since another thread's context may allocate and then leave the pool. */
+    const size_t other_contexts = pool->contexts - is_used_here;
     mutex_take(&runtime->private_pools.lock);
     const size_t blocks = pool->memory.blocks;
     mutex_drop(&runtime->private_pools.lock);
@@ -114,11 +116,11 @@ static gpubuf_status release(gpubuf_context *context, gpubuf_private_pool *pool,
         return fail(GPUBUF_ERROR_BUSY, "%s: the pool has %zu live block(s); free them first", call,
                     blocks);
     }
-    if (pool->contexts > is_used_here) {
+    if (other_contexts) {
         return fail(GPUBUF_ERROR_BUSY,
                     "%s: %zu other context(s) use the pool; release them, or give "
                     "gpubuf_context_use_pool NULL",
-                    call, pool->contexts - is_used_here);
+                    call, other_contexts);
     }
     TRY(trim(context, pool, call));
     if (is_used_here) {
