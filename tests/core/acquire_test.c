@@ -1,4 +1,5 @@
 /* Addresses that end by themselves, in the sequences that ND4J's callers make. */
+#include "tests/support/actor.h"
 #include "tests/support/failing_malloc.h"
 #include "tests/support/fixture.h"
 #include "tests/support/support.h"
@@ -277,5 +278,44 @@ TEST_ON(DEFAULT_STACK, acquire, by_threads_at_once_is_never_busy)
     gpubuf_buffer *buffer = new_filled(here.device, 6);
     run_threads(3, acquire_both_sides, buffer);
     check_and_release(buffer, 6);
+    close_fixture(&here);
+}
+
+typedef struct {
+    gpubuf_context *device;
+    gpubuf_buffer *buffer;
+} both_sides;
+
+static void acquire_the_device_side(void *argument)
+{
+    const both_sides *const self = argument;
+    acquire(self->buffer, self->device, GPUBUF_WRITE);
+}
+
+static void fix_the_host_side(void *argument)
+{
+    void *address = NULL;
+    REQUIRE_OK(
+        gpubuf_buffer_host_pointer(((both_sides *)argument)->buffer, GPUBUF_WRITE, &address));
+}
+
+TEST_ON(DEFAULT_STACK, acquire, is_ended_by_a_fix_that_was_waiting_behind_it)
+{
+    const fixture here = open_fixture_with_streams(stack, NULL);
+    both_sides sides = {here.on[1], new_filled(here.on[0], 1)};
+    actor_job *const jobs[] = {acquire_the_device_side, fix_the_host_side};
+    actor waiters[COUNT_OF(jobs)];
+    gpubuf_action *const in_the_way = open_action(here.on[0], gpubuf_updates(sides.buffer));
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        actor_start(&waiters[i]);
+        actor_begin(&waiters[i], jobs[i], &sides);
+        actors_settle(&waiters[i], 1);
+    }
+    ASSERT_OK(gpubuf_register_action(in_the_way));
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        actor_finish(&waiters[i]);
+        actor_stop(&waiters[i]);
+    }
+    check_and_release(sides.buffer, 1);
     close_fixture(&here);
 }

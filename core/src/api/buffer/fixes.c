@@ -76,6 +76,7 @@ gpubuf_status fixes_add(gpubuf_buffer *buffer, gpubuf_task *task, gpubuf_mode mo
     if (!run) {
         return fail_malloc("a fixed address");
     }
+    acquisitions_end_elsewhere(task); /* those made while the prepare waited */
     word_lock_take(&fixes->lock);
     struct fixed_address *address = find(fixes, task->lane, mode);
     if (!address) {
