@@ -1,5 +1,6 @@
 /* The last release of wrapped memory among open actions, and threads that end with one open. */
 #include "tests/support/actor.h"
+#include "tests/support/boxes.h"
 #include "tests/support/fixture.h"
 #include "tests/support/log.h"
 #include "tests/support/support.h"
@@ -263,4 +264,22 @@ TEST_ON(DEFAULT_STACK, lifetime, the_end_of_a_thread_wakes_those_who_wait_for_it
 TEST_ON(DEFAULT_STACK, lifetime, and_those_who_wait_for_its_memory)
 {
     wait_for_leaver_and_stayer(stack, true);
+}
+
+TEST_ON(DEFAULT_STACK, lifetime, the_box_of_an_ended_thread_does_not_refuse_the_one_beside_it)
+{
+    enum {
+        SIDE = 8
+    };
+    const triple size = {SIDE / 2, SIDE / 2, SIDE / 2};
+    const fixture here = open_fixture_with_streams(stack, SETTINGS("log_level=none"));
+    gpubuf_buffer *cube = new_words(here.runtime, (size_t)SIDE * SIDE * SIDE);
+    attempt leaver;
+    begin_attempt(&leaver, here.on[0],
+                  box_in_cube(cube, SIDE, GPUBUF_WRITE, (triple){0, 0, 0}, size));
+    actor_finish(&leaver.thread);
+    actor_stop(&leaver.thread);
+    action_touch(here.on[1], box_in_cube(cube, SIDE, GPUBUF_WRITE, (triple){SIDE / 2, 0, 0}, size));
+    ASSERT_OK(gpubuf_register_action(leaver.action));
+    CLOSE_FIXTURE(&here, cube);
 }

@@ -364,8 +364,7 @@ static gpubuf_status check_no_orphan_blocks(const struct flow *flow, const gpubu
     for (const struct hold *hold = holds_of(flow, task); hold && status == GPUBUF_OK;
          hold = hold->sibling) {
         word_lock_take(&hold->buffer->lock);
-        struct hold_search search =
-            holds_conflicting(hold->buffer, &hold->region, hold_writes(hold));
+        struct hold_search search = holds_conflicting_with(hold);
         struct hold *other = holds_next(&search);
         while (other && !hold_is_orphaned(flow, other)) {
             other = holds_next(&search);
