@@ -37,8 +37,10 @@ TEST_ON(ALL_STACKS, buffer, a_label_is_copied_and_shared_with_views)
     ASSERT_OK(gpubuf_buffer_set_label(view, label));
     label[0] = '?';
     cr_assert_str_eq(gpubuf_buffer_label(buffer), "weights");
-    ASSERT_OK(gpubuf_buffer_set_label(buffer, gpubuf_buffer_label(buffer) + 1));
+    const char *const former = gpubuf_buffer_label(buffer);
+    ASSERT_OK(gpubuf_buffer_set_label(buffer, former + 1));
     cr_assert_str_eq(gpubuf_buffer_label(view), "eights");
+    cr_assert_str_eq(former, "weights", "a thread of the flow's may still be reading it");
     CLOSE_FIXTURE(&here, buffer, view);
 }
 

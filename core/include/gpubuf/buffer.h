@@ -96,7 +96,7 @@ GPUBUF_API gpubuf_memory_kind gpubuf_buffer_memory_kind(const gpubuf_buffer *buf
 GPUBUF_API bool gpubuf_buffer_is_read_only(const gpubuf_buffer *buffer);
 
 /** Names it and all its views in errors and timelines. Call it before their first use, or while no
- * other thread uses the runtime. */
+ * other thread uses the runtime. The text of each former label is kept until the buffer ends. */
 GPUBUF_API gpubuf_status gpubuf_buffer_set_label(gpubuf_buffer *buffer, const char *label);
 
 /** Its label, or "". Valid until the label changes or the buffer is released. */

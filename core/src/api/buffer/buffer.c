@@ -180,8 +180,8 @@ gpubuf_status gpubuf_buffer_release(gpubuf_buffer *buffer)
         return GPUBUF_OK;
     }
     gpubuf_runtime *const runtime = buffer->runtime;
-    char *const label = runtime->keeps_released_handles && buffer->storage->label
-                            ? strdup(buffer->storage->label)
+    char *const label = runtime->keeps_released_handles && buffer->storage->labels
+                            ? strdup(buffer->storage->labels->text)
                             : NULL;
     runtime_retain(runtime);
     fixes_undo_all(buffer);
@@ -233,13 +233,20 @@ gpubuf_status gpubuf_buffer_set_label(gpubuf_buffer *buffer, const char *label)
 {
     TRY(buffer_check(buffer, __func__));
     TRY(check_given(label, "label", __func__));
-    char *const text = strdup(label);
-    if (!text) {
+    struct storage *const storage = buffer->storage;
+    struct label *const newest = storage->labels;
+    if (newest && strcmp(newest->text, label) == 0) {
+        return GPUBUF_OK;
+    }
+    const size_t bytes = strlen(label) + 1;
+    struct label *const added = malloc(sizeof *added + bytes);
+    if (!added) {
         return fail_malloc("a label");
     }
-    buffer->storage->for_flow.label = text;
-    free(buffer->storage->label);
-    buffer->storage->label = text;
+    added->older = newest;
+    memcpy(added->text, label, bytes);
+    storage->labels = added;
+    __atomic_store_n(&storage->for_flow.label, added->text, __ATOMIC_RELEASE);
     return GPUBUF_OK;
 }
 

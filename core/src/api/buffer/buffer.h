@@ -11,12 +11,18 @@
 #include "core/src/api/buffer/fixes.h"
 #include "core/src/api/handle.h"
 
+/* A flow's own thread may be reading a label at any time, so each lasts as long as its storage. */
+struct label {
+    struct label *older;
+    char text[];
+};
+
 struct storage {
     gpubuf_storage for_flow;
     struct acquisitions acquisitions;
     gpubuf_runtime *runtime;
     atomic_size_t handles;
-    char *label;
+    struct label *labels; /* the newest first */
     gpubuf_wrap_options wrap;
     void *wrapped_data; /* for the release callback, which even an empty buffer owes */
 

@@ -100,7 +100,11 @@ static void destroy(struct storage *storage)
     if (storage->wrap.release) {
         storage->wrap.release(storage->wrap.user, storage->wrapped_data);
     }
-    free(storage->label);
+    while (storage->labels) {
+        struct label *const label = storage->labels;
+        storage->labels = label->older;
+        free(label);
+    }
     free(storage);
     runtime_release(runtime);
 }
