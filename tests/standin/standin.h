@@ -161,7 +161,7 @@ typedef struct {
     /* Queues one rank's part of a collective: a kernel that ends only when all `ranks` kernels
        with this `id` have started, each on its own stream. It orders no memory between them. */
     int (*collective)(standin_stream, uint64_t id, unsigned ranks);
-    /* The next call of the named function first runs `interlude`, on its own thread and without
+    /* The next call of the named function first runs `interlude`, on the calling thread and without
        the driver's lock. So a test can have another thread act at just that moment. */
     void (*before_call)(const char *name, void (*interlude)(void *), void *argument);
 } standin_controls;

@@ -26,7 +26,8 @@ for program; do
     77) echo "SKIP: $program" ;;
     *)
         tail -n 40 "$program.soak.log"
-        echo "FAIL: ${run[*]} (exit status $status)"
+        echo "FAIL: $program, exit status $status. This repeats its calls, but not its schedule:"
+        echo "GPU=$GPU GPUBUF_CONFIG=$GPUBUF_CONFIG LD_LIBRARY_PATH=${LD_LIBRARY_PATH-} ${run[*]}"
         exit 1
         ;;
     esac

@@ -30,7 +30,8 @@ void actor_begin(actor *self, actor_job *job, void *argument);
 void actor_finish(const actor *self);
 void actor_run(actor *self, actor_job *job, void *argument);
 
-/* Has a new thread do the job at the next call of that function of the stand-in, which waits. */
+/* At the stand-in's next call of `function`, runs the job on a new thread. The call goes on once
+   the job has ended, so choose one that is made without any lock that the job needs. */
 void run_before_driver_call(const char *function, actor_job *job, void *argument);
 
 /* Waits until all of them are asleep at once, be it for want of a job or blocked in one. */

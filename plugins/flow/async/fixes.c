@@ -190,7 +190,8 @@ gpubuf_status fixes_write_through_unlocking(struct requester *requester, const s
                       "an address of buffer \"%s\" is stale until it is asked for again: %s",
                       hold->buffer->storage->label, services->last_error());
     }
-    requester->is_unasked = true; /* not above, where the source may rightly have an address out */
+    /* Set only now: the refresh above may read from a copy whose address is out. */
+    requester->is_unasked = true;
     struct use_search writes = uses_conflicting(&hold->region, false);
     for (const struct fix *fix;
          (fix = next_writing_elsewhere(hold->buffer, hold->copy, &writes));) {

@@ -19,7 +19,11 @@ static inline void buffer_retake_lock(struct buffer *buffer)
     sleepers_wake(&buffer->sleepers);
 }
 
-/* Sleeps until a thread that is working on the buffer without its lock has come back. */
+/*
+ * Sleeps until a thread that is working on the buffer without its lock has come back, or a transfer
+ * has ended. Sleepers count in `unlocked_users`, so only one at a time may wait for that to be
+ * zero.
+ */
 static inline void buffer_sleep_unlocking(struct buffer *buffer)
 {
     struct sleeper sleeper;
