@@ -1,6 +1,6 @@
 /* A call is right wherever another thread's call falls within it. */
-#include "tests/core/preemption.h"
 #include "tests/support/fixture.h"
+#include "tests/support/preemption.h"
 #include "tests/support/support.h"
 
 #include <gpubuf/private_pool.h>
@@ -133,6 +133,37 @@ TEST_ON(DEFAULT_STACK, preemption, a_private_pool_does_not_end_between_its_user_
         free_the_block(&self);
         ASSERT_OK(gpubuf_private_pool_release(self.here.on[0], pool));
         close_fixture(&self.here);
+    }
+}
+
+typedef struct {
+    scene scene;
+    gpubuf_private_pool *pool;
+} pooled_scene;
+
+static void join_the_pool_and_free(void *argument)
+{
+    pooled_scene *const self = argument;
+    REQUIRE_OK(gpubuf_context_use_pool(self->scene.here.on[1], self->pool));
+    free_the_block(&self->scene);
+}
+
+TEST_ON(DEFAULT_STACK, preemption, nor_between_its_block_and_its_user)
+{
+    bool came = true;
+    for (size_t point = 1; came; point++) {
+        pooled_scene self = {.scene = open_scene(stack)};
+        const fixture *const here = &self.scene.here;
+        ASSERT_OK(gpubuf_private_pool_create(here->runtime, 0, &self.pool));
+        ASSERT_OK(gpubuf_context_use_pool(here->on[1], self.pool));
+        allocate_and_leave_the_pool(&self.scene);
+        preemption other = {.point = point, .job = join_the_pool_and_free, .argument = &self};
+        preemptions_begin(&other, 1);
+        const gpubuf_status status = gpubuf_private_pool_release(here->on[0], self.pool);
+        came = preemptions_end();
+        cr_assert_eq(status, GPUBUF_ERROR_BUSY);
+        ASSERT_OK(gpubuf_private_pool_release(here->on[1], self.pool));
+        close_fixture(here);
     }
 }
 

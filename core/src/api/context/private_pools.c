@@ -75,11 +75,11 @@ static gpubuf_status use_pool(gpubuf_context *context, gpubuf_private_pool *pool
                     "%s: the private pool is of device %d, and the context is not", call,
                     pool->memory.device);
     }
-    context_leave_pool(context);
     if (pool) {
-        pool->contexts++;
-        context->pool_use.pool = &pool->memory;
+        pool->contexts++; /* first, since it may be the pool that the context has */
     }
+    context_leave_pool(context);
+    context->pool_use.pool = pool ? &pool->memory : NULL;
     context_refresh(context);
     return GPUBUF_OK;
 }
@@ -107,9 +107,9 @@ static gpubuf_status release(gpubuf_context *context, gpubuf_private_pool *pool,
     TRY(enter_with_pool(context, pool, call));
     gpubuf_runtime *const runtime = pool->runtime;
     const bool is_used_here = context->pool_use.pool == &pool->memory;
-    /* Before the blocks, since another thread's context may allocate and then leave the pool. */
-    const size_t other_contexts = pool->contexts - is_used_here;
+    /* Both at one moment, since another thread may exchange a block for a context, or back. */
     mutex_take(&runtime->private_pools.lock);
+    const size_t other_contexts = pool->contexts - is_used_here;
     const size_t blocks = pool->memory.blocks;
     mutex_drop(&runtime->private_pools.lock);
     if (blocks) {

@@ -164,7 +164,11 @@ static gpubuf_status grow(struct private_pool *pool, struct allocator *allocator
             TRY(grow_and_take(pool, allocator, sizes[i], request, out));
         }
     }
-    assert(*out);
+    /* A search can miss a run if a piece below it becomes usable meanwhile, which each does once.
+     */
+    while (!*out) {
+        TRY(grow_and_take(pool, allocator, sizes[COUNT_OF(sizes) - 1], request, out));
+    }
     return GPUBUF_OK;
 }
 

@@ -1,5 +1,5 @@
 /* Stands between the whole process and the C library's mutexes. */
-#include "tests/core/preemption.h"
+#include "tests/support/preemption.h"
 
 #include <dlfcn.h>
 #include <string.h>

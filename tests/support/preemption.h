@@ -1,7 +1,7 @@
 /* Preempts a thread at a chosen *point*, which is just before it takes a mutex or just after it
    drops one, while another thread does a job. A test tries each point of a call in turn. */
-#ifndef TESTS_CORE_PREEMPTION_H
-#define TESTS_CORE_PREEMPTION_H
+#ifndef TESTS_SUPPORT_PREEMPTION_H
+#define TESTS_SUPPORT_PREEMPTION_H
 
 #include "tests/support/actor.h"
 
