@@ -24,6 +24,9 @@ enum {
     MAX_FREED_TOGETHER = 2 * MAX_KEPT_BLOCKS, /* It bounds two arrays on the stack. */
 };
 
+/* Read-locked while blocks are out of their stream's list, and not yet in the pool. */
+static pthread_rwlock_t handing_over = PTHREAD_RWLOCK_INITIALIZER;
+
 static void hold(struct held_blocks *list, struct block *held)
 {
     assert_locked(&hooks.lock);
@@ -165,6 +168,7 @@ static void give_together(struct block *const *freed, size_t count)
 
 void free_what_awaits(struct stream *stream)
 {
+    pthread_rwlock_rdlock(&handing_over);
     word_lock_take(&hooks.lock);
     struct block *next = stream->awaiting.first;
     stream->awaiting = (struct held_blocks){0};
@@ -184,6 +188,7 @@ void free_what_awaits(struct stream *stream)
             count = 0;
         }
     }
+    pthread_rwlock_unlock(&handing_over);
 }
 
 struct block *reuse_held_back(struct stream *stream, size_t bytes)
@@ -306,6 +311,8 @@ gpubuf_status reclaim(int device)
     }
     pools_reclaim(device, harvest.until);
     mutex_drop(&hooks.reclaiming);
+    pthread_rwlock_wrlock(&handing_over); /* only to wait for those who have it */
+    pthread_rwlock_unlock(&handing_over);
     return waited;
 }
 

@@ -2,6 +2,7 @@
    The stand-in also aborts on a race, and on any use of a destroyed stream. */
 #include "tests/interop/capture.h"
 #include "tests/interop/catch.h"
+#include "tests/support/actor.h"
 #include "tests/support/support.h"
 
 #include <gpubuf/hooks.h>
@@ -602,6 +603,37 @@ TEST(hooks, running_short_spoils_no_capture)
         cr_assert_eq(counter(runtime, "device_reserved"), 0);
         end_raw_capture(capturing[i]);
     }
+}
+
+static void allocate_a_block(void *unused)
+{
+    (void)unused;
+    void *block = NULL;
+    REQUIRE_OK(gpubuf_hooks_malloc(BLOCK, 0, NULL, &block));
+    REQUIRE_OK(gpubuf_hooks_free(block));
+}
+
+static void begin_to_allocate(void *other)
+{
+    actor_begin(other, allocate_a_block, NULL);
+    actors_settle(other, 1);
+}
+
+TEST(hooks, memory_that_another_thread_is_handing_to_the_pool_is_waited_for)
+{
+    const standin_controls *driver = standin_or_skip();
+    start();
+    gpubuf_stream side = new_stream(framework);
+    void *block = NULL;
+    ASSERT_OK(gpubuf_hooks_malloc(BLOCK, 0, side, &block));
+    ASSERT_OK(gpubuf_hooks_free(block));
+    actor other;
+    actor_start(&other);
+    driver->before_call("cuEventRecord", begin_to_allocate, &other);
+    ASSERT_OK(gpubuf_hooks_malloc(KIB, 0, side, &block));
+    actor_finish(&other);
+    actor_stop(&other);
+    ASSERT_OK(gpubuf_hooks_free(block));
 }
 
 TEST(hooks, a_full_device_can_still_be_waited_for)
