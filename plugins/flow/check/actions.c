@@ -144,12 +144,12 @@ static void join_outer_action(checker *check, gpubuf_task *task)
         const watch *watched = watch_find(check, task->lane, task->accesses[i].storage);
         if (watched) {
             watch_redirect(watched, &task->accesses[i]);
-            shadow_keep(check, watched->buffer, task->lane->place);
+            shadow_keep(check, watched->buffer, task->lane->place, watched->shadow);
         }
     }
 }
 
-/* Sets `*again`, and opens no operand, if the task must be prepared with more uploads. */
+/* Sets `*again`, and opens no operand, if the task must be prepared once more. */
 static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *task, bool *again)
 {
     if (task->flags & GPUBUF_TASK_FIXES) {
@@ -164,7 +164,8 @@ static gpubuf_status begin(checker *check, action_record *record, gpubuf_task *t
     device_quarantine_check_buffers(check, task, &first);
     TRY(finding_status(check, &first));
     TRY(open_declarations(check, record));
-    *again = ask_for_uploads(check, record);
+    /* A kept shadow may have come with a write that another thread has just failed to save. */
+    *again = ask_for_uploads(check, record) || unsaved_concerns(check, task);
     if (*again) {
         return GPUBUF_OK;
     }
@@ -356,16 +357,16 @@ static gpubuf_status end(checker *check, gpubuf_task *task, bool is_cancelled)
 {
     const gpubuf_services *services = check->services;
     action_record *const record = task->state[services->layer];
-    mutex_take(&check->lock);
-    TAILQ_REMOVE(&check->open_actions, record, link);
-    mutex_drop(&check->lock);
-
     finding first = {0};
     if (record->operand_count) {
         pause_resume(check, task->lane); /* it may be another action's */
     }
     pause_end(record->pause, &record->name, &first);
     gpubuf_status status = fetch(record);
+    /* Only now, since until then a collective's kernel may be waiting on its stream. */
+    mutex_take(&check->lock);
+    TAILQ_REMOVE(&check->open_actions, record, link);
+    mutex_drop(&check->lock);
     if (status == GPUBUF_OK) {
         compare(check, record, is_cancelled, &first);
     } else {
@@ -422,6 +423,18 @@ bool action_is_open_on(checker *check, const gpubuf_storage *storage, int place)
     }
     mutex_drop(&check->lock);
     return found;
+}
+
+bool collective_is_open_on(checker *check, const gpubuf_timeline *timeline)
+{
+    mutex_take(&check->lock);
+    const action_record *open = TAILQ_FIRST(&check->open_actions);
+    while (open && !(open->task->lane->timeline == timeline &&
+                     (open->task->flags & GPUBUF_ACTION_COLLECTIVE))) {
+        open = TAILQ_NEXT(open, link);
+    }
+    mutex_drop(&check->lock);
+    return open != NULL;
 }
 
 void report_open_actions(checker *check, finding *first)

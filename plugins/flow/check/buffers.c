@@ -5,6 +5,7 @@
 #include "plugins/flow/check/gpu_rules.h"
 #include "plugins/flow/check/shadow.h"
 #include "plugins/flow/check/unsaved.h"
+#include "plugins/flow/check/watch.h"
 #include "plugins/flow/check/wrapped.h"
 
 #include <stdlib.h>
@@ -24,6 +25,7 @@ void buffer_mark_written(checker *check, buffer_record *buffer, const gpubuf_reg
 {
     mutex_take(&check->lock);
     set_written(check, buffer, region);
+    buffer->written_at = ++check->writes_noted;
     mutex_drop(&check->lock);
 }
 
@@ -120,12 +122,18 @@ static void set_raw_writes(const checker *check, buffer_record *buffer)
 gpubuf_status buffer_discard(void *self, gpubuf_task *task)
 {
     checker *check = self;
+    mutex_take(&check->lock);
+    const uint64_t began_at = check->writes_noted;
+    mutex_drop(&check->lock);
     const gpubuf_status status = GPUBUF_FLOW_CALL(check->services->flow, discard, task);
     mutex_take(&check->lock);
     for (size_t i = 0; i < task->count && status == GPUBUF_OK; i++) {
         buffer_record *buffer = record_of(check, task->accesses[i].storage);
-        buffer->all_written |= !ranges_remove(&buffer->written, &task->accesses[i].region);
-        set_raw_writes(check, buffer);
+        /* Another thread's write may have come after it. A missed finding is the lesser harm. */
+        if (buffer->written_at <= began_at) {
+            buffer->all_written |= !ranges_remove(&buffer->written, &task->accesses[i].region);
+            set_raw_writes(check, buffer);
+        }
     }
     mutex_drop(&check->lock);
     return status;
@@ -174,7 +182,10 @@ gpubuf_status buffer_fix(void *self, gpubuf_task *task, gpubuf_mode mode, void *
     mutex_drop(&check->lock);
 
     /* The address that must stay is the one that an open action has, and a graph may capture. */
-    unsigned char *kept = mode == GPUBUF_FIX_ONLY ? shadow_keep(check, buffer, fix->place) : NULL;
+    const watch *const watched = watch_find(check, task->lane, access->storage);
+    shadow *const own = watched ? watched->shadow : NULL;
+    unsigned char *kept =
+        mode == GPUBUF_FIX_ONLY ? shadow_keep(check, buffer, fix->place, own) : NULL;
     if (kept) {
         access->pointer = kept + check->margin + access->region.offset;
     }
@@ -190,11 +201,8 @@ void buffer_unfix(void *self, gpubuf_storage *storage, void *token)
     mutex_take(&check->lock);
     LIST_REMOVE(fix, link);
     count_address(buffer, fix, false);
-    const bool was_last = LIST_EMPTY(&buffer->addresses);
     mutex_drop(&check->lock);
-    if (was_last) {
-        shadows_stop_keeping(check, buffer);
-    }
+    shadows_stop_keeping(check, buffer);
     GPUBUF_FLOW_CALL(check->services->flow, unfix, storage, fix->token);
     free(fix);
 }
@@ -238,6 +246,9 @@ gpubuf_status buffer_resize(void *self, gpubuf_task *task, size_t bytes)
     TRY(GPUBUF_FLOW_CALL(upstream, resize, task, old_bytes));
     TRY(unsaved_save(check, task));
     TRY(GPUBUF_FLOW_CALL(upstream, resize, task, bytes));
+    if (bytes != old_bytes) {
+        shadows_stop_keeping(check, record_of(check, storage));
+    }
     if (bytes < old_bytes) {
         buffer_record *buffer = record_of(check, storage);
         const gpubuf_region tail = region_between(bytes, old_bytes);

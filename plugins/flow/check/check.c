@@ -127,6 +127,7 @@ static gpubuf_status init(const gpubuf_services *services, void **self)
     check->pause_ms = pause->number;
     check->next_seed = fresh_seed();
     check->lock = (mutex)MUTEX_INITIALIZER(RANK_CHECKER);
+    check->retired_freed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     TAILQ_INIT(&check->live_buffers);
     TAILQ_INIT(&check->open_actions);
     TAILQ_INIT(&check->retired_shadows);

@@ -63,7 +63,8 @@ typedef struct buffer_record {
     struct wrapped_range *wrapped; /* NULL unless it wraps memory */
 
     TAILQ_ENTRY(buffer_record) link;
-    ranges written;   /* the bytes that have a value */
+    ranges written;      /* the bytes that have a value */
+    uint64_t written_at; /* by the checker's `writes_noted` */
     bool all_written; /* malloc failed while `written` changed, so every byte counts as written */
     suspicion unwritten; /* its last GPUBUF_WRITE left one word of poison */
     suspicion overread;  /* its last reader's results had half of its guards' mark */
@@ -100,7 +101,10 @@ typedef struct checker {
     size_t *shadow_room; /* for each device: the bytes that shadows may still take */
     TAILQ_HEAD(retired_shadows, retired_shadow) retired_shadows; /* of devices; oldest first */
     size_t retired_count;
-    uint64_t look_rounds; /* counts the times that they were gone through */
+    atomic_uint_fast64_t retired_frees_begun, retired_frees_ended; /* also read without the lock */
+    pthread_cond_t retired_freed;
+    uint64_t writes_noted; /* a clock, which ticks whenever a buffer is marked as written */
+    uint64_t look_rounds;  /* counts the times that they were gone through */
     LIST_HEAD(, wrapped_range) wrapped;
     ranges ever_wrapped; /* the addresses in `wrapped`, and some that have left it */
 } checker;

@@ -2,6 +2,7 @@
 #include "plugins/flow/check/device_quarantine.h"
 
 #include "common/try.h"
+#include "plugins/flow/check/actions.h"
 #include "plugins/flow/check/batch.h"
 
 #include <stdlib.h>
@@ -48,12 +49,18 @@ bool device_quarantine_free_oldest(checker *check, int device)
         TAILQ_REMOVE(&check->retired_shadows, oldest, link);
         assert(TAILQ_FIRST(&check->retired_shadows) != oldest);
         check->retired_count--;
+        check->retired_frees_begun++;
     }
     mutex_drop(&check->lock);
-    if (oldest) {
-        free_retired(check, oldest);
+    if (!oldest) {
+        return false;
     }
-    return oldest != NULL;
+    free_retired(check, oldest);
+    mutex_take(&check->lock);
+    check->retired_frees_ended++;
+    pthread_cond_broadcast(&check->retired_freed);
+    mutex_drop(&check->lock);
+    return true;
 }
 
 bool device_quarantine_free_all(checker *check, int device)
@@ -62,6 +69,13 @@ bool device_quarantine_free_all(checker *check, int device)
     while (device_quarantine_free_oldest(check, device)) {
         freed = true;
     }
+    /* The caller may need what other threads are in the middle of freeing. */
+    mutex_take(&check->lock);
+    const uint64_t begun = check->retired_frees_begun;
+    while (check->retired_frees_ended < begun) {
+        mutex_drop_and_wait(&check->lock, &check->retired_freed);
+    }
+    mutex_drop(&check->lock);
     return freed;
 }
 
@@ -131,7 +145,7 @@ typedef struct look_stream {
 } look_stream;
 
 /* Makes the stream one of the shadow's device, and lets the shadow's own stream finish. */
-static bool catch_up(const checker *check, look_stream *stream, const retired_shadow *retired)
+static bool catch_up(checker *check, look_stream *stream, const retired_shadow *retired)
 {
     const gpubuf_services *services = check->services;
     const int device = retired->shadow->place;
@@ -139,7 +153,10 @@ static bool catch_up(const checker *check, look_stream *stream, const retired_sh
         services->timeline_retire(stream->timeline);
         stream->timeline = NULL;
     }
-    return services->fence_wait(services->timeline_mark(retired->timeline)) == GPUBUF_OK &&
+    /* Marked first, so that a collective which begins after the question is not waited for. */
+    const gpubuf_fence queued = services->timeline_mark(retired->timeline);
+    return !collective_is_open_on(check, retired->timeline) &&
+           services->fence_wait(queued) == GPUBUF_OK &&
            (stream->timeline ||
             services->timeline_create(services, device, &stream->timeline) == GPUBUF_OK);
 }

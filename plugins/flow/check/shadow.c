@@ -134,9 +134,11 @@ static shadow *make(checker *check, buffer_record *buffer, const gpubuf_lane *la
 
 shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane *lane)
 {
+    const size_t bytes = shadow_bytes(check, buffer); /* one may be kept from before a resize */
     mutex_take(&check->lock);
     shadow *copy = buffer->kept_shadows ? LIST_FIRST(&buffer->shadows) : NULL;
-    while (copy && (!copy->kept || copy->in_use || copy->place != lane->place)) {
+    while (copy &&
+           (!copy->kept || copy->in_use || copy->place != lane->place || copy->bytes != bytes)) {
         copy = LIST_NEXT(copy, link);
     }
     if (copy) {
@@ -207,14 +209,13 @@ void shadow_release(checker *check, shadow *copy, const gpubuf_region *used,
     }
 }
 
-unsigned char *shadow_keep(checker *check, buffer_record *buffer, int place)
+unsigned char *shadow_keep(checker *check, buffer_record *buffer, int place, shadow *own)
 {
     mutex_take(&check->lock);
-    shadow *chosen = NULL;
-    for (shadow *copy = LIST_FIRST(&buffer->shadows); copy; copy = LIST_NEXT(copy, link)) {
-        if (copy->place == place && (copy->kept || (copy->in_use && !chosen))) {
-            chosen = copy;
-        }
+    shadow *chosen = own;
+    for (shadow *copy = LIST_FIRST(&buffer->shadows); copy && !chosen;
+         copy = LIST_NEXT(copy, link)) {
+        chosen = copy->place == place && copy->kept ? copy : NULL;
     }
     unsigned char *memory = NULL;
     if (chosen) {
@@ -231,6 +232,10 @@ void shadows_stop_keeping(checker *check, buffer_record *buffer)
     LIST_HEAD(, shadow) idle = LIST_HEAD_INITIALIZER(idle);
     shadow *next = NULL;
     mutex_take(&check->lock);
+    if (!LIST_EMPTY(&buffer->addresses)) {
+        mutex_drop(&check->lock);
+        return;
+    }
     buffer->kept_shadows = 0;
     for (shadow *copy = LIST_FIRST(&buffer->shadows); copy; copy = next) {
         next = LIST_NEXT(copy, link);

@@ -44,10 +44,10 @@ void shadow_release(checker *check, shadow *copy, const gpubuf_region *used,
 /* For a shadow that its buffer no longer lists. */
 void shadow_destroy(checker *check, shadow *copy);
 
-/* Keeps a shadow that is in use at `place`. Gives the memory of the one kept there, or NULL. */
-unsigned char *shadow_keep(checker *check, buffer_record *buffer, int place);
+/* Keeps the caller's `own` shadow, if any. Gives its memory, or that of one kept there, or NULL. */
+unsigned char *shadow_keep(checker *check, buffer_record *buffer, int place, shadow *own);
 
-/* Stops keeping the buffer's shadows, and frees those that nothing else needs. */
+/* Unless an address is out: stops keeping the buffer's shadows, and frees those not needed. */
 void shadows_stop_keeping(checker *check, buffer_record *buffer);
 
 /* Between these two, a shadow that is in use outlasts that use. */

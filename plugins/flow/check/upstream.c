@@ -9,11 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The quarantine must never be the reason why a call runs out of memory. */
-static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status status)
+/*
+ * The quarantine must never be the reason why a call runs out of memory. `frees` is its count from
+ * before that call, since another thread may have emptied it meanwhile.
+ */
+static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status status, uint64_t frees)
 {
     return status == GPUBUF_ERROR_OUT_OF_MEMORY &&
-           device_quarantine_free_all(check, task->lane->place);
+           (device_quarantine_free_all(check, task->lane->place) ||
+            check->retired_frees_ended != frees);
 }
 
 /* Nests the task, for a moment, in one that also reads. The task's own modes stay as declared. */
@@ -52,10 +56,11 @@ gpubuf_status upstream_prepare(checker *check, gpubuf_task *task, const bool *up
     pause_resume(check, task->lane);
     for (;;) {
         TRY(unsaved_save(check, task));
+        const uint64_t frees = check->retired_frees_ended;
         const gpubuf_status status = memchr(upload_first, true, task->count)
                                          ? prepare_and_upload(check, task, upload_first)
                                          : GPUBUF_FLOW_CALL(upstream, prepare_action, task);
-        if (made_room(check, task, status)) {
+        if (made_room(check, task, status, frees)) {
             continue;
         }
         TRY(status);
@@ -72,9 +77,11 @@ static gpubuf_status synchronize_upstream(checker *check, gpubuf_task *task, boo
     if (to_host) {
         return GPUBUF_FLOW_CALL(upstream, synchronize_to_host, task);
     }
+    const uint64_t frees = check->retired_frees_ended;
     const gpubuf_status status = GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task);
-    return made_room(check, task, status) ? GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task)
-                                          : status;
+    return made_room(check, task, status, frees)
+               ? GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task)
+               : status;
 }
 
 /* As in upstream_prepare. A prefetch promises nothing, and must not wait. */
