@@ -605,11 +605,14 @@ TEST(hooks, running_short_spoils_no_capture)
     }
 }
 
+/* Of a limit that is large enough for mapped memory, where a small block keeps only its granule. */
+#define MORE_THAN_HALF (20 * MIB)
+
 static void allocate_a_block(void *unused)
 {
     (void)unused;
     void *block = NULL;
-    REQUIRE_OK(gpubuf_hooks_malloc(BLOCK, 0, NULL, &block));
+    REQUIRE_OK(gpubuf_hooks_malloc(MORE_THAN_HALF, 0, NULL, &block));
     REQUIRE_OK(gpubuf_hooks_free(block));
 }
 
@@ -622,10 +625,10 @@ static void begin_to_allocate(void *other)
 TEST(hooks, memory_that_another_thread_is_handing_to_the_pool_is_waited_for)
 {
     const standin_controls *driver = standin_or_skip();
-    start();
+    start_with_limit("32MiB");
     gpubuf_stream side = new_stream(framework);
     void *block = NULL;
-    ASSERT_OK(gpubuf_hooks_malloc(BLOCK, 0, side, &block));
+    ASSERT_OK(gpubuf_hooks_malloc(MORE_THAN_HALF, 0, side, &block));
     ASSERT_OK(gpubuf_hooks_free(block));
     actor other;
     actor_start(&other);
