@@ -79,7 +79,7 @@ static bool release_both_and_free(const test_stack *stack, size_t first, size_t 
     return came;
 }
 
-TEST_ON(DEFAULT_STACK, preemption, nor_while_the_context_and_its_copy_end_at_once)
+TEST_ON(DEFAULT_STACK, preemption, a_block_is_not_lost_when_its_context_and_a_copy_end_at_once)
 {
     enum {
         EARLY_POINTS = 8 /* by then the copy has looked for other users */
@@ -148,7 +148,7 @@ static void join_the_pool_and_free(void *argument)
     free_the_block(&self->scene);
 }
 
-TEST_ON(DEFAULT_STACK, preemption, nor_between_its_block_and_its_user)
+TEST_ON(DEFAULT_STACK, preemption, a_private_pool_does_not_end_between_its_block_and_its_user)
 {
     bool came = true;
     for (size_t point = 1; came; point++) {

@@ -425,12 +425,11 @@ bool action_is_open_on(checker *check, const gpubuf_storage *storage, int place)
     return found;
 }
 
-bool collective_is_open_on(checker *check, const gpubuf_timeline *timeline)
+bool action_is_open_on_stream(checker *check, const gpubuf_timeline *timeline)
 {
     mutex_take(&check->lock);
     const action_record *open = TAILQ_FIRST(&check->open_actions);
-    while (open && !(open->task->lane->timeline == timeline &&
-                     (open->task->flags & GPUBUF_ACTION_COLLECTIVE))) {
+    while (open && open->task->lane->timeline != timeline) {
         open = TAILQ_NEXT(open, link);
     }
     mutex_drop(&check->lock);

@@ -12,8 +12,8 @@ gpubuf_status action_wait_till_ready(void *self, gpubuf_task *task);
 /* Whether an open action of that place has an operand in the storage. */
 bool action_is_open_on(checker *check, const gpubuf_storage *storage, int place);
 
-/* Whether the stream may have a kernel that waits for another thread's launch. */
-bool collective_is_open_on(checker *check, const gpubuf_timeline *timeline);
+/* Such a stream may have a collective's kernel, which waits for another thread's launch. */
+bool action_is_open_on_stream(checker *check, const gpubuf_timeline *timeline);
 
 /* Reports every action that is still open. */
 void report_open_actions(checker *check, finding *first);

@@ -201,6 +201,9 @@ void buffer_unfix(void *self, gpubuf_storage *storage, void *token)
     mutex_take(&check->lock);
     LIST_REMOVE(fix, link);
     count_address(buffer, fix, false);
+    if (fix->mode & GPUBUF_WRITE) {
+        buffer->written_at = ++check->writes_noted;
+    }
     mutex_drop(&check->lock);
     shadows_stop_keeping(check, buffer);
     GPUBUF_FLOW_CALL(check->services->flow, unfix, storage, fix->token);

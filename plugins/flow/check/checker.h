@@ -101,10 +101,11 @@ typedef struct checker {
     size_t *shadow_room; /* for each device: the bytes that shadows may still take */
     TAILQ_HEAD(retired_shadows, retired_shadow) retired_shadows; /* of devices; oldest first */
     size_t retired_count;
-    atomic_uint_fast64_t retired_frees_begun, retired_frees_ended; /* also read without the lock */
+    uint64_t look_rounds; /* counts the times that they were gone through */
+    uint64_t retired_frees_begun;
+    atomic_uint_fast64_t retired_frees_ended; /* also read without the lock */
     pthread_cond_t retired_freed;
     uint64_t writes_noted; /* a clock, which ticks whenever a buffer is marked as written */
-    uint64_t look_rounds;  /* counts the times that they were gone through */
     LIST_HEAD(, wrapped_range) wrapped;
     ranges ever_wrapped; /* the addresses in `wrapped`, and some that have left it */
 } checker;

@@ -153,9 +153,9 @@ static bool catch_up(checker *check, look_stream *stream, const retired_shadow *
         services->timeline_retire(stream->timeline);
         stream->timeline = NULL;
     }
-    /* Marked first, so that a collective which begins after the question is not waited for. */
+    /* Marked first, so that a collective which begins after the test below is not waited for. */
     const gpubuf_fence queued = services->timeline_mark(retired->timeline);
-    return !collective_is_open_on(check, retired->timeline) &&
+    return !action_is_open_on_stream(check, retired->timeline) &&
            services->fence_wait(queued) == GPUBUF_OK &&
            (stream->timeline ||
             services->timeline_create(services, device, &stream->timeline) == GPUBUF_OK);

@@ -115,6 +115,7 @@ static shadow *make(checker *check, buffer_record *buffer, const gpubuf_lane *la
     }
     *copy = (shadow){.bytes = shadow_bytes(check, buffer),
                      .place = lane->place,
+                     .made_for = lane->index,
                      .on_device = lane->timeline != NULL,
                      .in_use = true};
     if (!copy->on_device) {
@@ -132,15 +133,25 @@ static shadow *make(checker *check, buffer_record *buffer, const gpubuf_lane *la
     return copy;
 }
 
+/* An idle one, and if there are several, the one that this context's graph knows. Or NULL. */
+static shadow *find_kept(const checker *check, const buffer_record *buffer, const gpubuf_lane *lane)
+{
+    assert_locked(&check->lock);
+    const size_t bytes = shadow_bytes(check, buffer); /* one may be from before a resize */
+    shadow *found = NULL;
+    for (shadow *copy = LIST_FIRST(&buffer->shadows); copy; copy = LIST_NEXT(copy, link)) {
+        if (copy->kept && !copy->in_use && copy->place == lane->place && copy->bytes == bytes &&
+            (!found || found->made_for != lane->index)) {
+            found = copy;
+        }
+    }
+    return found;
+}
+
 shadow *shadow_acquire(checker *check, buffer_record *buffer, const gpubuf_lane *lane)
 {
-    const size_t bytes = shadow_bytes(check, buffer); /* one may be kept from before a resize */
     mutex_take(&check->lock);
-    shadow *copy = buffer->kept_shadows ? LIST_FIRST(&buffer->shadows) : NULL;
-    while (copy &&
-           (!copy->kept || copy->in_use || copy->place != lane->place || copy->bytes != bytes)) {
-        copy = LIST_NEXT(copy, link);
-    }
+    shadow *const copy = buffer->kept_shadows ? find_kept(check, buffer, lane) : NULL;
     if (copy) {
         copy->in_use = true;
     }

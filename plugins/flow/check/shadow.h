@@ -8,7 +8,8 @@ typedef struct shadow {
     unsigned char *memory; /* the start of the first margin */
     size_t bytes;
     int place;
-    bool on_device; /* it is `block`, not a mapping of ours */
+    uint32_t made_for; /* the index of a context */
+    bool on_device;    /* it is `block`, not a mapping of ours */
     gpubuf_block block;
     gpubuf_fence last_use;
     gpubuf_fence failed_download; /* see shadow_follow_failed_download() */

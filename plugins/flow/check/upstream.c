@@ -9,15 +9,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-/*
- * The quarantine must never be the reason why a call runs out of memory. `frees` is its count from
- * before that call, since another thread may have emptied it meanwhile.
- */
-static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status status, uint64_t frees)
+/* Tells whether other threads have freed shadows since a call began. */
+typedef struct earlier_frees {
+    uint64_t count;
+    bool is_spent; /* they are a reason to try again only once, since others may never stop */
+} earlier_frees;
+
+/* The quarantine must never be the reason why a call runs out of memory. */
+static bool made_room(checker *check, const gpubuf_task *task, gpubuf_status status,
+                      earlier_frees *frees)
 {
-    return status == GPUBUF_ERROR_OUT_OF_MEMORY &&
-           (device_quarantine_free_all(check, task->lane->place) ||
-            check->retired_frees_ended != frees);
+    if (status != GPUBUF_ERROR_OUT_OF_MEMORY) {
+        return false;
+    }
+    const bool was_spent = frees->is_spent;
+    frees->is_spent = true;
+    return device_quarantine_free_all(check, task->lane->place) ||
+           (!was_spent && check->retired_frees_ended != frees->count);
 }
 
 /* Nests the task, for a moment, in one that also reads. The task's own modes stay as declared. */
@@ -54,13 +62,13 @@ gpubuf_status upstream_prepare(checker *check, gpubuf_task *task, const bool *up
         return GPUBUF_FLOW_CALL(upstream, prepare_action, task);
     }
     pause_resume(check, task->lane);
+    earlier_frees frees = {.count = check->retired_frees_ended};
     for (;;) {
         TRY(unsaved_save(check, task));
-        const uint64_t frees = check->retired_frees_ended;
         const gpubuf_status status = memchr(upload_first, true, task->count)
                                          ? prepare_and_upload(check, task, upload_first)
                                          : GPUBUF_FLOW_CALL(upstream, prepare_action, task);
-        if (made_room(check, task, status, frees)) {
+        if (made_room(check, task, status, &frees)) {
             continue;
         }
         TRY(status);
@@ -77,9 +85,9 @@ static gpubuf_status synchronize_upstream(checker *check, gpubuf_task *task, boo
     if (to_host) {
         return GPUBUF_FLOW_CALL(upstream, synchronize_to_host, task);
     }
-    const uint64_t frees = check->retired_frees_ended;
+    earlier_frees frees = {.count = check->retired_frees_ended};
     const gpubuf_status status = GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task);
-    return made_room(check, task, status, frees)
+    return made_room(check, task, status, &frees)
                ? GPUBUF_FLOW_CALL(upstream, synchronize_to_device, task)
                : status;
 }

@@ -86,6 +86,28 @@ TEST(check_threads, a_capture_keeps_its_own_shadow_and_not_a_newer_one)
     close_scene(&self, 2);
 }
 
+TEST(check_threads, each_of_two_contexts_gets_back_the_shadow_that_it_kept)
+{
+    scene self = open_scene(SETTINGS(NO_PAUSE));
+    gpubuf_buffer *const views[] = {self.view, new_view(self.buffer, PART, PART)};
+    gpubuf_action *actions[COUNT_OF(views)];
+    void *addresses[COUNT_OF(views)];
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        actions[i] = open_action(self.here.on[i], gpubuf_updates(views[i]));
+    }
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        ASSERT_OK(gpubuf_buffer_fix(views[i], self.here.on[i], GPUBUF_FIX_ONLY, &addresses[i]));
+        ASSERT_OK(gpubuf_register_action(actions[i]));
+    }
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        gpubuf_action *const action = open_action(self.here.on[i], gpubuf_updates(views[i]));
+        kernel_fill(self.here.on[i], addresses[i], 2, PART);
+        ASSERT_OK(gpubuf_register_action(action));
+    }
+    check_and_release(views[1], 2);
+    close_scene(&self, 2);
+}
+
 TEST(check_threads, a_captured_shadow_is_not_used_once_its_buffer_has_grown)
 {
     scene self = open_scene(SETTINGS(NO_PAUSE));
@@ -130,14 +152,13 @@ static void read_and_launch_the_second_rank(void *argument)
     REQUIRE(standin()->collective(gpubuf_context_stream(self->here.on[1]), 1, 2) == 0, "no launch");
 }
 
-TEST(check_threads, a_host_read_does_not_wait_for_another_threads_collective)
+static void read_beside_a_collective(const char *const *settings, uint32_t flags)
 {
-    scene self = open_scene(SETTINGS(NO_PAUSE));
+    scene self = open_scene(settings);
     gpubuf_buffer *const result = new_words(self.here.runtime, PART);
     gpubuf_operand operand = gpubuf_writes(result);
     gpubuf_action *action = NULL;
-    ASSERT_OK(gpubuf_prepare_action_with(self.here.on[0], &operand, 1, GPUBUF_ACTION_COLLECTIVE,
-                                         NULL, &action));
+    ASSERT_OK(gpubuf_prepare_action_with(self.here.on[0], &operand, 1, flags, NULL, &action));
     cr_assert_eq(standin()->collective(gpubuf_context_stream(self.here.on[0]), 1, 2), 0);
     kernel_fill(self.here.on[0], operand.pointer, 2, PART);
     actor other;
@@ -146,6 +167,16 @@ TEST(check_threads, a_host_read_does_not_wait_for_another_threads_collective)
     ASSERT_OK(gpubuf_register_action(action));
     check_and_release(result, 2);
     close_scene(&self, 1);
+}
+
+TEST(check_threads, a_host_read_does_not_wait_for_another_threads_collective)
+{
+    read_beside_a_collective(SETTINGS(NO_PAUSE), GPUBUF_ACTION_COLLECTIVE);
+}
+
+TEST(check_threads, a_host_read_does_not_wait_for_an_undeclared_collective)
+{
+    read_beside_a_collective(SETTINGS(NO_PAUSE, "gpubuf.record_events=every_action"), 0);
 }
 
 static void begin_to_write(void *argument)

@@ -107,7 +107,7 @@ static gpubuf_status release(gpubuf_context *context, gpubuf_private_pool *pool,
     TRY(enter_with_pool(context, pool, call));
     gpubuf_runtime *const runtime = pool->runtime;
     const bool is_used_here = context->pool_use.pool == &pool->memory;
-    /* Both at one moment, since another thread may exchange a block for a context, or back. */
+    /* Under one lock: another thread may allocate and leave the pool, or join it and free. */
     mutex_take(&runtime->private_pools.lock);
     const size_t other_contexts = pool->contexts - is_used_here;
     const size_t blocks = pool->memory.blocks;

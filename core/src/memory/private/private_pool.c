@@ -164,8 +164,8 @@ static gpubuf_status grow(struct private_pool *pool, struct allocator *allocator
             TRY(grow_and_take(pool, allocator, sizes[i], request, out));
         }
     }
-    /* A search can miss a run if a piece below it becomes usable meanwhile, which each does once.
-     */
+    /* A search misses the new slab if a piece below it becomes usable during the search. That
+       happens once for each piece, so this ends. */
     while (!*out) {
         TRY(grow_and_take(pool, allocator, sizes[COUNT_OF(sizes) - 1], request, out));
     }
