@@ -168,6 +168,7 @@ static void give_together(struct block *const *freed, size_t count)
 
 void free_what_awaits(struct stream *stream)
 {
+    assert(lowest_rank_held() > RANK_HANDING_OVER);
     pthread_rwlock_rdlock(&handing_over);
     word_lock_take(&hooks.lock);
     struct block *next = stream->awaiting.first;
@@ -311,6 +312,7 @@ gpubuf_status reclaim(int device)
     }
     pools_reclaim(device, harvest.until);
     mutex_drop(&hooks.reclaiming);
+    assert(lowest_rank_held() > RANK_HANDING_OVER);
     pthread_rwlock_wrlock(&handing_over); /* only to wait for those who have it */
     pthread_rwlock_unlock(&handing_over);
     return waited;

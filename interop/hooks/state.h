@@ -34,9 +34,10 @@
 
 /* The order of locks: the highest is taken first. */
 enum {
-    RANK_STATE,      /* hooks.lock: held across no call into gpubuf or the driver */
-    RANK_RECLAIMING, /* hooks.reclaiming: held while freeing, but not while waiting */
-    RANK_CAPTURE,    /* one pool's: held while allocating, so reclaiming only tries it */
+    RANK_STATE,        /* hooks.lock: held across no call into gpubuf or the driver */
+    RANK_RECLAIMING,   /* hooks.reclaiming: held while freeing, but not while waiting */
+    RANK_HANDING_OVER, /* held_back.c's read-write lock: held while freeing, and never twice */
+    RANK_CAPTURE,      /* one pool's: held while allocating, so reclaiming only tries it */
     RANK_OPENING,
 };
 

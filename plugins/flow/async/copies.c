@@ -423,6 +423,7 @@ void copy_begin_transfer(struct copy *copy)
 
 void copy_end_transfer(struct flow *flow, struct context *context, struct copy *copy)
 {
+    assert_locked(&copy->buffer->lock);
     copy->transfer_count--;
     sleepers_wake(&copy->buffer->sleepers);
     copy_users_changed(flow, context, copy);
