@@ -306,16 +306,9 @@ TEST_ON(DEFAULT_STACK, acquire, is_ended_by_a_fix_that_was_waiting_behind_it)
     actor_job *const jobs[] = {acquire_the_device_side, fix_the_host_side};
     actor waiters[COUNT_OF(jobs)];
     gpubuf_action *const in_the_way = open_action(here.on[0], gpubuf_updates(sides.buffer));
-    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-        actor_start(&waiters[i]);
-        actor_begin(&waiters[i], jobs[i], &sides);
-        actors_settle(&waiters[i], 1);
-    }
+    actors_begin_in_turn(waiters, jobs, COUNT_OF(jobs), &sides);
     ASSERT_OK(gpubuf_register_action(in_the_way));
-    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-        actor_finish(&waiters[i]);
-        actor_stop(&waiters[i]);
-    }
+    actors_end(waiters, COUNT_OF(jobs));
     check_and_release(sides.buffer, 1);
     close_fixture(&here);
 }

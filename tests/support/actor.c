@@ -69,6 +69,23 @@ void actor_run(actor *self, actor_job *job, void *argument)
     actor_finish(self);
 }
 
+void actors_begin_in_turn(actor *actors, actor_job *const *jobs, size_t count, void *argument)
+{
+    for (size_t i = 0; i < count; i++) {
+        actor_start(&actors[i]);
+        actor_begin(&actors[i], jobs[i], argument);
+        actors_settle(&actors[i], 1);
+    }
+}
+
+void actors_end(actor *actors, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        actor_finish(&actors[i]);
+        actor_stop(&actors[i]);
+    }
+}
+
 typedef struct {
     actor_job *job;
     void *argument;

@@ -30,6 +30,11 @@ void actor_begin(actor *self, actor_job *job, void *argument);
 void actor_finish(const actor *self);
 void actor_run(actor *self, actor_job *job, void *argument);
 
+/* Starts an actor for each job, which has blocked or returned before the next begins. */
+void actors_begin_in_turn(actor *actors, actor_job *const *jobs, size_t count, void *argument);
+/* Waits for their jobs, and ends their threads. */
+void actors_end(actor *actors, size_t count);
+
 /* At the stand-in's next call of `function`, runs the job on a new thread. The call goes on once
    the job has ended, so choose one that is made without any lock that the job needs. */
 void run_before_driver_call(const char *function, actor_job *job, void *argument);

@@ -280,16 +280,9 @@ TEST(check_threads, a_discard_does_not_make_a_later_write_count_as_never_written
         actor waiters[COUNT_OF(jobs)];
         gpubuf_action *const in_the_way =
             open_action(self.scene.here.on[0], gpubuf_reads(self.scene.view));
-        for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-            actor_start(&waiters[i]);
-            actor_begin(&waiters[i], jobs[i], &self);
-            actors_settle(&waiters[i], 1);
-        }
+        actors_begin_in_turn(waiters, jobs, COUNT_OF(jobs), &self);
         ASSERT_OK(gpubuf_register_action(in_the_way));
-        for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-            actor_finish(&waiters[i]);
-            actor_stop(&waiters[i]);
-        }
+        actors_end(waiters, COUNT_OF(jobs));
         sem_destroy(&self.written);
         close_scene(&self.scene, 2);
         came = self.came;
